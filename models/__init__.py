@@ -1,0 +1,1 @@
+"""Pure values and arithmetic: signatures, schemes, hardware and cost models."""

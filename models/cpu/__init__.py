@@ -1,0 +1,1 @@
+"""CPU schemes, hardware and cost models."""

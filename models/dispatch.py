@@ -1,0 +1,28 @@
+"""One kernel of a model."""
+
+from pydantic import Field
+
+from .signature import Signature
+from .values import Digest, Json, Value
+
+
+class Dispatch(Value):
+    name: str | None = Field(None, max_length=512)
+    calls: int = Field(1, ge=1, le=10**9)
+    signature: Signature | None = None
+    reason: str | None = Field(None, description="Why it keeps the compiler's default.")
+    default_scheme: Json | None = Field(None, description="What the compiler would choose.")
+    module: Digest | None = Field(None, description="Its probe, while a job runs.")
+
+    @property
+    def tunable(self) -> Signature | None:
+        return None if self.reason else self.signature
+
+
+def by_signature(dispatches: list[Dispatch]) -> dict[Signature, list[Dispatch]]:
+    """Equal signatures share one search and one result."""
+    groups: dict[Signature, list[Dispatch]] = {}
+    for dispatch in dispatches:
+        if dispatch.tunable:
+            groups.setdefault(dispatch.tunable, []).append(dispatch)
+    return groups

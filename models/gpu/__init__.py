@@ -1,0 +1,1 @@
+"""SPIR-V GPU schemes, hardware and cost models."""

@@ -1,0 +1,43 @@
+"""What a timing is valid for."""
+
+from functools import cached_property
+from typing import Annotated
+
+from pydantic import Field
+
+from .values import Digest, Json, Value, digest
+
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}$")]
+Threads = Annotated[int, Field(ge=1, le=1024)]
+
+
+class PartialPlatform(Value):
+    """As much of a platform as a user or a request states. The target fills in the rest."""
+
+    target: Name | None = None
+    device: Name | None = None
+    threads: Threads | None = None
+    compiler: Name | None = None
+    flags: Digest | None = Field(None, description="A digest of any extra IREE flags.")
+    hardware: Json | None = None
+
+
+class Platform(Value):
+    target: Name
+    device: Name
+    threads: Threads
+    compiler: Name
+    flags: Digest | None = None
+    hardware: Json
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.to_json())
+
+    @property
+    def partial(self) -> PartialPlatform:
+        return PartialPlatform(**self.to_json())
+
+    def __str__(self) -> str:
+        threads = f"{self.threads} thread{'s' if self.threads > 1 else ''}"
+        return f"{self.target} ({self.device}, {threads}, compiler {self.compiler})"

@@ -1,0 +1,1 @@
+"""Snitch schemes, L1 accounting, schedules and cost models."""

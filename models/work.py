@@ -1,0 +1,99 @@
+"""Work for a runner and its outcomes, as plain data."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from .platform import Platform
+from .signature import Signature
+from .values import Digest, Json, Value
+
+Source = Literal["measured", "simulated", "predicted", "imported", "default"]
+Evidence = Literal["none", "stand-in", "dispatch", "model", "taken-back"]
+Status = Literal[
+    "ok",
+    "unchecked",  # it ran, but the reference output proves nothing
+    "duplicate",  # its binary is that of an earlier candidate
+    "illegal",
+    "compile-error",
+    "timeout",
+    "out-of-memory",
+    "crash",
+    "wrong-output",
+    "disturbed",  # never stored: the candidate is timed again
+]
+Stage = Literal["search", "final"]
+
+# Two loads of one binary can differ by a little for as long as they stay loaded.
+LEAST_GAIN = 1.02
+
+
+class Timing(Value):
+    """A candidate against the untuned build, timed in turn with it."""
+
+    seconds: float = Field(gt=0)
+    baseline_seconds: float = Field(gt=0)
+    speedup: float = Field(gt=0)
+    low: float | None = Field(None, description="The 95% interval of the speed-up.")
+    high: float | None = None
+
+    @property
+    def beats_noise(self) -> bool:
+        return self.speedup >= LEAST_GAIN and self.low is not None and self.low > 1
+
+
+class Candidate(Value):
+    trial: Digest
+    scheme: Json | None = Field(None, description="None is the compiler's default.")
+
+
+class DispatchWork(Value):
+    """Compile, check and time some schemes of one dispatch."""
+
+    kind: Literal["dispatch"] = "dispatch"
+    platform: Platform
+    signature: Signature
+    name: str | None = None
+    module: Digest | None = Field(None, description="The probe; without one, a stand-in is built.")
+    candidates: tuple[Candidate, ...]
+    stage: Stage = "search"
+    seed: int = 0
+    best_speedup: float = 1
+    known_binaries: tuple[Digest, ...] = ()
+    rounds: int = Field(6, description="Pairs of timed runs; with none, it is only checked.")
+
+
+class Build(Value):
+    """One way to compile a whole model."""
+
+    trial: Digest
+    recipe: tuple[str, ...] = ()
+    schemes: dict[str, Json] = Field({}, description="By signature key.")
+
+
+class ModelWork(Value):
+    """Build a whole model in some ways, and check and time each against the untuned build."""
+
+    kind: Literal["model"] = "model"
+    platform: Platform
+    module: Digest
+    function: str
+    inputs: dict[int, Digest] = Field({}, description="Real inputs, by argument position.")
+    candidates: tuple[Build, ...]
+    stage: Stage = "search"
+    seed: int = 0
+
+
+Work = DispatchWork | ModelWork
+
+
+class Outcome(Value):
+    trial: Digest
+    status: Status
+    source: Literal["measured", "simulated"] = "measured"
+    detail: str | None = Field(None, max_length=2000)
+    exact: bool = Field(False, description="Whether the output had the very bits of the reference.")
+    timing: Timing | None = None
+    binary: Digest | None = None
+    default_scheme: Json | None = None
+    profile: dict[str, float] = Field({}, description="Seconds in each dispatch of a model's run.")

@@ -1,0 +1,1 @@
+"""The HTTP API, the fleet and the dashboard."""

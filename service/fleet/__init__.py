@@ -1,0 +1,1 @@
+"""The Celery runner and its workers."""

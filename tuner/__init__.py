@@ -1,0 +1,1 @@
+"""Jobs, reading models, targets, measuring, searching and applying tiles."""

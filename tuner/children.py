@@ -1,0 +1,113 @@
+"""Child processes that cannot hang, eat the memory, or outlive us."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import psutil
+
+GIB = 2**30
+_POLL_S = 0.1
+# The child leads a process group with a watcher, which kills the group when our end of its
+# standard input closes. The kernel closes it even if we die by SIGKILL.
+_LIFELINE = 'exec 3<&0; (read _ <&3; kill -9 0) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-'
+
+stopping = threading.Event()
+"""Set it to end the children of every thread of this process."""
+
+
+class Stopped(BaseException):
+    """The user or the service wants this work to end now."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float
+    memory_bytes: float = float("inf")
+
+
+@dataclass(frozen=True)
+class Exit:
+    status: Literal["ok", "failed", "timeout", "out-of-memory"]
+    code: int
+    output: str
+
+    @property
+    def cause(self) -> str:
+        """The line that says what went wrong."""
+        if self.status in ("timeout", "out-of-memory"):
+            return f"it passed its {'time' if self.status == 'timeout' else 'memory'} limit"
+        lines = [line.strip() for line in self.output.splitlines() if line.strip()]
+        errors = [line for line in lines if "error:" in line.lower()]
+        if self.code < 0 and not errors:
+            return f"it died of {signal.Signals(-self.code).name}"
+        return (errors or lines[-1:] or [f"it exited with {self.code}"])[0][:400]
+
+
+def spawn(command: Sequence[str | Path], **options: object) -> subprocess.Popen[bytes]:
+    """Starts a child that dies, with all of its own children, when we close its `stdin`."""
+    wrapped = ["/bin/sh", "-c", _LIFELINE, "sh", *command]
+    return subprocess.Popen(wrapped, stdin=subprocess.PIPE, start_new_session=True, **options)  # pyright: ignore
+
+
+def end(child: subprocess.Popen[bytes]) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, signal.SIGKILL)
+    child.communicate()
+
+
+def run(
+    command: Sequence[str | Path],
+    limits: Limits,
+    *,
+    folder: Path | None = None,
+    environment: Mapping[str, str] | None = None,
+    progressed: Callable[[], bool] = lambda: False,
+) -> Exit:
+    """Runs a command to its end. The time limit starts again whenever `progressed` says so."""
+    with tempfile.TemporaryFile() as log:
+        variables = {**os.environ, **(environment or {})}
+        child = spawn(command, stdout=log, stderr=log, cwd=folder, env=variables)
+        try:
+            breach = _watch(child, limits, progressed)
+        finally:
+            end(child)
+        log.seek(0)
+        output = log.read().decode(errors="replace")
+    return Exit(breach or ("failed" if child.returncode else "ok"), child.returncode, output)
+
+
+def _watch(
+    child: subprocess.Popen[bytes], limits: Limits, progressed: Callable[[], bool]
+) -> Literal["timeout", "out-of-memory"] | None:
+    waiter = threading.Thread(target=child.wait, daemon=True)
+    waiter.start()
+    deadline = time.monotonic() + limits.seconds
+    while True:
+        waiter.join(_POLL_S)
+        if stopping.is_set():
+            raise Stopped
+        if not waiter.is_alive():
+            return None
+        if progressed():
+            deadline = time.monotonic() + limits.seconds
+        if time.monotonic() > deadline:
+            return "timeout"
+        if _resident_bytes(child.pid) > limits.memory_bytes:
+            return "out-of-memory"
+
+
+def _resident_bytes(pid: int) -> int:
+    """Watching works on macOS too, where no resource limit binds memory."""
+    try:
+        return psutil.Process(pid).memory_info().rss
+    except psutil.Error:
+        return 0

@@ -1,0 +1,50 @@
+"""Everything that depends on this machine's operating system."""
+
+import os
+import platform
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+
+def architecture() -> str:
+    return {"arm64": "aarch64", "amd64": "x86_64"}.get(platform.machine().lower(), platform.machine())
+
+
+@cache
+def apple_chip() -> str | None:
+    """`apple-m1`, `apple-m3-pro` and so on, on a Mac with Apple silicon."""
+    if sys.platform != "darwin" or architecture() != "aarch64":
+        return None
+    return _sysctl("machdep.cpu.brand_string").lower().replace("(virtual)", "").strip().replace(" ", "-")
+
+
+def cores() -> int:
+    """Those that IREE would use: physical ones, and of Apple's only the fast ones."""
+    if apple_chip():
+        return int(_sysctl("hw.perflevel0.physicalcpu") or 4)
+    physical = psutil.cpu_count(logical=False) or 1
+    if sys.platform == "linux":
+        return min(physical, len(os.sched_getaffinity(0)))
+    return physical
+
+
+def data_caches() -> dict[str, int]:
+    """`l1_bytes` and `l2_bytes` of one core, as far as the system tells."""
+    if apple_chip():
+        names = {"l1_bytes": "l1dcachesize", "l2_bytes": "l2cachesize"}
+        sizes = {level: _sysctl(f"hw.perflevel0.{name}") for level, name in names.items()}
+        return {level: int(size) for level, size in sizes.items() if size}
+    caches: dict[str, int] = {}
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
+        level, kind = ((folder.parent / name).read_text().strip() for name in ("level", "type"))
+        if level in ("1", "2") and kind != "Instruction":
+            caches[f"l{level}_bytes"] = int(folder.read_text().strip().removesuffix("K")) * 1024
+    return caches
+
+
+def _sysctl(name: str) -> str:
+    return subprocess.run(["sysctl", "-n", name], capture_output=True, text=True).stdout.strip()

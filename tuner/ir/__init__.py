@@ -1,0 +1,1 @@
+"""Reading and editing IREE's IR."""

@@ -1,0 +1,55 @@
+"""Runs the stock IREE compiler."""
+
+import tempfile
+from collections.abc import Sequence
+from importlib.metadata import distribution
+from pathlib import Path
+
+from ...models.errors import TiletuneError
+from ..children import Exit, Limits, run
+from .mlir import Operation, parse
+
+_PACKAGE = distribution("iree-base-compiler")
+VERSION = _PACKAGE.version
+# The native programs: the console scripts add half a second, and their children outlive them.
+_PROGRAMS = Path(str(_PACKAGE.locate_file("iree/compiler/_mlir_libs")))
+
+WHOLE_MODEL = Limits(seconds=3600)
+BYTECODE = "--emit-mlir-bytecode"
+MARK_ROOTS = "--iree-codegen-add-tuner-attributes"
+CONFIGURED = "executable-configurations"
+
+
+class CompileError(TiletuneError):
+    def __init__(self, ending: Exit) -> None:
+        super().__init__(f"IREE cannot compile this: {ending.cause}")
+        self.ending = ending
+
+
+def compile_file(
+    source: Path, output: Path, flags: Sequence[str], limits: Limits = WHOLE_MODEL
+) -> None:
+    """Relative paths in `flags` are the user's, and count from the current folder."""
+    _run("iree-compile", source, output, flags, limits)
+
+
+def transform_file(source: Path, output: Path, flags: Sequence[str]) -> None:
+    _run("iree-opt", source, output, [*flags, "--emit-bytecode"], WHOLE_MODEL)
+
+
+def empty_model(device_flags: Sequence[str]) -> Operation:
+    """A model with one trivial kernel, which shows how IREE describes a device."""
+    with tempfile.TemporaryDirectory(prefix="tiletune-") as folder:
+        source, output = Path(folder) / "in.mlir", Path(folder) / "out.mlir"
+        source.write_text(
+            "func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {"
+            " %y = arith.negf %x : tensor<4xf32> return %y : tensor<4xf32> }"
+        )
+        compile_file(source, output, [*device_flags, "--compile-to=executable-sources"])
+        return parse(output.read_text())
+
+
+def _run(program: str, source: Path, output: Path, flags: Sequence[str], limits: Limits) -> None:
+    ending = run([_PROGRAMS / program, source.absolute(), *flags, "-o", output.absolute()], limits)
+    if ending.status != "ok":
+        raise CompileError(ending)

@@ -1,0 +1,58 @@
+"""A model at the stage where IREE has chosen its default tiles."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...models.signature import Signature
+from .annotations import Annotations
+from .mlir import Operation, children, load, symbol, walk
+from .signatures import Untunable, read_signature
+
+
+@dataclass(frozen=True)
+class Function:
+    """A dispatch's kernel in the IR."""
+
+    name: str
+    op: Operation = field(repr=False)
+    call_sites: list[Operation] = field(repr=False)
+    signature: Signature | None
+    reason: str | None
+
+    @property
+    def annotations(self) -> Annotations:
+        return Annotations.of(self.op)
+
+
+class Program:
+    def __init__(self, path: Path, entry: str | None = None) -> None:
+        """Lists the kernels that `entry` calls, or that any function does."""
+        self.module = load(path)
+        sites = self._call_sites(entry)
+        self.functions = [
+            _read_function(op, sites[symbol(op)])
+            for executable in walk(self.module, "hal.executable.variant")
+            for op in walk(executable, "func.func")
+            if symbol(op) in sites
+        ]
+
+    def _call_sites(self, entry: str | None) -> dict[str, list[Operation]]:
+        """By kernel name. Kernels that only run at load time, to lay out weights, are left out."""
+        sites: dict[str, list[Operation]] = defaultdict(list)
+        functions = {symbol(op): op for op in children(self.module) if op.name == "util.func"}
+        pending = [entry] if entry else list(functions)
+        while pending:
+            if (function := functions.pop(pending.pop(), None)) is None:
+                continue
+            pending += [call.attributes["callee"].value for call in walk(function, "util.call")]
+            for call in walk(function, "stream.cmd.dispatch"):
+                sites[call.attributes["entry_points"][0].value[-1]].append(call)
+        return dict(sites)
+
+
+def _read_function(op: Operation, call_sites: list[Operation]) -> Function:
+    try:
+        return Function(symbol(op), op, call_sites, read_signature(op), None)
+    except Untunable as reason:
+        return Function(symbol(op), op, call_sites, None, str(reason))

@@ -1,0 +1,49 @@
+"""Builds a probe from a signature alone: the same loops, maps, types and op mix, and no weights."""
+
+from pathlib import Path
+
+from ...models.errors import BadInput
+from ...models.signature import Signature
+from . import probe
+from .annotations import CONFIG, TRANSLATION
+from .backend import Backend
+from .builds import flags_for
+from .compiler import BYTECODE, CONFIGURED, MARK_ROOTS, CompileError, compile_file, empty_model
+from .kernel_text import KERNEL, kernel_text
+from .mlir import Operation, parse, save, walk
+from .program import Program
+
+
+def write(backend: Backend, signature: Signature, path: Path) -> None:
+    kernel, buffers = kernel_text(signature)
+    text = probe.probe_text(empty_model(backend.device_flags), KERNEL, buffers, probe.repeats(signature), kernel)
+    try:
+        _configure(backend, parse(text), path)
+    except (BadInput, CompileError) as error:
+        raise BadInput(f"no valid dispatch has this signature: {error}", "signature") from None
+    built = Program(path).functions[0].signature
+    if built is None or built.loops != signature.loops:
+        raise BadInput("IREE gives a dispatch with this signature other loops", "signature")
+
+
+def retarget(backend: Backend, source: Path, path: Path) -> None:
+    """Writes a probe again for another backend, with that backend's default tiles."""
+    program = Program(source)
+    function = program.functions[0]
+    for op in walk(program.module):
+        for name in (CONFIG, TRANSLATION, "root_op"):
+            if name in op.attributes:
+                del op.attributes[name]
+    for op in list(walk(program.module, "iree_codegen.dispatch_config")):
+        op.erase()
+    _configure(backend, probe.around(empty_model(backend.device_flags), function, times=1), path)
+
+
+def _configure(backend: Backend, module: Operation, path: Path) -> None:
+    source = path.with_suffix(".source")
+    save(module, source)
+    stages = ("--compile-from=executable-sources", f"--compile-to={CONFIGURED}")
+    try:
+        compile_file(source, path, flags_for(backend, *stages, MARK_ROOTS, BYTECODE))
+    finally:
+        source.unlink()

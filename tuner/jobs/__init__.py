@@ -1,0 +1,1 @@
+"""Stored jobs and the steps that they run."""

@@ -1,0 +1,79 @@
+"""Which inputs are valid for a dispatch or a model, and how close its results must be."""
+
+from collections.abc import Iterable
+from math import prod, sqrt
+
+import ml_dtypes
+
+from ...models.elements import ElementType, is_float
+from ...models.signature import Signature
+from ..ir.probe import Buffer
+from .contest import Tensor, Tolerance
+from .tensors import DTYPES
+
+_SHIFTS = ("arith.shli", "arith.shrsi", "arith.shrui", "tosa.apply_scale")
+_DIVISIONS = ("divsi", "divui", "remsi", "remui", "floordivsi", "ceildivsi")
+# Recipes such as Winograd's round differently, and errors grow from layer to layer.
+_MODEL_ROUNDINGS = 2000
+_LOOSEST_MODEL_TOLERANCE = 0.05
+
+
+def probe_input(signature: Signature, buffer: Buffer) -> Tensor:
+    low, high = (0, 2) if buffer.type == "i1" else _integer_range(signature, buffer)
+    # Scaled like trained weights, so that fused activations do not saturate.
+    scale = 1 / sqrt(_reduction_length(signature)) if buffer.weights else 1
+    return Tensor(
+        shape=(buffer.elements,),
+        type=buffer.type,
+        low=low,
+        high=high,
+        scale=scale,
+        weights=buffer.weights,
+        written=buffer.written,
+    )
+
+
+def _integer_range(signature: Signature, buffer: Buffer) -> tuple[int, int]:
+    steps = [step for op in signature.ops for step in op.body]
+    tables = [step.detail for step in steps if step.op == "tensor.extract" and step.detail]
+    if tables and buffer.type != "i8":
+        return 0, min((size for shape in tables for size in shape if size > 1), default=1)
+    if any(step.op.removeprefix("arith.") in _DIVISIONS for step in steps):
+        return 1, 100
+    if any(step.op in _SHIFTS for step in steps) and _is_vector(signature, buffer):
+        # Per-channel shifts and multipliers: any value that is valid as a shift will do.
+        return (8, 16) if buffer.type == "i8" else (1, 16)
+    return -128, 128
+
+
+def _is_vector(signature: Signature, buffer: Buffer) -> bool:
+    return buffer.elements <= max(signature.sizes) and not buffer.written
+
+
+def model_input(shape: tuple[int, ...], element: ElementType) -> Tensor:
+    """Wide integers are token ids, indices or masks, for all of which 0 and 1 are valid."""
+    low, high = (-128, 128) if element == "i8" else (0, 2)
+    return Tensor(shape=shape, type=element, low=low, high=high)
+
+
+def dispatch_tolerance(signature: Signature) -> Tolerance:
+    """Summing n terms in another order moves the result by about sqrt(n) roundings."""
+    return _tolerance([signature], 16 + 4 * sqrt(_reduction_length(signature)), 0.1)
+
+
+def model_tolerance(signatures: Iterable[Signature]) -> Tolerance:
+    return _tolerance(signatures, _MODEL_ROUNDINGS, _LOOSEST_MODEL_TOLERANCE)
+
+
+def _tolerance(signatures: Iterable[Signature], roundings: float, loosest: float) -> Tolerance:
+    types: set[ElementType] = {
+        value.type for s in signatures for op in s.ops for value in (*op.operands, *op.body)
+    }
+    epsilons = [float(ml_dtypes.finfo(DTYPES[name]).eps) for name in types if is_float(name)]
+    if not epsilons:
+        return Tolerance(relative=0)
+    return Tolerance(relative=min(loosest, roundings * max(epsilons)), rounded_share=0.001)
+
+
+def _reduction_length(signature: Signature) -> int:
+    return max(prod(op.sizes[loop] for loop in op.reductions) for op in signature.ops)

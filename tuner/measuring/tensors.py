@@ -1,0 +1,87 @@
+"""Seeded inputs, and the comparison of outputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from ...models.elements import ElementType, is_float
+from .contest import Tensor, Tolerance
+
+Array = NDArray[Any]
+
+DTYPES: dict[ElementType, Any] = {
+    "i1": np.bool_,
+    "i8": np.int8,
+    "i16": np.int16,
+    "i32": np.int32,
+    "i64": np.int64,
+    "index": np.int64,
+    "f16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "f32": np.float32,
+    "f64": np.float64,
+}
+
+
+def generate(tensors: Sequence[Tensor], seed: int, positive: bool) -> list[Array]:
+    random = np.random.default_rng(seed)
+
+    def values(tensor: Tensor) -> Array:
+        if tensor.file:
+            return np.load(tensor.file)
+        if not is_float(tensor.type):
+            return random.integers(tensor.low, tensor.high, tensor.shape)
+        if positive:
+            return (random.random(tensor.shape, np.float32) + 0.5) * tensor.scale
+        return random.standard_normal(tensor.shape, np.float32) * tensor.scale
+
+    return [np.asarray(values(tensor)).astype(DTYPES[tensor.type]) for tensor in tensors]
+
+
+def is_informative(outputs: Sequence[Array]) -> bool:
+    """Whether a wrong kernel would be likely to give something else."""
+
+    def varies(output: Array) -> bool:
+        values = output.astype(np.float64).ravel()
+        finite = values[np.isfinite(values)]
+        if 2 * finite.size <= values.size:
+            return False
+        return bool(finite[0] != 0 if values.size == 1 else finite.min() != finite.max())
+
+    return any(varies(output) for output in outputs)
+
+
+def mismatch(
+    outputs: Sequence[Array], references: Sequence[Array], tolerance: Tolerance
+) -> str | None:
+    for position, (output, reference) in enumerate(zip(outputs, references, strict=True)):
+        wrong = _wrong_elements(output.ravel(), reference.ravel(), tolerance)
+        if wrong.size:
+            got, expected = output.ravel()[wrong[0]], reference.ravel()[wrong[0]]
+            return (
+                f"{wrong.size} of {output.size} elements of output {position} differ; "
+                f"element {wrong[0]} is {got}, not {expected}"
+            )
+    return None
+
+
+def _wrong_elements(output: Array, reference: Array, tolerance: Tolerance) -> Array:
+    if reference.dtype.kind in "biu":
+        wrong = np.flatnonzero(output != reference)
+        gaps = np.abs(output[wrong].astype(np.int64) - reference[wrong].astype(np.int64))
+        rounded = wrong.size <= tolerance.rounded_share * output.size and bool(np.all(gaps <= 1))
+        return wrong[:0] if rounded else wrong
+    got, expected = output.astype(np.float64), reference.astype(np.float64)
+    # Rounding errors follow the size of the terms, even where they cancel in the sum. A quantile
+    # finds that size and, unlike a mean, ignores the huge values of an attention mask.
+    sizes = np.abs(expected[np.isfinite(expected) & (expected != 0)])
+    typical = float(np.quantile(sizes[:: 1 + sizes.size // 4096], 0.75)) if sizes.size else 0.0
+    typical = typical if typical < _MASK_VALUES else 1.0
+    limit = tolerance.relative
+    return np.flatnonzero(~np.isclose(got, expected, limit, limit * typical, equal_nan=True))
+
+
+_MASK_VALUES = 1e30

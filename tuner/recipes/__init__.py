@@ -1,0 +1,1 @@
+"""Whole-model options that change which dispatches exist."""

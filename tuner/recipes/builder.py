@@ -1,0 +1,164 @@
+"""Writes the tensor-level MLIR of a replacement, one call an op."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ...models.scheme import ceil_div
+
+Dims = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: tuple[int, ...]
+    element: str
+    scalar: bool = False
+
+    @property
+    def type(self) -> str:
+        if self.scalar:
+            return self.element
+        return f"tensor<{'x'.join([*map(str, self.shape), self.element])}>"
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    def emit(self, shape: Sequence[int], element: str, text: str) -> Tensor:
+        """Appends an op. `$type` in its text stands for the type of its result."""
+        result = Tensor(f"%v{len(self.lines)}", tuple(shape), element)
+        self.lines.append(f"{result.name} = {text.replace('$type', result.type)}")
+        return result
+
+    def scalar(self, op: str, *operands: Tensor | float) -> Tensor:
+        """An f32 op inside a loop body."""
+        names = [
+            x.name if isinstance(x, Tensor) else self.emit((), "f32", f"arith.constant {x:.9e} : f32").name
+            for x in operands
+        ]
+        return replace(self.emit((), "f32", f"{op} {', '.join(names)} : f32"), scalar=True)
+
+    def empty(self, shape: Sequence[int], element: str) -> Tensor:
+        return self.emit(shape, element, "tensor.empty() : $type")
+
+    def zeros(self, shape: Sequence[int], element: str) -> Tensor:
+        zero, empty = self._zero(element), self.empty(shape, element)
+        text = f"linalg.fill ins({zero} : {element}) outs({empty.name} : $type) -> $type"
+        return self.emit(shape, element, text)
+
+    def constant(self, values: ArrayLike) -> Tensor:
+        array = np.asarray(values, "<f4")
+        text = f'arith.constant dense<"0x{array.tobytes().hex()}"> : $type'
+        return self.emit(array.shape, "f32", text)
+
+    def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
+        empty = self.empty([x.shape[axis] for axis in order], x.element)
+        operands = f"ins({x.name} : {x.type}) outs({empty.name} : $type)"
+        text = f"linalg.transpose {operands} permutation = {list(order)}"
+        return self.emit(empty.shape, x.element, text)
+
+    def pack(self, x: Tensor, panel: int) -> Tensor:
+        """Turns [..., k, n] into [..., n / panel, k, panel]. IREE would fuse a transpose away."""
+        *lead, depth, columns = x.shape
+        last = len(lead) + 1
+        out = self.empty([*lead, ceil_div(columns, panel), depth, panel], x.element)
+        text = (
+            f"linalg.pack {x.name} padding_value({self._zero(x.element)} : {x.element}) "
+            f"outer_dims_perm = {[*range(len(lead)), last, last - 1]} inner_dims_pos = [{last}] "
+            f"inner_tiles = [{panel}] into {out.name} : {x.type} -> $type"
+        )
+        return self.emit(out.shape, x.element, text)
+
+    def split(self, x: Tensor, *factors: Sequence[int]) -> Tensor:
+        """Turns each dimension into the given factors of it."""
+        shape = [size for group in factors for size in group]
+        groups = _groups([len(group) for group in factors])
+        text = f"tensor.expand_shape {x.name} {groups} output_shape {shape} : {x.type} into $type"
+        return x if len(shape) == len(x.shape) else self.emit(shape, x.element, text)
+
+    def merge(self, x: Tensor, *counts: int) -> Tensor:
+        """Turns each run of so many dimensions into one."""
+        groups = _groups(counts)
+        shape = [prod(x.shape[axis] for axis in group) for group in groups]
+        text = f"tensor.collapse_shape {x.name} {groups} : {x.type} into $type"
+        return self.emit(shape, x.element, text)
+
+    def pad(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        """Appends zeros up to a shape."""
+        if tuple(shape) == x.shape:
+            return x
+        high = [new - old for new, old in zip(shape, x.shape, strict=True)]
+        indices = ", ".join(f"%i{axis}: index" for axis in range(len(shape)))
+        region = f"{{ ^bb0({indices}): tensor.yield {self._zero(x.element)} : {x.element} }}"
+        text = f"tensor.pad {x.name} low{[0] * len(shape)} high{high} {region} : {x.type} to $type"
+        return self.emit(shape, x.element, text)
+
+    def slice(
+        self,
+        x: Tensor,
+        shape: Sequence[int],
+        starts: Sequence[int] | None = None,
+        steps: Sequence[int] | None = None,
+    ) -> Tensor:
+        if tuple(shape) == x.shape:
+            return x
+        place = f"{list(starts or [0] * len(shape))} {list(shape)} {list(steps or [1] * len(shape))}"
+        text = f"tensor.extract_slice {x.name}{place} : {x.type} to $type"
+        return self.emit(shape, x.element, text)
+
+    def generic(
+        self, loops: Dims, inputs: Sequence[tuple[Tensor, Dims]], out: tuple[Tensor, Dims], body: str
+    ) -> Tensor:
+        """Loops that `out` lacks are reductions. `body` turns %x0, %x1, … and %out into %y."""
+        result, written = out
+        maps = ", ".join(
+            f"affine_map<({', '.join(loops)}) -> ({', '.join(dims)})>" for _, dims in [*inputs, out]
+        )
+        kinds = ", ".join('"parallel"' if loop in written else '"reduction"' for loop in loops)
+        tensors = [tensor for tensor, _ in inputs]
+        scalars = "".join(f"%x{i}: {x.element}, " for i, x in enumerate(tensors))
+        text = (
+            f"linalg.generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}} "
+            f"{_ins(tensors)} outs({result.name} : $type) {{\n"
+            f"^bb0({scalars}%out: {result.element}):\n{body}\n"
+            f"linalg.yield %y : {result.element}\n}} -> $type"
+        )
+        return self.emit(result.shape, result.element, text)
+
+    def contract(
+        self, loops: Dims, a: tuple[Tensor, Dims], b: tuple[Tensor, Dims], out: tuple[Tensor, Dims]
+    ) -> Tensor:
+        kind = out[0].element
+        body = f"%p = arith.mulf %x0, %x1 : {kind}\n%y = arith.addf %out, %p : {kind}"
+        return self.generic(loops, [a, b], out, body)
+
+    def elementwise(self, inputs: Sequence[Tensor], element: str, body: str) -> Tensor:
+        loops = [f"d{axis}" for axis in range(len(inputs[0].shape))]
+        out = self.empty(inputs[0].shape, element)
+        return self.generic(loops, [(x, loops) for x in inputs], (out, loops), body)
+
+    def barrier(self, x: Tensor) -> Tensor:
+        """Keeps IREE from fusing or reshaping across this point."""
+        return self.emit(x.shape, x.element, f"util.optimization_barrier {x.name} : $type")
+
+    def named(self, op: str, inputs: Sequence[Tensor], out: Tensor) -> Tensor:
+        text = f"{op} {_ins(inputs)} outs({out.name} : $type) -> $type"
+        return self.emit(out.shape, out.element, text)
+
+    def _zero(self, element: str) -> str:
+        literal = "0" if element.startswith("i") else "0.0"
+        return self.emit((), element, f"arith.constant {literal} : {element}").name
+
+
+def _ins(tensors: Sequence[Tensor]) -> str:
+    return f"ins({', '.join(x.name for x in tensors)} : {', '.join(x.type for x in tensors)})"
+
+
+def _groups(counts: Sequence[int]) -> list[list[int]]:
+    return [list(range(sum(counts[:i]), sum(counts[: i + 1]))) for i in range(len(counts))]

@@ -1,0 +1,76 @@
+"""The fixed list of recipe steps. A tiles file names them, and never holds their flags."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...models.errors import BadInput
+from .convolutions import convolution_rule, per_channel, pointwise
+from .erf import rational_erf
+from .integers import narrow_matmul
+from .rewriting import Rule
+from .weights import pack_matmul
+from .winograd import winograd
+
+Recipe = tuple[str, ...]
+
+_PIPELINE = "--iree-preprocessing-pass-pipeline"
+_SCRIPT = "--iree-preprocessing-transform-spec-filename"
+# IREE leaves weights to be transformed on every call if the result is over 1 MiB larger.
+_HOIST_WEIGHTS = f"--iree-opt-const-expr-max-size-increase-threshold={2**30}"
+
+
+@dataclass(frozen=True)
+class RecipeStep:
+    passes: tuple[str, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    flags: tuple[str, ...] = ()
+
+
+# Passes run in this order, and then the rules.
+STEPS = {
+    "channels-last": RecipeStep(
+        passes=("iree-preprocessing-convert-conv-to-channels-last",), rules=(per_channel,)
+    ),
+    "padding": RecipeStep(passes=("util.func(iree-preprocessing-pad-linalg-ops{pad-size=16})",)),
+    "winograd": RecipeStep(rules=(convolution_rule(winograd),), flags=(_HOIST_WEIGHTS,)),
+    "packed-weights": RecipeStep(
+        rules=(pack_matmul, convolution_rule(pointwise)), flags=(_HOIST_WEIGHTS,)
+    ),
+    "rational-erf": RecipeStep(rules=(rational_erf,)),
+    "narrow-integers": RecipeStep(rules=(narrow_matmul,), flags=(_HOIST_WEIGHTS,)),
+    "im2col": RecipeStep(flags=("--iree-global-opt-use-im2col-for-convs",)),
+    "data-tiling": RecipeStep(flags=("--iree-opt-data-tiling",)),
+}
+
+
+def normalized(names: Sequence[str]) -> Recipe:
+    wanted = {name.strip().lower() for name in names}
+    if unknown := sorted(wanted - set(STEPS)):
+        raise BadInput(f"unknown recipe {unknown[0]!r}; choose from {', '.join(STEPS)}", "recipe")
+    return tuple(name for name in STEPS if name in wanted)
+
+
+def rules_of(recipe: Recipe) -> list[Rule]:
+    return [rule for name in recipe for rule in STEPS[name].rules]
+
+
+def pass_flags(recipe: Recipe) -> list[str]:
+    passes = [name for step in recipe for name in STEPS[step].passes]
+    return [f"{_PIPELINE}=builtin.module({','.join(passes)})"] if passes else []
+
+
+def flags_of(recipe: Recipe, script: Path | None) -> list[str]:
+    own = dict.fromkeys(flag for name in recipe for flag in STEPS[name].flags)
+    return [*pass_flags(recipe), *([f"{_SCRIPT}={script}"] if script else []), *own]
+
+
+def conflict(recipe: Recipe, user_flags: Sequence[str]) -> str | None:
+    """A flag of the user's that the recipe would have to override."""
+    ours = flags_of(recipe, Path("script") if rules_of(recipe) else None)
+    names = {flag_name(flag) for flag in ours}
+    return next((f for f in user_flags if flag_name(f) in names and f not in ours), None)
+
+
+def flag_name(flag: str) -> str:
+    return flag.partition("=")[0].lstrip("-")

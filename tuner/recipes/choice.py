@@ -1,0 +1,49 @@
+"""Which recipes are worth a look for a model, judged from the ops that it holds."""
+
+from ..ir.mlir import Operation, walk
+from .catalog import Recipe, normalized
+from .convolutions import convolution_rule, pointwise
+from .erf import rational_erf
+from .integers import narrow_matmul
+from .rewriting import Rule, applies
+from .weights import pack_matmul
+from .winograd import winograd
+
+_MATMULS = ("linalg.matmul", "linalg.batch_matmul", "linalg.quantized_matmul",
+            "linalg.quantized_batch_matmul", "linalg.matvec", "linalg.vecmat")
+
+
+def cpu_recipes(model: Operation, panel: int) -> list[Recipe]:
+    """The likeliest winner first. The last is always IREE's default."""
+    ops = [op for op in walk(model) if op.name.startswith("linalg.")]
+
+    def step(name: str, *rules: Rule) -> list[str]:
+        return [name] if applies(model, rules, panel) else []
+
+    layout = _layout(ops)
+    erf = step("rational-erf", rational_erf)
+    packed = step("packed-weights", pack_matmul, convolution_rule(pointwise))
+    fewer_products = step("winograd", convolution_rule(winograd))
+    matmuls = [op for op in ops if op.name in _MATMULS]
+    recipes: list[list[str]] = []
+    if narrow := step("narrow-integers", narrow_matmul):
+        # Quantizing amplifies the least change in rounding, so the exact recipe is a must.
+        recipes += [[*layout, *narrow, "data-tiling"], [*layout, *narrow]]
+    recipes += [[*layout, *erf, *packed, *fewer_products], [*layout, *erf, *packed]]
+    if matmuls:
+        recipes.append([*layout, *erf, "data-tiling"])
+    if any(op.results[0].type.shape[-1] % 16 for op in matmuls if op.name == "linalg.matmul"):
+        recipes.append([*layout, *erf, "padding"])
+    recipes += [[*layout, *erf], layout]
+    if any(op.name.startswith("linalg.conv_2d") for op in ops):
+        recipes.append([*layout, "im2col", "data-tiling"])
+    return [*dict.fromkeys(normalized(recipe) for recipe in recipes if recipe), ()]
+
+
+def gpu_recipes(model: Operation) -> list[Recipe]:
+    layout = _layout(list(walk(model)))
+    return [tuple(layout), ()] if layout else [()]
+
+
+def _layout(ops: list[Operation]) -> list[str]:
+    return ["channels-last"] if any("_nchw" in op.name for op in ops) else []

@@ -1,0 +1,1 @@
+"""Choosing which scheme to try next."""

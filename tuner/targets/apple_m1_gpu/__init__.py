@@ -1,0 +1,1 @@
+"""Apple silicon's GPU, through SPIR-V and Metal."""

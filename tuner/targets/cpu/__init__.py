@@ -1,0 +1,1 @@
+"""x86-64 and AArch64 processors, through LLVM."""

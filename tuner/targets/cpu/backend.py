@@ -1,0 +1,75 @@
+"""IREE's LLVM back end, for one platform."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from ....models.cpu.hardware import CpuHardware
+from ....models.cpu.scheme import CpuScheme
+from ....models.cpu.space import CpuSpace
+from ....models.errors import BadInput
+from ....models.platform import Platform
+from ....models.signature import Signature
+from ... import host
+from ...ir.annotations import Annotations
+from ...ir.mlir import Operation
+from ...measuring.contest import Machine
+from ...recipes.choice import cpu_recipes
+from . import attributes, devices
+from .emulation import arm_emulator
+
+
+class CpuBackend:
+    configuration_pipeline = attributes.CONFIGURATION_PIPELINE
+
+    def __init__(self, platform: Platform, user_flags: Sequence[str] = (), emulate: bool = False):
+        self.platform, self.user_flags, self._emulate = platform, user_flags, emulate
+        self.hardware = CpuHardware.model_validate(platform.hardware)
+        self.space = CpuSpace(self.hardware, platform.threads)
+        # With 32 registers a tile is four of them wide, with 16 two.
+        self.panel = self.hardware.vector_bytes // 4 * self.hardware.registers // 8
+
+    @cached_property
+    def device_flags(self) -> list[str]:
+        return devices.device_flags(self.hardware)
+
+    def recipes(self, model: Operation) -> list[tuple[str, ...]]:
+        return cpu_recipes(model, self.panel)
+
+    def annotate(self, signature: Signature, scheme: CpuScheme, default: Annotations) -> Annotations:
+        return attributes.annotate(signature, scheme, default)
+
+    def read_scheme(self, signature: Signature, annotations: Annotations) -> CpuScheme | None:
+        return attributes.read_scheme(signature, annotations)
+
+    def machine(self) -> Machine:
+        threads = self.platform.threads
+        if self._emulate and self.hardware.architecture != host.architecture():
+            return arm_emulator()
+        if not self._is_native():
+            raise BadInput(
+                f"timing needs a machine with {self.platform.device}, and this one has "
+                f"{host.apple_chip() or devices.host_hardware().name}. Tune there, use --server "
+                "with a worker that has one, or run `tiletune propose`, which times nothing",
+                "device",
+            )
+        if threads > host.cores():
+            raise BadInput(f"cannot time {threads} threads on {host.cores()} cores", "threads")
+        if threads == 1:
+            return Machine(driver="local-sync")
+        fast_cores = ("--task_topology_performance_level=high",) if host.apple_chip() else ()
+        flags = (f"--task_topology_max_group_count={threads}", *fast_cores)
+        return Machine(driver="local-task", flags=flags)
+
+    def reference(self) -> "CpuBackend":
+        return self
+
+    def cannot_judge(self, annotations: Annotations) -> str | None:
+        return None
+
+    def _is_native(self) -> bool:
+        """A timing holds for this very processor, or for a level of features that it has."""
+        device = self.platform.device
+        if device.startswith("apple-"):
+            return device == host.apple_chip()
+        level = device.startswith(("x86-64", "generic"))
+        return (level or device == devices.host_hardware().name) and devices.runs_here(self.hardware)

@@ -1,0 +1,88 @@
+"""From a processor's name to its hardware description and compiler flags, and back."""
+
+from functools import lru_cache
+from typing import Any
+
+from ....models.cpu.hardware import CpuHardware
+from ....models.errors import BadInput
+from ... import host
+from ...ir.compiler import CompileError, empty_model
+from ...ir.mlir import SCRATCH_CONTEXT, ir, walk
+
+_LOCAL = ("--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu")
+
+
+def device_flags(hardware: CpuHardware) -> list[str]:
+    features = ",".join(hardware.features)
+    return [
+        *_flags(hardware.architecture, hardware.name),
+        *([f"--iree-llvmcpu-target-cpu-features={features}"] if features else []),
+    ]
+
+
+@lru_cache(maxsize=1)
+def host_hardware() -> CpuHardware:
+    """A virtual machine may hide features of its processor, so those differences are kept."""
+    architecture = host.architecture()
+    name, actual = _ask_compiler(architecture, "host")
+    _, nominal = _ask_compiler(architecture, name)
+    changes = [f"+{f}" for f in sorted(actual - nominal)] + [f"-{f}" for f in sorted(nominal - actual)]
+    return _describe(name, architecture, actual, features=tuple(changes), **host.data_caches())
+
+
+@lru_cache(maxsize=64)
+def named_hardware(name: str) -> CpuHardware:
+    """Caches are given typical sizes, unless it is this machine's processor."""
+    if name in ("host", host_hardware().name):
+        return host_hardware()
+    for architecture in ("x86_64", "aarch64"):
+        try:
+            return _describe(name, architecture, _ask_compiler(architecture, name)[1])
+        except CompileError:
+            continue
+    raise BadInput(
+        f"LLVM knows no x86-64 or AArch64 processor {name!r}; try x86-64-v3, znver4 or neoverse-n1",
+        "device",
+    )
+
+
+def runs_here(hardware: CpuHardware) -> bool:
+    own = host_hardware()
+    if hardware.architecture != own.architecture:
+        return False
+    return hardware == own or _features(hardware) <= _features(own)
+
+
+def _features(hardware: CpuHardware) -> frozenset[str]:
+    nominal = _ask_compiler(hardware.architecture, hardware.name)[1]
+    added, removed = ({f[1:] for f in hardware.features if f[0] == sign} for sign in "+-")
+    return (nominal | added) - removed
+
+
+def _describe(name: str, architecture: str, has: frozenset[str], **known: Any) -> CpuHardware:
+    wide = "avx512f" in has
+    return CpuHardware.model_validate(
+        {
+            "name": name,
+            "architecture": architecture,
+            "vector_bytes": 64 if wide else 32 if "avx" in has else 16,
+            "registers": 32 if wide or architecture == "aarch64" else 16,
+            **known,
+        }
+    )
+
+
+def _flags(architecture: str, name: str) -> list[str]:
+    triple = f"--iree-llvmcpu-target-triple={architecture}-unknown-linux-gnu"
+    return [*_LOCAL, triple, f"--iree-llvmcpu-target-cpu={name}"]
+
+
+@lru_cache(maxsize=64)
+def _ask_compiler(architecture: str, name: str) -> tuple[str, frozenset[str]]:
+    flags = [*_LOCAL, "--iree-llvmcpu-target-cpu=host"] if name == "host" else _flags(architecture, name)
+    variant = next(walk(empty_model(flags), "hal.executable.variant"))
+    # The target reads `#hal.executable.target<"backend", "format", {configuration}>`.
+    text = str(variant.attributes["target"])
+    configuration = ir.Attribute.parse(text[text.index("{") : -1], SCRATCH_CONTEXT)
+    features = configuration["cpu_features"].value.split(",")
+    return configuration["cpu"].value or "generic", frozenset(f[1:] for f in features if f[:1] == "+")

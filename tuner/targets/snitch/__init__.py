@@ -1,0 +1,1 @@
+"""The Snitch cluster, through Quidditch."""
