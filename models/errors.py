@@ -11,3 +11,10 @@ class BadInput(TiletuneError):
     def __init__(self, message: str, field: str | None = None) -> None:
         super().__init__(message)
         self.field = field
+
+
+def missing_extra(what: str, extra: str) -> TiletuneError:
+    return TiletuneError(
+        f"{what} needs the {extra} extra. Install it from where you got tiletune, "
+        f"for example in a clone: pip install '.[{extra}]'"
+    )

@@ -1,8 +1,9 @@
 """The pure half of a target: which schemes exist, and what they should cost."""
 
 from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
+from .regression import Regression
 from .scheme import Scheme
 from .signature import Signature
 
@@ -23,12 +24,27 @@ class Space(Protocol[S]):
         """Whether the compiler fails without one, so that there is no default to fall back on."""
         ...
 
+    @property
+    def cycles_a_second(self) -> float:
+        """A nominal clock, to set predicted cycles beside measured seconds."""
+        ...
+
+    @property
+    def shipped_correction(self) -> Regression | None:
+        """What `svrcyc` knows before the store holds anything."""
+        ...
+
+    @property
+    def validated_mode(self) -> Literal["scyc", "svrcyc"]:
+        """What `auto` means until the store holds enough to validate on."""
+        ...
+
     def refusal(self, signature: Signature) -> str | None:
         """Why this dispatch cannot be tuned. The other methods need it to be None."""
         ...
 
-    def schemes(self, signature: Signature) -> Sequence[S]:
-        """What a search may try: all legal, and no two alike."""
+    def schemes(self, signature: Signature, simulated: bool = False) -> Sequence[S]:
+        """What a search may try: all legal, and no two alike. A simulator is trusted with less."""
         ...
 
     def shortlist(self, signature: Signature) -> Sequence[S]:

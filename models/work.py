@@ -77,10 +77,12 @@ class ModelWork(Value):
     kind: Literal["model"] = "model"
     platform: Platform
     module: Digest
-    function: str
+    function: str | None = None
     inputs: dict[int, Digest] = Field({}, description="Real inputs, by argument position.")
     candidates: tuple[Build, ...]
-    stage: Stage = "search"
+    loads: int = 1
+    rounds: int = 2
+    profile: bool = False
     seed: int = 0
 
 

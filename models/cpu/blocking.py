@@ -26,14 +26,15 @@ def variations(
     """A plain scheme with one more choice made. Not all of them are legal."""
     tiles = scheme.tile_sizes
     assert tiles.vector is not None
-    if hardware.can_mask and any(n % t for n, t in zip(signature.sizes, tiles.vector, strict=True)):
+    ragged = any(size % tile for size, tile in zip(signature.sizes, tiles.vector, strict=True))
+    if ragged and hardware.can_mask and not signature.windows:
         yield CpuScheme(tile_sizes=tiles, remainder="mask")
     lane = lane_loop(signature)
     if lane is None or signature.windows:
         return
     if fused := _fused_tile(signature, tiles.vector, lane, hardware):
         yield CpuScheme(tile_sizes=tiles.model_copy(update={"fused": fused}))
-    if signature.is_contraction and not any(tiles.distribution):
+    if signature.is_contraction and not any(tiles.distribution) and not ragged:
         others = [loop for loop in signature.parallel if loop != lane]
         order = list(range(len(signature.loops)))
         for position, loop in zip(signature.parallel, [lane, *others], strict=True):

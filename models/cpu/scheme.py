@@ -126,6 +126,9 @@ def _vector_violation(signature: Signature, tiles: TileSizes) -> str | None:
     if not has_free_vectors(signature):
         return "this dispatch's layout fixes its vector tile; give a distribution tile only"
     vector = vector_spans(signature, tiles)
+    for loop, (tile, size) in enumerate(zip(tiles.vector, signature.sizes, strict=True)):
+        if min(tile, size) > vector[loop]:
+            return f"vector tile {tile} exceeds the tile around it on loop {loop}"
     if prod(vector) > MAX_VECTOR_ELEMENTS:
         return f"the vector tile unrolls {prod(vector)} elements; the limit is {MAX_VECTOR_ELEMENTS}"
     if tiles.fused and any(fused > root for fused, root in zip(tiles.fused, vector, strict=True)):

@@ -64,6 +64,10 @@ def _parallel_tiles(signature: Signature, register: int) -> Iterator[dict[int, i
         # The lanes may run along the reduction instead, with a few rows side by side.
         widths = sorted({*widths, *(w for w in (1, 2, 4, 8) if w <= sizes[lane])})
     rows = [i for i in signature.parallel if i != lane and sizes[i] > 1]
+    if signature.is_contraction:
+        # A row is worth a register only if it shares its loads with the others.
+        shared = [x for x in signature.inputs if lane in x.loops]
+        rows = [i for i in rows if any(i not in x.loops for x in shared)] or rows[-1:]
     heights = {
         i: sorted({*divisors(sizes[i], _MOST_ROWS), *(h for h in _ROWS if h < sizes[i])} - {1})
         for i in rows
@@ -94,6 +98,8 @@ def _reduction_tiles(signature: Signature, register: int) -> list[dict[int, int]
     loop = next((i for i in reversed(loops) if i not in signature.windows), loops[-1])
     size = signature.sizes[loop]
     steps = {1, *(step for step in (2, 4, 8) if size % step == 0), *([size] if size < 8 else [])}
+    if not signature.is_contraction and not signature.windows:
+        steps = {1}
     if streams(signature, loop) and loop not in signature.windows:
-        steps = {1, *_widths(size, register, 8 * register), *(steps - {2})}
+        steps = {1, *_widths(size, register, 8 * register), *({4, 8} if size > 8 else ())}
     return [{loop: step} for step in sorted(steps)]

@@ -32,7 +32,7 @@ def apply_scheme(backend: Backend, function: Function, scheme: Scheme) -> None:
     """Checks the scheme, sets it, and reads it back."""
     assert function.signature is not None
     if violation := backend.space.violation(function.signature, scheme):
-        raise BadInput(f"{function.name}: the scheme does not fit: {violation}")
+        raise BadInput(f"the scheme does not fit its dispatch: {violation}")
     wanted = backend.annotate(function.signature, scheme, function.annotations)
     wanted.write_to(function.op)
     applied, intended = (

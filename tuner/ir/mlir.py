@@ -31,6 +31,10 @@ def save(module: Operation, path: Path) -> None:
         module.write_bytecode(file)
 
 
+def strip_locations(module: Operation) -> None:
+    passmanager.PassManager.parse("builtin.module(strip-debuginfo)", module.context).run(module)
+
+
 def children(op: Operation) -> list[Operation]:
     blocks = (block for region in op.regions for block in region.blocks)
     return [child.operation for block in blocks for child in block.operations]

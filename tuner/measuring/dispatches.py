@@ -21,7 +21,7 @@ from .contest import Contest
 from .inputs import dispatch_tolerance, probe_input
 from .referee import hold
 
-COMPILE_LIMITS = Limits(seconds=20, memory_bytes=1.25 * GIB)
+COMPILE_LIMITS = Limits(seconds=10, memory_bytes=GIB)
 _RUN_SECONDS = 20
 # Scalar code can be a hundred times slower than a good kernel, and the baseline may be scalar.
 _SLOWEST_ITERATIONS_A_SECOND = 3e7
@@ -42,51 +42,56 @@ class DispatchBench:
 
     def run(self) -> Iterator[Outcome]:
         """Every compile ends before the first timing starts."""
+        candidates = self.work.candidates
         with tempfile.TemporaryDirectory(prefix="tiletune-") as folder:
-            sources = [self._configure(c, Path(folder)) for c in self.work.candidates]
-            baseline = self._untuned(self.backend, self.source)
+            sources = [self._configure(candidate, Path(folder)) for candidate in candidates]
             with ThreadPoolExecutor(host.cores()) as pool:
-                built = list(pool.map(self._compile, self.work.candidates, sources))
-            entrants: dict[str, tuple[Candidate, Path]] = {}
-            seen = {*self.work.known_binaries, file_digest(baseline)}
-            for candidate, result in zip(self.work.candidates, built, strict=True):
-                if isinstance(result, Outcome):
-                    yield result
-                    continue
-                binary = file_digest(result)
-                if binary in entrants or (binary in seen and candidate.scheme is not None):
-                    yield Outcome(trial=candidate.trial, status="duplicate", binary=binary)
-                else:
-                    entrants[binary] = (candidate, result)
-            yield from self._race(baseline, entrants)
+                untuned = pool.submit(self._untuned, self.backend, self.source)
+                built = list(pool.map(self._compile, candidates, sources))
+        baseline = untuned.result()
+        entrants: dict[str, tuple[Candidate, Path]] = {}
+        seen = {*self.work.known_binaries, file_digest(baseline)}
+        for candidate, result in zip(candidates, built, strict=True):
+            if isinstance(result, Outcome):
+                yield result
+                continue
+            binary = file_digest(result or baseline)
+            if binary in entrants or (result and binary in seen):
+                yield Outcome(trial=candidate.trial, status="duplicate", binary=binary)
+            else:
+                entrants[binary] = (candidate, result or baseline)
+        yield from self._race(baseline, entrants)
 
-    def _configure(self, candidate: Candidate, folder: Path) -> Path | Outcome:
-        if candidate.scheme is None:
-            return self.source
+    def _configure(self, candidate: Candidate, folder: Path) -> Path | Outcome | None:
+        """None stands for the default, which is the probe as it is."""
         self.default.write_to(self.kernel.op)
         try:
-            scheme = self.backend.space.scheme_type.model_validate(candidate.scheme)
-            apply_scheme(self.backend, self.kernel, scheme)
+            if candidate.scheme is not None:
+                scheme = self.backend.space.scheme_type.model_validate(candidate.scheme)
+                apply_scheme(self.backend, self.kernel, scheme)
         except (BadInput, ValueError) as error:
             return Outcome(trial=candidate.trial, status="illegal", detail=str(error)[:500])
         if reason := self.backend.cannot_judge(self.kernel.annotations):
             return Outcome(trial=candidate.trial, status="unchecked", detail=reason)
+        if candidate.scheme is None:
+            return None
         save(self.program.module, folder / candidate.trial)
         return folder / candidate.trial
 
-    def _compile(self, candidate: Candidate, source: Path | Outcome) -> Path | Outcome:
-        if isinstance(source, Outcome):
+    def _compile(self, candidate: Candidate, source: Path | Outcome | None) -> Path | Outcome | None:
+        if not isinstance(source, Path):
             return source
-        if candidate.scheme is None:
-            return self._untuned(self.backend, source)
-        output = source.with_suffix(".vmfb")
+        flags = flags_for(self.backend, *_PROBE_FLAGS)
+        key = [self.backend.platform.key, self.source.name, candidate.scheme]
         try:
-            compile_file(source, output, flags_for(self.backend, *_PROBE_FLAGS), COMPILE_LIMITS)
+            return self.modules.derived(
+                key, ".vmfb", lambda path: compile_file(source, path, flags, COMPILE_LIMITS)
+            )
         except CompileError as error:
             status = error.ending.status
             kind = "compile-error" if status in ("ok", "failed") else status
-            return Outcome(trial=candidate.trial, status=kind, detail=f"compiling: {error.ending.cause}")
-        return output
+            detail = f"compiling: {error.ending.cause}"
+            return Outcome(trial=candidate.trial, status=kind, detail=detail)
 
     def _race(self, baseline: Path, entrants: dict[str, tuple[Candidate, Path]]) -> Iterator[Outcome]:
         work, signature, machine = self.work, self.work.signature, self.backend.machine()

@@ -11,6 +11,9 @@ from ...ir.mlir import SCRATCH_CONTEXT, ir, walk
 
 _LOCAL = ("--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu")
 
+# These run a vector of their full width as two halves.
+_SPLIT_VECTORS = ("znver1", "znver4", "icelake-client", "tigerlake", "rocketlake")
+
 
 def device_flags(hardware: CpuHardware) -> list[str]:
     features = ",".join(hardware.features)
@@ -67,6 +70,7 @@ def _describe(name: str, architecture: str, has: frozenset[str], **known: Any) -
             "architecture": architecture,
             "vector_bytes": 64 if wide else 32 if "avx" in has else 16,
             "registers": 32 if wide or architecture == "aarch64" else 16,
+            "vector_pipes": 1 if name in _SPLIT_VECTORS else 2,
             **known,
         }
     )

@@ -1,0 +1,15 @@
+"""Prints results as Markdown, with the machine that they came from."""
+
+from tiletune.tuner import host
+from tiletune.tuner.ir.compiler import VERSION
+from tiletune.tuner.targets.cpu.devices import host_hardware
+
+
+def print_table(header, rows):
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+    print()
+
+
+def print_machine():
+    print(f"{host.apple_chip() or host_hardware().name}, {host.cores()} cores, IREE {VERSION}\n")

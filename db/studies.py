@@ -1,0 +1,189 @@
+"""Trials, winners and their history."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import bindparam, select, update
+
+from ..models.platform import Platform
+from ..models.signature import Signature
+from ..models.tiles import Pick
+from ..models.values import Json, digest
+from ..models.work import Evidence, Outcome, Source, Stage, Timing
+from .database import Database, touched
+from .tables import Event, Job, Study, Trial
+
+_VERDICT = select(Study.scheme, Study.source, Study.evidence, Study.timing).where(
+    Study.id == bindparam("id"), Study.evidence != "none"
+)
+
+
+def study_id(platform: Platform, signature: Signature | str) -> str:
+    return digest(platform.key, signature if isinstance(signature, str) else signature.key)
+
+
+def lineage(study: Study) -> str:
+    return digest({**study.platform, "compiler": None}, study.signature_key)
+
+
+class Studies:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def open(self, platform: Platform, signature: Signature) -> Study:
+        key = study_id(platform, signature)
+        self._db.change(
+            self._db.insert_new(
+                Study,
+                id=key,
+                target=platform.target,
+                platform_key=platform.key,
+                platform=platform.to_json(),
+                signature_key=signature.key,
+                signature=signature.to_json(),
+                family=signature.family,
+                summary=signature.summary,
+            )
+        )
+        return self._db.all(select(Study).where(Study.id == key))[0]
+
+    def get(self, key: str) -> Study | None:
+        return self._db.get(Study, key)
+
+    def verdict(self, platform: Platform, signature: Signature) -> Pick | None:
+        """What a finished search found, which may be that the default is best."""
+        with self._db.engine.connect() as connection:
+            row = connection.execute(_VERDICT, {"id": study_id(platform, signature)}).first()
+        if row is None:
+            return None
+        scheme, source, evidence, timing = row
+        if evidence == "taken-back":
+            return Pick(evidence=evidence, reason="its scheme did not pay in a whole model")
+        if scheme is None:
+            return Pick(evidence=evidence, reason="no scheme beat the default")
+        speedup = timing["speedup"] if timing else None
+        return Pick(scheme=scheme, source=source, evidence=evidence, speedup=speedup)
+
+    def record(
+        self,
+        study: str,
+        scheme: Json | None,
+        outcome: Outcome,
+        *,
+        job: str | None = None,
+        stage: Stage = "search",
+        on_stand_in: bool = False,
+    ) -> bool:
+        """Stores and counts a trial in one transaction, unless its id is stored already."""
+        timing = outcome.timing
+        insert = self._db.insert_new(
+            Trial,
+            id=outcome.trial,
+            study_id=study,
+            job_id=job,
+            stage=stage,
+            scheme=scheme,
+            status=outcome.status,
+            detail=outcome.detail,
+            source=outcome.source,
+            on_stand_in=on_stand_in,
+            exact=outcome.exact,
+            binary=outcome.binary,
+            seconds=timing.seconds if timing else None,
+            speedup=timing.speedup if timing else None,
+            timing=timing.to_json() if timing else None,
+        )
+        changes: dict[str, Any] = {"trials": Study.trials + 1, "updated": time.time()}
+        if outcome.default_scheme:
+            changes["default_scheme"] = outcome.default_scheme
+        with self._db.transaction() as session:
+            if not touched(session, insert):
+                return False
+            session.execute(update(Study).where(Study.id == study).values(changes))
+            if job and stage == "search":
+                session.execute(update(Job).where(Job.id == job).values(trials=Job.trials + 1))
+        return True
+
+    def trials(self, study: str) -> list[Trial]:
+        return self._db.all(select(Trial).where(Trial.study_id == study).order_by(Trial.number))
+
+    def settle(
+        self,
+        study: Study,
+        scheme: Json | None,
+        source: Source,
+        evidence: Evidence,
+        timing: Timing | None,
+        *,
+        exact: bool = False,
+        event: str = "won",
+    ) -> None:
+        """Makes a scheme, or with None the default, the study's best."""
+        values = {
+            "scheme": scheme,
+            "source": source if scheme else "default",
+            "evidence": evidence,
+            "timing": timing.to_json() if timing and scheme else None,
+            "exact": exact,
+            "updated": time.time(),
+        }
+        with self._db.transaction() as session:
+            session.execute(update(Study).where(Study.id == study.id).values(values))
+            if scheme:
+                session.add(_event(study, event, scheme, source, timing, None))
+
+    def retire(self, study: Study, scheme: Json, timing: Timing | None, why: str) -> None:
+        """Leaves the study open to a new search, and voids whole-model verdicts that may use it."""
+        cleared = {"scheme": None, "source": "default", "evidence": "none", "timing": None}
+        with self._db.transaction() as session:
+            session.execute(update(Study).where(Study.id == study.id).values(cleared))
+            session.execute(update(Job).where(Job.platform_key == study.platform_key).values(subject=None))
+            session.add(_event(study, "retired", scheme, "measured", timing, why))
+
+    def judge(self, platform: Platform, signatures: Sequence[str], evidence: Evidence) -> None:
+        """Notes what a whole model showed about the winners of these signature keys."""
+        keys = [study_id(platform, key) for key in signatures]
+        winners = update(Study).where(Study.id.in_(keys), Study.scheme.is_not(None))
+        self._db.change(winners.values(evidence=evidence))
+
+    def winners(self, *conditions: Any, limit: int | None = None) -> list[Study]:
+        """The most recent first."""
+        query = select(Study).where(Study.scheme.is_not(None), Study.evidence != "taken-back")
+        return self._db.all(query.where(*conditions).order_by(Study.updated.desc()).limit(limit))
+
+    def elsewhere(self, platform: Platform, signature: Signature) -> list[Study]:
+        """Winners for the same signature on the target's other platforms."""
+        found = self._db.all(select(Study).where(Study.signature_key == signature.key))
+        usable = (s for s in found if s.scheme and s.evidence != "taken-back")
+        others = (s for s in usable if s.target == platform.target and s.platform_key != platform.key)
+        return sorted(others, key=lambda study: -study.updated)
+
+    def similar(self, platform: Platform, signature: Signature, limit: int) -> list[Study]:
+        same = (Study.platform_key == platform.key, Study.family == signature.family)
+        return self.winners(*same, limit=limit)
+
+    def richest(self, target: str, least_trials: int, limit: int) -> list[Study]:
+        """The target's latest studies that have enough trials to learn from."""
+        query = select(Study).where(Study.target == target, Study.trials >= least_trials)
+        return self._db.all(query.order_by(Study.updated.desc()).limit(limit))
+
+    def history(self, line: str) -> list[Event]:
+        return self._db.all(select(Event).where(Event.lineage == line).order_by(Event.number))
+
+
+def _event(
+    study: Study, kind: str, scheme: Json, source: Source, timing: Timing | None, detail: str | None
+) -> Event:
+    return Event(
+        lineage=lineage(study),
+        study_id=study.id,
+        summary=study.summary,
+        device=study.platform["device"],
+        compiler=study.platform["compiler"],
+        kind=kind,
+        scheme=scheme,
+        source=source,
+        speedup=timing.speedup if timing else None,
+        detail=detail,
+    )

@@ -1,0 +1,55 @@
+"""What a job reports, while it runs and when it has ended."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from .platform import Platform
+from .tiles import Entry, Pick, Tiles
+from .values import Digest, Value
+from .work import Status, Timing
+
+State = Literal["queued", "running", "done", "failed", "cancelled"]
+ENDED: tuple[State, ...] = ("done", "failed", "cancelled")
+
+
+class Progress(Value):
+    phase: str = "starting"
+    gain: float | None = Field(None, description="Estimated from dispatches timed alone.")
+    waiting_for: str | None = None
+
+
+class Row(Value):
+    """One dispatch of a report. Times are those of all its calls."""
+
+    name: str
+    calls: int
+    signature: Digest | None = None
+    summary: str | None = None
+    study: Digest | None = None
+    pick: Pick
+    trials: int = 0
+    seconds_before: float | None = Field(None, description="Under the recipe, with default tiles.")
+    seconds_after: float | None = None
+
+
+class Report(Value):
+    platform: Platform
+    recipe: tuple[str, ...] = ()
+    check: Status | None = Field(None, description="How the whole-model check ended, if it ran.")
+    timing: Timing | None = Field(None, description="The whole model against IREE's default.")
+    rows: tuple[Row, ...]
+    timed_in_model: bool = Field(False, description="Whether the rows' times are of a model run.")
+    notes: tuple[str, ...] = ()
+
+    @property
+    def tiles(self) -> Tiles:
+        entries = {r.name: Entry(**r.pick.to_json(), signature=r.signature) for r in self.rows}
+        return Tiles(platform=self.platform.partial, recipe=self.recipe, dispatches=entries)
+
+    @property
+    def searched_share(self) -> float | None:
+        """How much of the time is spent in dispatches that were searched."""
+        total = sum(row.seconds_after or 0 for row in self.rows)
+        searched = sum(row.seconds_after or 0 for row in self.rows if row.trials)
+        return searched / total if total else None

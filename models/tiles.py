@@ -1,0 +1,33 @@
+"""tiles.json. It holds names and numbers only: compiler flags could name programs to run."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from .platform import PartialPlatform
+from .values import Digest, Json, Value
+from .work import Evidence, Source
+
+VERSION = 1
+
+
+class Pick(Value):
+    """The scheme to use for a dispatch, and why to believe in it."""
+
+    scheme: Json | None = Field(None, description="None leaves the compiler's default.")
+    source: Source = "default"
+    evidence: Evidence = "none"
+    speedup: float | None = Field(None, description="Over the default; as certain as `source`.")
+    reason: str | None = None
+
+
+class Entry(Pick):
+    source: Source = "imported"
+    signature: Digest | None = Field(None, description="Without it, the entry matches by name.")
+
+
+class Tiles(Value):
+    version: Literal[1] = VERSION
+    platform: PartialPlatform = PartialPlatform()
+    recipe: tuple[str, ...] = ()
+    dispatches: dict[str, Entry]

@@ -1,0 +1,140 @@
+"""The bodies of the HTTP API, shared by the service and its clients."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from .cost import Mode
+from .job import Progress, Report, State
+from .platform import Name, PartialPlatform, Platform, Threads
+from .signature import Signature
+from .tiles import Pick
+from .values import Digest, Json, Value
+from .work import Evidence, Source, Timing
+
+MAX_BATCH = 1000
+MAX_RECIPES = 8
+MAX_BUDGET_S = 7 * 24 * 3600
+MAX_TRIALS = 10_000
+
+Text = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f]+$")]
+Calls = Annotated[int, Field(ge=1, le=10**9)]
+
+
+class Addressed(Value):
+    target: Name = "cpu"
+    platform: PartialPlatform | None = Field(None, description="Without it, the server's own.")
+    threads: Threads | None = None
+
+
+class Query(Addressed):
+    signature: Signature | None = None
+    dispatch: Text | None = Field(None, description="A name that spells out its operation.")
+    default_scheme: Json | None = Field(None, description="IREE's choice, as `inspect` shows it.")
+    mode: Mode = "auto"
+    tune_misses: bool = Field(False, description="Queue a job for what is not stored.")
+
+
+class Answer(Pick):
+    signature: Digest
+    job: str | None = Field(None, description="The job that `tune_misses` queued.")
+
+
+class RecipeQuery(Value):
+    recipe: tuple[Name, ...] = Field((), max_length=16)
+    signatures: tuple[Signature, ...] = Field(max_length=MAX_BATCH)
+    calls: tuple[Calls, ...] | None = Field(None, max_length=MAX_BATCH)
+    default_schemes: tuple[Json | None, ...] | None = Field(None, max_length=MAX_BATCH)
+
+
+class BatchQuery(Addressed):
+    recipes: tuple[RecipeQuery, ...] = Field(
+        min_length=1, max_length=MAX_RECIPES, description="The likeliest winner first."
+    )
+    mode: Mode = "auto"
+    tune_misses: bool = False
+
+
+class RecipeAnswer(Value):
+    recipe: tuple[str, ...]
+    picks: tuple[Pick, ...] = Field(description="One for each signature, in order.")
+    predicted_seconds: float
+
+
+class BatchAnswer(Value):
+    best: tuple[str, ...] = Field(description="The recipe that is predicted to be fastest.")
+    recipes: tuple[RecipeAnswer, ...]
+    note: str | None = None
+    job: str | None = None
+
+
+class Uploaded(Value):
+    id: Digest = Field(description="The hash of its content.")
+    name: str
+    size: int
+
+
+class NewJob(Addressed):
+    signatures: tuple[Signature | Text, ...] | None = Field(
+        None,
+        min_length=1,
+        max_length=MAX_BATCH,
+        description="Signatures, or names that spell out their operation.",
+    )
+    calls: tuple[Calls, ...] | None = Field(None, max_length=MAX_BATCH)
+    model: Digest | None = Field(None, description="The id of an upload.")
+    function: Text | None = None
+    dims: dict[Text, Annotated[int, Field(ge=1, le=2**31)]] = Field({}, max_length=64)
+    recipe: tuple[Name, ...] | None = Field(None, max_length=16)
+    trials: int | None = Field(None, ge=1, le=MAX_TRIALS, description="For each dispatch.")
+    budget_s: float | None = Field(None, gt=0, le=MAX_BUDGET_S)
+    seed: int = Field(0, ge=0, lt=2**31)
+    search_on: bool = False
+    exact_only: bool = Field(False, description="Winners must give the default's very bits.")
+
+
+class JobStatus(Value):
+    id: str
+    name: str
+    state: State
+    platform: Platform
+    trials: int
+    spent_s: float
+    budget_s: float | None
+    progress: Progress | None
+    error: str | None
+    report: Report | None
+    created: float
+
+
+class StoredScheme(Value):
+    """A winner, with all that another installation needs to use it."""
+
+    platform: Platform
+    signature: Signature
+    scheme: Json
+    source: Source
+    evidence: Evidence
+    timing: Timing | None = None
+    exact: bool = False
+
+
+class SchemeArchive(Value):
+    version: Literal[1] = 1
+    schemes: tuple[StoredScheme, ...]
+
+
+class Verdicts(Addressed):
+    """What a client's whole-model check showed, by signature key."""
+
+    kept: tuple[Digest, ...] = Field((), max_length=MAX_BATCH)
+    taken_back: tuple[Digest, ...] = Field((), max_length=MAX_BATCH)
+
+
+class Problem(Value):
+    message: str
+    field: str | None = None
+
+
+class ErrorBody(Value):
+    error: Problem

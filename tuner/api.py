@@ -1,0 +1,258 @@
+"""The Python API: the steps of the command line, as typed calls.
+
+    tuner = Tuner(threads=1)
+    report = tuner.tune(model_file("net.onnx", dims={"batch": 1}), Effort(budget_s=120))
+    tuner.compile(model_file("net.onnx", dims={"batch": 1}), Path("net.vmfb"), report.tiles)
+"""
+
+import time
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+
+from ..db.store import Store
+from ..models.cost import Mode
+from ..models.dispatch import Dispatch
+from ..models.errors import BadInput, TiletuneError
+from ..models.job import ENDED, Progress, Report
+from ..models.platform import PartialPlatform
+from ..models.tiles import Tiles
+from ..models.wire import BatchAnswer, BatchQuery, NewJob
+from .advisor import Advisor
+from .applying import read_tiles
+from .client import Client, ServerDown
+from .compiling import Compiled, Exported, compile_model, export_spec
+from .files import write_json
+from .ir.builds import Builds
+from .jobs.execute import execute
+from .jobs.lease import Lease, Listener
+from .jobs.remote_searching import follow
+from .jobs.request import Effort, JobRequest, subject_of, submit
+from .modules import temporary_modules
+from .proposing import Proposer, answer_batch
+from .reading.model_file import ModelFile, read_model
+from .recipes.catalog import normalized
+from .settings import Settings
+from .targets.registry import resolve, target_for
+from .targets.target import LocalOptions
+
+__all__ = ["Client", "Compiled", "Effort", "Exported", "ModelFile", "Report", "Tiles", "Tuner", "model_file"]
+
+Subject = ModelFile | Sequence[str]
+"""A model, or dispatch names that spell out their operation."""
+
+
+def model_file(
+    path: str | Path,
+    *,
+    function: str | None = None,
+    dims: Mapping[str, int] | None = None,
+    parameters: Mapping[str, Path] | None = None,
+    inputs: Mapping[str, Path] | None = None,
+) -> ModelFile:
+    return ModelFile(
+        path=Path(path).absolute(),
+        name=Path(path).name,
+        function=function,
+        dims=dict(dims or {}),
+        parameters={scope: file.absolute() for scope, file in (parameters or {}).items()},
+        inputs={name: file.absolute() for name, file in (inputs or {}).items()},
+    )
+
+
+class Tuner:
+    """Raises `BadInput` for what the caller can mend, and `TiletuneError` for the rest."""
+
+    def __init__(
+        self,
+        target: str | None = None,
+        device: str | None = None,
+        threads: int | None = None,
+        *,
+        like: PartialPlatform | None = None,
+        db: str | None = None,
+        server: str | None = None,
+        iree_flags: Sequence[str] = (),
+        quidditch: Path | None = None,
+        emulate: bool = False,
+        warn: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        """`like` is a tiles file's platform, which gives what the first three leave open."""
+        like = like or PartialPlatform()
+        same_target = target is None or like.target in (None, target.lower())
+        asked = {
+            "target": target or like.target,
+            "device": device or (like.device if same_target else None),
+            "threads": threads or like.threads,
+            "hardware": like.hardware if same_target else None,
+        }
+        self.platform = resolve(PartialPlatform.model_validate(asked), iree_flags)
+        checkout = quidditch.absolute() if quidditch else None
+        self.options = LocalOptions(flags=tuple(iree_flags), quidditch=checkout, emulate=emulate)
+        self.target = target_for(self.platform, self.options)
+        self._db, self._server, self._warn = db, server, warn
+        if server and iree_flags:
+            raise BadInput("a server takes no IREE flags; leave out the flags or --server")
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(self._db or Settings().database)
+
+    def inspect(self, subject: Subject, recipe: Sequence[str] = ()) -> list[Dispatch]:
+        if not isinstance(subject, ModelFile):
+            return [self._named(name) for name in dict.fromkeys(map(str.strip, subject))]
+        with self.builds(subject) as builds:
+            return builds.dispatches(normalized(recipe))
+
+    def tune(
+        self,
+        subject: Subject,
+        effort: Effort | None = None,
+        *,
+        recipe: Sequence[str] | None = None,
+        upload: bool = False,
+        listener: Listener = lambda progress, left: None,
+        spent_s: float = 0,
+    ) -> Report:
+        """Searches and measures. `spent_s` of the budget are gone already."""
+        effort, chosen = effort or Effort(), None if recipe is None else normalized(recipe)
+        model = subject if isinstance(subject, ModelFile) else None
+        if upload:
+            return self._tune_uploaded(model, effort, chosen, listener)
+        if self._server:
+            Client(self._server).request("GET", "/v1/targets")
+        else:
+            self.target.require_timing()
+        request = JobRequest(
+            platform=self.platform,
+            effort=effort,
+            model=model,
+            recipe=chosen,
+            dispatches=() if model else tuple(self._searchable(subject)),
+            options=self.options,
+            server=self._server,
+        )
+        job = submit(self.store, request, for_service=False)
+        if job.state == "done":
+            self._warn("this model is tuned already, so nothing was measured; --search-on goes on")
+        while job.state not in ENDED:
+            lease = Lease(self.store, job, listener, spent_s)
+            if lease.take():
+                return execute(lease)
+            listener(Progress(phase="waiting", waiting_for="another process with this job"), None)
+            time.sleep(0.5)
+            job = self.store.jobs.get(job.id) or job
+        if job.state != "done":
+            raise TiletuneError(f"the job ended as {job.state} in another process: {job.error}")
+        return Report.model_validate(job.report)
+
+    def propose(self, subject: Subject, mode: Mode = "auto", recipe: Sequence[str] | None = None) -> Report:
+        """Times nothing: a whole-model verdict, else stored winners, else the cost model."""
+        proposer = self._proposer(mode, fall_back=False)
+        if not isinstance(subject, ModelFile):
+            return proposer.for_recipes({(): self._searchable(subject)})
+        chosen = None if recipe is None else normalized(recipe)
+        if (verdict := self._verdict(subject)) and chosen in (None, verdict.recipe):
+            return verdict
+        with self.builds(subject) as builds:
+            return proposer.for_model(builds, chosen)
+
+    def compile(
+        self,
+        model: ModelFile,
+        output: Path,
+        tiles: Tiles | None = None,
+        *,
+        auto_tiles: Mode | None = None,
+        strict: bool = False,
+        configured_ir: Path | None = None,
+    ) -> Compiled:
+        """Without `auto_tiles` it touches neither the database nor the network."""
+        proposer = self._proposer(auto_tiles, fall_back=True) if auto_tiles else None
+        with self.builds(model, whole=True) as builds:
+            if tiles is None and proposer:
+                tiles = (self._verdict(model) or proposer.for_model(builds, None)).tiles
+            return compile_model(
+                builds,
+                tiles or Tiles(dispatches={}),
+                output,
+                propose=proposer.picks if proposer else None,
+                strict=strict,
+                configured_ir=configured_ir,
+            )
+
+    def export(self, model: ModelFile, tiles: Tiles, spec: Path, strict: bool = False) -> Exported:
+        with self.builds(model, whole=True) as builds:
+            return export_spec(builds, model, tiles, spec, strict)
+
+    def read_tiles(self, path: Path) -> Tiles:
+        return read_tiles(path, self.target)
+
+    def write_tiles(self, tiles: Tiles, path: Path) -> None:
+        write_json(path, self.target.dump_tiles(tiles))
+
+    @contextmanager
+    def builds(self, model: ModelFile, whole: bool = False) -> Generator[Builds]:
+        """The model's compiled stages, in a folder that lasts as long as the block."""
+        backend = self.target.backend
+        with temporary_modules() as modules:
+            module = read_model(model, backend, modules).module
+            yield Builds(backend, modules, module, None if whole else model.function)
+
+    def _named(self, name: str) -> Dispatch:
+        signature = self.target.signature_of(name)
+        if signature is None:
+            raise BadInput(
+                f"{name}: no such file, and no dispatch name that spells out its operation, "
+                "as main$async_dispatch_0_matmul_transpose_b_1x600x400_f64 does"
+            )
+        return Dispatch(name=name, signature=signature, reason=self.target.space.refusal(signature))
+
+    def _searchable(self, names: Subject) -> list[Dispatch]:
+        dispatches = self.inspect(names)
+        for dispatch in dispatches:
+            if dispatch.reason and self.target.space.needs_scheme:
+                raise BadInput(f"{dispatch.name}: {dispatch.reason}")
+        return dispatches
+
+    def _verdict(self, model: ModelFile) -> Report | None:
+        job = self.store.jobs.verdict(subject_of(model, self.platform))
+        return Report.model_validate(job.report) if job else None
+
+    def _proposer(self, mode: Mode, fall_back: bool) -> Proposer:
+        server = self._server
+        local = None if server and not fall_back else partial(answer_batch, Advisor(self.target, self.store, mode))
+
+        def ask(query: BatchQuery) -> BatchAnswer:
+            nonlocal server
+            try:
+                if server:
+                    return Client(server).query_batch(query)
+            except ServerDown as error:
+                if local is None:
+                    raise
+                self._warn(f"{error}; going on with the local cost model")
+                server = None
+            assert local is not None
+            return local(query)
+
+        return Proposer(ask, self.platform, mode)
+
+    def _tune_uploaded(
+        self, model: ModelFile | None, effort: Effort, recipe: tuple[str, ...] | None, listener: Listener
+    ) -> Report:
+        if model is None or self._server is None or model.parameters or model.inputs:
+            raise BadInput("--upload needs a model and --server, and takes no --parameters or --input")
+        model.identity()
+        client = Client(self._server)
+        job = NewJob(
+            target=self.platform.target,
+            platform=self.platform.partial,
+            model=client.upload(model.path).id,
+            function=model.function,
+            dims=model.dims,
+            recipe=recipe,
+            **effort.to_json(),
+        )
+        return follow(client, job, lambda progress: listener(progress, None))

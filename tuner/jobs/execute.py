@@ -1,0 +1,78 @@
+"""Runs a stored job to its end, in the process that holds its lease."""
+
+import shutil
+from collections.abc import Callable
+
+from ...models.errors import BadInput, TiletuneError
+from ...models.job import Report
+from ..advisor import Advisor
+from ..children import Stopped
+from ..client import Client
+from ..modules import Modules
+from ..runner import LocalRunner, Runner
+from ..search.search import Context
+from ..settings import Settings
+from ..targets.registry import target_for
+from ..targets.target import Target
+from .lease import Lease
+from .remote_searching import RemoteSearcher
+from .request import JobRequest
+from .searching import LocalSearcher
+from .tunings import ModelTuning, SignatureTuning, Tuning
+
+MakeRunner = Callable[[Target, Modules], Runner]
+
+
+class Interrupted(TiletuneError):
+    def __init__(self, report: Report | None) -> None:
+        super().__init__("interrupted; the same command goes on from here")
+        self.report = report
+
+
+def execute(lease: Lease, make_runner: MakeRunner = LocalRunner) -> Report:
+    """Any error but our own leaves the job open, to be taken up again from its stored trials."""
+    jobs, job = lease.store.jobs, lease.job
+    modules = Modules(Settings().job_folder(job.id))
+    modules.folder.mkdir(parents=True, exist_ok=True)
+    tuning = _tuning(lease, modules, make_runner)
+    try:
+        with lease:
+            report = tuning.run()
+        jobs.end(job.id, "done", holder=lease.holder, report=report)
+    except (KeyboardInterrupt, Stopped):
+        partial = tuning.so_far()
+        jobs.end(job.id, "cancelled", holder=lease.holder)
+        if partial:
+            jobs.keep_partial(job.id, partial)
+        raise Interrupted(partial) from None
+    except TiletuneError as error:
+        jobs.end(job.id, "failed", holder=lease.holder, error=str(error))
+        raise
+    finally:
+        ended = jobs.get(job.id)
+        if ended is None or ended.open_key is None:
+            shutil.rmtree(modules.folder, ignore_errors=True)
+    return report
+
+
+def _tuning(lease: Lease, modules: Modules, make_runner: MakeRunner) -> Tuning:
+    request = JobRequest.model_validate(lease.job.request)
+    target = target_for(request.platform, request.options)
+    advisor, runner = Advisor(target, lease.store), make_runner(target, modules)
+    if request.server:
+        searcher = RemoteSearcher(Client(request.server), request.platform, request.effort, lease)
+    else:
+        context = Context(lease.store, target, advisor, lease.job.id, runner.source, request.effort.seed)
+        searcher = LocalSearcher(context, runner, lease, request.effort)
+    if request.model is None:
+        return SignatureTuning(request, advisor, searcher, lease)
+    judge = runner if request.server is None or _can_time(target) else None
+    return ModelTuning(request, request.model, target, advisor, searcher, lease, modules, judge)
+
+
+def _can_time(target: Target) -> bool:
+    try:
+        target.require_timing()
+    except BadInput:
+        return False
+    return True

@@ -1,0 +1,77 @@
+"""What a job is asked to do, as it is stored."""
+
+from pydantic import Field
+
+from ...db.store import Store
+from ...db.tables import Job
+from ...models.dispatch import Dispatch
+from ...models.platform import Platform
+from ...models.values import Value, digest
+from ..files import file_digest, require_file
+from ..reading.model_file import ModelFile
+from ..targets.target import LocalOptions
+
+DEFAULT_BUDGET_S = 300
+
+
+class Effort(Value):
+    budget_s: float | None = Field(None, gt=0, description="Wall time of the whole job.")
+    trials: int | None = Field(None, ge=1, description="For each dispatch.")
+    seed: int = Field(0, ge=0, lt=2**31)
+    search_on: bool = Field(False, description="Search further where there is a result already.")
+
+    @property
+    def seconds(self) -> float | None:
+        return self.budget_s or (None if self.trials else DEFAULT_BUDGET_S)
+
+
+class JobRequest(Value):
+    platform: Platform
+    effort: Effort = Effort()
+    model: ModelFile | None = None
+    recipe: tuple[str, ...] | None = Field(None, description="None lets the job choose.")
+    dispatches: tuple[Dispatch, ...] = ()
+    exact_only: bool = Field(False, description="Winners must give the default's very bits.")
+    options: LocalOptions = LocalOptions()
+    server: str | None = Field(None, description="The service that does the searching.")
+
+    @property
+    def name(self) -> str:
+        if self.model:
+            return self.model.name
+        first, others = self.dispatches[0], len(self.dispatches) - 1
+        name = first.name or (first.signature.summary if first.signature else "")
+        return f"{name} and {others} more" if others else name
+
+
+def subject_of(model: ModelFile, platform: Platform) -> str:
+    return digest(model.identity(), platform.key)
+
+
+def submit(store: Store, request: JobRequest, for_service: bool) -> Job:
+    """The open job for an equal request, or a finished one that answers it, or a new job."""
+    subject = subject_of(request.model, request.platform) if request.model else None
+    earlier = store.jobs.verdict(subject) if subject else None
+    if earlier and _answers(JobRequest.model_validate(earlier.request), request):
+        return earlier
+    inputs = request.model.inputs.items() if request.model else ()
+    contents = {name: file_digest(require_file(path)) for name, path in inputs}
+    return store.jobs.submit(
+        digest(request.to_json(), subject, contents, for_service),
+        subject=subject,
+        name=request.name,
+        is_model=request.model is not None,
+        for_service=for_service,
+        platform=request.platform.to_json(),
+        platform_key=request.platform.key,
+        request=request.to_json(),
+        budget_s=request.effort.seconds,
+    )
+
+
+def _answers(earlier: JobRequest, request: JobRequest) -> bool:
+    assert earlier.model is not None and request.model is not None
+    enough = (request.effort.trials or 0) <= (earlier.effort.trials or 0)
+    same_recipe = request.recipe in (None, earlier.recipe)
+    same_inputs = request.model.inputs in ({}, earlier.model.inputs)
+    return enough and same_recipe and same_inputs and not request.effort.search_on

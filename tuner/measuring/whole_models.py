@@ -1,0 +1,70 @@
+"""Builds a whole model in several ways, and checks and times each against the untuned build."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ...models.errors import BadInput
+from ...models.work import ModelWork, Outcome
+from ..children import GIB, Limits
+from ..ir.backend import Backend
+from ..ir.builds import Builds
+from ..ir.compiler import CompileError
+from ..ir.mlir import load
+from ..modules import Modules
+from ..reading.entry import read_entry
+from .contest import Contest, Tensor
+from .inputs import model_input, model_tolerance
+from .referee import hold
+
+# What a size that stays dynamic is set to, where no real input tells.
+_DYNAMIC_SIZE = 8
+_RUN_SECONDS = 600
+
+
+def measure_builds(backend: Backend, work: ModelWork, modules: Modules) -> Iterator[Outcome]:
+    builds = Builds(backend, modules, work.module, work.function)
+    baseline = builds.module((), {})
+    entrants: dict[str, Path] = {}
+    for build in work.candidates:
+        try:
+            entrants[build.trial] = builds.module(build.recipe, build.schemes)
+        except (CompileError, BadInput) as error:
+            yield Outcome(trial=build.trial, status="compile-error", detail=str(error))
+
+    entry = read_entry(load(modules.path(work.module)), work.function)
+    inputs = [
+        _real_input(modules.path(work.inputs[position]), model_input(shape, element))
+        if position in work.inputs
+        else model_input(tuple(_DYNAMIC_SIZE if size < 0 else size for size in shape), element)
+        for position, (shape, element) in enumerate(entry.inputs)
+    ]
+    judge = backend.reference()
+    signatures = [d.signature for d in builds.dispatches(()) if d.signature]
+    machine = backend.machine()
+    contest = Contest(
+        machine=machine,
+        reference_machine=judge.machine(),
+        reference=Builds(judge, modules, work.module).module((), {}),
+        baseline=baseline,
+        entrants=tuple(entrants.values()),
+        check_function=entry.name,
+        time_function=entry.name,
+        inputs=tuple(inputs),
+        results=entry.results,
+        tolerance=model_tolerance(signatures),
+        seed=work.seed,
+        stateful=entry.stateful,
+        loads=work.loads,
+        rounds=work.rounds,
+        profile=work.profile and machine.tools is None,
+    )
+    limits = Limits(_RUN_SECONDS * work.loads, 4 * GIB + 16 * baseline.stat().st_size)
+    for trial, lap in zip(entrants, hold(contest, limits), strict=True):
+        yield Outcome(trial=trial, **lap.to_json())
+
+
+def _real_input(file: Path, described: Tensor) -> Tensor:
+    shape = np.load(file, mmap_mode="r").shape
+    return described.model_copy(update={"file": file, "shape": shape})

@@ -1,0 +1,148 @@
+"""From the file that a user names to one self-contained module."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from pydantic import Field
+
+from ...models.errors import BadInput
+from ...models.values import Value, digest
+from ..children import run
+from ..files import file_digest, read_text, require_file
+from ..ir.backend import Backend
+from ..ir.builds import flags_for
+from ..ir.compiler import BYTECODE, WHOLE_MODEL, CompileError, compile_file, transform_file
+from ..ir.mlir import Operation, ir, load, save, strip_locations, walk
+from ..measuring.tensors import DTYPES
+from ..modules import Modules
+from .entry import Entry, entry_name, fix_sizes, read_entry
+from .importer import ImportRequest, ImportResult
+
+MAX_MODEL_BYTES = 16 * 2**30
+_BYTECODE_MAGIC = b"ML\xefR"
+
+
+class ModelFile(Value):
+    path: Path
+    name: str = Field(description="The file's name as the user knows it; its ending is the format.")
+    function: str | None = None
+    dims: dict[str, int] = {}
+    parameters: dict[str, Path] = Field({}, description="IREE parameter archives, by scope.")
+    inputs: dict[str, Path] = Field({}, description="Real inputs, by name or position.")
+    untrusted: bool = False
+
+    @property
+    def is_onnx(self) -> bool:
+        return self.name.lower().endswith(".onnx")
+
+    def identity(self) -> str:
+        """The same for every copy of a model, wherever it lies."""
+        files = [self.path, *self.parameters.values()]
+        contents = [file_digest(require_file(path, MAX_MODEL_BYTES)) for path in files]
+        return digest(contents, self.function, {name.lower(): n for name, n in self.dims.items()})
+
+
+class Model(Value):
+    module: str
+    input_names: tuple[str, ...] = ()
+
+
+def read_model(file: ModelFile, backend: Backend, modules: Modules) -> Model:
+    """The module is at IREE's `abi` stage: one dialect mix, whatever the file's was."""
+    require_file(file.path, MAX_MODEL_BYTES)
+    with tempfile.TemporaryDirectory(dir=modules.folder) as scratch:
+        source, names = _as_mlir(file, Path(scratch))
+        module = modules.add(lambda path: _lower(file, backend, source, path))
+    return Model(module=module, input_names=names)
+
+
+def parameter_paths(file: ModelFile) -> list[str]:
+    pairs = file.parameters.items()
+    return [f"{scope}={require_file(path)}" if scope else str(path) for scope, path in pairs]
+
+
+def real_inputs(file: ModelFile, model: Model, modules: Modules) -> dict[int, str]:
+    """Checks the user's inputs against the entry point, and adds them to the modules."""
+    entry = read_entry(load(modules.path(model.module)), file.function)
+    names = model.input_names or tuple(f"arg{i}" for i in range(len(entry.inputs)))
+    positions = {
+        key.lower(): i for i, name in enumerate(names) for key in (str(i), f"arg{i}", name)
+    }
+    found: dict[int, str] = {}
+    for name, path in file.inputs.items():
+        if name.lower() not in positions:
+            raise BadInput(f"the model has no input {name!r}; it has {', '.join(names) or 'none'}")
+        _check_input(path, entry, positions[name.lower()])
+        found[positions[name.lower()]] = modules.copy(path)
+    return found
+
+
+def _check_input(path: Path, entry: Entry, position: int) -> None:
+    try:
+        array = np.lib.format.open_memmap(require_file(path), mode="r")
+    except ValueError as error:
+        raise BadInput(f"{path}: not a NumPy .npy file of numbers: {error}") from None
+    shape, element = entry.inputs[position]
+    fits = len(shape) == array.ndim and all(n < 0 or n == m for n, m in zip(shape, array.shape, strict=True))
+    if not fits or not np.can_cast(array.dtype, DTYPES[element], "same_kind"):
+        wanted = "x".join([*(str(n) if n >= 0 else "?" for n in shape), element])
+        raise BadInput(f"{path}: holds {array.dtype} {array.shape}, but the model takes {wanted}")
+
+
+def _as_mlir(file: ModelFile, scratch: Path) -> tuple[Path, tuple[str, ...]]:
+    source = file.path
+    with file.path.open("rb") as opened:
+        is_bytecode = opened.read(4) == _BYTECODE_MAGIC
+    if not file.is_onnx and not is_bytecode:
+        source = scratch / "text.mlir"
+        try:
+            source.write_text(read_text(file.path, MAX_MODEL_BYTES), encoding="utf-8")
+        except BadInput:
+            raise BadInput(f"{file.name}: neither UTF-8 MLIR text, MLIR bytecode nor .onnx") from None
+    if not file.is_onnx and not file.untrusted:
+        return source, ()
+    # In a child: importing holds several copies of the weights, and parsers crash on bad files.
+    request = ImportRequest(
+        source=source,
+        output=scratch / "imported.mlirbc",
+        is_onnx=file.is_onnx,
+        dims=file.dims,
+        untrusted=file.untrusted,
+    )
+    command = [sys.executable, "-P", "-m", f"{__package__}.importer", request.model_dump_json()]
+    ending = run(command, WHOLE_MODEL)
+    if ending.status != "ok":
+        raise BadInput(f"{file.name}: cannot be read: {ending.cause}", "model")
+    result = ImportResult.model_validate_json(ending.output.splitlines()[-1])
+    result.raise_error(file.name)
+    return request.output, result.input_names
+
+
+def _lower(file: ModelFile, backend: Backend, source: Path, output: Path) -> None:
+    try:
+        compile_file(source, output, flags_for(backend, "--compile-to=abi", BYTECODE))
+        for path in parameter_paths(file):
+            # Braces keep the pass option's parser from splitting the path at spaces and commas.
+            transform_file(output, output, [f"--iree-io-import-parameters=paths={{{path}}}"])
+    except CompileError as error:
+        cause = error.ending.cause.replace(str(source.absolute()), file.name)
+        raise BadInput(f"IREE cannot read {file.name}: {cause}", "model") from None
+    module = load(output)
+    _require_weights(module)
+    if file.function or not list(walk(module, "util.func")):
+        entry_name(module, file.function)
+    if file.dims and not file.is_onnx:
+        fix_sizes(module, file.function, file.dims)
+    # Locations hold scratch paths, which would make equal models give unequal modules.
+    strip_locations(module)
+    save(module, output)
+
+
+def _require_weights(module: Operation) -> None:
+    for op in walk(module, "util.global", "flow.tensor.constant"):
+        for name in ("initial_value", "value"):
+            value = op.attributes[name] if name in op.attributes else None
+            if type(value) is ir.Attribute and ".parameter.named" in str(value)[:30]:
+                raise BadInput(f"no archive holds {value}; pass --parameters SCOPE=FILE", "parameters")

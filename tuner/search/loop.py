@@ -1,0 +1,139 @@
+"""The tuning loop."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+
+from ...models.job import Progress
+from ...models.work import DispatchWork
+from ..children import Stopped, stopping
+from ..runner import Runner
+from .search import Search
+
+_MOST_OPEN_BATCHES = 1024
+# A dispatch with less of the time than this keeps its proposal, unless trials are counted.
+_NEGLIGIBLE_SHARE = 0.002
+# A stored verdict that rests on this many trials spares another model the search.
+_TRUSTED_TRIALS = 24
+# Finals compile nothing, so they take about this share of a batch's time.
+_FINALS_COST = 0.5
+
+
+@dataclass(frozen=True)
+class Allowance:
+    seconds_left: Callable[[], float]
+    trials: int | None = None
+    search_on: bool = False
+
+    def wanted(self, search: Search) -> int:
+        """How many more trials a search may have."""
+        own = [t for t in search.trials if t.job_id == search.context.job]
+        if self.trials is not None:
+            return self.trials - len(own if self.search_on else search.trials) - len(search.open)
+        trusted = len(search.trials) >= _TRUSTED_TRIALS or search.dispatch.module is None
+        decided = bool(search.trials) and search.pick is not None and trusted
+        done = (decided or search.converged) and not self.search_on
+        return 0 if done else search.context.target.batch_size
+
+
+def tune(
+    searches: Sequence[Search],
+    runner: Runner,
+    allowance: Allowance,
+    report: Callable[[Progress], None],
+) -> None:
+    """Searches where the time goes, then times the finalists again and stores the winners."""
+    with _Batches(runner, searches, report) as batches:
+        batches.adopt_unfinished()
+        while True:
+            while batches.has_room() and allowance.seconds_left() > batches.seconds_to_finish():
+                if (search := _neediest(searches, allowance)) is None:
+                    break
+                count = min(allowance.wanted(search), search.context.target.batch_size)
+                batches.start(search, search.ask(count))
+            if not batches.wait("searching"):
+                break
+        undecided = [search for search in searches if _needs_verdict(search)]
+        for search in undecided:
+            while not batches.has_room():
+                batches.wait("timing the finalists")
+            if finals := search.finals():
+                batches.start(search, finals)
+        while batches.wait("timing the finalists"):
+            pass
+    for search in undecided:
+        search.settle()
+
+
+def _neediest(searches: Sequence[Search], allowance: Allowance) -> Search | None:
+    """Each trial is worth less than the one before, and more where more time is spent."""
+    seconds = {search: search.seconds for search in searches}
+    least = _NEGLIGIBLE_SHARE * sum(seconds.values()) if allowance.trials is None else 0
+    ranked = sorted(searches, key=lambda s: -seconds[s] / (3 + len(s.trials) + len(s.open)) ** 1.5)
+    wanting = (s for s in ranked if seconds[s] >= least and allowance.wanted(s) > 0)
+    return next((search for search in wanting if not search.exhausted), None)
+
+
+def _needs_verdict(search: Search) -> bool:
+    searched = any(trial.job_id == search.context.job for trial in search.trials)
+    upgradable = search.study.evidence == "stand-in" and search.dispatch.module is not None
+    return searched or upgradable or (bool(search.trials) and search.pick is None)
+
+
+class _Batches:
+    """The batches that are out with the runner, each awaited by a thread."""
+
+    def __init__(self, runner: Runner, searches: Sequence[Search], report: Callable[[Progress], None]):
+        self._runner, self._searches, self._report = runner, searches, report
+        self._pool = ThreadPoolExecutor(_MOST_OPEN_BATCHES)
+        self._open: dict[Future[float], tuple[Search, DispatchWork]] = {}
+        self._durations: list[float] = []
+
+    def __enter__(self) -> "_Batches":
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure:
+            stopping.set()
+        self._pool.shutdown()
+
+    def adopt_unfinished(self) -> None:
+        searches = {search.signature: search for search in self._searches}
+        for work in self._runner.unfinished():
+            if isinstance(work, DispatchWork) and work.signature in searches:
+                search = searches[work.signature]
+                search.open |= {c.trial: c for c in work.candidates if work.stage == "search"}
+                self.start(search, work)
+
+    def has_room(self) -> bool:
+        return len(self._open) < self._runner.slots()
+
+    def seconds_to_finish(self) -> float:
+        """For one more batch, and for the finals of all searches so far."""
+        typical = sorted(self._durations)[len(self._durations) // 2] if self._durations else 0
+        finals = sum(bool(s.leaders) and s.context.target.unit == "seconds" for s in self._searches)
+        return typical * (1 + _FINALS_COST * finals / self._runner.slots())
+
+    def start(self, search: Search, work: DispatchWork) -> None:
+        self._open[self._pool.submit(self._measure, search, work)] = (search, work)
+
+    def wait(self, phase: str) -> bool:
+        """Takes in what has ended, after a short wait. False if nothing was open."""
+        if stopping.is_set():
+            raise Stopped
+        before, after = (sum(s.baseline_seconds for s in self._searches), sum(s.seconds for s in self._searches))
+        gain = before / after if after and any(s.trials for s in self._searches) else None
+        self._report(Progress(phase=phase, gain=gain, waiting_for=self._runner.waiting_for()))
+        was_open = bool(self._open)
+        for future in wait(self._open, 0.5, FIRST_COMPLETED).done:
+            search, work = self._open.pop(future)
+            self._durations.append(future.result())
+            search.close(work)
+        return was_open
+
+    def _measure(self, search: Search, work: DispatchWork) -> float:
+        start = time.monotonic()
+        for outcome in self._runner.run(work):
+            search.record(work, outcome)
+        return time.monotonic() - start

@@ -1,0 +1,46 @@
+"""The `cpu` target."""
+
+from ....models.cpu.hardware import CpuHardware
+from ....models.cpu.scheme import TileSizes, has_free_vectors
+from ....models.cpu.space import CpuSpace
+from ....models.platform import PartialPlatform, Platform
+from ....models.signature import Signature
+from ....models.values import Json
+from ... import host
+from ...ir import compiler
+from ..iree_target import IreeTarget
+from ..target import LocalOptions
+from . import devices
+from .backend import CpuBackend
+
+
+class CpuTarget(IreeTarget):
+    def __init__(self, platform: Platform, options: LocalOptions) -> None:
+        backend = CpuBackend(platform, options.flags, options.emulate)
+        super().__init__(backend)
+        self._space: CpuSpace = backend.space
+
+    @staticmethod
+    def complete(asked: PartialPlatform) -> Platform:
+        if (asked.device or host.apple_chip() or "").startswith("apple-"):
+            from ..apple_m1.target import AppleCpuTarget  # That target builds on this one.
+
+            return AppleCpuTarget.complete(asked)
+        if asked.hardware and asked.hardware.get("name") == asked.device:
+            hardware = CpuHardware.model_validate(asked.hardware)
+        else:
+            hardware = devices.named_hardware(asked.device or "host")
+        return Platform(
+            target="cpu",
+            device=hardware.name,
+            threads=asked.threads or host.cores(),
+            compiler=asked.compiler or compiler.VERSION,
+            hardware=hardware.to_json(),
+        )
+
+    def scheme_for(self, signature: Signature, tiles: tuple[int, ...], choices: Json) -> Json:
+        """`tiles` is the vector tile, in its best blocking; or the only level that is free."""
+        sizes = TileSizes(distribution=tiles)
+        if has_free_vectors(signature) and len(tiles) == len(signature.loops):
+            sizes = self._space.best_blocking(signature, tiles).tile_sizes
+        return {"tile-sizes": sizes.to_json(), **choices}

@@ -1,0 +1,90 @@
+"""The seam between the tuner and a family of hardware."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from ...models.platform import PartialPlatform, Platform
+from ...models.signature import Signature
+from ...models.space import Space
+from ...models.tiles import Tiles
+from ...models.values import Json, Value
+from ...models.work import Outcome, Work
+from ..ir.backend import Backend
+from ..modules import Modules
+
+
+class LocalOptions(Value):
+    """Choices of whoever runs this process. They never cross the network."""
+
+    flags: tuple[str, ...] = ()
+    quidditch: Path | None = None
+    emulate: bool = False
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Something that a target can show about one scheme: named bars on named lanes."""
+
+    title: str
+    unit: str
+    bars: list[tuple[str, str, float, float]]
+    """Lane, label, start and length."""
+
+
+class Target(Protocol):
+    """Built from a platform, never from the host, so that a laptop can compile for a server."""
+
+    def __init__(self, platform: Platform, options: LocalOptions) -> None: ...
+
+    @staticmethod
+    def complete(asked: PartialPlatform) -> Platform:
+        """Fills in what was left out, from this machine where nothing else tells."""
+        ...
+
+    @property
+    def platform(self) -> Platform: ...
+
+    @property
+    def space(self) -> Space[Any]: ...
+
+    @property
+    def source(self) -> Literal["measured", "simulated"]: ...
+
+    @property
+    def unit(self) -> Literal["seconds", "cycles"]:
+        """Times in cycles repeat exactly, so finalists need no second timing."""
+        ...
+
+    @property
+    def batch_size(self) -> int: ...
+
+    @property
+    def backend(self) -> Backend:
+        """For reading and compiling models. Raises BadInput if IREE does not serve the target."""
+        ...
+
+    def signature_of(self, name: str) -> Signature | None:
+        """The signature that a dispatch name spells out in full, if it does."""
+        ...
+
+    def require_timing(self) -> None:
+        """Raises BadInput, saying what is needed, unless `measure` gives times here."""
+        ...
+
+    def measure(self, work: Work, modules: Modules) -> Iterator[Outcome]:
+        """One outcome for each candidate, as it ends. A failure is an outcome too."""
+        ...
+
+    def dump_tiles(self, tiles: Tiles) -> Json: ...
+
+    def load_tiles(self, data: Any) -> Tiles:
+        """Raises BadInput, naming the entry."""
+        ...
+
+    def scheme_for(self, signature: Signature, tiles: tuple[int, ...], choices: Json) -> Json:
+        """The scheme that `--tiles` and further fields of the tiles file stand for."""
+        ...
+
+    def figures(self, signature: Signature, scheme: Any) -> list[Figure]: ...
