@@ -46,7 +46,9 @@ def main():
     by_shape = [
         result
         for k in range(FOLDS)
-        for result in held_out([r for r in records if fold(r) != k], [r for r in records if fold(r) == k])
+        for result in held_out(
+            [r for r in records if fold(r) != k], [r for r in records if fold(r) == k]
+        )
     ]
     wide, narrow = ([r for r in records if r.hardware.vector_bytes == n] for n in (64, 32))
     rows = [

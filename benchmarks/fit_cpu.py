@@ -50,7 +50,9 @@ def main():
     use(event_cycles)
     correction = fit_correction([record.sweep() for record in records])
     readable = json.dumps(event_cycles, indent=2)
-    CONSTANTS.write_text(f'{{"cycles": {readable},\n"correction": {correction.model_dump_json()}}}\n')
+    CONSTANTS.write_text(
+        f'{{"cycles": {readable},\n"correction": {correction.model_dump_json()}}}\n'
+    )
     print(f"fitted to {sum(len(r.speedups) for r in records)} trials of {len(records)} dispatches")
 
 

@@ -45,7 +45,9 @@ class Database:
         try:
             _migrate(self.engine)
         except DBAPIError as error:
-            raise TiletuneError(f"cannot open the database {self.engine.url}: {error.orig}") from None
+            raise TiletuneError(
+                f"cannot open the database {self.engine.url}: {error.orig}"
+            ) from None
 
     @contextmanager
     def transaction(self) -> Generator[Session]:

@@ -34,7 +34,9 @@ class Fleet:
     def claim(self, batch: str, worker: str) -> Batch | None:
         """One worker wins, however often the broker delivers the message."""
         free = (Batch.id == batch, ~Batch.done, Batch.worker.is_(None) | (Batch.worker == worker))
-        claimed = self._db.change(update(Batch).where(*free).values(worker=worker, heartbeat=time.time()))
+        claimed = self._db.change(
+            update(Batch).where(*free).values(worker=worker, heartbeat=time.time())
+        )
         return self.get(batch) if claimed else None
 
     def report(self, batch: str, worker: str, outcomes: list[Json] | None, done: bool) -> bool:
@@ -47,7 +49,9 @@ class Fleet:
     def presume_dead(self, batch: Batch) -> bool:
         """Frees a batch for another worker, unless its own has been heard from since."""
         silent = (Batch.id == batch.id, Batch.heartbeat == batch.heartbeat, ~Batch.done)
-        return self._db.change(update(Batch).where(*silent).values(worker=None, deaths=Batch.deaths + 1))
+        return self._db.change(
+            update(Batch).where(*silent).values(worker=None, deaths=Batch.deaths + 1)
+        )
 
     def close(self, batch: str) -> None:
         self._db.change(delete(Batch).where(Batch.id == batch))

@@ -14,7 +14,7 @@ from ..models.work import Evidence, Outcome, Source, Stage, Timing
 from .database import Database, touched
 from .tables import Event, Job, Study, Trial
 
-_VERDICT = select(Study.scheme, Study.source, Study.evidence, Study.timing).where(
+_VERDICT = select(Study.scheme, Study.source, Study.evidence, Study.timing, Study.cycles).where(
     Study.id == bindparam("id"), Study.evidence != "none"
 )
 
@@ -57,13 +57,13 @@ class Studies:
             row = connection.execute(_VERDICT, {"id": study_id(platform, signature)}).first()
         if row is None:
             return None
-        scheme, source, evidence, timing = row
+        scheme, source, evidence, timing, cycles = row
         if evidence == "taken-back":
             return Pick(evidence=evidence, reason="its scheme did not pay in a whole model")
         if scheme is None:
             return Pick(evidence=evidence, reason="no scheme beat the default")
         speedup = timing["speedup"] if timing else None
-        return Pick(scheme=scheme, source=source, evidence=evidence, speedup=speedup)
+        return Pick(scheme=scheme, source=source, evidence=evidence, speedup=speedup, cycles=cycles)
 
     def record(
         self,
@@ -90,6 +90,7 @@ class Studies:
             on_stand_in=on_stand_in,
             exact=outcome.exact,
             binary=outcome.binary,
+            cycles=outcome.cycles,
             seconds=timing.seconds if timing else None,
             speedup=timing.speedup if timing else None,
             timing=timing.to_json() if timing else None,
@@ -116,6 +117,7 @@ class Studies:
         evidence: Evidence,
         timing: Timing | None,
         *,
+        cycles: int | None = None,
         exact: bool = False,
         event: str = "won",
     ) -> None:
@@ -125,6 +127,7 @@ class Studies:
             "source": source if scheme else "default",
             "evidence": evidence,
             "timing": timing.to_json() if timing and scheme else None,
+            "cycles": cycles,
             "exact": exact,
             "updated": time.time(),
         }
@@ -135,10 +138,18 @@ class Studies:
 
     def retire(self, study: Study, scheme: Json, timing: Timing | None, why: str) -> None:
         """Leaves the study open to a new search, and voids whole-model verdicts that may use it."""
-        cleared = {"scheme": None, "source": "default", "evidence": "none", "timing": None}
+        cleared = {
+            "scheme": None,
+            "source": "default",
+            "evidence": "none",
+            "timing": None,
+            "cycles": None,
+        }
         with self._db.transaction() as session:
             session.execute(update(Study).where(Study.id == study.id).values(cleared))
-            session.execute(update(Job).where(Job.platform_key == study.platform_key).values(subject=None))
+            session.execute(
+                update(Job).where(Job.platform_key == study.platform_key).values(subject=None)
+            )
             session.add(_event(study, "retired", scheme, "measured", timing, why))
 
     def judge(self, platform: Platform, signatures: Sequence[str], evidence: Evidence) -> None:
@@ -156,7 +167,9 @@ class Studies:
         """Winners for the same signature on the target's other platforms."""
         found = self._db.all(select(Study).where(Study.signature_key == signature.key))
         usable = (s for s in found if s.scheme and s.evidence != "taken-back")
-        others = (s for s in usable if s.target == platform.target and s.platform_key != platform.key)
+        others = (
+            s for s in usable if s.target == platform.target and s.platform_key != platform.key
+        )
         return sorted(others, key=lambda study: -study.updated)
 
     def similar(self, platform: Platform, signature: Signature, limit: int) -> list[Study]:

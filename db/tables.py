@@ -48,6 +48,7 @@ class Study(Base):
     source: Mapped[Source] = mapped_column(default="default")
     evidence: Mapped[Evidence] = mapped_column(default="none")
     timing: Mapped[Json | None]
+    cycles: Mapped[int | None] = mapped_column(BigInteger)
     exact: Mapped[bool] = mapped_column(default=False)
     trials: Mapped[int] = mapped_column(default=0)
     updated: Mapped[float] = mapped_column(default=time.time)
@@ -69,6 +70,7 @@ class Trial(Base):
     on_stand_in: Mapped[bool]
     exact: Mapped[bool]
     binary: Mapped[str | None]
+    cycles: Mapped[int | None] = mapped_column(BigInteger)
     seconds: Mapped[float | None]
     speedup: Mapped[float | None]
     timing: Mapped[Json | None]

@@ -123,7 +123,9 @@ def cost_model(space: Space[Any], mode: Mode, sweeps: Sequence[Sweep]) -> CostMo
         sweeps = sweeps if len(sweeps) >= 2 * _FOLDS else ()
     if mode == "sflt":
         return Filter(space)
-    corrections = (*shipped, fit_correction(sweeps, shipped)) if sweeps and mode == "svrcyc" else shipped
+    corrections = (
+        (*shipped, fit_correction(sweeps, shipped)) if sweeps and mode == "svrcyc" else shipped
+    )
     return Learned(space, corrections) if corrections and mode == "svrcyc" else Analytic(space)
 
 

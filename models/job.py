@@ -1,5 +1,6 @@
 """What a job reports, while it runs and when it has ended."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from pydantic import Field
@@ -7,6 +8,7 @@ from pydantic import Field
 from .platform import Platform
 from .tiles import Entry, Pick, Tiles
 from .values import Digest, Value
+from .wording import scheme_text
 from .work import Status, Timing
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
@@ -17,6 +19,10 @@ class Progress(Value):
     phase: str = "starting"
     gain: float | None = Field(None, description="Estimated from dispatches timed alone.")
     waiting_for: str | None = None
+
+
+Listener = Callable[[Progress, float | None], None]
+"""Hears the progress, and the seconds left if the job has a budget."""
 
 
 class Row(Value):
@@ -31,6 +37,10 @@ class Row(Value):
     trials: int = 0
     seconds_before: float | None = Field(None, description="Under the recipe, with default tiles.")
     seconds_after: float | None = None
+
+    @property
+    def scheme_text(self) -> str | None:
+        return scheme_text(self.pick.scheme) if self.pick.scheme else None
 
 
 class Report(Value):

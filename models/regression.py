@@ -35,13 +35,19 @@ class Regression(Value):
         return kernel @ np.array(self.weights) + self.bias
 
 
-def fit(features: Sequence[Sequence[float]], values: Sequence[float], linear: bool = False) -> Regression:
+def fit(
+    features: Sequence[Sequence[float]], values: Sequence[float], linear: bool = False
+) -> Regression:
     """Fits logarithms of run times, in which an error of 0.03 is noise."""
     svm: Any = importlib.import_module("sklearn.svm")  # Takes a second, so only when needed.
     table = np.array(features, np.float64)
     mean, scale = table.mean(axis=0), np.maximum(table.std(axis=0), 0.1)
     gamma = None if linear else 0.7 / len(mean)
-    options = {"kernel": "linear", "C": 0.05, "epsilon": 0.01} if linear else {"gamma": gamma, "C": 1, "epsilon": 0.03}
+    options = (
+        {"kernel": "linear", "C": 0.05, "epsilon": 0.01}
+        if linear
+        else {"gamma": gamma, "C": 1, "epsilon": 0.03}
+    )
     model = svm.SVR(**options).fit((table - mean) / scale, values)
     return Regression(
         mean=mean.round(5).tolist(),

@@ -226,6 +226,13 @@ class Signature(Op):
         types = dict.fromkeys(operand.type for operand in self.operands)
         return f"{self.family} {'x'.join(map(str, self.sizes))} {'x'.join(types)}"
 
+    @property
+    def ops_text(self) -> str:
+        counts = self.op_counts.items()
+        return ", ".join(
+            f"{n} {op.partition('.')[2]}.{kind}" for op, by in counts for kind, n in by.items()
+        )
+
     @cached_property
     def memory_bytes(self) -> int:
         """The least that the dispatch must load and store."""

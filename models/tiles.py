@@ -18,6 +18,7 @@ class Pick(Value):
     source: Source = "default"
     evidence: Evidence = "none"
     speedup: float | None = Field(None, description="Over the default; as certain as `source`.")
+    cycles: int | None = Field(None, description="Where there is no default; as certain too.")
     reason: str | None = None
 
 

@@ -116,6 +116,7 @@ class StoredScheme(Value):
     source: Source
     evidence: Evidence
     timing: Timing | None = None
+    cycles: int | None = Field(None, gt=0, lt=2**62)
     exact: bool = False
 
 

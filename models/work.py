@@ -96,6 +96,9 @@ class Outcome(Value):
     detail: str | None = Field(None, max_length=2000)
     exact: bool = Field(False, description="Whether the output had the very bits of the reference.")
     timing: Timing | None = None
+    cycles: int | None = Field(
+        None, gt=0, description="In place of a timing, where they are counted."
+    )
     binary: Digest | None = None
     default_scheme: Json | None = None
     profile: dict[str, float] = Field({}, description="Seconds in each dispatch of a model's run.")

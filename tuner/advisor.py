@@ -48,7 +48,9 @@ class Advisor:
         reason = dispatch.reason or (self._space.refusal(signature) if signature else None)
         if signature is None or reason:
             return Pick(reason=reason)
-        stored = self._store.studies.verdict(self._target.platform, signature) if self._store else None
+        stored = (
+            self._store.studies.verdict(self._target.platform, signature) if self._store else None
+        )
         return stored or self.predict(signature, dispatch.default_scheme)
 
     def predict(self, signature: Signature, default: Json | None) -> Pick:
@@ -56,22 +58,30 @@ class Advisor:
         if not ranked:
             return Pick(reason="only a measurement can tell whether a scheme beats the default")
         best, cycles, reason = ranked[0], self._cycles(signature, ranked[0]), None
-        if (hint := self._hint(signature)) and self._cycles(signature, hint[0]) < _HINT_SLACK * cycles:
+        if (hint := self._hint(signature)) and self._cycles(
+            signature, hint[0]
+        ) < _HINT_SLACK * cycles:
             best, reason = hint[0], f"it won on {hint[1]}"
             cycles = self._cycles(signature, best)
         if self._space.needs_scheme:
-            return Pick(scheme=best.to_json(), source="predicted", reason=reason)
+            return Pick(
+                scheme=best.to_json(), source="predicted", cycles=round(cycles), reason=reason
+            )
         gain = self._cycles(signature, self._default(signature, default)) / cycles
         if gain < self._space.least_predicted_gain(signature) and not reason:
             return Pick(reason="the cost model is not confident of a gain")
-        return Pick(scheme=best.to_json(), source="predicted", speedup=round(gain, 3), reason=reason)
+        return Pick(
+            scheme=best.to_json(), source="predicted", speedup=round(gain, 3), reason=reason
+        )
 
     def seconds(self, dispatch: Dispatch, pick: Pick) -> float:
         """The predicted time of all calls."""
         signature = dispatch.tunable
         if signature is None or self._space.refusal(signature):
             return 0
-        scheme = self.parse(signature, pick.scheme) or self._default(signature, dispatch.default_scheme)
+        scheme = self.parse(signature, pick.scheme) or self._default(
+            signature, dispatch.default_scheme
+        )
         return dispatch.calls * self._cycles(signature, scheme) / self._space.cycles_a_second
 
     def best_recipe(self, totals: Sequence[float]) -> int:
@@ -101,7 +111,9 @@ class Advisor:
         return self.model.cycles(signature, [scheme])[0]
 
     def _hint(self, signature: Signature) -> tuple[Scheme, Platform] | None:
-        studies = self._store.studies.elsewhere(self._target.platform, signature) if self._store else []
+        studies = (
+            self._store.studies.elsewhere(self._target.platform, signature) if self._store else []
+        )
         for study in studies:
             if scheme := self.parse(signature, study.scheme):
                 return scheme, Platform.model_validate(study.platform)
@@ -109,19 +121,22 @@ class Advisor:
 
     def _sweeps(self) -> list[Sweep]:
         assert self._store is not None
-        studies = self._store.studies.richest(self._target.platform.target, _LEAST_TRIALS, _MOST_STUDIES)
+        studies = self._store.studies.richest(
+            self._target.platform.target, _LEAST_TRIALS, _MOST_STUDIES
+        )
         sweeps = (sweep_of(self._store, study) for study in studies)
         return [sweep for sweep in sweeps if len(sweep.schemes) >= _LEAST_TRIALS]
 
 
 def sweep_of(store: Store, study: Study) -> Sweep:
-    """A study's measured schemes, with times as shares of the baseline's."""
+    """A study's measured schemes, with times in cycles or as shares of the baseline's."""
     space = target_for(Platform.model_validate(study.platform)).space
     shares: dict[Scheme, list[float]] = {}
     for trial in store.studies.trials(study.id):
-        if trial.status == "ok" and trial.source == "measured" and trial.scheme and trial.speedup:
+        time = trial.cycles or (trial.speedup and 1 / trial.speedup)
+        if trial.status == "ok" and trial.source == "measured" and trial.scheme and time:
             scheme = space.scheme_type.model_validate(trial.scheme)
-            shares.setdefault(scheme, []).append(1 / trial.speedup)
+            shares.setdefault(scheme, []).append(time)
     schemes = list(shares)[:: 1 + len(shares) // _MOST_SCHEMES]
     signature = Signature.model_validate(study.signature)
     return Sweep(space, signature, schemes, [median(shares[scheme]) for scheme in schemes])

@@ -1,8 +1,8 @@
 """The Python API: the steps of the command line, as typed calls.
 
-    tuner = Tuner(threads=1)
-    report = tuner.tune(model_file("net.onnx", dims={"batch": 1}), Effort(budget_s=120))
-    tuner.compile(model_file("net.onnx", dims={"batch": 1}), Path("net.vmfb"), report.tiles)
+tuner = Tuner(threads=1)
+report = tuner.tune(model_file("net.onnx", dims={"batch": 1}), Effort(budget_s=120))
+tuner.compile(model_file("net.onnx", dims={"batch": 1}), Path("net.vmfb"), report.tiles)
 """
 
 import time
@@ -11,22 +11,27 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from ..db.store import Store
 from ..models.cost import Mode
 from ..models.dispatch import Dispatch
 from ..models.errors import BadInput, TiletuneError
-from ..models.job import ENDED, Progress, Report
+from ..models.job import ENDED, Listener, Progress, Report
 from ..models.platform import PartialPlatform
 from ..models.tiles import Tiles
+from ..models.values import first_problem
 from ..models.wire import BatchAnswer, BatchQuery, NewJob
+from ..models.work import Outcome
 from .advisor import Advisor
 from .applying import read_tiles
+from .checking import check_model
 from .client import Client, ServerDown
 from .compiling import Compiled, Exported, compile_model, export_spec
 from .files import write_json
 from .ir.builds import Builds
-from .jobs.execute import execute
-from .jobs.lease import Lease, Listener
+from .jobs.execute import Interrupted, execute
+from .jobs.lease import Lease
 from .jobs.remote_searching import follow
 from .jobs.request import Effort, JobRequest, subject_of, submit
 from .modules import temporary_modules
@@ -37,10 +42,22 @@ from .settings import Settings
 from .targets.registry import resolve, target_for
 from .targets.target import LocalOptions
 
-__all__ = ["Client", "Compiled", "Effort", "Exported", "ModelFile", "Report", "Tiles", "Tuner", "model_file"]
+__all__ = [
+    "Client",
+    "Compiled",
+    "Effort",
+    "Exported",
+    "Interrupted",
+    "Subject",
+    "ModelFile",
+    "Report",
+    "Tiles",
+    "Tuner",
+    "model_file",
+]
 
-Subject = ModelFile | Sequence[str]
-"""A model, or dispatch names that spell out their operation."""
+Subject = ModelFile | Sequence[str] | Tiles
+"""A model; or dispatch names that spell out their operation, or a tiles file that lists them."""
 
 
 def model_file(
@@ -87,7 +104,10 @@ class Tuner:
             "threads": threads or like.threads,
             "hardware": like.hardware if same_target else None,
         }
-        self.platform = resolve(PartialPlatform.model_validate(asked), iree_flags)
+        try:
+            self.platform = resolve(PartialPlatform.model_validate(asked), iree_flags)
+        except ValidationError as error:
+            raise BadInput(first_problem(error)) from None
         checkout = quidditch.absolute() if quidditch else None
         self.options = LocalOptions(flags=tuple(iree_flags), quidditch=checkout, emulate=emulate)
         self.target = target_for(self.platform, self.options)
@@ -101,7 +121,8 @@ class Tuner:
 
     def inspect(self, subject: Subject, recipe: Sequence[str] = ()) -> list[Dispatch]:
         if not isinstance(subject, ModelFile):
-            return [self._named(name) for name in dict.fromkeys(map(str.strip, subject))]
+            names = subject.dispatches if isinstance(subject, Tiles) else subject
+            return [self._named(name) for name in dict.fromkeys(map(str.strip, names))]
         with self.builds(subject) as builds:
             return builds.dispatches(normalized(recipe))
 
@@ -126,11 +147,11 @@ class Tuner:
             self.target.require_timing()
         request = JobRequest(
             platform=self.platform,
-            effort=effort,
+            effort=effort.within(self.target),
             model=model,
             recipe=chosen,
             dispatches=() if model else tuple(self._searchable(subject)),
-            options=self.options,
+            options=self.options_for(subject),
             server=self._server,
         )
         job = submit(self.store, request, for_service=False)
@@ -147,7 +168,9 @@ class Tuner:
             raise TiletuneError(f"the job ended as {job.state} in another process: {job.error}")
         return Report.model_validate(job.report)
 
-    def propose(self, subject: Subject, mode: Mode = "auto", recipe: Sequence[str] | None = None) -> Report:
+    def propose(
+        self, subject: Subject, mode: Mode = "auto", recipe: Sequence[str] | None = None
+    ) -> Report:
         """Times nothing: a whole-model verdict, else stored winners, else the cost model."""
         proposer = self._proposer(mode, fall_back=False)
         if not isinstance(subject, ModelFile):
@@ -186,6 +209,16 @@ class Tuner:
         with self.builds(model, whole=True) as builds:
             return export_spec(builds, model, tiles, spec, strict)
 
+    def check(self, model: ModelFile, tiles: Tiles, seed: int = 0) -> Outcome:
+        """Compares the tiled model with the untuned one. An emulator gives no timing."""
+        with self.builds(model) as builds:
+            return check_model(self.target, builds, tiles, seed)
+
+    def options_for(self, subject: Subject) -> LocalOptions:
+        entries = subject.dispatches.items() if isinstance(subject, Tiles) else ()
+        fixed = {name: entry.scheme for name, entry in entries if entry.scheme}
+        return self.options.model_copy(update={"fixed": fixed})
+
     def read_tiles(self, path: Path) -> Tiles:
         return read_tiles(path, self.target)
 
@@ -222,7 +255,11 @@ class Tuner:
 
     def _proposer(self, mode: Mode, fall_back: bool) -> Proposer:
         server = self._server
-        local = None if server and not fall_back else partial(answer_batch, Advisor(self.target, self.store, mode))
+        local = (
+            None
+            if server and not fall_back
+            else partial(answer_batch, Advisor(self.target, self.store, mode))
+        )
 
         def ask(query: BatchQuery) -> BatchAnswer:
             nonlocal server
@@ -240,10 +277,16 @@ class Tuner:
         return Proposer(ask, self.platform, mode)
 
     def _tune_uploaded(
-        self, model: ModelFile | None, effort: Effort, recipe: tuple[str, ...] | None, listener: Listener
+        self,
+        model: ModelFile | None,
+        effort: Effort,
+        recipe: tuple[str, ...] | None,
+        listener: Listener,
     ) -> Report:
         if model is None or self._server is None or model.parameters or model.inputs:
-            raise BadInput("--upload needs a model and --server, and takes no --parameters or --input")
+            raise BadInput(
+                "--upload needs a model and --server, and takes no --parameters or --input"
+            )
         model.identity()
         client = Client(self._server)
         job = NewJob(

@@ -8,6 +8,7 @@ from ..models.dispatch import Dispatch
 from ..models.errors import BadInput
 from ..models.platform import PartialPlatform, Platform
 from ..models.tiles import Entry, Pick, Tiles
+from ..models.values import Json
 from .files import read_json
 from .ir.annotations import Annotations
 from .ir.backend import Backend
@@ -23,8 +24,12 @@ Propose = Callable[[Sequence[Dispatch]], Sequence[Pick]]
 class Applied:
     """What became of a tiles file."""
 
-    tiled: list[tuple[Function, Annotations]] = field(default_factory=list[tuple[Function, Annotations]])
+    tiled: list[tuple[Function, Annotations]] = field(
+        default_factory=list[tuple[Function, Annotations]]
+    )
     """Each function that got a scheme, with IREE's default that it had before."""
+    schemes: dict[str, Json] = field(default_factory=dict[str, Json])
+    """By signature key."""
     proposed: int = 0
     warnings: list[str] = field(default_factory=list[str])
 
@@ -93,6 +98,7 @@ def _set(backend: Backend, function: Function, pick: Pick, applied: Applied, ent
     except BadInput as error:
         raise BadInput(f"{entry}: {error}") from None
     applied.tiled.append((function, default))
+    applied.schemes[function.signature.key] = pick.scheme or {}
 
 
 def _platform_warnings(made_for: PartialPlatform, built_for: Platform) -> list[str]:
@@ -104,7 +110,11 @@ def _platform_warnings(made_for: PartialPlatform, built_for: Platform) -> list[s
     ]
     if made_for.device and made_for.flags != built_for.flags:
         differences.append("other IREE flags")
-    return [f"the tiles were made for another platform: {'; '.join(differences)}"] if differences else []
+    return (
+        [f"the tiles were made for another platform: {'; '.join(differences)}"]
+        if differences
+        else []
+    )
 
 
 def _in_file(path: Path, error: BadInput) -> BadInput:

@@ -114,7 +114,9 @@ class Client:
             problem = response.json()["error"]
             message = f"{self.url}: {problem['message']}"
         except (ValueError, KeyError, TypeError):
-            raise self._down(f"it answers {response.status_code}, and not as tiletune does") from None
+            raise self._down(
+                f"it answers {response.status_code}, and not as tiletune does"
+            ) from None
         if response.is_server_error:
             raise ServerDown(message)
         raise BadInput(message, problem.get("field"))

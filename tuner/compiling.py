@@ -44,18 +44,24 @@ def compile_model(
     configured_ir: Path | None = None,
 ) -> Compiled:
     program, applied = _apply(builds, tiles, propose, strict)
-    result = Compiled(len(program.functions), len(applied.tiled), applied.proposed, applied.warnings)
+    result = Compiled(
+        len(program.functions), len(applied.tiled), applied.proposed, applied.warnings
+    )
     tiled = builds.modules.folder / "tiled.mlirbc"
     save(program.module, tiled)
     if configured_ir:
-        write_text(configured_ir, program.module.get_asm(large_elements_limit=64, large_resource_limit=64))
+        write_text(
+            configured_ir, program.module.get_asm(large_elements_limit=64, large_resource_limit=64)
+        )
     del program, applied
     with replacing(output) as draft:
         builds.finish(tiled, draft)
     return result
 
 
-def export_spec(builds: Builds, file: ModelFile, tiles: Tiles, spec: Path, strict: bool) -> Exported:
+def export_spec(
+    builds: Builds, file: ModelFile, tiles: Tiles, spec: Path, strict: bool
+) -> Exported:
     """Nothing is written until the stock compiler is seen to configure every dispatch alike."""
     program, applied = _apply(builds, tiles, None, strict)
     text, script = spec_text(applied.tiled), builds.script(tiles.recipe)
@@ -79,7 +85,9 @@ def export_spec(builds: Builds, file: ModelFile, tiles: Tiles, spec: Path, stric
     return Exported(source, flags_for(builds.backend, *flags), warnings)
 
 
-def _apply(builds: Builds, tiles: Tiles, propose: Propose | None, strict: bool) -> tuple[Program, Applied]:
+def _apply(
+    builds: Builds, tiles: Tiles, propose: Propose | None, strict: bool
+) -> tuple[Program, Applied]:
     program = Program(builds.configured(tiles.recipe))
     applied = apply(builds.backend, program, tiles, propose)
     if strict and applied.warnings:

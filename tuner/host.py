@@ -4,14 +4,20 @@ import os
 import platform
 import subprocess
 import sys
+import time
 from functools import cache
 from pathlib import Path
 
 import psutil
 
+# The clock of a suspended or migrated machine can disagree with the start time of a process.
+_LONGEST_START_S = 10
+
 
 def architecture() -> str:
-    return {"arm64": "aarch64", "amd64": "x86_64"}.get(platform.machine().lower(), platform.machine())
+    return {"arm64": "aarch64", "amd64": "x86_64"}.get(
+        platform.machine().lower(), platform.machine()
+    )
 
 
 @cache
@@ -19,7 +25,13 @@ def apple_chip() -> str | None:
     """`apple-m1`, `apple-m3-pro` and so on, on a Mac with Apple silicon."""
     if sys.platform != "darwin" or architecture() != "aarch64":
         return None
-    return _sysctl("machdep.cpu.brand_string").lower().replace("(virtual)", "").strip().replace(" ", "-")
+    return (
+        _sysctl("machdep.cpu.brand_string")
+        .lower()
+        .replace("(virtual)", "")
+        .strip()
+        .replace(" ", "-")
+    )
 
 
 def cores() -> int:
@@ -44,6 +56,11 @@ def data_caches() -> dict[str, int]:
         if level in ("1", "2") and kind != "Instruction":
             caches[f"l{level}_bytes"] = int(folder.read_text().strip().removesuffix("K")) * 1024
     return caches
+
+
+def process_age() -> float:
+    """Seconds since this process began, which a budget counts too."""
+    return min(max(time.time() - psutil.Process().create_time(), 0), _LONGEST_START_S)
 
 
 def _sysctl(name: str) -> str:

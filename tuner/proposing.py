@@ -34,8 +34,15 @@ def dispatches_of(query: RecipeQuery) -> list[Dispatch]:
     for name, column in (("calls", query.calls), ("default_schemes", query.default_schemes)):
         if column is not None and len(column) != count:
             raise BadInput(f"{name} has {len(column)} items for {count} signatures", name)
-    columns = zip(query.signatures, query.calls or [1] * count, query.default_schemes or [None] * count, strict=True)
-    return [Dispatch(signature=s, calls=calls, default_scheme=default) for s, calls, default in columns]
+    columns = zip(
+        query.signatures,
+        query.calls or [1] * count,
+        query.default_schemes or [None] * count,
+        strict=True,
+    )
+    return [
+        Dispatch(signature=s, calls=calls, default_scheme=default) for s, calls, default in columns
+    ]
 
 
 def _answer_recipe(advisor: Advisor, query: RecipeQuery) -> RecipeAnswer:
@@ -67,10 +74,17 @@ class Proposer:
         """Only signatures are sent: no names, and no weights."""
         queries = tuple(_query(recipe, dispatches) for recipe, dispatches in offered.items())
         address = {"target": self.platform.target, "platform": self.platform.partial}
-        answer = self.ask(BatchQuery.model_validate({**address, "recipes": queries, "mode": self.mode}))
+        answer = self.ask(
+            BatchQuery.model_validate({**address, "recipes": queries, "mode": self.mode})
+        )
         picks = iter(next(a.picks for a in answer.recipes if a.recipe == answer.best))
         rows = tuple(
-            row_of(dispatch, number, next(picks) if dispatch.tunable else Pick(reason=dispatch.reason), None)
+            row_of(
+                dispatch,
+                number,
+                next(picks) if dispatch.tunable else Pick(reason=dispatch.reason),
+                None,
+            )
             for number, dispatch in enumerate(offered[answer.best])
         )
         notes = (answer.note,) if answer.note else ()

@@ -40,7 +40,9 @@ def variations(
         for position, loop in zip(signature.parallel, [lane, *others], strict=True):
             order[position] = loop
         yield CpuScheme(tile_sizes=tiles, loop_order=tuple(order))
-        blocks = (_block(size, tile) for size, tile in zip(signature.sizes, tiles.vector, strict=True))
+        blocks = (
+            _block(size, tile) for size, tile in zip(signature.sizes, tiles.vector, strict=True)
+        )
         cache = tuple(block * (loop in signature.parallel) for loop, block in enumerate(blocks))
         yield CpuScheme(tile_sizes=tiles.model_copy(update={"cache": cache}))
 
@@ -71,7 +73,9 @@ def _distributions(signature: Signature, vector: Tile, threads: int) -> Iterator
     def choices(loop: int) -> list[int]:
         if loop not in free:
             ragged = sizes[loop] % vector[loop]
-            return [vector[loop] if loop in split and signature.is_contraction and not ragged else 0]
+            return [
+                vector[loop] if loop in split and signature.is_contraction and not ragged else 0
+            ]
         single = [vector[loop]] if signature.reductions or loop != split[-1] else []
         tiles = _TILES_A_BLOCK if single else max(1, _ELEMENTS_A_BLOCK // vector[loop])
         block = _block(sizes[loop], vector[loop], tiles)
@@ -89,7 +93,9 @@ def _block(size: int, tile: int, tiles: int = _TILES_A_BLOCK) -> int:
     return next(exact, tile * most if most > 1 else 0)
 
 
-def _fused_tile(signature: Signature, vector: Tile, lane: int, hardware: CpuHardware) -> Tile | None:
+def _fused_tile(
+    signature: Signature, vector: Tile, lane: int, hardware: CpuHardware
+) -> Tile | None:
     """One row at a time, for fused ops too long or too wide to run on the whole tile."""
     steps = [step for op in signature.after for step in op.body]
     wider = any(width(step.type) > width(signature.result.type) for step in steps)

@@ -53,7 +53,9 @@ def dispatch_events(
 def _follow(signature: Signature, op: Op, link: Links, vector: Tile) -> Tile:
     inner = max([_INNER_TILE, *(vector[loop] for loop in signature.reductions)])
     own = [min(inner, op.sizes[-1]) if loop == len(link) - 1 else 1 for loop in range(len(link))]
-    return tuple(own[loop] if along is None else max(1, vector[along]) for loop, along in enumerate(link))
+    return tuple(
+        own[loop] if along is None else max(1, vector[along]) for loop, along in enumerate(link)
+    )
 
 
 def _parts(op: Op, tile: Tile, masked: Loops, uneven: Loops) -> list[tuple[Tile, list[int], int]]:
@@ -67,7 +69,9 @@ def _parts(op: Op, tile: Tile, masked: Loops, uneven: Loops) -> list[tuple[Tile,
         full, rest = divmod(size, step)
         for sizes, dynamic, times, peeled in outer:
             if loop in masked or (peeled and rest):
-                parts.append(((*sizes, step), [*dynamic, loop], times * ceil_div(size, step), peeled))
+                parts.append(
+                    ((*sizes, step), [*dynamic, loop], times * ceil_div(size, step), peeled)
+                )
                 continue
             parts += [((*sizes, step), dynamic, times * full, peeled)] * bool(full)
             if loop in uneven:
@@ -77,7 +81,9 @@ def _parts(op: Op, tile: Tile, masked: Loops, uneven: Loops) -> list[tuple[Tile,
     return [part[:3] for part in parts]
 
 
-def _tile_events(op: Op, hardware: CpuHardware, tile: Tile, dynamic: list[int]) -> Iterator[tuple[str, float]]:
+def _tile_events(
+    op: Op, hardware: CpuHardware, tile: Tile, dynamic: list[int]
+) -> Iterator[tuple[str, float]]:
     shape = _Shape(op, hardware, tile)
     yield "loop", 1
     if dynamic and not _can_mask(shape, dynamic):
@@ -101,7 +107,10 @@ def _tile_events(op: Op, hardware: CpuHardware, tile: Tile, dynamic: list[int]) 
         kind = "mask" if hardware.vector_bytes == 64 else "blend"
         yield f"{kind}_load", loads
         yield f"{kind}_result", shape.vectors(op.result.type) * (1 + shape.rows / 8)
-        yield "mask_gather", sum(n for x in op.operands for e, n in shape.rearranging(x) if e == "gather")
+        yield (
+            "mask_gather",
+            sum(n for x in op.operands for e, n in shape.rearranging(x) if e == "gather"),
+        )
 
 
 def _can_mask(shape: "_Shape", dynamic: list[int]) -> bool:
@@ -117,7 +126,10 @@ def _multiply_adds(shape: "_Shape", loads: float) -> Iterator[tuple[str, float]]
     operations = accumulators * shape.depth * shape.issue_cycles(op.result.type)
     # The slowest of the multipliers, the load ports, and the wait for each sum's last result.
     yield "multiply_add", max(operations, loads / LOADS_A_CYCLE, FMA_LATENCY * shape.depth)
-    yield "few_sums", operations * FMA_LATENCY / accumulators / shape.issue_cycles(op.result.type) / 8
+    yield (
+        "few_sums",
+        operations * FMA_LATENCY / accumulators / shape.issue_cycles(op.result.type) / 8,
+    )
     if not is_float(op.result.type):
         yield "integer_multiply", operations
     elif width(op.result.type) < 4:
@@ -160,7 +172,9 @@ def _scalar_steps(shape: "_Shape") -> Iterator[tuple[str, float]]:
         yield "horizontal", shape.rows * shape.columns * log2(min(shape.depth, shape.lanes))
     else:
         yield "running_total", max(0, FMA_LATENCY * shape.depth - vectors)
-    if along_reduction and any(x.strides.get(shape.lane) == 1 for x in op.inputs if len(x.loops) > 1):
+    if along_reduction and any(
+        x.strides.get(shape.lane) == 1 for x in op.inputs if len(x.loops) > 1
+    ):
         yield "transpose", work
 
 
@@ -169,7 +183,11 @@ def _kind(step: Step) -> str:
         return "gather"
     if step.op in _DIVISIONS:
         return "division"
-    return "special_op" if step.op.startswith(("math.", "tosa.")) and step.op not in _CHEAP_MATH else "simple_op"
+    return (
+        "special_op"
+        if step.op.startswith(("math.", "tosa.")) and step.op not in _CHEAP_MATH
+        else "simple_op"
+    )
 
 
 class _Shape:
@@ -186,7 +204,9 @@ class _Shape:
         self.steps_a_result = prod(op.sizes[loop] for loop in op.reductions) / self.depth
 
     def vectors(self, element: ElementType) -> int:
-        return self.rows * ceil_div(self.columns * _computed_width(element), self.hardware.vector_bytes)
+        return self.rows * ceil_div(
+            self.columns * _computed_width(element), self.hardware.vector_bytes
+        )
 
     def issue_cycles(self, element: ElementType, count: int | None = None) -> float:
         """A processor that splits wide vectors in two runs narrow ones at twice the rate."""

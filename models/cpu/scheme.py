@@ -130,7 +130,9 @@ def _vector_violation(signature: Signature, tiles: TileSizes) -> str | None:
         if min(tile, size) > vector[loop]:
             return f"vector tile {tile} exceeds the tile around it on loop {loop}"
     if prod(vector) > MAX_VECTOR_ELEMENTS:
-        return f"the vector tile unrolls {prod(vector)} elements; the limit is {MAX_VECTOR_ELEMENTS}"
+        return (
+            f"the vector tile unrolls {prod(vector)} elements; the limit is {MAX_VECTOR_ELEMENTS}"
+        )
     if tiles.fused and any(fused > root for fused, root in zip(tiles.fused, vector, strict=True)):
         return "the fused tile exceeds the vector tile"
     if sum(vector[loop] > 1 for loop in signature.windows) > 1:

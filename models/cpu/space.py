@@ -95,16 +95,24 @@ class CpuSpace:
         wanted |= dict.fromkeys(signature.parallel if signature.is_transpose else (), register)
         wanted |= {loop: register for loop in signature.reductions[-1:] if streams(signature, loop)}
         wanted |= dict.fromkeys(signature.reductions[-1:] if signature.is_contraction else (), 8)
-        if lane is not None and (signature.is_contraction or not wanted.keys() & signature.reductions):
+        if lane is not None and (
+            signature.is_contraction or not wanted.keys() & signature.reductions
+        ):
             wanted[lane] = register
         sizes = signature.sizes
         vector = tuple(min(size, wanted.get(loop, 1)) for loop, size in enumerate(sizes))
         if signature.windows:
-            vector = tuple(divisors(size, tile)[-1] for size, tile in zip(sizes, vector, strict=True))
+            vector = tuple(
+                divisors(size, tile)[-1] for size, tile in zip(sizes, vector, strict=True)
+            )
         most = 64 if len(sizes) > 1 else 4096
         blocks = tuple(min(size, most) * (i in signature.parallel) for i, size in enumerate(sizes))
-        tiles = TileSizes(distribution=blocks, vector=vector if has_free_vectors(signature) else None)
-        return CpuScheme(tile_sizes=tiles, remainder="mask" if self.hardware.vector_bytes == 64 else "peel")
+        tiles = TileSizes(
+            distribution=blocks, vector=vector if has_free_vectors(signature) else None
+        )
+        return CpuScheme(
+            tile_sizes=tiles, remainder="mask" if self.hardware.vector_bytes == 64 else "peel"
+        )
 
     def least_predicted_gain(self, signature: Signature) -> float:
         """Shuffles and memory, which the models know least, decide all but matmuls and convolutions."""
@@ -118,7 +126,12 @@ class CpuSpace:
 
         idle = max(1, self.threads / cycles.workgroups(signature, scheme))
         trouble = total("spills", "remainders", "shuffles") + events.get("load", 0)
-        return (idle, trouble, events.get("multiply_add", 0), events["l2_line"] + events["memory_line"])
+        return (
+            idle,
+            trouble,
+            events.get("multiply_add", 0),
+            events["l2_line"] + events["memory_line"],
+        )
 
     def cycles(self, signature: Signature, scheme: CpuScheme) -> Terms:
         return cycles.cycles(signature, self.hardware, self.threads, scheme)

@@ -63,7 +63,9 @@ def _footprint(operand: Operand, covered: Tile) -> tuple[int, int, int]:
     """The number of contiguous runs, the lines in each, and the bytes from one to the next."""
     run, runs, stride, pitch = width(operand.type), 1, 0, width(operand.type)
     for size, index in zip(reversed(operand.shape), reversed(operand.map), strict=True):
-        extent = min(size, 1 + sum((covered[i] - 1) * step for i, step in strides_of(index).items()))
+        extent = min(
+            size, 1 + sum((covered[i] - 1) * step for i, step in strides_of(index).items())
+        )
         if run == pitch:
             run *= extent
         elif extent > 1:
@@ -80,7 +82,9 @@ def _occupied(runs: int, lines: int, stride: int, capacity: int) -> int:
 
 def _cold_jumps(signature: Signature, vector: Tile) -> float:
     """The first pass over an operand waits for memory wherever the prefetcher cannot follow."""
-    sweep = tuple(size if i in signature.reductions else vector[i] for i, size in enumerate(signature.sizes))
+    sweep = tuple(
+        size if i in signature.reductions else vector[i] for i, size in enumerate(signature.sizes)
+    )
     jumps = 0.0
     for operand in (x for x in signature.inputs if x.in_memory):
         runs, lines, _ = _footprint(operand, sweep)

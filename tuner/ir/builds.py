@@ -25,7 +25,11 @@ _DISPATCHES = TypeAdapter(list[Dispatch])
 
 def flags_for(backend: Backend, *more: str) -> list[str]:
     """IREE refuses a flag that is given twice, as when the user passes a recipe's own."""
-    return [*backend.device_flags, *backend.user_flags, *(f for f in more if f not in backend.user_flags)]
+    return [
+        *backend.device_flags,
+        *backend.user_flags,
+        *(f for f in more if f not in backend.user_flags),
+    ]
 
 
 def apply_scheme(backend: Backend, function: Function, scheme: Scheme) -> None:

@@ -33,7 +33,10 @@ def kernel_text(signature: Signature) -> tuple[str, list[Buffer]]:
     for position, op in enumerate(signature.ops):
         writer.add(position, op, stored=position not in used)
     body = "\n".join(writer.lines).replace("$layout", layout_text(writer.buffers))
-    return f"func.func @{KERNEL}() {{\n%zero = arith.constant 0 : index\n{body}\nreturn\n}}", writer.buffers
+    return (
+        f"func.func @{KERNEL}() {{\n%zero = arith.constant 0 : index\n{body}\nreturn\n}}",
+        writer.buffers,
+    )
 
 
 def _shaped(shape: tuple[int, ...], element: ElementType) -> str:
@@ -103,7 +106,9 @@ class _Writer:
         elif step.detail:
             name = "dim" if step.op == "linalg.index" else "predicate"
             properties = f"<{{{name} = {step.detail[0]} : i64}}>"
-        return f'"{step.op}"({", ".join(values)}) {properties} : ({", ".join(types)}) -> {step.type}'
+        return (
+            f'"{step.op}"({", ".join(values)}) {properties} : ({", ".join(types)}) -> {step.type}'
+        )
 
     def _harmless(self, step: Step, position: int) -> float:
         """A constant that neither folds the step away nor makes all results alike."""
@@ -133,7 +138,9 @@ class _Writer:
         assert op.packing is not None
         source, target, packing = op.operands[0], op.result, op.packing
         padded = op.kind == "pack" and prod(target.shape) > prod(source.shape)
-        padding = f"padding_value({self._constant(source.type, 0)} : {source.type})" if padded else ""
+        padding = (
+            f"padding_value({self._constant(source.type, 0)} : {source.type})" if padded else ""
+        )
         order = f"outer_dims_perm = {list(packing.permutation)}" if packing.permutation else ""
         return (
             f"linalg.{op.kind} {self._value(source)} {padding} {order}"

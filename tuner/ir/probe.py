@@ -142,7 +142,9 @@ def _buffer(span: Operation) -> Buffer:
         # `!iree_tensor_ext.dispatch.tensor<access:tensor<…>>` has no bindings.
         kind = ir.Type.parse(str(kind).partition(":")[2].removesuffix(">"), span.context)
         elements = prod(kind.shape)
-    flags = span.attributes["descriptor_flags"].value if "descriptor_flags" in span.attributes else 0
+    flags = (
+        span.attributes["descriptor_flags"].value if "descriptor_flags" in span.attributes else 0
+    )
     element = cast(ElementType, str(kind.element_type))
     return Buffer(elements, element, written=not flags & _READ_ONLY, weights=holds_weights(span))
 

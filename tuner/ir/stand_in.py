@@ -16,7 +16,9 @@ from .program import Program
 
 def write(backend: Backend, signature: Signature, path: Path) -> None:
     kernel, buffers = kernel_text(signature)
-    text = probe.probe_text(empty_model(backend.device_flags), KERNEL, buffers, probe.repeats(signature), kernel)
+    text = probe.probe_text(
+        empty_model(backend.device_flags), KERNEL, buffers, probe.repeats(signature), kernel
+    )
     try:
         _configure(backend, parse(text), path)
     except (BadInput, CompileError) as error:

@@ -45,13 +45,15 @@ def spec_text(tiled: Sequence[tuple[Function, Annotations]]) -> str:
 
 def _rule(number: int, function: Function, default: Annotations) -> str:
     ops, wanted = compute_ops(function.op), function.annotations
-    nests = f"%nests = transform.structured.match ops{{{_names(ops)}}} in %function : ({_OP}) -> {_OP}"
-    split = (
-        f"%op:{len(ops)} = transform.split_handle %nests : ({_OP}) -> ({', '.join([_OP] * len(ops))})"
+    nests = (
+        f"%nests = transform.structured.match ops{{{_names(ops)}}} in %function : ({_OP}) -> {_OP}"
     )
+    split = f"%op:{len(ops)} = transform.split_handle %nests : ({_OP}) -> ({', '.join([_OP] * len(ops))})"
     checks = [
         f'transform.match.operation_name %function ["func.func"] : {_OP}',
-        *_has("%function", "f", {"sym_name": quoted(function.name), TRANSLATION: default.translation}),
+        *_has(
+            "%function", "f", {"sym_name": quoted(function.name), TRANSLATION: default.translation}
+        ),
         f"%all = transform.structured.match interface{{LinalgOp}} in %function : ({_OP}) -> {_OP}",
         *_counts("%all", "all", sum(bool(op.regions) for op in ops)),
         nests,

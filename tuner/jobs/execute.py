@@ -62,7 +62,9 @@ def _tuning(lease: Lease, modules: Modules, make_runner: MakeRunner) -> Tuning:
     if request.server:
         searcher = RemoteSearcher(Client(request.server), request.platform, request.effort, lease)
     else:
-        context = Context(lease.store, target, advisor, lease.job.id, runner.source, request.effort.seed)
+        context = Context(
+            lease.store, target, advisor, lease.job.id, runner.source, request.effort.seed
+        )
         searcher = LocalSearcher(context, runner, lease, request.effort)
     if request.model is None:
         return SignatureTuning(request, advisor, searcher, lease)

@@ -43,7 +43,9 @@ def check(
         [tuned] = judge.compare([build_of(recipe, kept)])
     losses = {key: loss for key, loss in _losses(dispatches, plain, tuned).items() if key in kept}
     affordable = seconds_left() > judge.seconds_to_compare(1)
-    if losses and (affordable or sum(losses.values()) > _TOLERABLE_LOSS * sum(tuned.profile.values())):
+    if losses and (
+        affordable or sum(losses.values()) > _TOLERABLE_LOSS * sum(tuned.profile.values())
+    ):
         kept = {key: pick for key, pick in kept.items() if key not in losses}
         [tuned] = judge.compare([build_of(recipe, kept)])
 
@@ -55,9 +57,13 @@ def check(
     if right and (recipe or kept) and _pays(tuned) and _speedup(tuned) >= 0.98 * _speedup(plain):
         return Verdict(recipe, kept, tuned, plain.profile, notes)
     if recipe and plain.status == "ok" and _pays(plain):
-        return Verdict(recipe, {}, plain, plain.profile, [*notes, "no tiles paid beyond the recipe"])
+        return Verdict(
+            recipe, {}, plain, plain.profile, [*notes, "no tiles paid beyond the recipe"]
+        )
     if recipe or kept:
-        notes.append("nothing was shown to make the whole model faster, so it keeps IREE's defaults")
+        notes.append(
+            "nothing was shown to make the whole model faster, so it keeps IREE's defaults"
+        )
         [plain] = judge.compare([build_of((), {})]) if recipe else [plain]
     return Verdict((), {}, plain, plain.profile, notes, conclusive=tuned.status != "unchecked")
 

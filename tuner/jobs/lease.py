@@ -4,7 +4,6 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
@@ -13,22 +12,21 @@ from sqlalchemy.exc import DBAPIError
 
 from ...db.store import Store
 from ...db.tables import Job
-from ...models.job import Progress
+from ...models.job import Listener, Progress
 from ...models.values import Json
 from ..children import Stopped, stopping
 from ..settings import Settings
 
 _BEAT_S = 0.5
 
-Listener = Callable[[Progress, float | None], None]
-"""Hears the progress, and the seconds left if the job has a budget."""
-
 
 def is_free(job: Job) -> bool:
     """Whether nobody holds it, or its holder has died."""
     host, _, pid = (job.holder or "").rpartition(":")
     silent = time.time() - job.heartbeat > Settings().missed_heartbeats_s
-    return job.holder is None or silent or (host == socket.gethostname() and not _is_alive(int(pid)))
+    return (
+        job.holder is None or silent or (host == socket.gethostname() and not _is_alive(int(pid)))
+    )
 
 
 def _is_alive(pid: int) -> bool:
@@ -78,7 +76,9 @@ class Lease:
         while not self._ended.is_set():
             if self._progress.waiting_for:
                 self._start += _BEAT_S  # Waiting for a worker uses none of the budget.
-            self._listener(self._progress, max(self.seconds_left(), 0) if self.job.budget_s else None)
+            self._listener(
+                self._progress, max(self.seconds_left(), 0) if self.job.budget_s else None
+            )
             values = {"spent_s": self.spent_s, "progress": self._progress.to_json()}
             # The job itself finds out if the database stays away.
             with suppress(DBAPIError):

@@ -38,7 +38,9 @@ class RemoteSearcher:
     lease: Lease
     _findings: dict[Signature, Finding] = field(default_factory=dict[Signature, Finding])
 
-    def run(self, dispatches: Sequence[Dispatch], exact_only: bool, left: Callable[[], float]) -> None:
+    def run(
+        self, dispatches: Sequence[Dispatch], exact_only: bool, left: Callable[[], float]
+    ) -> None:
         groups = by_signature(list(dispatches))
         if not groups:
             return
@@ -58,11 +60,15 @@ class RemoteSearcher:
             seconds = row.seconds_before / row.calls if row.seconds_before else None
             found = Finding(row.pick, row.trials, None, exact_only, seconds)
             unproved = exact_only and row.pick.source == "predicted"
-            self._findings[signature] = replace(found, pick=None, exact=False) if unproved else found
+            self._findings[signature] = (
+                replace(found, pick=None, exact=False) if unproved else found
+            )
 
     def findings(self) -> dict[Signature, Finding]:
         return self._findings
 
     def judge(self, kept: Sequence[str], taken_back: Sequence[str]) -> None:
         address = {"target": self.platform.target, "platform": self.platform.partial}
-        self.client.report_verdicts(Verdicts.model_validate({**address, "kept": kept, "taken_back": taken_back}))
+        self.client.report_verdicts(
+            Verdicts.model_validate({**address, "kept": kept, "taken_back": taken_back})
+        )

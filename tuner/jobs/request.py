@@ -9,9 +9,10 @@ from ...models.platform import Platform
 from ...models.values import Value, digest
 from ..files import file_digest, require_file
 from ..reading.model_file import ModelFile
-from ..targets.target import LocalOptions
+from ..targets.target import LocalOptions, Target
 
 DEFAULT_BUDGET_S = 300
+_SLOW_TRIALS = 8
 
 
 class Effort(Value):
@@ -23,6 +24,12 @@ class Effort(Value):
     @property
     def seconds(self) -> float | None:
         return self.budget_s or (None if self.trials else DEFAULT_BUDGET_S)
+
+    def within(self, target: Target) -> "Effort":
+        """One RTL simulation outlasts the default budget, so there trials are counted instead."""
+        slow = target.unit == "cycles" and target.source == "measured"
+        unset = self.budget_s is None and self.trials is None
+        return self.model_copy(update={"trials": _SLOW_TRIALS}) if slow and unset else self
 
 
 class JobRequest(Value):

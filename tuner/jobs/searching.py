@@ -29,7 +29,9 @@ class Finding:
 
 
 class Searcher(Protocol):
-    def run(self, dispatches: Sequence[Dispatch], exact_only: bool, left: Callable[[], float]) -> None:
+    def run(
+        self, dispatches: Sequence[Dispatch], exact_only: bool, left: Callable[[], float]
+    ) -> None:
         """Searches while `left` gives a positive number of seconds."""
         ...
 
@@ -50,7 +52,9 @@ class LocalSearcher:
     effort: Effort
     _searches: list[Search] = field(default_factory=list[Search])
 
-    def run(self, dispatches: Sequence[Dispatch], exact_only: bool, left: Callable[[], float]) -> None:
+    def run(
+        self, dispatches: Sequence[Dispatch], exact_only: bool, left: Callable[[], float]
+    ) -> None:
         context = replace(self.context, exact_only=exact_only)
         groups = by_signature(list(dispatches))
         self._searches = [Search(context, signature, group) for signature, group in groups.items()]
@@ -79,7 +83,13 @@ def _finding(search: Search) -> Finding:
         leader = search.leaders[0]
         if (leader.speedup or 0) > _CLEAR_LEAD or search.context.target.space.needs_scheme:
             reason = "timed once, and not again as a finalist"
-            pick = Pick(scheme=leader.scheme, source=leader.source, speedup=leader.speedup, reason=reason)
+            pick = Pick(
+                scheme=leader.scheme,
+                source=leader.source,
+                speedup=leader.speedup,
+                cycles=leader.cycles,
+                reason=reason,
+            )
             exact = leader.exact
     timed = any(trial.timing for trial in search.trials)
     seconds = search.baseline_seconds / search.calls if timed else None
@@ -88,7 +98,9 @@ def _finding(search: Search) -> Finding:
 
 def row_of(dispatch: Dispatch, number: int, pick: Pick, finding: Finding | None) -> Row:
     signature = dispatch.signature
-    before = finding.baseline_seconds * dispatch.calls if finding and finding.baseline_seconds else None
+    before = (
+        finding.baseline_seconds * dispatch.calls if finding and finding.baseline_seconds else None
+    )
     speedup = pick.speedup if pick.scheme else 1
     return Row(
         name=dispatch.name or f"signature_{number}",
@@ -99,5 +111,7 @@ def row_of(dispatch: Dispatch, number: int, pick: Pick, finding: Finding | None)
         pick=pick,
         trials=finding.trials if finding else 0,
         seconds_before=before,
-        seconds_after=before / speedup if before and speedup and pick.source != "predicted" else None,
+        seconds_after=before / speedup
+        if before and speedup and pick.source != "predicted"
+        else None,
     )

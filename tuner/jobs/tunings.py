@@ -94,12 +94,18 @@ class ModelTuning:
         self._prepare(builds, plan.recipe, plan.proposals_hold)
         # The recipe with default tiles, the tuned model, and perhaps that with less in it.
         reserve = judge.seconds_to_compare(2 if plan.recipe else 1)
-        self.searcher.run(self._dispatches, quantizes(self._dispatches), lambda: lease.seconds_left() - reserve)
+        self.searcher.run(
+            self._dispatches, quantizes(self._dispatches), lambda: lease.seconds_left() - reserve
+        )
 
         lease.report(Progress(phase="checking the whole model"))
         picks = self._picks()
-        exact = [signature.key for signature, found in self.searcher.findings().items() if found.exact]
-        verdict = final_check.check(judge, plan.recipe, self._dispatches, picks, exact, lease.seconds_left)
+        exact = [
+            signature.key for signature, found in self.searcher.findings().items() if found.exact
+        ]
+        verdict = final_check.check(
+            judge, plan.recipe, self._dispatches, picks, exact, lease.seconds_left
+        )
         return self._conclude(builds, plan, picks, verdict)
 
     def so_far(self) -> Report | None:
@@ -133,21 +139,36 @@ class ModelTuning:
         findings = self.searcher.findings().items()
         return self._proposals | {signature.key: f.pick for signature, f in findings if f.pick}
 
-    def _conclude(self, builds: Builds, plan: Plan, picks: Picks, verdict: final_check.Verdict) -> Report:
+    def _conclude(
+        self, builds: Builds, plan: Plan, picks: Picks, verdict: final_check.Verdict
+    ) -> Report:
         offered = [key for key, pick in picks.items() if pick.scheme]
         lost = [key for key in offered if key not in verdict.kept]
         checked = verdict.outcome.status == "ok"
-        self.searcher.judge(list(verdict.kept) if checked else [], lost if verdict.conclusive else [])
+        self.searcher.judge(
+            list(verdict.kept) if checked else [], lost if verdict.conclusive else []
+        )
         for key in lost:
-            picks[key] = Pick(evidence="taken-back", reason="its scheme did not pay in the whole model")
+            picks[key] = Pick(
+                evidence="taken-back", reason="its scheme did not pay in the whole model"
+            )
         for key in verdict.kept if checked else ():
             picks[key] = picks[key].model_copy(update={"evidence": "model"})
         if verdict.recipe != self._recipe:
-            self._recipe, self._dispatches, picks = verdict.recipe, builds.dispatches(verdict.recipe), {}
+            self._recipe, self._dispatches, picks = (
+                verdict.recipe,
+                builds.dispatches(verdict.recipe),
+                {},
+            )
         report = self._report(picks, (*plan.notes, *verdict.notes))
         after = verdict.outcome.profile
         rows = [
-            row.model_copy(update={"seconds_before": verdict.before.get(row.name), "seconds_after": after.get(row.name)})
+            row.model_copy(
+                update={
+                    "seconds_before": verdict.before.get(row.name),
+                    "seconds_after": after.get(row.name),
+                }
+            )
             for row in report.rows
         ]
         update = {"check": verdict.outcome.status, "timing": verdict.outcome.timing}
@@ -161,5 +182,9 @@ class ModelTuning:
             signature = dispatch.tunable
             pick = picks.get(signature.key) if signature else None
             pick = pick or Pick(reason=dispatch.reason or "no scheme was found for it in time")
-            rows.append(row_of(dispatch, number, pick, findings.get(signature) if signature else None))
-        return Report(platform=self.target.platform, recipe=self._recipe, rows=tuple(rows), notes=notes)
+            rows.append(
+                row_of(dispatch, number, pick, findings.get(signature) if signature else None)
+            )
+        return Report(
+            platform=self.target.platform, recipe=self._recipe, rows=tuple(rows), notes=notes
+        )

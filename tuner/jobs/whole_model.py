@@ -63,12 +63,16 @@ class ModelJudge:
     def _rounds(self) -> int:
         return max(1, min(20, round(_SECONDS_A_LOAD / 2 / self.baseline_s)))
 
-    def _run(self, builds: Sequence[Build], loads: int, rounds: int, profile: bool) -> list[Outcome]:
+    def _run(
+        self, builds: Sequence[Build], loads: int, rounds: int, profile: bool
+    ) -> list[Outcome]:
         distinct = tuple({build.trial: build for build in builds}.values())
         options = {"candidates": distinct, "loads": loads, "rounds": rounds, "profile": profile}
         outcomes: dict[str, Outcome] = {}
         for _ in range(_RETAKES):
-            outcomes = {o.trial: o for o in self.runner.run(self.template.model_copy(update=options))}
+            outcomes = {
+                o.trial: o for o in self.runner.run(self.template.model_copy(update=options))
+            }
             if all(outcome.status != "disturbed" for outcome in outcomes.values()):
                 break
         return [outcomes[build.trial] for build in builds]

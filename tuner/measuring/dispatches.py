@@ -78,7 +78,9 @@ class DispatchBench:
         save(self.program.module, folder / candidate.trial)
         return folder / candidate.trial
 
-    def _compile(self, candidate: Candidate, source: Path | Outcome | None) -> Path | Outcome | None:
+    def _compile(
+        self, candidate: Candidate, source: Path | Outcome | None
+    ) -> Path | Outcome | None:
         if not isinstance(source, Path):
             return source
         flags = flags_for(self.backend, *_PROBE_FLAGS)
@@ -93,7 +95,9 @@ class DispatchBench:
             detail = f"compiling: {error.ending.cause}"
             return Outcome(trial=candidate.trial, status=kind, detail=detail)
 
-    def _race(self, baseline: Path, entrants: dict[str, tuple[Candidate, Path]]) -> Iterator[Outcome]:
+    def _race(
+        self, baseline: Path, entrants: dict[str, tuple[Candidate, Path]]
+    ) -> Iterator[Outcome]:
         work, signature, machine = self.work, self.work.signature, self.backend.machine()
         judge = self.backend.reference()
         buffers = probe.buffers_of(self.kernel.op)
@@ -121,7 +125,9 @@ class DispatchBench:
             seconds * (_EMULATION_SLOWDOWN if machine.emulated else 1),
             2 * GIB + 16 * sum(buffer.bytes for buffer in buffers),
         )
-        for (binary, (candidate, _)), lap in zip(entrants.items(), hold(contest, limits), strict=True):
+        for (binary, (candidate, _)), lap in zip(
+            entrants.items(), hold(contest, limits), strict=True
+        ):
             yield Outcome(
                 trial=candidate.trial,
                 status=lap.status,

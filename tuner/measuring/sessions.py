@@ -93,7 +93,9 @@ class RuntimeSession:
         copies = min(_MOST_WEIGHT_COPIES, _WEIGHT_POOL_BYTES // weight_bytes) if weight_bytes else 1
         shared = [None if tensor.weights else self._upload(array) for array, tensor in pairs]
         return [
-            _as_list([view or self._upload(x) for view, x in zip(shared, self._inputs, strict=True)])
+            _as_list(
+                [view or self._upload(x) for view, x in zip(shared, self._inputs, strict=True)]
+            )
             for _ in range(max(copies, 1))
         ]
 
@@ -162,7 +164,11 @@ class ToolSession:
         return self._run("iree-benchmark-module", module, self._contest.time_function, flags)
 
     def _run(self, tool: str, module: Path, function: str, flags: list[str]) -> str:
-        target = [f"--device={self._machine.driver}", f"--module={module}", f"--function={function}"]
+        target = [
+            f"--device={self._machine.driver}",
+            f"--module={module}",
+            f"--function={function}",
+        ]
         return self._tool(tool, [*target, *self._machine.flags, *self._inputs, *flags])
 
     def _tool(self, tool: str, arguments: list[str]) -> str:

@@ -35,7 +35,9 @@ class Stopwatch:
             if self.informative:
                 break
         same = contest.machine == contest.reference_machine
-        self.session = judge if same else open_session(contest.machine, contest, self.inputs, folder)
+        self.session = (
+            judge if same else open_session(contest.machine, contest, self.inputs, folder)
+        )
 
     def lap(self, entrant: Path) -> Lap:
         outputs = self._outputs(self.session, entrant)

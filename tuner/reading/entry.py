@@ -34,7 +34,9 @@ def entry_name(model: Operation, asked: str | None) -> str:
     if wanted in names or len(matches) == 1:
         return wanted if wanted in names else matches[0]
     problem = f"has no function {asked!r}" if asked else "has several functions"
-    raise BadInput(f"the model {problem}; pass --function with one of {', '.join(names)}", "function")
+    raise BadInput(
+        f"the model {problem}; pass --function with one of {', '.join(names)}", "function"
+    )
 
 
 def read_entry(model: Operation, asked: str | None) -> Entry:
@@ -100,7 +102,9 @@ def _make_static(op: Operation, shape: list[int]) -> None:
     attributes = {name: op.attributes[name] for name in ("name",) if name in op.attributes}
     attributes["target_encoding"] = ir.TypeAttr.get(encoding)
     attributes["operandSegmentSizes"] = ir.DenseI32ArrayAttr.get([1, len(open_sizes), len(fence)])
-    imported = ir.Operation.create(op.name, [static], [source, *open_sizes, *fence], attributes, ip=at)
+    imported = ir.Operation.create(
+        op.name, [static], [source, *open_sizes, *fence], attributes, ip=at
+    )
     cast_back = ir.Operation.create("tensor.cast", [old], [imported.result], ip=at)
     op.result.replace_all_uses_with(cast_back.result)
     op.erase()

@@ -85,7 +85,9 @@ def _check_input(path: Path, entry: Entry, position: int) -> None:
     except ValueError as error:
         raise BadInput(f"{path}: not a NumPy .npy file of numbers: {error}") from None
     shape, element = entry.inputs[position]
-    fits = len(shape) == array.ndim and all(n < 0 or n == m for n, m in zip(shape, array.shape, strict=True))
+    fits = len(shape) == array.ndim and all(
+        n < 0 or n == m for n, m in zip(shape, array.shape, strict=True)
+    )
     if not fits or not np.can_cast(array.dtype, DTYPES[element], "same_kind"):
         wanted = "x".join([*(str(n) if n >= 0 else "?" for n in shape), element])
         raise BadInput(f"{path}: holds {array.dtype} {array.shape}, but the model takes {wanted}")
@@ -100,7 +102,9 @@ def _as_mlir(file: ModelFile, scratch: Path) -> tuple[Path, tuple[str, ...]]:
         try:
             source.write_text(read_text(file.path, MAX_MODEL_BYTES), encoding="utf-8")
         except BadInput:
-            raise BadInput(f"{file.name}: neither UTF-8 MLIR text, MLIR bytecode nor .onnx") from None
+            raise BadInput(
+                f"{file.name}: neither UTF-8 MLIR text, MLIR bytecode nor .onnx"
+            ) from None
     if not file.is_onnx and not file.untrusted:
         return source, ()
     # In a child: importing holds several copies of the weights, and parsers crash on bad files.
@@ -145,4 +149,6 @@ def _require_weights(module: Operation) -> None:
         for name in ("initial_value", "value"):
             value = op.attributes[name] if name in op.attributes else None
             if type(value) is ir.Attribute and ".parameter.named" in str(value)[:30]:
-                raise BadInput(f"no archive holds {value}; pass --parameters SCOPE=FILE", "parameters")
+                raise BadInput(
+                    f"no archive holds {value}; pass --parameters SCOPE=FILE", "parameters"
+                )

@@ -42,8 +42,14 @@ def import_onnx(
         info = _importer.ModelInfo(model)
         module = info.create_module(context=ir.Context()).operation
         _importer.NodeImporter.define_function(info.main_graph, module).import_all()
-    except (RuntimeError, ValueError, OSError, onnx.checker.ValidationError,
-            onnx.shape_inference.InferenceError, _importer.OnnxImportError) as error:
+    except (
+        RuntimeError,
+        ValueError,
+        OSError,
+        onnx.checker.ValidationError,
+        onnx.shape_inference.InferenceError,
+        _importer.OnnxImportError,
+    ) as error:
         raise BadInput(f"cannot be imported: {str(error).splitlines()[0][:300]}") from None
     return module, tuple(value.name for value in model.graph.input)
 
@@ -67,7 +73,9 @@ def _fix_sizes(graph: Any, dims: Mapping[str, int]) -> None:
     def sizes(values: Any) -> list[Any]:
         return [size for value in values for size in value.type.tensor_type.shape.dim]
 
-    require_known_sizes(dims, list(dict.fromkeys(s.dim_param for s in sizes(graph.input) if s.dim_param)))
+    require_known_sizes(
+        dims, list(dict.fromkeys(s.dim_param for s in sizes(graph.input) if s.dim_param))
+    )
     wanted = {name.lower(): size for name, size in dims.items()}
     for size in sizes([*graph.input, *graph.output, *graph.value_info]):
         if size.dim_param.lower() in wanted:
@@ -83,7 +91,9 @@ def _set_weights_aside(graph: Any, folder: Path) -> list[Any]:
     for tensor in filter(_is_external, graph.initializer):
         onnx.external_data_helper.load_external_data_for_tensor(tensor, str(folder))
         tensor.ClearField("data_location")
-    graph.input.extend(onnx.helper.make_tensor_value_info(w.name, w.data_type, w.dims) for w in weights)
+    graph.input.extend(
+        onnx.helper.make_tensor_value_info(w.name, w.data_type, w.dims) for w in weights
+    )
     return weights
 
 
@@ -112,9 +122,14 @@ def _fold_shape_arithmetic(model: Any) -> bool:
     return bool(folded)
 
 
-def _evaluate(node: Any, known: dict[str, Any], types: dict[str, Any], opsets: Any) -> list[Any] | None:
+def _evaluate(
+    node: Any, known: dict[str, Any], types: dict[str, Any], opsets: Any
+) -> list[Any] | None:
     inputs = {name: known[name] for name in node.input if name in known}
-    if node.op_type in ("Shape", "Size") and (shape := _static(types.get(node.input[0]))) is not None:
+    if (
+        node.op_type in ("Shape", "Size")
+        and (shape := _static(types.get(node.input[0]))) is not None
+    ):
         inputs[node.input[0]] = np.broadcast_to(0, shape)
     shapes = [_static(types.get(name)) for name in node.output]
     small = all(shape is not None and prod(shape) <= _LARGEST_FOLDED for shape in shapes)

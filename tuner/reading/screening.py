@@ -18,8 +18,22 @@ _UTIL_OPS = frozenset(
     for name in "call func global global.load global.store optimization_barrier return".split()
 )
 _ATTRIBUTE_DIALECTS = (*(f"#{dialect}" for dialect in _DIALECTS), "#util.inline")
-_PREFIXED_NAMES = ("torch.", "onnx.", "jax.", "mhlo.", "tf.", "tf_saved_model.", "ml_program.", "linalg.")
-_STEERING_NAMES = ("compilation_info", "lowering_config", "translation_info", "preprocessing_pipeline")
+_PREFIXED_NAMES = (
+    "torch.",
+    "onnx.",
+    "jax.",
+    "mhlo.",
+    "tf.",
+    "tf_saved_model.",
+    "ml_program.",
+    "linalg.",
+)
+_STEERING_NAMES = (
+    "compilation_info",
+    "lowering_config",
+    "translation_info",
+    "preprocessing_pipeline",
+)
 
 
 def screen(module: Operation) -> None:

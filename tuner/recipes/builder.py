@@ -39,7 +39,9 @@ class Builder:
     def scalar(self, op: str, *operands: Tensor | float) -> Tensor:
         """An f32 op inside a loop body."""
         names = [
-            x.name if isinstance(x, Tensor) else self.emit((), "f32", f"arith.constant {x:.9e} : f32").name
+            x.name
+            if isinstance(x, Tensor)
+            else self.emit((), "f32", f"arith.constant {x:.9e} : f32").name
             for x in operands
         ]
         return replace(self.emit((), "f32", f"{op} {', '.join(names)} : f32"), scalar=True)
@@ -108,12 +110,18 @@ class Builder:
     ) -> Tensor:
         if tuple(shape) == x.shape:
             return x
-        place = f"{list(starts or [0] * len(shape))} {list(shape)} {list(steps or [1] * len(shape))}"
+        place = (
+            f"{list(starts or [0] * len(shape))} {list(shape)} {list(steps or [1] * len(shape))}"
+        )
         text = f"tensor.extract_slice {x.name}{place} : {x.type} to $type"
         return self.emit(shape, x.element, text)
 
     def generic(
-        self, loops: Dims, inputs: Sequence[tuple[Tensor, Dims]], out: tuple[Tensor, Dims], body: str
+        self,
+        loops: Dims,
+        inputs: Sequence[tuple[Tensor, Dims]],
+        out: tuple[Tensor, Dims],
+        body: str,
     ) -> Tensor:
         """Loops that `out` lacks are reductions. `body` turns %x0, %x1, … and %out into %y."""
         result, written = out

@@ -9,8 +9,14 @@ from .rewriting import Rule, applies
 from .weights import pack_matmul
 from .winograd import winograd
 
-_MATMULS = ("linalg.matmul", "linalg.batch_matmul", "linalg.quantized_matmul",
-            "linalg.quantized_batch_matmul", "linalg.matvec", "linalg.vecmat")
+_MATMULS = (
+    "linalg.matmul",
+    "linalg.batch_matmul",
+    "linalg.quantized_matmul",
+    "linalg.quantized_batch_matmul",
+    "linalg.matvec",
+    "linalg.vecmat",
+)
 
 
 def cpu_recipes(model: Operation, panel: int) -> list[Recipe]:

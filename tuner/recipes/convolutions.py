@@ -66,11 +66,6 @@ def convolution_rule(*methods: Method) -> Rule:
     return rule
 
 
-def direct(c: Convolution) -> Tensor:
-    op = f"linalg.conv_2d_nhwc_hwcf {_window(c.strides, c.dilations)}"
-    return c.build.named(op, [c.image, c.filter], c.build.zeros(c.shape, "f32"))
-
-
 def pointwise(c: Convolution) -> Tensor | None:
     """A 1x1 convolution is a matmul of pixels and channels."""
     if c.filter.shape[:2] != (1, 1) or not c.constant_filter or c.shape[3] % c.panel:

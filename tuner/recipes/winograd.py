@@ -56,7 +56,9 @@ def winograd(c: Convolution) -> Tensor | None:
         ["p", "o", "c", "f", "k"],
         (build.constant(np.kron(filter_matrix, filter_matrix)), ["p", "k"]),
         (
-            build.split(build.merge(c.filter, 2, 1, 1), [9], [channels], [features // panel, panel]),
+            build.split(
+                build.merge(c.filter, 2, 1, 1), [9], [channels], [features // panel, panel]
+            ),
             ["k", "c", "o", "f"],
         ),
         (build.zeros([points, features // panel, channels, panel], "f32"), ["p", "o", "c", "f"]),
@@ -76,7 +78,10 @@ def winograd(c: Convolution) -> Tensor | None:
         ["n", "r", "y", "q", "x", "f", "p"],
         (build.constant(gather), ["y", "x", "p"]),
         (products, ["p", "n", "r", "q", "f"]),
-        (build.zeros([batch, rows, m, columns, m, features], "f32"), ["n", "r", "y", "q", "x", "f"]),
+        (
+            build.zeros([batch, rows, m, columns, m, features], "f32"),
+            ["n", "r", "y", "q", "x", "f"],
+        ),
     )
     return build.slice(build.merge(output, 1, 2, 2, 1), c.shape)
 

@@ -84,7 +84,9 @@ def _needs_verdict(search: Search) -> bool:
 class _Batches:
     """The batches that are out with the runner, each awaited by a thread."""
 
-    def __init__(self, runner: Runner, searches: Sequence[Search], report: Callable[[Progress], None]):
+    def __init__(
+        self, runner: Runner, searches: Sequence[Search], report: Callable[[Progress], None]
+    ):
         self._runner, self._searches, self._report = runner, searches, report
         self._pool = ThreadPoolExecutor(_MOST_OPEN_BATCHES)
         self._open: dict[Future[float], tuple[Search, DispatchWork]] = {}
@@ -122,7 +124,10 @@ class _Batches:
         """Takes in what has ended, after a short wait. False if nothing was open."""
         if stopping.is_set():
             raise Stopped
-        before, after = (sum(s.baseline_seconds for s in self._searches), sum(s.seconds for s in self._searches))
+        before, after = (
+            sum(s.baseline_seconds for s in self._searches),
+            sum(s.seconds for s in self._searches),
+        )
         gain = before / after if after and any(s.trials for s in self._searches) else None
         self._report(Progress(phase=phase, gain=gain, waiting_for=self._runner.waiting_for()))
         was_open = bool(self._open)

@@ -83,7 +83,9 @@ class Sampler:
         else:
             knobs = dict(zip(self._names, self._points[position].tolist(), strict=True))
             self._study.add_trial(
-                optuna.trial.create_trial(params=knobs, distributions=self._distributions, value=value)
+                optuna.trial.create_trial(
+                    params=knobs, distributions=self._distributions, value=value
+                )
             )
 
     def skip(self, scheme: Scheme) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import log
+from typing import TYPE_CHECKING
 
 from ...db.store import Store
 from ...db.tables import Trial
@@ -15,7 +16,9 @@ from ...models.values import Json, digest
 from ...models.work import LEAST_GAIN, Candidate, DispatchWork, Outcome, Stage, Timing
 from ..advisor import Advisor
 from ..targets.target import Target
-from .sampler import Sampler
+
+if TYPE_CHECKING:
+    from .sampler import Sampler
 
 _FINALISTS = 2
 _SIMILAR_SEEDS = 2
@@ -56,7 +59,11 @@ class Search:
         self._tell_sampler()
         tried = {trial.id for trial in self.trials} | set(self.open)
         offered = [] if self.context.target.space.needs_scheme else [None]
-        fresh = {c.trial: c for c in map(self.candidate, [*offered, *self._seeds]) if c.trial not in tried}
+        fresh = {
+            c.trial: c
+            for c in map(self.candidate, [*offered, *self._seeds])
+            if c.trial not in tried
+        }
         candidates = list(fresh.values())[:count]
         for candidate in candidates:
             if scheme := self._parse(candidate.scheme):
@@ -91,9 +98,13 @@ class Search:
     def finals(self) -> DispatchWork | None:
         """The leaders and the holder of the title, to be timed again over fresh loads."""
         schemes = [trial.scheme for trial in self.leaders[:_FINALISTS]]
-        schemes += [self.study.scheme] if self.study.scheme and self.study.scheme not in schemes else []
+        schemes += (
+            [self.study.scheme] if self.study.scheme and self.study.scheme not in schemes else []
+        )
         done = {trial.id for trial in self.context.store.studies.trials(self.study.id)}
-        candidates = [c for c in (self.candidate(s, "final") for s in schemes) if c.trial not in done]
+        candidates = [
+            c for c in (self.candidate(s, "final") for s in schemes) if c.trial not in done
+        ]
         needed = candidates and self.context.target.unit == "seconds"
         return self.work(candidates, "final") if needed else None
 
@@ -115,14 +126,22 @@ class Search:
         if best is None:
             studies.settle(self.study, None, "default", evidence, None)
         else:
-            timing = Timing.model_validate(best.timing)
-            studies.settle(self.study, best.scheme, best.source, evidence, timing, exact=best.exact)
+            timing = Timing.model_validate(best.timing) if best.timing else None
+            studies.settle(
+                self.study,
+                best.scheme,
+                best.source,
+                evidence,
+                timing,
+                cycles=best.cycles,
+                exact=best.exact,
+            )
         self.study = studies.open(context.target.platform, self.signature)
 
     @property
     def leaders(self) -> list[Trial]:
         least = 0 if self.context.target.space.needs_scheme else LEAST_GAIN
-        good = [t for t in self.trials if self._qualifies(t) and (t.speedup or 0) > least]
+        good = [t for t in self.trials if self._qualifies(t) and self._merit(t) > least]
         return sorted(good, key=self._merit, reverse=True)
 
     @property
@@ -147,8 +166,8 @@ class Search:
     def converged(self) -> bool:
         best, since = 0.0, 0
         for trial in self.trials:
-            gained = (trial.speedup or 0) > best * 1.01
-            best, since = max(best, trial.speedup or 0), 0 if gained else since + 1
+            gained = self._merit(trial) > best * 1.01
+            best, since = max(best, self._merit(trial)), 0 if gained else since + 1
         return since >= _PATIENCE[self.context.target.unit]
 
     @property
@@ -159,7 +178,7 @@ class Search:
 
     @property
     def best_speedup(self) -> float:
-        return max((t.speedup or 1 for t in self.trials if self._qualifies(t)), default=1)
+        return max((self._merit(t) for t in self.trials if self._qualifies(t)), default=1)
 
     @property
     def seconds(self) -> float:
@@ -168,7 +187,9 @@ class Search:
     def candidate(self, scheme: Json | None, stage: Stage = "search") -> Candidate:
         """A scheme is searched once for all jobs, but each job holds its own finals."""
         job = self.context.job if stage == "final" else None
-        return Candidate(trial=digest(self.study.id, scheme, self.context.source, stage, job), scheme=scheme)
+        return Candidate(
+            trial=digest(self.study.id, scheme, self.context.source, stage, job), scheme=scheme
+        )
 
     def work(self, candidates: Sequence[Candidate], stage: Stage) -> DispatchWork:
         binaries = [trial.binary for trial in self.trials if trial.binary and stage == "search"]
@@ -191,12 +212,18 @@ class Search:
 
     @cached_property
     def _predicted_seconds(self) -> float:
-        return self.context.advisor.seconds(self.dispatch.model_copy(update={"calls": self.calls}), Pick())
+        return self.context.advisor.seconds(
+            self.dispatch.model_copy(update={"calls": self.calls}), Pick()
+        )
 
     @cached_property
-    def _sampler(self) -> Sampler:
+    def _sampler(self) -> "Sampler":
+        from .sampler import Sampler  # Optuna is slow to import, and only a search needs it.
+
         context = self.context
-        schemes = context.target.space.schemes(self.signature, simulated=context.source == "simulated")
+        schemes = context.target.space.schemes(
+            self.signature, simulated=context.source == "simulated"
+        )
         cycles = context.advisor.model.cycles(self.signature, schemes)
         return Sampler(self.signature, schemes, cycles, context.seed)
 
@@ -220,7 +247,9 @@ class Search:
         for trial in self.trials:
             if trial.id not in self._told and (scheme := self._parse(trial.scheme)):
                 speedup = by_binary.get(trial.binary, 1) if trial.status == "duplicate" else None
-                self._sampler.tell(scheme, trial.speedup if self._qualifies(trial) else speedup)
+                self._sampler.tell(
+                    scheme, self._merit(trial) if self._qualifies(trial) else speedup
+                )
             self._told.add(trial.id)
         for candidate in self.open.values():
             if scheme := self._parse(candidate.scheme):
@@ -235,12 +264,20 @@ class Search:
 
     def _qualifies(self, trial: Trial) -> bool:
         exact = trial.exact or not self.context.exact_only
-        return trial.status == "ok" and trial.scheme is not None and bool(trial.timing) and exact
+        return (
+            trial.status == "ok" and trial.scheme is not None and self._merit(trial) > 0 and exact
+        )
 
     def _merit(self, trial: Trial) -> float:
-        """Cycle counts compare as they are; seconds only as ratios to the baseline."""
-        in_cycles = self.context.target.unit == "cycles"
-        return -(trial.seconds or 0) if in_cycles else trial.speedup or 0
+        """The speed-up. Cycle counts have no baseline, so a predicted one gives them a scale."""
+        if trial.cycles:
+            return (
+                self._predicted_seconds
+                / self.calls
+                * self.context.target.space.cycles_a_second
+                / trial.cycles
+            )
+        return trial.speedup or 0
 
 
 def _distance(signature: Signature, other: Json) -> float:

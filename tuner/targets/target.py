@@ -21,6 +21,8 @@ class LocalOptions(Value):
     flags: tuple[str, ...] = ()
     quidditch: Path | None = None
     emulate: bool = False
+    fixed: dict[str, Json] = {}
+    """By name, the schemes of the dispatches that a worker must build beside the one it times."""
 
 
 @dataclass(frozen=True)

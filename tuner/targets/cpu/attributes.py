@@ -59,7 +59,9 @@ def read_scheme(signature: Signature, annotations: Annotations) -> CpuScheme | N
     return CpuScheme(tile_sizes=tiles, remainder=remainder)
 
 
-def _levels(signature: Signature, scheme: CpuScheme, op: Op, link: Links, after_root: int) -> Levels:
+def _levels(
+    signature: Signature, scheme: CpuScheme, op: Op, link: Links, after_root: int
+) -> Levels:
     """IREE does not derive a fused op's tiles from the root's, so carry them along the links."""
     tiles = scheme.tile_sizes
     vector = vector_spans(signature, tiles)

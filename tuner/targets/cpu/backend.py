@@ -35,7 +35,9 @@ class CpuBackend:
     def recipes(self, model: Operation) -> list[tuple[str, ...]]:
         return cpu_recipes(model, self.panel)
 
-    def annotate(self, signature: Signature, scheme: CpuScheme, default: Annotations) -> Annotations:
+    def annotate(
+        self, signature: Signature, scheme: CpuScheme, default: Annotations
+    ) -> Annotations:
         return attributes.annotate(signature, scheme, default)
 
     def read_scheme(self, signature: Signature, annotations: Annotations) -> CpuScheme | None:
@@ -72,4 +74,6 @@ class CpuBackend:
         if device.startswith("apple-"):
             return device == host.apple_chip()
         level = device.startswith(("x86-64", "generic"))
-        return (level or device == devices.host_hardware().name) and devices.runs_here(self.hardware)
+        return (level or device == devices.host_hardware().name) and devices.runs_here(
+            self.hardware
+        )

@@ -29,7 +29,9 @@ def host_hardware() -> CpuHardware:
     architecture = host.architecture()
     name, actual = _ask_compiler(architecture, "host")
     _, nominal = _ask_compiler(architecture, name)
-    changes = [f"+{f}" for f in sorted(actual - nominal)] + [f"-{f}" for f in sorted(nominal - actual)]
+    changes = [f"+{f}" for f in sorted(actual - nominal)] + [
+        f"-{f}" for f in sorted(nominal - actual)
+    ]
     return _describe(name, architecture, actual, features=tuple(changes), **host.data_caches())
 
 
@@ -83,10 +85,16 @@ def _flags(architecture: str, name: str) -> list[str]:
 
 @lru_cache(maxsize=64)
 def _ask_compiler(architecture: str, name: str) -> tuple[str, frozenset[str]]:
-    flags = [*_LOCAL, "--iree-llvmcpu-target-cpu=host"] if name == "host" else _flags(architecture, name)
+    flags = (
+        [*_LOCAL, "--iree-llvmcpu-target-cpu=host"]
+        if name == "host"
+        else _flags(architecture, name)
+    )
     variant = next(walk(empty_model(flags), "hal.executable.variant"))
     # The target reads `#hal.executable.target<"backend", "format", {configuration}>`.
     text = str(variant.attributes["target"])
     configuration = ir.Attribute.parse(text[text.index("{") : -1], SCRATCH_CONTEXT)
     features = configuration["cpu_features"].value.split(",")
-    return configuration["cpu"].value or "generic", frozenset(f[1:] for f in features if f[:1] == "+")
+    return configuration["cpu"].value or "generic", frozenset(
+        f[1:] for f in features if f[:1] == "+"
+    )

@@ -1,0 +1,132 @@
+"""Using tiles in a build: `compile`, `check`, `export` and `myrtle-script`."""
+
+import shlex
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ..models.errors import TiletuneError
+from .options import AsJson, Mode, ModeName, Output, Reading, Seed, Strict, Where, option
+
+if TYPE_CHECKING:
+    from ..tuner.api import Tiles, Tuner
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An MLIR or ONNX file.")]
+TilesFile = Annotated[Path, typer.Argument(metavar="TILES", help="A tiles.json.")]
+ModelOption = Annotated[Path, typer.Option("--model", help="The model that the tiles are for.")]
+
+
+class ExportFormat(StrEnum):
+    iree_spec = "iree-spec"
+
+
+def compile(
+    model: Model,
+    output: Output,
+    where: Where,
+    reading: Reading,
+    import_tiles: Annotated[Path | None, option("--import-tiles", "Apply this tiles.json.")] = None,
+    auto_tiles: Annotated[
+        bool, option("--auto-tiles", "Propose for the dispatches that the file leaves out.")
+    ] = False,
+    mode: Mode = ModeName.auto,
+    strict: Strict = False,
+    emit_configured: Annotated[
+        Path | None, typer.Option(help="Also write the IR that holds the applied tiles.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compile a model to a self-contained module, with IREE's defaults where there are no tiles."""
+    from ..tuner.files import require_writable
+    from .printing import print_json, warn
+
+    for path in filter(None, (output, emit_configured)):
+        require_writable(path)
+    tuner, tiles = _with_tiles(where, import_tiles) if import_tiles else (where.tuner(), None)
+    result = tuner.compile(
+        reading.model(model),
+        output,
+        tiles,
+        auto_tiles=mode.value if auto_tiles else None,
+        strict=strict,
+        configured_ir=emit_configured,
+    )
+    for warning in result.warnings:
+        warn(f"warning: {warning}")
+    if as_json:
+        return print_json(asdict(result))
+    proposed = f" ({result.proposed} proposed)" if result.proposed else ""
+    return print(
+        f"{output}: tiles set on {result.tiled} of {result.dispatches} dispatches{proposed}"
+    )
+
+
+def check(
+    tiles_file: TilesFile,
+    model: ModelOption,
+    where: Where,
+    reading: Reading,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Compare a tiled model with the untuned one: here, or for results alone under an emulator."""
+    from ..models.wording import speedup_text
+    from .printing import print_json
+
+    tuner, tiles = _with_tiles(where, tiles_file, emulate=True)
+    outcome = tuner.check(reading.model(model), tiles, seed)
+    if as_json:
+        print_json(outcome.to_json())
+    if outcome.status != "ok":
+        raise TiletuneError(f"{outcome.status}: {outcome.detail}")
+    if not as_json:
+        timing = outcome.timing
+        print(
+            f"same outputs; {f'{speedup_text(timing)}, measured' if timing else 'emulated, not timed'}"
+        )
+
+
+def export(
+    tiles_file: TilesFile,
+    model: ModelOption,
+    output: Output,
+    where: Where,
+    reading: Reading,
+    _format: Annotated[
+        ExportFormat, typer.Option("--format", case_sensitive=False, help="What to write.")
+    ] = ExportFormat.iree_spec,
+    strict: Strict = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a spec for stock iree-compile, and print the flags to pass with it."""
+    from ..tuner.files import require_writable
+    from .printing import print_json, warn
+
+    require_writable(output)
+    tuner, tiles = _with_tiles(where, tiles_file)
+    file = reading.model(model)
+    result = tuner.export(file, tiles, output, strict)
+    for warning in result.warnings:
+        warn(f"warning: {warning}")
+    if result.source != file.path:
+        warn(f"iree-compile cannot read {file.name} as it is; give it {result.source}")
+    if as_json:
+        return print_json({"source": str(result.source), "flags": result.flags})
+    return print(shlex.join(result.flags))
+
+
+def myrtle_script() -> None:
+    """Print the path of a script for --iree-quidditch-myrtle."""
+    from ..tuner.targets.snitch.myrtle import install_script
+
+    print(install_script())
+
+
+def _with_tiles(where: Where, path: Path, **more: Any) -> tuple["Tuner", "Tiles"]:
+    from ..tuner.applying import platform_of
+
+    tuner = where.tuner(like=platform_of(path), **more)
+    return tuner, tuner.read_tiles(path)

@@ -1,0 +1,99 @@
+"""Results for stdout, and progress for stderr."""
+
+import json
+import sys
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
+from rich.progress import Progress as Bar
+from rich.table import Table
+
+from ..models.job import Listener, Progress, Report, Row
+from ..models.wording import duration_text, speedup_text
+
+# A pipe has no width, and wrapped lines would break what reads it.
+_PIPE_WIDTH = 10_000
+
+
+def warn(message: str) -> None:
+    print(f"tiletune: {message}", file=sys.stderr)
+
+
+def print_json(data: Any) -> None:
+    print(json.dumps(data, indent=2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for title in header:
+        table.add_column(title, overflow="fold")
+    for row in rows:
+        table.add_row(*("" if cell is None else str(cell) for cell in row))
+    width = None if sys.stdout.isatty() else _PIPE_WIDTH
+    Console(markup=False, highlight=False, emoji=False, width=width).print(table)
+
+
+def print_report(report: Report, as_json: bool) -> None:
+    for note in report.notes:
+        warn(note)
+    if as_json:
+        return print_json(report.to_json())
+    rows = sorted(report.rows, key=lambda row: -(row.seconds_after or row.seconds_before or 0))
+    cells = [_cells(row) for row in rows]
+    header = [title for title in cells[0] if any(c[title] for c in cells)] if cells else []
+    print_table(header, ([c[title] for title in header] for c in cells))
+    print(f"\nplatform: {report.platform}")
+    if report.recipe:
+        print(f"recipe: {', '.join(report.recipe)}")
+    if timing := report.timing:
+        before, after = map(duration_text, (timing.baseline_seconds, timing.seconds))
+        outputs = "same outputs" if report.check == "ok" else f"outputs {report.check}"
+        print(f"before {before}, after {after}: {speedup_text(timing)}, measured, {outputs}")
+    return None
+
+
+def _cells(row: Row) -> dict[str, object]:
+    pick = row.pick
+    return {
+        "dispatch": row.name,
+        "calls": row.calls,
+        "before": row.seconds_before and duration_text(row.seconds_before),
+        "after": row.seconds_after and duration_text(row.seconds_after),
+        "gain alone": pick.speedup and f"{pick.speedup:.2f}x",
+        "cycles": pick.cycles and f"{pick.cycles:,}",
+        "source": pick.source,
+        "trials": row.trials or None,
+        "scheme": row.scheme_text,
+        "note": pick.reason,
+    }
+
+
+@contextmanager
+def progress_bar() -> Generator[Listener]:
+    """A bar on a terminal; elsewhere a line for each phase."""
+    console = Console(stderr=True)
+    text, details = (
+        TextColumn(x, markup=False) for x in ("{task.description}", "{task.fields[x]}")
+    )
+    columns = (text, BarColumn(), TimeElapsedColumn(), details)
+    with Bar(*columns, console=console, transient=True, auto_refresh=False) as bar:
+        task = bar.add_task("starting", total=None, x="")
+
+        def listen(progress: Progress, left: float | None) -> None:
+            phase = (
+                f"waiting for {progress.waiting_for}" if progress.waiting_for else progress.phase
+            )
+            parts = [f"{left:.0f} s left"] if left is not None else []
+            parts += [f"about {progress.gain:.2f}x from tiles so far"] if progress.gain else []
+            if not console.is_terminal and phase != bar.tasks[0].description:
+                warn(", ".join([phase, *parts]))
+            spent = bar.tasks[0].elapsed or 0
+            total = None if left is None else spent + left
+            bar.update(task, description=phase, completed=spent, total=total, x=", ".join(parts))
+            bar.refresh()
+
+        yield listen

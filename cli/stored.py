@@ -1,0 +1,62 @@
+"""Looking after stored schemes: `revalidate`, and `schemes export` and `import`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..models.errors import TiletuneError
+from .options import AsJson, Db, Output, Quidditch, open_store, option
+
+schemes = typer.Typer(help="Move stored schemes between installations.", no_args_is_help=True)
+
+
+def revalidate(
+    target: Annotated[str | None, option("--target", "Only this target's winners.")] = None,
+    retune: Annotated[
+        bool, option("--retune", "Queue a search, for the service, for each retired scheme.")
+    ] = False,
+    quidditch: Quidditch = None,
+    db: Db = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check and time stored winners under the installed compiler. Exits with 1 on a regression."""
+    from ..tuner import revalidation
+    from .printing import print_json, print_table, progress_bar
+
+    with progress_bar() as listener:
+        results = revalidation.revalidate(open_store(db), target, retune, quidditch, listener)
+    if as_json:
+        print_json([result.to_json() for result in results])
+    else:
+        print_table(
+            ["dispatch", "platform", "verdict", "was", "now", "detail"],
+            ([x.summary, x.platform, x.verdict, x.was, x.now, x.detail] for x in results),
+        )
+    if regressions := sum(result.verdict == "retired" for result in results):
+        raise TiletuneError(
+            f"{regressions} of {len(results)} schemes no longer win, and are retired"
+        )
+
+
+@schemes.command("export")
+def export_schemes(output: Output, db: Db = None) -> None:
+    """Write every stored winner to a JSON file."""
+    from ..tuner.archive import export_archive
+    from ..tuner.files import require_writable, write_json
+
+    require_writable(output)
+    archive = export_archive(open_store(db))
+    write_json(output, archive.to_json())
+    print(f"{output}: {len(archive.schemes)} schemes")
+
+
+@schemes.command("import")
+def import_schemes(
+    file: Annotated[Path, typer.Argument(help="From `tiletune schemes export`.")], db: Db = None
+) -> None:
+    """Store the winners of another installation, where this one has no verdict of its own."""
+    from ..tuner.archive import import_archive, read_archive
+
+    archive = read_archive(file)
+    print(f"{file}: {import_archive(open_store(db), archive)} of {len(archive.schemes)} are new")

@@ -1,0 +1,121 @@
+"""`inspect`, `tune` and `propose`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .options import (
+    AsJson,
+    Mode,
+    ModeName,
+    Output,
+    Quidditch,
+    Reading,
+    RecipeName,
+    Seed,
+    Subjects,
+    Where,
+    duration,
+    option,
+    recipe_of,
+)
+
+_TILES = Path("tiles.json")
+
+
+def inspect(
+    subjects: Subjects,
+    where: Where,
+    reading: Reading,
+    recipe: RecipeName = None,
+    as_json: AsJson = False,
+) -> None:
+    """List a model's dispatches, with their calls and signatures."""
+    from .printing import print_json, print_table
+
+    tuner = where.tuner()
+    dispatches = tuner.inspect(reading.subject(tuner, subjects), recipe_of(recipe) or ())
+    if as_json:
+        keys = (d.signature.key if d.signature else None for d in dispatches)
+        rows = ({"signature": None, **d.to_json()} for d in dispatches)
+        return print_json([row | {"key": key} for row, key in zip(rows, keys, strict=True)])
+    return print_table(
+        ["dispatch", "calls", "signature", "ops", "keeps its default because"],
+        (
+            [d.name, d.calls, *([s.summary, s.ops_text] if (s := d.signature) else "--"), d.reason]
+            for d in dispatches
+        ),
+    )
+
+
+def tune(
+    subjects: Subjects,
+    where: Where,
+    reading: Reading,
+    output: Output = _TILES,
+    budget: Annotated[
+        float | None,
+        option(
+            "--budget", "Wall time, as 90s or 5m (the default).", parser=duration, metavar="TIME"
+        ),
+    ] = None,
+    trials: Annotated[int | None, option("--trials", "Trials for each dispatch.", min=1)] = None,
+    seed: Seed = 0,
+    search_on: Annotated[bool, option("--search-on", "Go on with a tuned model.")] = False,
+    recipe: RecipeName = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option("--input", metavar="NAME=FILE.npy", help="A real input for the model."),
+    ] = None,
+    upload: Annotated[bool, option("--upload", "Send --server the model itself.")] = False,
+    quidditch: Quidditch = None,
+    as_json: AsJson = False,
+) -> None:
+    """Search for fast tiles, prove them right and faster, and write them as JSON."""
+    from ..tuner import host
+    from ..tuner.api import Effort, Interrupted
+    from ..tuner.files import require_writable
+    from .printing import print_report, progress_bar, warn
+
+    require_writable(output)
+    tuner = where.tuner(quidditch=quidditch)
+    subject = reading.subject(tuner, subjects, inputs)
+    effort = Effort(budget_s=budget, trials=trials, seed=seed, search_on=search_on)
+    try:
+        with progress_bar() as listener:
+            report = tuner.tune(
+                subject,
+                effort,
+                recipe=recipe_of(recipe),
+                upload=upload,
+                listener=listener,
+                spent_s=host.process_age(),
+            )
+    except Interrupted as interruption:
+        if interruption.report:
+            tuner.write_tiles(interruption.report.tiles, output)
+            warn(f"wrote the best so far to {output}, without the whole-model check")
+        raise
+    tuner.write_tiles(report.tiles, output)
+    print_report(report, as_json)
+
+
+def propose(
+    subjects: Subjects,
+    where: Where,
+    reading: Reading,
+    output: Output = _TILES,
+    mode: Mode = ModeName.auto,
+    recipe: RecipeName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write tiles without timing anything: the stored best, else the cost model's."""
+    from ..tuner.files import require_writable
+    from .printing import print_report
+
+    require_writable(output)
+    tuner = where.tuner()
+    report = tuner.propose(reading.subject(tuner, subjects), mode.value, recipe_of(recipe))
+    tuner.write_tiles(report.tiles, output)
+    print_report(report, as_json)

@@ -1,0 +1,23 @@
+"""Tiles and loop orders as people type them."""
+
+import re
+
+from .errors import BadInput
+
+_LOOPS = {"m": 0, "n": 1, "k": 2}
+
+
+def tiles_of(text: str) -> tuple[int, ...]:
+    """`1,40,100`, and so with `x`, `-` or spaces."""
+    parts = re.split(r"\s*[,x;\s-]\s*", text.strip().strip("[]()").lower())
+    if not all(re.fullmatch(r"[0-9]{1,9}", part) for part in parts):
+        raise BadInput(f"{text!r} is no list of tile sizes, as 1,40,100 is", "tiles")
+    return tuple(map(int, parts))
+
+
+def loop_order_of(text: str) -> list[int]:
+    """`K,M,N`, `kmn` or `2,0,1`."""
+    parts = re.findall(r"[0-9]{1,2}|[^\s,>-]", text.lower())
+    if not all(part in _LOOPS or part.isdecimal() for part in parts):
+        raise BadInput(f"{text!r} is no loop order, as K,M,N and 2,0,1 are", "loop-order")
+    return [_LOOPS[part] if part in _LOOPS else int(part) for part in parts]

@@ -1,0 +1,33 @@
+"""Figures as the command line and the dashboard spell them."""
+
+from .values import Json
+from .work import Timing
+
+
+def duration_text(seconds: float) -> str:
+    scale, unit = next(((s, u) for s, u in ((1, "s"), (1e-3, "ms")) if seconds >= s), (1e-6, "us"))
+    value = seconds / scale
+    return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f} {unit}"
+
+
+def speedup_text(timing: Timing) -> str:
+    if timing.low is None or timing.high is None:
+        return f"{timing.speedup:.2f}x"
+    return f"{timing.speedup:.2f}x (95% interval {timing.low:.2f} to {timing.high:.2f})"
+
+
+def scheme_text(scheme: Json | None) -> str:
+    """Any target's scheme on one line, from its JSON."""
+    if scheme is None:
+        return "IREE's default"
+    tiles = scheme["tile-sizes"]
+    levels: Json = tiles if isinstance(tiles, dict) else {"tiles": tiles}  # pyright: ignore
+    others = {name: value for name, value in scheme.items() if name != "tile-sizes"}
+    return ", ".join(_field_text(*field) for field in (levels | others).items() if field[1])
+
+
+def _field_text(name: str, value: str | bool | list[int] | list[list[int]]) -> str:
+    if isinstance(value, list):
+        numbers = (str(item[0] if isinstance(item, list) else item) for item in value)
+        return f"{name} {('-' if 'order' in name else 'x').join(numbers)}"
+    return name if value is True else str(value)
