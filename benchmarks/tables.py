@@ -1,12 +1,14 @@
 """Prints results as Markdown, with the machine that they came from."""
 
+from itertools import chain
+
 from tiletune.tuner import host
 from tiletune.tuner.ir.compiler import VERSION
 from tiletune.tuner.targets.cpu.devices import host_hardware
 
 
 def print_table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
+    for row in chain([header, ["---"] * len(header)], rows):
         print(f"| {' | '.join(map(str, row))} |", flush=True)
     print()
 

@@ -107,6 +107,9 @@ def propose(
     reading: Reading,
     output: Output = _TILES,
     mode: Mode = ModeName.auto,
+    import_tiles: Annotated[
+        Path | None, option("--import-tiles", "A tiles file whose entries win over proposals.")
+    ] = None,
     recipe: RecipeName = None,
     as_json: AsJson = False,
 ) -> None:
@@ -116,6 +119,9 @@ def propose(
 
     require_writable(output)
     tuner = where.tuner()
-    report = tuner.propose(reading.subject(tuner, subjects), mode.value, recipe_of(recipe))
+    imported = tuner.read_tiles(import_tiles) if import_tiles else None
+    report = tuner.propose(
+        reading.subject(tuner, subjects), mode.value, recipe_of(recipe), imported
+    )
     tuner.write_tiles(report.tiles, output)
     print_report(report, as_json)

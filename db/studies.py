@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import bindparam, delete, or_, select, update
 
 from ..models.platform import Platform
 from ..models.signature import Signature
@@ -105,6 +105,18 @@ class Studies:
             if job and stage == "search":
                 session.execute(update(Job).where(Job.id == job).values(trials=Job.trials + 1))
         return True
+
+    def replace(self, study: str, scheme: Json, outcome: Outcome) -> bool:
+        """As `record`, but a later figure corrects a stored one. True if either happened."""
+        timing = outcome.timing
+        figures = {"cycles": outcome.cycles, "speedup": timing.speedup if timing else None}
+        differs = or_(*(getattr(Trial, name).is_distinct_from(x) for name, x in figures.items()))
+        with self._db.transaction() as session:
+            if touched(session, delete(Trial).where(Trial.id == outcome.trial, differs)):
+                session.execute(
+                    update(Study).where(Study.id == study).values(trials=Study.trials - 1)
+                )
+        return self.record(study, scheme, outcome)
 
     def trials(self, study: str) -> list[Trial]:
         return self._db.all(select(Trial).where(Trial.study_id == study).order_by(Trial.number))

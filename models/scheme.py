@@ -25,6 +25,11 @@ class Scheme(Hyphenated):
     def switches(self) -> dict[str, str]:
         """The choices that are no tile sizes."""
 
+    @property
+    def main_tiles(self) -> tuple[int, ...]:
+        """The level that matters most, which `--tiles` sets."""
+        return next(iter(self.levels().values()))
+
     @cached_property
     def key(self) -> str:
         return digest(self.to_json())

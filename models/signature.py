@@ -135,8 +135,12 @@ class Op(Value):
     @cached_property
     def windows(self) -> tuple[int, ...]:
         """Reduction loops that slide over an input, as a filter's do."""
-        sliding = [strides_of(index) for operand in self.inputs for index in operand.map]
-        return tuple(i for i in self.reductions if any(i in s and len(s) > 1 for s in sliding))
+        return tuple(filter(self.slides, self.reductions))
+
+    def slides(self, loop: int) -> bool:
+        """Whether a loop is added to another in an input's index."""
+        indices = (strides_of(index) for operand in self.inputs for index in operand.map)
+        return any(loop in index and len(index) > 1 for index in indices)
 
     @cached_property
     def is_contraction(self) -> bool:

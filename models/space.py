@@ -63,6 +63,14 @@ class Space(Protocol[S]):
         """The predicted speed-up below which the cost models are not to be trusted."""
         ...
 
+    def usage(self, signature: Signature, scheme: S) -> dict[str, int]:
+        """How much it takes of whatever the hardware limits, by name and unit."""
+        ...
+
+    def caveat(self, signature: Signature, scheme: S) -> str | None:
+        """Why a figure that was not measured is less sure than usual."""
+        ...
+
     def counts(self, signature: Signature, scheme: S) -> tuple[float, ...]:
         """For `sflt`: simple counts, the most telling first. Less is better."""
         ...

@@ -25,6 +25,7 @@ _MOST_SCHEMES = 48
 _HINT_SLACK = 1.1
 # Predictions across recipes are rough, so a later recipe must look this much better.
 _RECIPE_MARGIN = 1.25
+_UNTUNED_ITERATIONS_A_SECOND = 1e9
 
 
 class Advisor:
@@ -51,7 +52,18 @@ class Advisor:
         stored = (
             self._store.studies.verdict(self._target.platform, signature) if self._store else None
         )
-        return stored or self.predict(signature, dispatch.default_scheme)
+        return self.with_caveat(
+            signature, stored or self.predict(signature, dispatch.default_scheme)
+        )
+
+    def with_caveat(self, signature: Signature, pick: Pick) -> Pick:
+        if (
+            pick.reason
+            or pick.source == "measured"
+            or not (scheme := self.parse(signature, pick.scheme))
+        ):
+            return pick
+        return pick.model_copy(update={"reason": self._space.caveat(signature, scheme)})
 
     def predict(self, signature: Signature, default: Json | None) -> Pick:
         ranked = self.model.rank(signature, self._space.shortlist(signature))
@@ -76,9 +88,11 @@ class Advisor:
 
     def seconds(self, dispatch: Dispatch, pick: Pick) -> float:
         """The predicted time of all calls."""
-        signature = dispatch.tunable
-        if signature is None or self._space.refusal(signature):
+        signature = dispatch.signature
+        if signature is None:
             return 0
+        if self._space.refusal(signature):
+            return dispatch.calls * signature.iterations / _UNTUNED_ITERATIONS_A_SECOND
         scheme = self.parse(signature, pick.scheme) or self._default(
             signature, dispatch.default_scheme
         )

@@ -24,7 +24,7 @@ from ..models.values import first_problem
 from ..models.wire import BatchAnswer, BatchQuery, NewJob
 from ..models.work import Outcome
 from .advisor import Advisor
-from .applying import read_tiles
+from .applying import overlaid, read_tiles
 from .checking import check_model
 from .client import Client, ServerDown
 from .compiling import Compiled, Exported, compile_model, export_spec
@@ -169,9 +169,15 @@ class Tuner:
         return Report.model_validate(job.report)
 
     def propose(
-        self, subject: Subject, mode: Mode = "auto", recipe: Sequence[str] | None = None
+        self,
+        subject: Subject,
+        mode: Mode = "auto",
+        recipe: Sequence[str] | None = None,
+        imported: Tiles | None = None,
     ) -> Report:
-        """Times nothing: a whole-model verdict, else stored winners, else the cost model."""
+        """Times nothing: imported entries, a whole-model verdict, stored winners, the cost model."""
+        if imported:
+            return overlaid(self.propose(subject, mode, imported.recipe), imported)
         proposer = self._proposer(mode, fall_back=False)
         if not isinstance(subject, ModelFile):
             return proposer.for_recipes({(): self._searchable(subject)})

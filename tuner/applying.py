@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..models.dispatch import Dispatch
 from ..models.errors import BadInput
+from ..models.job import Report, Row
 from ..models.platform import PartialPlatform, Platform
 from ..models.tiles import Entry, Pick, Tiles
 from ..models.values import Json
@@ -54,7 +55,9 @@ def apply(backend: Backend, program: Program, tiles: Tiles, propose: Propose | N
     applied = Applied(warnings=_platform_warnings(tiles.platform, backend.platform))
     unused, left_out = dict(tiles.dispatches), list[Function]()
     for function in program.functions:
-        names = _entries_for(function, tiles)
+        names = _entries_for(
+            function.name, function.signature.key if function.signature else None, tiles
+        )
         if not names:
             left_out.append(function)
         elif (scheme := tiles.dispatches[names[0]].scheme) is not None:
@@ -75,12 +78,31 @@ def apply(backend: Backend, program: Program, tiles: Tiles, propose: Propose | N
     return applied
 
 
-def _entries_for(function: Function, tiles: Tiles) -> list[str]:
-    """All that match, the most specific first."""
-    key = function.signature.key if function.signature else None
+def overlaid(report: Report, imported: Tiles) -> Report:
+    """Imported entries take the place of picks. Those that match no dispatch are carried along."""
+    unused, rows = dict(imported.dispatches), list[Row]()
+    for row in report.rows:
+        names = _entries_for(row.name, row.signature, imported)
+        pick = (
+            Pick(scheme=imported.dispatches[names[0]].scheme, source="imported")
+            if names
+            else row.pick
+        )
+        rows.append(row.model_copy(update={"pick": pick}))
+        unused = {name: entry for name, entry in unused.items() if name not in (*names, row.name)}
+    for name, entry in unused.items():
+        pick = Pick(scheme=entry.scheme, source="imported")
+        rows.append(Row(name=name, calls=0, signature=entry.signature, pick=pick))
+    return Report(
+        platform=report.platform, recipe=report.recipe, rows=tuple(rows), notes=report.notes
+    )
+
+
+def _entries_for(dispatch: str, key: str | None, tiles: Tiles) -> list[str]:
+    """All that match a dispatch's name or signature key, the most specific first."""
 
     def named(name: str) -> bool:
-        return name.strip().lower() == function.name.lower()
+        return name.strip().lower() == dispatch.lower()
 
     def matches(name: str, entry: Entry) -> bool:
         return entry.signature == key if entry.signature else named(name)

@@ -1,11 +1,11 @@
 """Holds a tiles file against the untuned model."""
 
 from ..models.tiles import Tiles
-from ..models.values import digest
+from ..models.values import Json, digest
 from ..models.work import Build, ModelWork, Outcome
 from .applying import apply
 from .ir.builds import Builds
-from .ir.program import Program
+from .ir.program import Function, Program
 from .jobs.whole_model import ModelJudge
 from .runner import LocalRunner
 from .targets.target import Target
@@ -13,8 +13,16 @@ from .targets.target import Target
 
 def check_model(target: Target, builds: Builds, tiles: Tiles, seed: int) -> Outcome:
     emulated = target.backend.machine().emulated
-    applied = apply(target.backend, Program(builds.configured(tiles.recipe)), tiles, None)
-    build = Build(trial=digest(tiles.to_json()), recipe=tiles.recipe, schemes=applied.schemes)
+    program, trial = Program(builds.configured(tiles.recipe)), digest(tiles.to_json())
+    schemes = apply(target.backend, program, tiles, None).schemes
+    for function in program.functions:
+        if reason := target.backend.cannot_judge(function.annotations):
+            key, substitute = function.signature.key if function.signature else "", _substitute(target, function)
+            if key in schemes or substitute is None:
+                return Outcome(trial=trial, status="unchecked", detail=f"{function.name}: {reason}")
+            schemes[key] = substitute
+    del program
+    build = Build(trial=trial, recipe=tiles.recipe, schemes=schemes)
     work = ModelWork(
         platform=target.platform,
         module=builds.model,
@@ -30,3 +38,10 @@ def check_model(target: Target, builds: Builds, tiles: Tiles, seed: int) -> Outc
     judge = ModelJudge(runner, work)
     glance = judge.glance(build)
     return judge.compare([build])[0] if glance.status == "ok" else glance
+
+
+def _substitute(target: Target, function: Function) -> Json | None:
+    """A scheme that an emulator can run, for a dispatch that the tiles leave to IREE's default."""
+    signature = function.signature
+    options = target.space.shortlist(signature) if signature else []
+    return options[0].to_json() if options else None

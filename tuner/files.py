@@ -1,10 +1,12 @@
 """Reading users' files, and writing ours so that none is ever seen half written."""
 
+import csv
 import hashlib
+import io
 import json
 import os
 import uuid
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -80,3 +82,17 @@ def write_json(path: Path, data: Any) -> None:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+    """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
+
+    def guarded(cell: object) -> object:
+        risky = isinstance(cell, str) and (
+            cell.lstrip()[:1] in tuple("=+-@") or cell[:1] in tuple("\t\r")
+        )
+        return f"'{cell}" if risky else cell
+
+    text = io.StringIO()
+    csv.writer(text).writerows([header, *(map(guarded, row) for row in rows)])
+    return text.getvalue()

@@ -31,6 +31,10 @@ class CpuScheme(Scheme):
     def levels(self) -> dict[str, tuple[int, ...]]:
         return {level: tiles for level, tiles in self.tile_sizes if tiles is not None}
 
+    @property
+    def main_tiles(self) -> tuple[int, ...]:
+        return self.tile_sizes.vector or self.tile_sizes.distribution
+
     def switches(self) -> dict[str, str]:
         order = {"loop-order": f"order {list(self.loop_order)}"} if self.loop_order else {}
         return {**order, "remainder": self.remainder}

@@ -118,6 +118,12 @@ class CpuSpace:
         """Shuffles and memory, which the models know least, decide all but matmuls and convolutions."""
         return 1.12 if signature.is_contraction else 1.3
 
+    def usage(self, signature: Signature, scheme: CpuScheme) -> dict[str, int]:
+        return {}
+
+    def caveat(self, signature: Signature, scheme: CpuScheme) -> str | None:
+        return None
+
     def counts(self, signature: Signature, scheme: CpuScheme) -> tuple[float, ...]:
         events = cycles.events_of(signature, self.hardware, scheme)
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ...models.errors import BadInput
 from ...models.signature import Signature
+from ..recipes.catalog import flags_of
 from . import probe
 from .annotations import CONFIG, TRANSLATION
 from .backend import Backend
@@ -19,13 +20,15 @@ def write(backend: Backend, signature: Signature, path: Path) -> None:
     text = probe.probe_text(
         empty_model(backend.device_flags), KERNEL, buffers, probe.repeats(signature), kernel
     )
-    try:
-        _configure(backend, parse(text), path)
-    except (BadInput, CompileError) as error:
-        raise BadInput(f"no valid dispatch has this signature: {error}", "signature") from None
-    built = Program(path).functions[0].signature
-    if built is None or built.loops != signature.loops:
-        raise BadInput("IREE gives a dispatch with this signature other loops", "signature")
+    for recipe in ((), ("named-convolutions",)):
+        try:
+            _configure(backend, parse(text), path, *flags_of(recipe, None))
+        except (BadInput, CompileError) as error:
+            raise BadInput(f"no valid dispatch has this signature: {error}", "signature") from None
+        built = Program(path).functions[0].signature
+        if built and built.loops == signature.loops:
+            return
+    raise BadInput("IREE gives a dispatch with this signature other loops", "signature")
 
 
 def retarget(backend: Backend, source: Path, path: Path) -> None:
@@ -41,11 +44,11 @@ def retarget(backend: Backend, source: Path, path: Path) -> None:
     _configure(backend, probe.around(empty_model(backend.device_flags), function, times=1), path)
 
 
-def _configure(backend: Backend, module: Operation, path: Path) -> None:
+def _configure(backend: Backend, module: Operation, path: Path, *flags: str) -> None:
     source = path.with_suffix(".source")
     save(module, source)
     stages = ("--compile-from=executable-sources", f"--compile-to={CONFIGURED}")
     try:
-        compile_file(source, path, flags_for(backend, *stages, MARK_ROOTS, BYTECODE))
+        compile_file(source, path, flags_for(backend, *stages, *flags, MARK_ROOTS, BYTECODE))
     finally:
         source.unlink()

@@ -49,7 +49,10 @@ class SignatureTuning:
         rows: list[Row] = []
         for number, dispatch in enumerate(self.request.dispatches):
             finding = findings.get(dispatch.signature) if dispatch.signature else None
-            pick = finding.pick if finding and finding.pick else self.advisor.pick(dispatch)
+            if dispatch.signature and finding and finding.pick:
+                pick = self.advisor.with_caveat(dispatch.signature, finding.pick)
+            else:
+                pick = self.advisor.pick(dispatch)
             rows.append(row_of(dispatch, number, pick, finding))
         return Report(platform=self.request.platform, rows=tuple(rows))
 

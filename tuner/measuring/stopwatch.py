@@ -13,9 +13,10 @@ import numpy as np
 from ...models.work import Timing
 from .contest import Contest, Lap
 from .disturbance import ServiceLoad
-from .sessions import Session, Timer, ToolSession, open_session
+from .sessions import Session, Timer, open_session
 from .statistics import Pair, speedup, spread, summarize
 from .tensors import DTYPES, Array, generate, is_informative, mismatch
+from .tools import ToolSession
 
 _ROUNDS_BEFORE_GIVING_UP = 2
 _RETAKES = 3

@@ -1,12 +1,14 @@
 """Builds a whole model in several ways, and checks and times each against the untuned build."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 from ...models.errors import BadInput
 from ...models.work import ModelWork, Outcome
+from .. import host
 from ..children import GIB, Limits
 from ..ir.backend import Backend
 from ..ir.builds import Builds
@@ -21,15 +23,23 @@ from .referee import hold
 # What a size that stays dynamic is set to, where no real input tells.
 _DYNAMIC_SIZE = 8
 _RUN_SECONDS = 600
+_MOST_COMPILES = 2
 
 
 def measure_builds(backend: Backend, work: ModelWork, modules: Modules) -> Iterator[Outcome]:
     builds = Builds(backend, modules, work.module, work.function)
-    baseline = builds.module((), {})
+    judge = backend.reference()
+    untuned = Builds(judge, modules, work.module, work.function)
+    # Much of a compile runs on one thread, so two at a time take little longer than one.
+    with ThreadPoolExecutor(min(host.cores(), _MOST_COMPILES)) as pool:
+        untuned_build = pool.submit(untuned.module, (), {})
+        built = {b.trial: pool.submit(builds.module, b.recipe, b.schemes) for b in work.candidates}
+    reference = untuned_build.result()
+    baseline = builds.module((), {}) if work.rounds else reference
     entrants: dict[str, Path] = {}
     for build in work.candidates:
         try:
-            entrants[build.trial] = builds.module(build.recipe, build.schemes)
+            entrants[build.trial] = built[build.trial].result()
         except (CompileError, BadInput) as error:
             yield Outcome(trial=build.trial, status="compile-error", detail=str(error))
 
@@ -40,13 +50,12 @@ def measure_builds(backend: Backend, work: ModelWork, modules: Modules) -> Itera
         else model_input(tuple(_DYNAMIC_SIZE if size < 0 else size for size in shape), element)
         for position, (shape, element) in enumerate(entry.inputs)
     ]
-    judge = backend.reference()
-    signatures = [d.signature for d in builds.dispatches(()) if d.signature]
+    signatures = [d.signature for d in untuned.dispatches(()) if d.signature]
     machine = backend.machine()
     contest = Contest(
         machine=machine,
         reference_machine=judge.machine(),
-        reference=Builds(judge, modules, work.module).module((), {}),
+        reference=reference,
         baseline=baseline,
         entrants=tuple(entrants.values()),
         check_function=entry.name,

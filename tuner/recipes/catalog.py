@@ -19,6 +19,13 @@ _SCRIPT = "--iree-preprocessing-transform-spec-filename"
 # IREE leaves weights to be transformed on every call if the result is over 1 MiB larger.
 _HOIST_WEIGHTS = f"--iree-opt-const-expr-max-size-increase-threshold={2**30}"
 
+# The SPIR-V back end vectorizes only a named convolution, which must have its batch loop back.
+_NAME_CONVOLUTIONS = (
+    "--iree-hal-preprocess-executables-with=builtin.module(hal.executable.variant("
+    "builtin.module(func.func("
+    "iree-codegen-insert-batch-dim-for-batchless-conv,linalg-specialize-generic-ops))))"
+)
+
 
 @dataclass(frozen=True)
 class RecipeStep:
@@ -39,6 +46,7 @@ STEPS = {
     ),
     "rational-erf": RecipeStep(rules=(rational_erf,)),
     "narrow-integers": RecipeStep(rules=(narrow_matmul,), flags=(_HOIST_WEIGHTS,)),
+    "named-convolutions": RecipeStep(flags=(_NAME_CONVOLUTIONS,)),
     "im2col": RecipeStep(flags=("--iree-global-opt-use-im2col-for-convs",)),
     "data-tiling": RecipeStep(flags=("--iree-opt-data-tiling",)),
 }

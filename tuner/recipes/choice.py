@@ -47,8 +47,10 @@ def cpu_recipes(model: Operation, panel: int) -> list[Recipe]:
 
 
 def gpu_recipes(model: Operation) -> list[Recipe]:
-    layout = _layout(list(walk(model)))
-    return [tuple(layout), ()] if layout else [()]
+    ops = list(walk(model))
+    if not any(word in op.name for op in ops for word in ("conv_2d", "pooling")):
+        return [()]
+    return [(*_layout(ops), "named-convolutions"), (*_layout(ops), "im2col"), ()]
 
 
 def _layout(ops: list[Operation]) -> list[str]:

@@ -54,6 +54,9 @@ class Sampler:
     def exhausted(self) -> bool:
         return len(self._asked) + len(self._values) >= len(self._schemes)
 
+    def offers(self, scheme: Scheme) -> bool:
+        return scheme in self._positions
+
     def ask(self) -> Scheme:
         """A scheme that was neither asked for nor told of before. Needs `exhausted` to be false."""
         taken = [*self._values, *self._asked]

@@ -236,7 +236,8 @@ class Search:
         )
         known = [self.study, *studies.elsewhere(platform, self.signature)[:1]]
         schemes = [self._parse(study.scheme) for study in (*known, *similar[:_SIMILAR_SEEDS])]
-        return [scheme.to_json() for scheme in schemes if scheme]
+        trusted = self._sampler.offers if self.context.source == "simulated" else bool
+        return [scheme.to_json() for scheme in schemes if scheme and trusted(scheme)]
 
     def _all_tried(self) -> bool:
         self._tell_sampler()

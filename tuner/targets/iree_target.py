@@ -91,3 +91,11 @@ def parse_tiles(data: Any) -> Tiles:
     except ValidationError as error:
         raise BadInput(first_problem(error)) from None
     return tiles.model_copy(update={"recipe": normalized(tiles.recipe)})
+
+
+def needs_machine(wanted: str, present: str) -> BadInput:
+    return BadInput(
+        f"timing needs {wanted}, and this machine has {present}. Tune there, use --server with a "
+        "worker that has one, or run `tiletune propose`, which times nothing",
+        "device",
+    )

@@ -14,6 +14,7 @@ from ...ir.annotations import Annotations
 from ...ir.mlir import Operation
 from ...measuring.contest import Machine
 from ...recipes.choice import cpu_recipes
+from ..iree_target import needs_machine
 from . import attributes, devices
 from .emulation import arm_emulator
 
@@ -48,12 +49,8 @@ class CpuBackend:
         if self._emulate and self.hardware.architecture != host.architecture():
             return arm_emulator()
         if not self._is_native():
-            raise BadInput(
-                f"timing needs a machine with {self.platform.device}, and this one has "
-                f"{host.apple_chip() or devices.host_hardware().name}. Tune there, use --server "
-                "with a worker that has one, or run `tiletune propose`, which times nothing",
-                "device",
-            )
+            present = host.apple_chip() or devices.host_hardware().name
+            raise needs_machine(f"a machine with {self.platform.device}", present)
         if threads > host.cores():
             raise BadInput(f"cannot time {threads} threads on {host.cores()} cores", "threads")
         if threads == 1:

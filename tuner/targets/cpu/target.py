@@ -41,6 +41,6 @@ class CpuTarget(IreeTarget):
     def scheme_for(self, signature: Signature, tiles: tuple[int, ...], choices: Json) -> Json:
         """`tiles` is the vector tile, in its best blocking; or the only level that is free."""
         sizes = TileSizes(distribution=tiles)
-        if has_free_vectors(signature) and len(tiles) == len(signature.loops):
+        if has_free_vectors(signature):
             sizes = self._space.best_blocking(signature, tiles).tile_sizes
         return {"tile-sizes": sizes.to_json(), **choices}

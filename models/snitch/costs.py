@@ -1,0 +1,105 @@
+"""What one transfer and one microkernel cost. The estimate and the simulation share this."""
+
+from functools import cache
+from importlib.resources import files
+from math import gcd
+from typing import NamedTuple, Self
+
+from ..regression import Regression
+from ..scheme import divisors
+from ..values import Value
+from .hardware import BANKS, FMA_LATENCY, LINE_WORDS, MOST_INTERLEAVED
+from .schedule import ZEROS
+from .transfers import Transfer
+
+
+class Costs(Value):
+    """Cycles, unless said otherwise."""
+
+    dispatch: float
+    output: float
+    """Adding the bias to one result."""
+    issue: float
+    """The DMA core's work to start a transfer."""
+    latency: float
+    """From a transfer's last word to the end of a wait for it."""
+    row: float
+    line: float
+    """For each 64-byte line that a row touches."""
+    ragged: float
+    """Working out how much of a tile lies within an input that is padded."""
+    clear_line: float
+    tile: float
+    """Two barriers, a fence, and configuring the streams."""
+    looping: float
+    """Entering a kernel that loops over groups of sums."""
+    group: float
+    accumulator: float
+    """Loading and storing one sum."""
+    row_loop: float
+    """The least that an output takes where a kernel loops, because the address arithmetic of all
+    cores queues on one multiplier."""
+    column_loop: float
+    both_loops: float
+    queue_overlap: float
+    """The share of the shorter of that queueing and the arithmetic that is not hidden."""
+    conflict_8: float
+    """Extra arithmetic time, as a share, where rows of this many words start in the same banks."""
+    conflict_16: float
+    conflict_32: float
+    contention: float
+    """The share of their overlap that the cores lose to the DMA engine's use of the banks."""
+
+
+class Fitted(Value):
+    """`python -m benchmarks.snitch --fit` writes it."""
+
+    credit: str
+    costs: Costs
+    correction: Regression | None = None
+
+
+@cache
+def fitted() -> Fitted:
+    return Fitted.model_validate_json(files(__package__).joinpath("constants.json").read_bytes())
+
+
+class Kernel(NamedTuple):
+    """One core's microkernel: for each group of sums, a hardware loop over their multiply-adds."""
+
+    rows: int
+    groups: int
+    interleaved: int
+    steps: int
+
+    @classmethod
+    def expected(cls, rows: int, columns: int, depth: int) -> Self:
+        interleaved = divisors(columns, MOST_INTERLEAVED)[-1]
+        return cls(rows, rows * columns // interleaved, interleaved, depth)
+
+
+def kernel_cycles(kernel: Kernel, costs: Costs) -> float:
+    conflicts = {8: costs.conflict_8, 16: costs.conflict_16, BANKS: costs.conflict_32}
+    slowdown = 1 + conflicts.get(gcd(kernel.steps, BANKS), 0)
+    products = max(kernel.interleaved * slowdown, FMA_LATENCY) * kernel.steps
+    arithmetic = kernel.groups * (products + costs.group + costs.accumulator * kernel.interleaved)
+    loops = (kernel.rows > 1, kernel.groups > kernel.rows)
+    least = {
+        (True, False): costs.row_loop,
+        (False, True): costs.column_loop,
+        (True, True): costs.both_loops,
+    }
+    queueing = kernel.groups * kernel.interleaved * least.get(loops, 0)
+    overlap = costs.queue_overlap * min(arithmetic, queueing)
+    return costs.looping * any(loops) + max(arithmetic, queueing) + overlap
+
+
+def transfer_cycles(transfer: Transfer, costs: Costs) -> float:
+    """How long the engine is busy."""
+    if transfer.rows is None:
+        line = costs.clear_line if transfer.source == ZEROS else costs.line
+        return line * transfer.length / LINE_WORDS
+    # Rows start at every multiple of this many words within a line, equally often.
+    alignment = gcd(transfer.rows.source_stride, transfer.rows.target_stride, LINE_WORDS)
+    lines = 1 + max(transfer.length - alignment, 0) / LINE_WORDS
+    return transfer.rows.size * (costs.row + costs.line * lines)

@@ -1,0 +1,50 @@
+"""Strided DMA transfers. Offsets, lengths and strides count 8-byte words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+
+class Axis(NamedTuple):
+    size: int
+    source_stride: int
+    target_stride: int
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """`rows` runs of `length` words. It is 1-D if `rows` is None, as the engine prefers."""
+
+    source: str
+    source_offset: int
+    target: str
+    target_offset: int
+    length: int
+    rows: Axis | None
+
+    @classmethod
+    def canonical(
+        cls, source: tuple[str, int], target: tuple[str, int], axes: Sequence[Axis]
+    ) -> Self:
+        """Drops axes of one element, and merges those that lie end to end on both sides."""
+        merged = [Axis(1, 1, 1)]
+        for axis in reversed([axis for axis in axes if axis.size > 1]):
+            inner = merged[-1]
+            if axis[1:] == (inner.size * inner.source_stride, inner.size * inner.target_stride):
+                merged[-1] = inner._replace(size=inner.size * axis.size)
+            else:
+                merged.append(axis)
+        run, *outer = merged
+        if len(outer) > 1:
+            raise ValueError("the DMA engine moves two dimensions at most")
+        return cls(*source, *target, run.size, outer[0] if outer else None)
+
+
+def block(
+    source: tuple[str, int],
+    target: tuple[str, int],
+    size: tuple[int, int],
+    pitches: tuple[int, int],
+) -> Transfer:
+    """Rows and columns from one row-major array to another, each with its own pitch."""
+    return Transfer.canonical(source, target, [Axis(size[0], *pitches), Axis(size[1], 1, 1)])

@@ -1,0 +1,1 @@
+"""How time depends on tiles: estimates, sweeps, and measurements made elsewhere."""

@@ -1,0 +1,39 @@
+"""Finds the dispatch and the schemes that a user means."""
+
+from collections.abc import Sequence
+
+from pydantic import ValidationError
+
+from ...models.dispatch import Dispatch
+from ...models.errors import BadInput
+from ...models.scheme import Scheme
+from ...models.signature import Signature
+from ...models.values import Json, first_problem
+from ..targets.target import Target
+
+
+def one_dispatch(dispatches: Sequence[Dispatch], wanted: str | None) -> tuple[Dispatch, Signature]:
+    """`wanted` is a name, or a part of one; or the number after `dispatch_`."""
+    text = (wanted or "").strip().lower()
+    part = f"dispatch_{text}_" if text.isdecimal() else text
+    named = [(d, d.signature) for d in dispatches if d.signature]
+    exact = [pair for pair in named if (pair[0].name or "").lower() == text]
+    found = exact or [pair for pair in named if part in (pair[0].name or "").lower()]
+    found = [pair for pair in found if not pair[0].reason] or found
+    if len(found) != 1:
+        names = ", ".join(d.name or "" for d, _ in found or named)
+        problem = "several dispatches match" if found else "no tunable dispatch matches"
+        raise BadInput(f"{problem}; pass --dispatch with one of: {names}")
+    return found[0]
+
+
+def scheme_of(
+    target: Target, signature: Signature, tiles: tuple[int, ...], choices: Json
+) -> Scheme:
+    if len(tiles) != len(signature.loops):
+        spelled = ",".join(map(str, tiles))
+        raise BadInput(f"{spelled} has {len(tiles)} sizes for {len(signature.loops)} loops")
+    try:
+        return target.space.scheme_type.model_validate(target.scheme_for(signature, tiles, choices))
+    except ValidationError as error:
+        raise BadInput(first_problem(error)) from None
