@@ -17,7 +17,10 @@ def check_model(target: Target, builds: Builds, tiles: Tiles, seed: int) -> Outc
     schemes = apply(target.backend, program, tiles, None).schemes
     for function in program.functions:
         if reason := target.backend.cannot_judge(function.annotations):
-            key, substitute = function.signature.key if function.signature else "", _substitute(target, function)
+            key, substitute = (
+                function.signature.key if function.signature else "",
+                _substitute(target, function),
+            )
             if key in schemes or substitute is None:
                 return Outcome(trial=trial, status="unchecked", detail=f"{function.name}: {reason}")
             schemes[key] = substitute

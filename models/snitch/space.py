@@ -88,7 +88,8 @@ class SnitchSpace:
         stalls = (
             tiling.pads(K),
             kernel.interleaved < 4,
-            kernel.groups > kernel.rows, 1 < kernel.rows < kernel.groups,
+            kernel.groups > kernel.rows,
+            1 < kernel.rows < kernel.groups,
             kernel.steps % 16 == 0,
         )
         sums = tiles * kernel.groups * kernel.interleaved

@@ -16,6 +16,8 @@ class Function:
 
     name: str
     op: Operation = field(repr=False)
+    module: Operation = field(repr=False)
+    """Held, because the bindings free a module's ops with it."""
     call_sites: list[Operation] = field(repr=False)
     signature: Signature | None
     reason: str | None
@@ -31,7 +33,7 @@ class Program:
         self.module = load(path)
         sites = self._call_sites(entry)
         self.functions = [
-            _read_function(op, sites[symbol(op)])
+            _read_function(op, self.module, sites[symbol(op)])
             for executable in walk(self.module, "hal.executable.variant")
             for op in walk(executable, "func.func")
             if symbol(op) in sites
@@ -51,8 +53,8 @@ class Program:
         return dict(sites)
 
 
-def _read_function(op: Operation, call_sites: list[Operation]) -> Function:
+def _read_function(op: Operation, module: Operation, call_sites: list[Operation]) -> Function:
     try:
-        return Function(symbol(op), op, call_sites, read_signature(op), None)
+        return Function(symbol(op), op, module, call_sites, read_signature(op), None)
     except Untunable as reason:
-        return Function(symbol(op), op, call_sites, None, str(reason))
+        return Function(symbol(op), op, module, call_sites, None, str(reason))

@@ -18,6 +18,8 @@ _FINAL_LOADS = 6
 _LEAST_FINAL_LOADS = 4
 _SECONDS_A_LOAD = 0.5
 _RETAKES = 5
+# Builds compile side by side.
+_SECOND_BUILD_SHARE = 0.2
 
 
 def build_of(recipe: Recipe, picks: Mapping[str, Pick]) -> Build:
@@ -55,7 +57,7 @@ class ModelJudge:
 
     def seconds_to_compare(self, builds: int) -> float:
         timing = self._loads() * (1 + self._rounds()) * 2 * self.baseline_s
-        return builds * (self.build_s + timing)
+        return self.build_s * (1 + _SECOND_BUILD_SHARE * (builds - 1)) + builds * timing
 
     def _loads(self) -> int:
         return _FINAL_LOADS if self.baseline_s < _SECONDS_A_LOAD else _LEAST_FINAL_LOADS

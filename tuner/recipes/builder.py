@@ -165,6 +165,8 @@ class Builder:
 
 
 def _ins(tensors: Sequence[Tensor]) -> str:
+    if not tensors:
+        return ""
     return f"ins({', '.join(x.name for x in tensors)} : {', '.join(x.type for x in tensors)})"
 
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...models.errors import BadInput
-from .convolutions import convolution_rule, per_channel, pointwise
+from .convolutions import convolution_rule, per_channel, pointwise, unfolded
 from .erf import rational_erf
 from .integers import narrow_matmul
 from .rewriting import Rule
+from .sums import lane_sums
 from .weights import pack_matmul
 from .winograd import winograd
 
@@ -42,9 +43,10 @@ STEPS = {
     "padding": RecipeStep(passes=("util.func(iree-preprocessing-pad-linalg-ops{pad-size=16})",)),
     "winograd": RecipeStep(rules=(convolution_rule(winograd),), flags=(_HOIST_WEIGHTS,)),
     "packed-weights": RecipeStep(
-        rules=(pack_matmul, convolution_rule(pointwise)), flags=(_HOIST_WEIGHTS,)
+        rules=(pack_matmul, convolution_rule(pointwise, unfolded)), flags=(_HOIST_WEIGHTS,)
     ),
     "rational-erf": RecipeStep(rules=(rational_erf,)),
+    "lane-sums": RecipeStep(rules=(lane_sums,)),
     "narrow-integers": RecipeStep(rules=(narrow_matmul,), flags=(_HOIST_WEIGHTS,)),
     "named-convolutions": RecipeStep(flags=(_NAME_CONVOLUTIONS,)),
     "im2col": RecipeStep(flags=("--iree-global-opt-use-im2col-for-convs",)),

@@ -2,7 +2,7 @@
 
 from ..ir.mlir import Operation, walk
 from .catalog import Recipe, normalized
-from .convolutions import convolution_rule, pointwise
+from .convolutions import convolution_rule, pointwise, unfolded
 from .erf import rational_erf
 from .integers import narrow_matmul
 from .rewriting import Rule, applies
@@ -28,7 +28,7 @@ def cpu_recipes(model: Operation, panel: int) -> list[Recipe]:
 
     layout = _layout(ops)
     erf = step("rational-erf", rational_erf)
-    packed = step("packed-weights", pack_matmul, convolution_rule(pointwise))
+    packed = step("packed-weights", pack_matmul, convolution_rule(pointwise, unfolded))
     fewer_products = step("winograd", convolution_rule(winograd))
     matmuls = [op for op in ops if op.name in _MATMULS]
     recipes: list[list[str]] = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import prod
 
 from ..ir.mlir import integers
 from .builder import Builder, Tensor
@@ -73,6 +74,39 @@ def pointwise(c: Convolution) -> Tensor | None:
     pixels = c.build.slice(c.image, [*c.shape[:3], c.image.shape[3]], steps=[1, *c.strides, 1])
     weights, zeros = c.build.merge(c.filter, 3, 1), c.build.zeros(c.shape, "f32")
     return panelled_product(c.build, pixels, weights, zeros, c.panel, [], ["b", "h", "w"])
+
+
+def unfolded(c: Convolution) -> Tensor | None:
+    """A matmul of patches and panels, where the filter outweighs the patches that it is run over."""
+    *window, channels, features = c.filter.shape
+    if (
+        not c.constant_filter
+        or features % c.panel
+        or prod(c.shape[:3]) > features
+        or channels < c.panel
+    ):
+        return None
+    build, (down, across) = c.build, zip(c.strides, c.dilations, strict=True)
+    places = [
+        f"affine.apply affine_map<(d0, d1) -> (d0 * {step} + d1 * {gap})>"
+        for step, gap in (down, across)
+    ]
+    body = [
+        *(f"%i{loop} = linalg.index {loop} : index" for loop in range(6)),
+        f"%row = {places[0]}(%i1, %i3)",
+        f"%column = {places[1]}(%i2, %i4)",
+        f"%y = tensor.extract {c.image.name}[%i0, %row, %column, %i5] : {c.image.type}",
+    ]
+    loops = ["b", "h", "w", "i", "j", "c"]
+    patches = build.generic(
+        loops, [], (build.empty([*c.shape[:3], *window, channels], "f32"), loops), "\n".join(body)
+    )
+    rows, zeros = (
+        build.merge(build.barrier(patches), 3, 3),
+        build.zeros([prod(c.shape[:3]), features], "f32"),
+    )
+    product = panelled_product(build, rows, build.merge(c.filter, 3, 1), zeros, c.panel, [], ["m"])
+    return build.split(product, c.shape[:3], [features])
 
 
 def per_channel(match: Match) -> Tensor | None:

@@ -21,6 +21,8 @@ _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}
 # The transformed filter is larger than the filter, and must be used this often to pay its load.
 _LEAST_BLOCKS = 16
 _LEAST_CHANNELS = 16
+# A core does about this many multiply-adds while one weight comes from memory.
+_PRODUCTS_A_LOAD = 24
 
 
 @cache
@@ -45,9 +47,10 @@ def winograd(c: Convolution) -> Tensor | None:
     if not plain or not c.constant_filter or min(channels, features) < _LEAST_CHANNELS:
         return None
     blocks = {m: batch * ceil_div(height, m) * ceil_div(width, m) for m in (4, 2)}
-    m = next((m for m, count in blocks.items() if count >= _LEAST_BLOCKS), None)
-    if m is None:
+    usable = [m for m, count in blocks.items() if count >= _LEAST_BLOCKS]
+    if not usable:
         return None
+    m = min(usable, key=lambda m: (m + 2) ** 2 * (blocks[m] + _PRODUCTS_A_LOAD))
     build, rows, columns, points = c.build, ceil_div(height, m), ceil_div(width, m), (m + 2) ** 2
     output_matrix, filter_matrix, _ = matrices(m)
     panel = c.panel if features % c.panel == 0 else features
