@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..models.errors import BadInput
+from ..models.spelling import dims_of, pairs_of
 
 if TYPE_CHECKING:
     from ..db.store import Store
@@ -102,15 +102,11 @@ class Reading:
     def model(self, path: Path, inputs: Sequence[str] | None = None) -> "ModelFile":
         from ..tuner.api import model_file
 
-        sizes = _pairs(self.dim or (), "--dim", "NAME=SIZE")
-        for name, size in sizes.items():
-            if not size.isdecimal() or not 0 < int(size) < 2**31:
-                raise BadInput(f"--dim {name}={size}: a size is a positive whole number")
         archives = [text if "=" in text else f"={text}" for text in self.parameters or ()]
         return model_file(
             path,
             function=self.function,
-            dims={name: int(size) for name, size in sizes.items()},
+            dims=dims_of(self.dim or ()),
             parameters=_files(archives, "--parameters", "SCOPE=FILE"),
             inputs=_files(inputs or (), "--input", "NAME=FILE.npy"),
         )
@@ -161,15 +157,4 @@ def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _files(texts: Sequence[str], flag: str, form: str) -> dict[str, Path]:
-    return {name: Path(file) for name, file in _pairs(texts, flag, form).items()}
-
-
-def _pairs(texts: Sequence[str], flag: str, form: str) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for text in texts:
-        name, sign, value = (part.strip() for part in text.partition("="))
-        if not sign or not value:
-            raise BadInput(f"{flag} {text}: write it as {form}")
-        if pairs.setdefault(name, value) != value:
-            raise BadInput(f"{flag} gives {name} twice, with different values")
-    return pairs
+    return {name: Path(file) for name, file in pairs_of(texts, flag, form).items()}

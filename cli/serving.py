@@ -26,7 +26,7 @@ def serve(
     """Run the HTTP API and the dashboard."""
     from ..service.server import serve
 
-    serve(db, host, port, allow_host or (), broker)
+    serve(open_store(db), host, port, allow_host or (), broker)
 
 
 def worker(
@@ -40,10 +40,12 @@ def worker(
     from ..tuner.api import Tuner
 
     try:
-        from ..service.fleet.worker import work
+        from ..service.fleet.worker import Worker
     except ModuleNotFoundError:
         raise missing_extra("A worker", "fleet") from None
-    work(Tuner(target, device, quidditch=quidditch), broker, server)
+    tuner = Tuner(target, device, quidditch=quidditch)
+    tuner.target.require_timing()
+    Worker(tuner.target, tuner.options, broker, server).run()
 
 
 @token.command()

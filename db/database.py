@@ -38,6 +38,10 @@ class Page(Generic[T]):
     total: int
 
 
+class Unavailable(TiletuneError):
+    pass
+
+
 class Database:
     def __init__(self, address: str) -> None:
         """Takes a SQLAlchemy URL, or the path of a SQLite file."""
@@ -45,9 +49,7 @@ class Database:
         try:
             _migrate(self.engine)
         except DBAPIError as error:
-            raise TiletuneError(
-                f"cannot open the database {self.engine.url}: {error.orig}"
-            ) from None
+            raise Unavailable(f"cannot open the database {self.engine.url}: {error.orig}") from None
 
     @contextmanager
     def transaction(self) -> Generator[Session]:

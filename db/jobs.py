@@ -4,11 +4,11 @@ import time
 import uuid
 from typing import Any
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete, func, select, update
 
-from ..models.job import Report, State
+from ..models.job import Progress, Report, State
 from .database import Database, touched
-from .tables import Batch, Job
+from .tables import Batch, Job, Upload
 
 _OPEN = Job.state.in_(("queued", "running"))
 
@@ -32,6 +32,25 @@ class Jobs:
 
     def open_for_service(self) -> list[Job]:
         return self._db.all(select(Job).where(_OPEN, Job.for_service).order_by(Job.created))
+
+    def open_count(self) -> int:
+        return self._db.count(select(Job.id).where(_OPEN, Job.for_service))
+
+    def counts(self) -> dict[State, int]:
+        with self._db.transaction() as session:
+            rows = session.execute(select(Job.state, func.count()).group_by(Job.state))
+            return {state: count for state, count in rows}
+
+    def add_upload(self, upload: Upload) -> None:
+        """Equal content takes the name that it was last sent under."""
+        values = {"name": upload.name, "size": upload.size}
+        self._db.change(self._db.insert_new(Upload, id=upload.id, **values))
+        self._db.change(update(Upload).where(Upload.id == upload.id).values(values))
+
+    def note(self, job: Job, progress: Progress) -> None:
+        """For a job that nobody holds."""
+        if job.progress != progress.to_json():
+            self._db.change(update(Job).where(Job.id == job.id).values(progress=progress.to_json()))
 
     def verdict(self, subject: str) -> Job | None:
         """The latest finished job on this model and platform."""

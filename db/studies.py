@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import bindparam, delete, or_, select, update
+from sqlalchemy import Select, bindparam, delete, func, or_, select, update
 
 from ..models.platform import Platform
 from ..models.signature import Signature
@@ -25,6 +25,12 @@ def study_id(platform: Platform, signature: Signature | str) -> str:
 
 def lineage(study: Study) -> str:
     return digest({**study.platform, "compiler": None}, study.signature_key)
+
+
+def winners_query(*conditions: Any) -> Select[Study]:
+    """The most recent first."""
+    query = select(Study).where(Study.scheme.is_not(None), Study.evidence != "taken-back")
+    return query.where(*conditions).order_by(Study.updated.desc())
 
 
 class Studies:
@@ -118,8 +124,9 @@ class Studies:
                 )
         return self.record(study, scheme, outcome)
 
-    def trials(self, study: str) -> list[Trial]:
-        return self._db.all(select(Trial).where(Trial.study_id == study).order_by(Trial.number))
+    def trials(self, study: str, limit: int | None = None) -> list[Trial]:
+        query = select(Trial).where(Trial.study_id == study).order_by(Trial.number)
+        return self._db.all(query.limit(limit))
 
     def settle(
         self,
@@ -171,9 +178,10 @@ class Studies:
         self._db.change(winners.values(evidence=evidence))
 
     def winners(self, *conditions: Any, limit: int | None = None) -> list[Study]:
-        """The most recent first."""
-        query = select(Study).where(Study.scheme.is_not(None), Study.evidence != "taken-back")
-        return self._db.all(query.where(*conditions).order_by(Study.updated.desc()).limit(limit))
+        return self._db.all(winners_query(*conditions).limit(limit))
+
+    def trial_count(self) -> int:
+        return self._db.all(select(func.coalesce(func.sum(Study.trials), 0)))[0]
 
     def elsewhere(self, platform: Platform, signature: Signature) -> list[Study]:
         """Winners for the same signature on the target's other platforms."""

@@ -34,6 +34,9 @@ class Platform(Value):
     def key(self) -> str:
         return digest(self.to_json())
 
+    def __hash__(self) -> int:
+        return hash(self.key)
+
     @property
     def partial(self) -> PartialPlatform:
         return PartialPlatform(**self.to_json())

@@ -71,6 +71,10 @@ class Space(Protocol[S]):
         """Why a figure that was not measured is less sure than usual."""
         ...
 
+    def least_cycles(self, signature: Signature) -> Terms:
+        """What each of the hardware's limits allows at best. The largest binds."""
+        ...
+
     def counts(self, signature: Signature, scheme: S) -> tuple[float, ...]:
         """For `sflt`: simple counts, the most telling first. Less is better."""
         ...

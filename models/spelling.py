@@ -1,6 +1,7 @@
-"""Tiles and loop orders as people type them."""
+"""Tiles, loop orders and sizes as people type them."""
 
 import re
+from collections.abc import Sequence
 
 from .errors import BadInput
 
@@ -21,3 +22,22 @@ def loop_order_of(text: str) -> list[int]:
     if not all(part in _LOOPS or part.isdecimal() for part in parts):
         raise BadInput(f"{text!r} is no loop order, as K,M,N and 2,0,1 are", "loop-order")
     return [_LOOPS[part] if part in _LOOPS else int(part) for part in parts]
+
+
+def pairs_of(texts: Sequence[str], flag: str, form: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in texts:
+        name, sign, value = (part.strip() for part in text.partition("="))
+        if not sign or not value:
+            raise BadInput(f"{flag} {text}: write it as {form}")
+        if pairs.setdefault(name, value) != value:
+            raise BadInput(f"{flag} gives {name} twice, with different values")
+    return pairs
+
+
+def dims_of(texts: Sequence[str]) -> dict[str, int]:
+    sizes = pairs_of(texts, "--dim", "NAME=SIZE")
+    for name, size in sizes.items():
+        if not re.fullmatch(r"0*[1-9][0-9]{0,8}", size):
+            raise BadInput(f"--dim {name}={size}: a size is a positive whole number", "dims")
+    return {name: int(size) for name, size in sizes.items()}

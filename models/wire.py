@@ -1,24 +1,40 @@
 """The bodies of the HTTP API, shared by the service and its clients."""
 
+from math import prod
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from .cost import Mode
+from .elements import width
 from .job import Progress, Report, State
 from .platform import Name, PartialPlatform, Platform, Threads
 from .signature import Signature
 from .tiles import Pick
 from .values import Digest, Json, Value
-from .work import Evidence, Source, Timing
+from .work import Evidence, Outcome, Source, Timing, Work
 
 MAX_BATCH = 1000
 MAX_RECIPES = 8
 MAX_BUDGET_S = 7 * 24 * 3600
 MAX_TRIALS = 10_000
+MAX_TENSOR_BYTES = 2**30
+MAX_ITERATIONS = 2**38
 
 Text = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f]+$")]
 Calls = Annotated[int, Field(ge=1, le=10**9)]
+
+
+def excess(signature: Signature) -> str | None:
+    """Why a dispatch is too large for the service to run."""
+    tensors = [operand.bytes for op in signature.ops for operand in op.operands]
+    steps = (step for op in signature.ops for step in op.body if step.op == "tensor.extract")
+    tables = [prod(step.detail or ()) * width(step.type) for step in steps]
+    if (size := max(*tensors, *tables, signature.memory_bytes)) > MAX_TENSOR_BYTES:
+        return f"its tensors take {size} bytes; the limit is {MAX_TENSOR_BYTES}"
+    if (count := max(op.iterations for op in signature.ops)) > MAX_ITERATIONS:
+        return f"its loops have {count} iterations; the limit is {MAX_ITERATIONS}"
+    return None
 
 
 class Addressed(Value):
@@ -38,6 +54,7 @@ class Query(Addressed):
 class Answer(Pick):
     signature: Digest
     job: str | None = Field(None, description="The job that `tune_misses` queued.")
+    note: str | None = None
 
 
 class RecipeQuery(Value):
@@ -130,6 +147,33 @@ class Verdicts(Addressed):
 
     kept: tuple[Digest, ...] = Field((), max_length=MAX_BATCH)
     taken_back: tuple[Digest, ...] = Field((), max_length=MAX_BATCH)
+
+
+class WorkerInfo(Value):
+    name: Text
+    platform: Platform
+    cores: Threads = Field(description="It takes work for any thread count up to this.")
+    source: Literal["measured", "simulated"]
+
+
+class Claim(Value):
+    worker: Text
+
+
+class Claimed(Value):
+    job_id: Digest
+    work: Work
+    outcomes: tuple[Outcome, ...] = Field(description="What earlier workers finished.")
+    deaths: int
+
+
+class Heartbeat(Claim):
+    outcomes: tuple[Outcome, ...] | None = Field(None, description="All so far, if any is new.")
+    done: bool = False
+
+
+class Heard(Value):
+    go_on: bool = Field(description="False once the batch is another worker's, or cancelled.")
 
 
 class Problem(Value):

@@ -1,7 +1,6 @@
 """Picks schemes without timing anything: the stored best, else the cost model's."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from statistics import median
 
 from pydantic import ValidationError
@@ -30,18 +29,35 @@ _UNTUNED_ITERATIONS_A_SECOND = 1e9
 
 class Advisor:
     def __init__(self, target: Target, store: Store | None, mode: Mode = "auto") -> None:
-        self._target, self._space, self._store = target, target.space, store
+        self.target, self._space, self._store = target, target.space, store
         self._mode: Mode = mode
+        self._model: CostModel | None = None
+        self._lessons: list[tuple[str, float]] = []
 
-    @cached_property
+    @property
     def model(self) -> CostModel:
-        learns = self._store is not None and self._mode in ("auto", "svrcyc")
-        return cost_model(self._space, self._mode, self._sweeps() if learns else [])
+        return self._model or self.learn()
+
+    def start_unlearned(self) -> None:
+        """Uses the shipped constants until `learn` is called."""
+        self._model = cost_model(self._space, self._mode, [])
+
+    def learn(self) -> CostModel:
+        """Fits the model to the store, unless that holds nothing new."""
+        store = self._store if self._mode in ("auto", "svrcyc") else None
+        name = self.target.platform.target
+        studies = store.studies.richest(name, _LEAST_TRIALS, _MOST_STUDIES) if store else []
+        lessons = [(study.id, study.updated) for study in studies]
+        if self._model is None or lessons != self._lessons:
+            sweeps = [sweep_of(store, study) for study in studies if store]
+            usable = [sweep for sweep in sweeps if len(sweep.schemes) >= _LEAST_TRIALS]
+            self._model, self._lessons = cost_model(self._space, self._mode, usable), lessons
+        return self._model
 
     @property
     def note(self) -> str | None:
         if self._mode == "svrcyc" and self.model.mode != "svrcyc":
-            return f"svrcyc has no {self._target.platform.target} measurements yet; using scyc"
+            return f"svrcyc has no {self.target.platform.target} measurements yet; using scyc"
         return None
 
     def pick(self, dispatch: Dispatch) -> Pick:
@@ -50,7 +66,7 @@ class Advisor:
         if signature is None or reason:
             return Pick(reason=reason)
         stored = (
-            self._store.studies.verdict(self._target.platform, signature) if self._store else None
+            self._store.studies.verdict(self.target.platform, signature) if self._store else None
         )
         return self.with_caveat(
             signature, stored or self.predict(signature, dispatch.default_scheme)
@@ -126,20 +142,12 @@ class Advisor:
 
     def _hint(self, signature: Signature) -> tuple[Scheme, Platform] | None:
         studies = (
-            self._store.studies.elsewhere(self._target.platform, signature) if self._store else []
+            self._store.studies.elsewhere(self.target.platform, signature) if self._store else []
         )
         for study in studies:
             if scheme := self.parse(signature, study.scheme):
                 return scheme, Platform.model_validate(study.platform)
         return None
-
-    def _sweeps(self) -> list[Sweep]:
-        assert self._store is not None
-        studies = self._store.studies.richest(
-            self._target.platform.target, _LEAST_TRIALS, _MOST_STUDIES
-        )
-        sweeps = (sweep_of(self._store, study) for study in studies)
-        return [sweep for sweep in sweeps if len(sweep.schemes) >= _LEAST_TRIALS]
 
 
 def sweep_of(store: Store, study: Study) -> Sweep:

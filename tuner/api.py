@@ -48,9 +48,9 @@ __all__ = [
     "Effort",
     "Exported",
     "Interrupted",
-    "Subject",
     "ModelFile",
     "Report",
+    "Subject",
     "Tiles",
     "Tuner",
     "model_file",
@@ -147,7 +147,7 @@ class Tuner:
             self.target.require_timing()
         request = JobRequest(
             platform=self.platform,
-            effort=effort.within(self.target),
+            effort=effort.within(self.target.unit, self.target.source),
             model=model,
             recipe=chosen,
             dispatches=() if model else tuple(self._searchable(subject)),

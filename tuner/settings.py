@@ -30,5 +30,6 @@ class Settings(BaseSettings):
     def job_folder(self, job: str) -> Path:
         return self.data / "jobs" / job
 
-    def upload(self, model: str) -> Path:
-        return self.data / "models" / model
+    @property
+    def uploads(self) -> Path:
+        return self.data / "models"

@@ -21,6 +21,7 @@ _LEAST_ITERATIONS = 1024
 _SHORTLISTED_VECTORS = 6
 _SHORTLISTED_BLOCKINGS = 9
 _SEARCHED_VECTORS = 64
+_CACHE_BYTES_A_CYCLE = 32
 
 
 @lru_cache(maxsize=1024)
@@ -123,6 +124,14 @@ class CpuSpace:
 
     def caveat(self, signature: Signature, scheme: CpuScheme) -> str | None:
         return None
+
+    def least_cycles(self, signature: Signature) -> Terms:
+        each = lanes(signature, self.hardware) * self.hardware.vector_pipes * self.threads
+        steps = sum(
+            op.iterations * (1 if op.is_contraction else len(op.body)) for op in signature.ops
+        )
+        loading = signature.memory_bytes / _CACHE_BYTES_A_CYCLE / self.threads
+        return {"arithmetic": steps / each, "memory": loading}
 
     def counts(self, signature: Signature, scheme: CpuScheme) -> tuple[float, ...]:
         events = cycles.events_of(signature, self.hardware, scheme)

@@ -98,6 +98,13 @@ class GpuSpace:
             return "no vector divides its last loop, so threads unroll scalars"
         return None
 
+    def least_cycles(self, signature: Signature) -> Terms:
+        gpu = self.hardware
+        return {
+            "arithmetic": signature.iterations / gpu.cores / gpu.lanes,
+            "memory": signature.memory_bytes / gpu.memory_bytes_a_second * gpu.hertz,
+        }
+
     def counts(self, signature: Signature, scheme: GpuScheme) -> tuple[float, ...]:
         launch = Launch(signature, self.hardware, scheme)
         spills = launch.registers > self.hardware.thread_registers

@@ -12,7 +12,7 @@ from ..signature import Signature
 from ..space import Terms
 from . import candidates, costs, cycles
 from .costs import Kernel
-from .hardware import BANKS, CORES, LINE_WORDS, SnitchHardware
+from .hardware import BANKS, CORES, LINE_WORDS, WORD_BYTES, SnitchHardware
 from .scheme import SnitchScheme
 from .tiling import MEASURED_ORDER, K, M, N, Tiling, Triple
 
@@ -80,6 +80,10 @@ class SnitchSpace:
 
     def least_predicted_gain(self, signature: Signature) -> float:
         return 0
+
+    def least_cycles(self, signature: Signature) -> Terms:
+        moving = signature.memory_bytes / WORD_BYTES / LINE_WORDS
+        return {"arithmetic": signature.iterations / CORES, "DMA": moving}
 
     def counts(self, signature: Signature, scheme: SnitchScheme) -> tuple[float, ...]:
         """Causes of stalls first; then, as in Myrtle, stream set-ups and loads of sums."""

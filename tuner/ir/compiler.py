@@ -1,5 +1,7 @@
 """Runs the stock IREE compiler."""
 
+import errno
+import os
 import tempfile
 from collections.abc import Sequence
 from importlib.metadata import distribution
@@ -51,5 +53,7 @@ def empty_model(device_flags: Sequence[str]) -> Operation:
 
 def _run(program: str, source: Path, output: Path, flags: Sequence[str], limits: Limits) -> None:
     ending = run([_PROGRAMS / program, source.absolute(), *flags, "-o", output.absolute()], limits)
+    if ending.status != "ok" and os.strerror(errno.ENOSPC) in ending.output:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))  # No fault of the candidate's.
     if ending.status != "ok":
         raise CompileError(ending)

@@ -9,6 +9,7 @@ from math import prod
 from ...models.elements import ElementType, is_float
 from ...models.errors import BadInput
 from ...models.signature import Argument, Op, Operand, Signature, Step
+from ...models.wire import excess
 from .probe import Buffer, layout_text
 
 KERNEL = "stand_in"
@@ -27,7 +28,16 @@ _SCALAR_OPS = {
 SCALAR_OPS = {f"{dialect}.{op}" for dialect, ops in _SCALAR_OPS.items() for op in ops.split()}
 
 
+def stand_in_refusal(signature: Signature) -> str | None:
+    unknown = sorted(set(signature.op_counts) - SCALAR_OPS)
+    return (
+        f"a stand-in cannot hold {unknown[0]}; upload the model" if unknown else excess(signature)
+    )
+
+
 def kernel_text(signature: Signature) -> tuple[str, list[Buffer]]:
+    if refusal := stand_in_refusal(signature):
+        raise BadInput(refusal, "signature")
     writer = _Writer()
     used = {x.origin for op in signature.ops for x in op.operands}
     for position, op in enumerate(signature.ops):
@@ -89,8 +99,6 @@ class _Writer:
         return f"linalg.generic {{{header}}} {ins} {outs} {{\n{body}\n}}"
 
     def _step(self, op: Op, step: Step) -> str:
-        if step.op not in SCALAR_OPS:
-            raise BadInput(f"a stand-in cannot hold {step.op}; upload the model", "signature")
         values = [self._argument(x, self._harmless(step, i)) for i, x in enumerate(step.args)]
         types = [op.type_of(x) for x in step.args]
         properties = ""

@@ -15,6 +15,10 @@ from .mlir import Operation, parse, save, walk
 from .program import Program
 
 
+class Unbuildable(BadInput):
+    pass
+
+
 def write(backend: Backend, signature: Signature, path: Path) -> None:
     kernel, buffers = kernel_text(signature)
     text = probe.probe_text(
@@ -24,11 +28,13 @@ def write(backend: Backend, signature: Signature, path: Path) -> None:
         try:
             _configure(backend, parse(text), path, *flags_of(recipe, None))
         except (BadInput, CompileError) as error:
-            raise BadInput(f"no valid dispatch has this signature: {error}", "signature") from None
+            raise Unbuildable(
+                f"no valid dispatch has this signature: {error}", "signature"
+            ) from None
         built = Program(path).functions[0].signature
         if built and built.loops == signature.loops:
             return
-    raise BadInput("IREE gives a dispatch with this signature other loops", "signature")
+    raise Unbuildable("IREE gives a dispatch with this signature other loops", "signature")
 
 
 def retarget(backend: Backend, source: Path, path: Path) -> None:

@@ -30,12 +30,12 @@ class Interrupted(TiletuneError):
 
 
 def execute(lease: Lease, make_runner: MakeRunner = LocalRunner) -> Report:
-    """Any error but our own leaves the job open, to be taken up again from its stored trials."""
+    """A crash or a lost database leaves the job open, to be taken up again from its stored trials."""
     jobs, job = lease.store.jobs, lease.job
     modules = Modules(Settings().job_folder(job.id))
-    modules.folder.mkdir(parents=True, exist_ok=True)
     tuning = _tuning(lease, modules, make_runner)
     try:
+        modules.folder.mkdir(parents=True, exist_ok=True)
         with lease:
             report = tuning.run()
         jobs.end(job.id, "done", holder=lease.holder, report=report)
@@ -45,7 +45,7 @@ def execute(lease: Lease, make_runner: MakeRunner = LocalRunner) -> Report:
         if partial:
             jobs.keep_partial(job.id, partial)
         raise Interrupted(partial) from None
-    except TiletuneError as error:
+    except (TiletuneError, OSError) as error:
         jobs.end(job.id, "failed", holder=lease.holder, error=str(error))
         raise
     finally:

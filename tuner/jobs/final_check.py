@@ -65,7 +65,14 @@ def check(
             "nothing was shown to make the whole model faster, so it keeps IREE's defaults"
         )
         [plain] = judge.compare([build_of((), {})]) if recipe else [plain]
-    return Verdict((), {}, plain, plain.profile, notes, conclusive=tuned.status != "unchecked")
+    return Verdict(
+        (),
+        {},
+        plain,
+        plain.profile,
+        notes,
+        conclusive=tuned.status not in ("unchecked", "disturbed"),
+    )
 
 
 def _pays(outcome: Outcome) -> bool:

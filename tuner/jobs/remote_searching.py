@@ -11,6 +11,7 @@ from ...models.signature import Signature
 from ...models.wire import NewJob, Verdicts
 from ..children import Stopped
 from ..client import Client
+from ..ir.kernel_text import stand_in_refusal
 from .lease import Lease
 from .request import Effort
 from .searching import Finding
@@ -41,7 +42,9 @@ class RemoteSearcher:
     def run(
         self, dispatches: Sequence[Dispatch], exact_only: bool, left: Callable[[], float]
     ) -> None:
-        groups = by_signature(list(dispatches))
+        groups = {
+            s: g for s, g in by_signature(list(dispatches)).items() if not stand_in_refusal(s)
+        }
         if not groups:
             return
         job = NewJob(

@@ -9,7 +9,7 @@ from ...models.platform import Platform
 from ...models.values import Value, digest
 from ..files import file_digest, require_file
 from ..reading.model_file import ModelFile
-from ..targets.target import LocalOptions, Target
+from ..targets.target import LocalOptions
 
 DEFAULT_BUDGET_S = 300
 _SLOW_TRIALS = 8
@@ -25,9 +25,9 @@ class Effort(Value):
     def seconds(self) -> float | None:
         return self.budget_s or (None if self.trials else DEFAULT_BUDGET_S)
 
-    def within(self, target: Target) -> "Effort":
+    def within(self, unit: str, source: str) -> "Effort":
         """One RTL simulation outlasts the default budget, so there trials are counted instead."""
-        slow = target.unit == "cycles" and target.source == "measured"
+        slow = unit == "cycles" and source == "measured"
         unset = self.budget_s is None and self.trials is None
         return self.model_copy(update={"trials": _SLOW_TRIALS}) if slow and unset else self
 

@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from ...models.dispatch import Dispatch
+from ...models.errors import BadInput
 from ...models.job import Progress, Report, Row
 from ...models.tiles import Pick
+from ...models.wire import excess
 from ...models.work import ModelWork
 from ..advisor import Advisor
 from ..ir.builds import Builds
@@ -81,6 +83,9 @@ class ModelTuning:
             builds = Builds(self.target.backend, self.modules, model.module, file.function)
             self._dispatches = builds.dispatches(())
             recipes = builds.recipes() if self.request.recipe is None else [self.request.recipe]
+        for dispatch in self._dispatches if file.untrusted else ():
+            if dispatch.signature and (why := excess(dispatch.signature)):
+                raise BadInput(f"{dispatch.name}: {why}", "model")
         if self.runner is None:
             return self._search_only(builds, recipes[0])
 

@@ -31,7 +31,17 @@ _FINAL_LOADS = 6
 _PROBE_FLAGS = (f"--compile-from={CONFIGURED}", "--mlir-disable-threading")
 
 
-class DispatchBench:
+def measure_schemes(backend: Backend, work: DispatchWork, modules: Modules) -> Iterator[Outcome]:
+    try:
+        yield from _Bench(backend, work, modules).run()
+    except (stand_in.Unbuildable, CompileError) as error:
+        # Both concern the untuned build, and come before the first outcome.
+        yield from (
+            Outcome(trial=c.trial, status="unchecked", detail=str(error)) for c in work.candidates
+        )
+
+
+class _Bench:
     def __init__(self, backend: Backend, work: DispatchWork, modules: Modules) -> None:
         self.backend, self.work, self.modules = backend, work, modules
         self.source = modules.path(work.module) if work.module else self._stand_in()
@@ -48,7 +58,8 @@ class DispatchBench:
             with ThreadPoolExecutor(host.cores()) as pool:
                 untuned = pool.submit(self._untuned, self.backend, self.source)
                 built = list(pool.map(self._compile, candidates, sources))
-        baseline = untuned.result()
+        baseline, judge = untuned.result(), self.backend.reference()
+        reference = baseline if judge is self.backend else self._reference(judge)
         entrants: dict[str, tuple[Candidate, Path]] = {}
         seen = {*self.work.known_binaries, file_digest(baseline)}
         for candidate, result in zip(candidates, built, strict=True):
@@ -60,7 +71,7 @@ class DispatchBench:
                 yield Outcome(trial=candidate.trial, status="duplicate", binary=binary)
             else:
                 entrants[binary] = (candidate, result or baseline)
-        yield from self._race(baseline, entrants)
+        yield from self._race(reference, baseline, entrants)
 
     def _configure(self, candidate: Candidate, folder: Path) -> Path | Outcome | None:
         """None stands for the default, which is the probe as it is."""
@@ -96,7 +107,7 @@ class DispatchBench:
             return Outcome(trial=candidate.trial, status=kind, detail=detail)
 
     def _race(
-        self, baseline: Path, entrants: dict[str, tuple[Candidate, Path]]
+        self, reference: Path, baseline: Path, entrants: dict[str, tuple[Candidate, Path]]
     ) -> Iterator[Outcome]:
         work, signature, machine = self.work, self.work.signature, self.backend.machine()
         judge = self.backend.reference()
@@ -105,7 +116,7 @@ class DispatchBench:
         contest = Contest(
             machine=machine,
             reference_machine=judge.machine(),
-            reference=baseline if judge is self.backend else self._reference(judge),
+            reference=reference,
             baseline=baseline,
             entrants=tuple(path for _, path in entrants.values()),
             check_function=probe.CHECK_FUNCTION,

@@ -37,6 +37,13 @@ class ModelFile(Value):
     def is_onnx(self) -> bool:
         return self.name.lower().endswith(".onnx")
 
+    def arguments(self) -> list[str]:
+        """The same, as words of a command."""
+        words = [f"./{self.name}" if self.name.startswith("-") else self.name]
+        words += [f"--function={self.function}"] if self.function else []
+        words += [f"--dim={name}={size}" for name, size in self.dims.items()]
+        return words + [f"--parameters={scope}={x.name}" for scope, x in self.parameters.items()]
+
     def identity(self) -> str:
         """The same for every copy of a model, wherever it lies."""
         files = [self.path, *self.parameters.values()]

@@ -6,6 +6,7 @@ from .convolutions import convolution_rule, pointwise, unfolded
 from .erf import rational_erf
 from .integers import narrow_matmul
 from .rewriting import Rule, applies
+from .sums import lane_sums
 from .weights import pack_matmul
 from .winograd import winograd
 
@@ -27,7 +28,7 @@ def cpu_recipes(model: Operation, panel: int) -> list[Recipe]:
         return [name] if applies(model, rules, panel) else []
 
     layout = _layout(ops)
-    erf = step("rational-erf", rational_erf)
+    rounding = [*step("rational-erf", rational_erf), *step("lane-sums", lane_sums)]
     packed = step("packed-weights", pack_matmul, convolution_rule(pointwise, unfolded))
     fewer_products = step("winograd", convolution_rule(winograd))
     matmuls = [op for op in ops if op.name in _MATMULS]
@@ -35,12 +36,12 @@ def cpu_recipes(model: Operation, panel: int) -> list[Recipe]:
     if narrow := step("narrow-integers", narrow_matmul):
         # Quantizing amplifies the least change in rounding, so the exact recipe is a must.
         recipes += [[*layout, *narrow, "data-tiling"], [*layout, *narrow]]
-    recipes += [[*layout, *erf, *packed, *fewer_products], [*layout, *erf, *packed]]
+    recipes += [[*layout, *rounding, *packed, *fewer_products], [*layout, *rounding, *packed]]
     if matmuls:
-        recipes.append([*layout, *erf, "data-tiling"])
+        recipes.append([*layout, *rounding, "data-tiling"])
     if any(op.results[0].type.shape[-1] % 16 for op in matmuls if op.name == "linalg.matmul"):
-        recipes.append([*layout, *erf, "padding"])
-    recipes += [[*layout, *erf], layout]
+        recipes.append([*layout, *rounding, "padding"])
+    recipes += [[*layout, *rounding], layout]
     if any(op.name.startswith("linalg.conv_2d") for op in ops):
         recipes.append([*layout, "im2col", "data-tiling"])
     return [*dict.fromkeys(normalized(recipe) for recipe in recipes if recipe), ()]

@@ -18,6 +18,8 @@ _NEGLIGIBLE_SHARE = 0.002
 _TRUSTED_TRIALS = 24
 # Finals compile nothing, so they take about this share of a batch's time.
 _FINALS_COST = 0.5
+# A disturbed timing is not stored, so its final is still due.
+_FINAL_ATTEMPTS = 5
 
 
 @dataclass(frozen=True)
@@ -55,15 +57,15 @@ def tune(
             if not batches.wait("searching"):
                 break
         undecided = [search for search in searches if _needs_verdict(search)]
-        for search in undecided:
-            while not batches.has_room():
-                batches.wait("timing the finalists")
-            if finals := search.finals():
-                batches.start(search, finals)
-        while batches.wait("timing the finalists"):
-            pass
+        for _ in range(_FINAL_ATTEMPTS):
+            for search in undecided:
+                if finals := search.finals():
+                    batches.start_in_turn(search, finals, "timing the finalists")
+            while batches.wait("timing the finalists"):
+                pass
     for search in undecided:
-        search.settle()
+        if not search.finals():
+            search.settle()
 
 
 def _neediest(searches: Sequence[Search], allowance: Allowance) -> Search | None:
@@ -119,6 +121,11 @@ class _Batches:
 
     def start(self, search: Search, work: DispatchWork) -> None:
         self._open[self._pool.submit(self._measure, search, work)] = (search, work)
+
+    def start_in_turn(self, search: Search, work: DispatchWork, phase: str) -> None:
+        while not self.has_room():
+            self.wait(phase)
+        self.start(search, work)
 
     def wait(self, phase: str) -> bool:
         """Takes in what has ended, after a short wait. False if nothing was open."""

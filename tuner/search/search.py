@@ -154,8 +154,9 @@ class Search:
     @property
     def obstacle(self) -> str | None:
         """Why searching on is useless."""
-        if self.trials and all(trial.status == "unchecked" for trial in self.trials):
-            return f"unchecked: {self.trials[0].detail}"
+        alike = [trial for trial in self.trials if trial.on_stand_in == self._on_stand_in]
+        if alike and all(trial.status == "unchecked" for trial in alike):
+            return f"unchecked: {alike[0].detail}"
         return None
 
     @property

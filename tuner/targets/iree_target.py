@@ -1,6 +1,6 @@
 """What all targets that IREE compiles for have in common."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, cast
 
 from pydantic import ValidationError
@@ -14,7 +14,7 @@ from ...models.work import DispatchWork, Outcome, Work
 from .. import host
 from ..ir import compiler
 from ..ir.backend import Backend
-from ..measuring.dispatches import DispatchBench
+from ..measuring.dispatches import measure_schemes
 from ..measuring.whole_models import measure_builds
 from ..modules import Modules
 from ..recipes.catalog import flag_name, normalized
@@ -56,7 +56,7 @@ class IreeTarget:
 
     def measure(self, work: Work, modules: Modules) -> Iterator[Outcome]:
         if isinstance(work, DispatchWork):
-            outcomes = DispatchBench(self.backend, work, modules).run()
+            outcomes = measure_schemes(self.backend, work, modules)
         else:
             outcomes = measure_builds(self.backend, work, modules)
         emulated = self.backend.machine().emulated
@@ -75,6 +75,9 @@ class IreeTarget:
             except ValidationError as error:
                 raise BadInput(f"{name}: scheme.{first_problem(error)}") from None
         return tiles
+
+    def import_command(self, model: Sequence[str]) -> list[str]:
+        return ["tiletune", "compile", *model, "--import-tiles", "tiles.json", "-o", "model.vmfb"]
 
     def figures(self, signature: Signature, scheme: Any) -> list[Figure]:
         return []

@@ -1,6 +1,6 @@
 """The seam between the tuner and a family of hardware."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -33,6 +33,7 @@ class Figure:
     unit: str
     bars: list[tuple[str, str, float, float]]
     """Lane, label, start and length."""
+    source: str | None = None
 
 
 class Target(Protocol):
@@ -87,6 +88,10 @@ class Target(Protocol):
 
     def scheme_for(self, signature: Signature, tiles: tuple[int, ...], choices: Json) -> Json:
         """The scheme that `--tiles` and further fields of the tiles file stand for."""
+        ...
+
+    def import_command(self, model: Sequence[str]) -> list[str]:
+        """The words that make a build use tiles.json."""
         ...
 
     def figures(self, signature: Signature, scheme: Any) -> list[Figure]: ...

@@ -1,6 +1,6 @@
 """The `snitch` target."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from itertools import islice
 from typing import Any, Literal
@@ -93,6 +93,9 @@ class SnitchTarget:
         whole = (tile * (tile != size) for tile, size in zip(tiles, signature.sizes, strict=True))
         return SnitchScheme.of(tuple(whole), tuple(order), dual).to_json()
 
+    def import_command(self, model: Sequence[str]) -> list[str]:
+        return ["--iree-quidditch-import-tiles=tiles.json"]
+
     def figures(self, signature: Signature, scheme: SnitchScheme) -> list[Figure]:
         tiling, limit = scheme.tiling(shape_of(signature)), self.space.hardware.l1_bytes
         buffers = {**tiling.l1_buffers(), "free": max(limit - tiling.l1_bytes, 0)}
@@ -106,7 +109,7 @@ class SnitchTarget:
         return [
             Figure(f"L1 budget: {tiling.l1_bytes:,} of {limit:,} bytes", "bytes", budget),
             Figure(
-                "DMA and compute over the first tiles (simulated)", "cycles", list(cluster.spans)
+                "DMA and compute over the first tiles", "cycles", list(cluster.spans), "simulated"
             ),
         ]
 

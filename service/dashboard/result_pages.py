@@ -1,0 +1,77 @@
+"""The overview, a model's result, and the history."""
+
+import shlex
+
+from fastapi import APIRouter, Request, Response
+from sqlalchemy import Select, select
+from sqlalchemy.orm import defer
+
+from ...db.tables import Event, Job
+from ...models.job import ENDED, Report
+from ...models.values import Digest
+from ...tuner.jobs.request import JobRequest
+from ...tuner.targets.registry import target_for
+from ..errors import Refusal
+from ..state import Serving
+from . import charts, columns
+from .tables import Table, page_or_csv
+
+router = APIRouter()
+
+
+def jobs_in_brief() -> Select[Job]:
+    return select(Job).options(defer(Job.report), defer(Job.request))
+
+
+@router.get("/")
+def overview(request: Request, service: Serving) -> Response:
+    database = service.store.database
+    done, running = (
+        jobs_in_brief().where(x) for x in (Job.state == "done", Job.state.not_in(ENDED))
+    )
+    return page_or_csv(
+        request,
+        "overview.html",
+        Table(request, "models", columns.MODELS, "-Date (UTC)").of_query(database, done),
+        Table(request, "running", columns.JOBS, "-Date (UTC)").of_query(database, running),
+        Table(request, "workers", columns.WORKERS, "Worker").of_list(service.roster.alive()),
+        has_fleet=service.broker is not None,
+    )
+
+
+@router.get("/models/{job}")
+def model(job: str, request: Request, service: Serving) -> Response:
+    found = service.job(job)
+    if found.report is None:
+        raise Refusal(404, f"the job is {found.state}, and has no result")
+    report, asked = Report.model_validate(found.report), JobRequest.model_validate(found.request)
+    words = asked.model.arguments() if asked.model else ["MODEL"]
+    command = target_for(report.platform).import_command(words)
+    flags = ["--", *asked.options.flags] if asked.options.flags else []
+    order = "-Cycles" if any(row.pick.cycles for row in report.rows) else "-After"
+    return page_or_csv(
+        request,
+        "model.html",
+        Table(request, "dispatches", columns.ROWS, order).of_list(report.rows),
+        job=found,
+        report=report,
+        command=shlex.join([*command, *flags]),
+        chart=charts.time_by_dispatch(report),
+    )
+
+
+@router.get("/history")
+def history(request: Request, service: Serving) -> Response:
+    events = Table(request, "events", columns.EVENTS, "-Date (UTC)")
+    events.of_query(service.store.database, select(Event))
+    return page_or_csv(request, "history.html", events, latest=None, chart=None)
+
+
+@router.get("/history/{lineage}")
+def scheme_history(lineage: Digest, request: Request, service: Serving) -> Response:
+    events = service.store.studies.history(lineage)
+    if not events:
+        raise Refusal(404, "no scheme has won for this dispatch yet, so it has no history")
+    table = Table(request, "events", columns.EVENTS, "-Date (UTC)").of_list(events[::-1])
+    chart = charts.across_compilers(events) if any(event.speedup for event in events) else None
+    return page_or_csv(request, "history.html", table, latest=events[-1], chart=chart)

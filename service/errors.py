@@ -1,0 +1,83 @@
+"""Every failure of a request, in one JSON form or as a page."""
+
+import errno
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import Response
+from sqlalchemy.exc import OperationalError
+from starlette.exceptions import HTTPException
+
+from ..models.errors import BadInput, TiletuneError
+from ..models.wire import ErrorBody, Problem
+from .dashboard.rendering import page, wants_page
+
+HANDLED = (
+    BadInput,
+    TiletuneError,
+    HTTPException,
+    RequestValidationError,
+    OSError,
+    OperationalError,
+)
+RESPONSES: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": ErrorBody, "description": "The request is at fault."},
+    422: {"model": ErrorBody, "description": "A field is wrong, or over its limit."},
+    "5XX": {"model": ErrorBody, "description": "The database is away, or the disk is full."},
+}
+
+
+class Refusal(HTTPException):
+    def __init__(self, status: int, message: str, field: str | None = None) -> None:
+        super().__init__(status, message, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+        self.field = field
+
+
+def error_response(request: Request, error: Exception) -> Response:
+    status, problem = _describe(error)
+    headers: Mapping[str, str] | None = getattr(error, "headers", None)
+    if wants_page(request):
+        template = "sign_in.html" if status == 401 else "error.html"
+        return page(request, template, status=status, problem=problem)
+    return Response(ErrorBody(error=problem).model_dump_json(), status, headers, "application/json")
+
+
+def _describe(error: BaseException) -> tuple[int, Problem]:
+    match error:
+        case HTTPException(__cause__=OSError() as cause):
+            return _describe(cause)  # An upload that could not be spooled.
+        case HTTPException():
+            field = getattr(error, "field", None)
+            return error.status_code, Problem(message=error.detail, field=field)
+        case RequestValidationError():
+            return 422, _first_problem(error)
+        case BadInput():
+            return 422, Problem(message=_printable(str(error)), field=error.field)
+        case OSError(errno=errno.ENOSPC | errno.EDQUOT | errno.EFBIG):
+            return 507, Problem(message="the service's disk is full")
+        case OperationalError() if "full" in str(error.orig) or "No space" in str(error.orig):
+            return 507, Problem(message="the database's disk is full")
+        case OperationalError():
+            return 503, Problem(message="the database is not available; try again")
+        case _:
+            return 500, Problem(message=str(error))
+
+
+def _first_problem(error: RequestValidationError) -> Problem:
+    first = error.errors()[0]
+    if first["type"] == "json_invalid":
+        return Problem(message=f"the body is not valid JSON: {first['ctx']['error']}", field="body")
+    # Pydantic also lists the member of a union that it tried, in brackets.
+    parts = [str(part) for part in first["loc"][1:] if "[" not in str(part)]
+    field = _printable(".".join(parts)) or "body"
+    message = _printable(first["msg"].removeprefix("Value error, "))
+    if isinstance(first.get("input"), bytes):
+        message = "send JSON, with the header Content-Type: application/json"
+    return Problem(message=f"{field}: {message}", field=field)
+
+
+def _printable(text: str) -> str:
+    """JSON may hold half a surrogate pair, which UTF-8 cannot."""
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,54 @@
+"""Which workers there are, and which of them can measure for a platform."""
+
+from typing import Literal
+
+from ...db.store import Store
+from ...models.platform import PartialPlatform, Platform
+from ...models.values import digest
+from ...models.wire import WorkerInfo
+from ...tuner.settings import Settings
+
+Source = Literal["measured", "simulated"]
+_SOURCES: tuple[Source, ...] = ("measured", "simulated")
+
+
+def pool_of(platform: Platform, source: Source) -> str:
+    """Workers whose timings are interchangeable."""
+    return f"tiletune.{platform.target}.{digest({**platform.to_json(), 'threads': None}, source)}"
+
+
+def queue_of(platform: Platform, source: Source, threads: int) -> str:
+    """A worker listens to its pool's queue for each thread count up to its cores."""
+    return f"{pool_of(platform, source)}.{threads}"
+
+
+class Roster:
+    def __init__(self, store: Store) -> None:
+        self._fleet, self._silence_s = store.fleet, Settings().missed_heartbeats_s
+
+    def alive(self) -> list[WorkerInfo]:
+        workers = self._fleet.workers(self._silence_s)
+        return [WorkerInfo.model_validate(worker, from_attributes=True) for worker in workers]
+
+    def count(self, platform: Platform, source: Source) -> int:
+        return self._fleet.count(pool_of(platform, source), platform.threads, self._silence_s)
+
+    def source(self, platform: Platform) -> Source:
+        """A measurement is preferred, where a worker offers one."""
+        return next((source for source in _SOURCES if self.count(platform, source)), "measured")
+
+    def waiting_for(self, platform: Platform, source: Source | None = None) -> str | None:
+        present = self.count(platform, source or self.source(platform))
+        return None if present else f"a worker for {platform}"
+
+    def adapt(self, platform: Platform, asked: PartialPlatform) -> Platform:
+        """A device's name does not tell its caches or cores; a worker that has one does."""
+        if asked.hardware:
+            return platform
+        for worker in self.alive():
+            theirs = worker.platform
+            same_device = (theirs.target, theirs.device) == (platform.target, platform.device)
+            if same_device and asked.compiler in (None, theirs.compiler):
+                threads = platform.threads if asked.threads else theirs.threads
+                return Platform(**{**theirs.to_json(), "threads": threads, "flags": asked.flags})
+        return platform

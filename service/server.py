@@ -1,0 +1,48 @@
+"""`tiletune serve`."""
+
+import gc
+import socket
+import sys
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+import uvicorn
+
+from ..db.store import Store
+from ..models.errors import BadInput, TiletuneError, missing_extra
+from ..models.wire import Addressed
+from .app import create_app
+from .guard import is_loopback
+from .state import Service
+
+
+def serve(store: Store, host: str, port: int, names: Sequence[str], broker: str | None) -> None:
+    public = not is_loopback(host)
+    if public and not store.tokens.all():
+        raise BadInput(
+            f"the service compiles and runs what it is sent, so listening on {host} needs a "
+            "token: run `tiletune token create NAME` first"
+        )
+    if broker:
+        if find_spec("celery") is None:
+            raise missing_extra("A fleet", "fleet")
+        from .fleet.broker import require_redis_url
+
+        require_redis_url(broker)
+    service = Service(store, broker)
+    service.advisors.get(service.platform(Addressed()), "auto")  # So the first query is quick too.
+    app = create_app(service, [*names, host, socket.gethostname()] if public else names, public)
+    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
+    with _listen(host, port) as listener:
+        shown = f"[{host}]" if ":" in host else host
+        print(f"tiletune: serving on http://{shown}:{listener.getsockname()[1]}", file=sys.stderr)
+        gc.freeze()  # Or each full collection walks all that was imported, and stalls a query.
+        uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise TiletuneError(f"cannot listen on {host}, port {port}: {error.strerror}") from None

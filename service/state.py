@@ -1,0 +1,56 @@
+"""What the routes of one service share."""
+
+from functools import lru_cache
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from ..db.store import Store
+from ..db.tables import Job
+from ..models.errors import BadInput
+from ..models.platform import PartialPlatform, Platform
+from ..models.wire import Addressed
+from ..tuner.targets.registry import resolve
+from .advisors import Advisors
+from .errors import Refusal
+from .fleet.roster import Roster
+from .limits import ServiceLimits
+from .metrics import Metrics
+from .supervisor import Supervisor
+
+
+class Service:
+    def __init__(self, store: Store, broker: str | None = None) -> None:
+        self.store, self.broker, self.limits = store, broker, ServiceLimits()
+        self.roster, self.advisors = Roster(store), Advisors(store)
+        self.metrics = Metrics(store, self.roster)
+        self.supervisor = Supervisor(store, self.limits.job_slots, broker)
+
+    def platform(self, request: Addressed) -> Platform:
+        """What the request leaves open comes from a worker with that device, else from here."""
+        asked = request.platform or PartialPlatform()
+        target = request.target if "target" in request.model_fields_set else None
+        if target and asked.target and target.lower() != asked.target.lower():
+            raise BadInput(f"the platform is for {asked.target}, not {target}", "platform.target")
+        stated = {"target": target or asked.target, "threads": request.threads or asked.threads}
+        asked = asked.model_copy(update=stated)
+        platform = _resolve(asked.model_dump_json())
+        return self.roster.adapt(platform, asked) if self.broker else platform
+
+    def job(self, job: str) -> Job:
+        found = self.store.jobs.get(job) if job.isalnum() else None
+        if found is None:
+            raise Refusal(404, "there is no such job", "id")
+        return found
+
+
+@lru_cache(maxsize=1024)
+def _resolve(asked: str) -> Platform:
+    return resolve(PartialPlatform.model_validate_json(asked))
+
+
+async def _service(request: Request) -> Service:
+    return request.app.state.service
+
+
+Serving = Annotated[Service, Depends(_service)]

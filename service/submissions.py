@@ -1,0 +1,126 @@
+"""From a request to a stored upload or job, for the API and the dashboard alike."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from ..db.tables import Job, Upload
+from ..models.dispatch import Dispatch
+from ..models.errors import BadInput
+from ..models.platform import Platform
+from ..models.signature import Signature
+from ..models.wire import NewJob, Uploaded
+from ..tuner.ir import compiler
+from ..tuner.ir.kernel_text import stand_in_refusal
+from ..tuner.jobs.request import Effort, JobRequest, submit
+from ..tuner.modules import Modules
+from ..tuner.reading.model_file import ModelFile
+from ..tuner.recipes.catalog import normalized
+from ..tuner.settings import Settings
+from ..tuner.targets.registry import target_for
+from ..tuner.targets.target import Target
+from .errors import Refusal
+from .state import Service
+
+
+def store_upload(service: Service, name: str | None, content: BinaryIO) -> Uploaded:
+    """The name is a label. The file lies under the hash of its content."""
+    if not content.read(1):
+        raise BadInput("the file is empty", "file")
+    content.seek(0)
+    folder = Settings().uploads
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def write(path: Path) -> None:
+        with path.open("wb") as file:
+            shutil.copyfileobj(content, file)
+
+    model = Modules(folder).add(write)
+    label = re.sub(r"[\x00-\x1f]", "", name or "").strip()[-255:] or "model"
+    upload = Upload(id=model, name=label, size=(folder / model).stat().st_size)
+    service.store.jobs.add_upload(upload)
+    return Uploaded.model_validate(upload, from_attributes=True)
+
+
+def submit_job(service: Service, job: NewJob) -> Job:
+    if (job.model is None) == (job.signatures is None):
+        raise BadInput("a job takes either signatures or a model", "signatures")
+    platform = service.platform(job)
+    target = target_for(platform)
+    if not service.broker:
+        target.require_timing()
+    source = service.roster.source(platform) if service.broker else target.source
+    effort = Effort(
+        budget_s=job.budget_s, trials=job.trials, seed=job.seed, search_on=job.search_on
+    )
+    request = JobRequest(
+        platform=platform,
+        effort=effort.within(target.unit, source),
+        model=_model(service, job, target) if job.model else None,
+        recipe=None if job.recipe is None else normalized(job.recipe),
+        dispatches=_dispatches(target, job.signatures or (), job.calls),
+        exact_only=job.exact_only,
+    )
+    if service.store.jobs.open_count() >= service.limits.max_open_jobs:
+        raise Refusal(429, f"the queue is full with {service.limits.max_open_jobs} open jobs")
+    stored = submit(service.store, request, for_service=True)
+    service.supervisor.wake()
+    return stored
+
+
+def queue_misses(service: Service, platform: Platform, asked: Sequence[Dispatch]) -> str | None:
+    """Starts one job for those that no search has settled, and returns its id."""
+    space, studies = target_for(platform).space, service.store.studies
+    misses = {
+        signature: dispatch.calls
+        for dispatch in asked
+        if (signature := dispatch.signature)
+        and not (space.refusal(signature) or stand_in_refusal(signature))
+        and studies.verdict(platform, signature) is None
+    }
+    if not misses:
+        return None
+    address = {"target": platform.target, "platform": platform.partial}
+    job = NewJob.model_validate({**address, "signatures": [*misses], "calls": [*misses.values()]})
+    return submit_job(service, job).id
+
+
+def named_signature(target: Target, name: str, field: str) -> Signature:
+    signature = target.signature_of(name)
+    if signature is None:
+        example = "main$async_dispatch_0_matmul_128x384x512_f32"
+        raise BadInput(f"{name!r} does not spell out its operation, as {example} does", field)
+    return signature
+
+
+def _model(service: Service, job: NewJob, target: Target) -> ModelFile:
+    upload = service.store.database.get(Upload, job.model or "")
+    if upload is None:
+        raise BadInput("no upload has this id; send the model to /v1/models first", "model")
+    if target.backend.platform.compiler != compiler.VERSION:
+        raise BadInput(
+            f"the service reads models with IREE {compiler.VERSION}", "platform.compiler"
+        )
+    path = Settings().uploads / upload.id
+    return ModelFile(
+        path=path, name=upload.name, function=job.function, dims=job.dims, untrusted=True
+    )
+
+
+def _dispatches(
+    target: Target, items: Sequence[Signature | str], calls: Sequence[int] | None
+) -> tuple[Dispatch, ...]:
+    if calls is not None and len(calls) != len(items):
+        raise BadInput(f"calls has {len(calls)} items for {len(items)} signatures", "calls")
+    found: list[Dispatch] = []
+    for number, item in enumerate(items):
+        field, name = f"signatures.{number}", item.strip() if isinstance(item, str) else None
+        signature = named_signature(target, item, field) if isinstance(item, str) else item
+        reason = target.space.refusal(signature)
+        if fault := stand_in_refusal(signature) or (target.space.needs_scheme and reason):
+            raise BadInput(f"{field}: {fault}", field)
+        count = calls[number] if calls else 1
+        found.append(Dispatch(name=name, calls=count, signature=signature, reason=reason))
+    return tuple(found)
