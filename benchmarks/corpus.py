@@ -84,3 +84,14 @@ UNSEEN = [
     k.transpose((768, 256), (1, 0)),
     k.transpose((96, 40, 40), (1, 2, 0)),
 ]
+
+# Unseen too, and searched at length.
+SEARCHED = [
+    k.matmul(192, 320, 448),
+    k.matmul(127, 251, 509),
+    k.batch_matmul(8, 64, 64, 64),
+    k.conv(17, 96, 192),
+    k.depthwise(28, 192),
+    k.rescaled_matmul(49, 320, 960),
+    k.softmax(768, 256),
+]

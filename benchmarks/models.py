@@ -10,6 +10,7 @@ from tiletune.tuner.api import model_file
 from tiletune.tuner.files import replacing
 
 CACHE = Path(__file__).parent.parent / ".cache" / "models"
+RESULTS = CACHE.parent / "results"
 MINILM = "Xenova/all-MiniLM-L6-v2"
 TOKENS = {"batch_size": 1, "sequence_length": 128}
 

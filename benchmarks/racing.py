@@ -6,6 +6,11 @@ from statistics import median
 import iree.runtime as runtime
 import numpy as np
 
+from tiletune.tuner.ir.mlir import load
+from tiletune.tuner.measuring.inputs import model_input
+from tiletune.tuner.measuring.tensors import generate
+from tiletune.tuner.reading.entry import read_entry
+
 
 def iree_runner(module, function, inputs, threads):
     """One process can use one thread count only: IREE reads it from a global flag."""
@@ -17,6 +22,12 @@ def iree_runner(module, function, inputs, threads):
     call = context.modules[program.name][function]
     arguments = [runtime.asdevicearray(config.device, array) for array in inputs]
     return lambda: call(*arguments)
+
+
+def seeded_inputs(builds):
+    """The name of a model's entry point, and inputs for it."""
+    entry = read_entry(load(builds.modules.path(builds.model)), None)
+    return entry.name, generate([model_input(*x) for x in entry.inputs], 1, positive=False)
 
 
 def first_output(result):

@@ -16,7 +16,8 @@ import onnxruntime
 import psutil
 
 from benchmarks import models
-from benchmarks.racing import first_output, iree_runner, race, speedup
+from benchmarks.models import RESULTS
+from benchmarks.racing import first_output, iree_runner, race, seeded_inputs, speedup
 from benchmarks.tables import print_machine, print_table
 from tiletune.models.job import Report
 from tiletune.tuner import host
@@ -25,11 +26,7 @@ from tiletune.tuner.files import replacing
 from tiletune.tuner.ir.builds import flags_for
 from tiletune.tuner.ir.compiler import CompileError, compile_file
 from tiletune.tuner.ir.mlir import load, walk
-from tiletune.tuner.measuring.inputs import model_input
-from tiletune.tuner.measuring.tensors import generate
-from tiletune.tuner.reading.entry import read_entry
 
-RESULTS = models.CACHE.parent / "results"
 CHANNELS_LAST = (
     "--iree-preprocessing-pass-pipeline="
     "builtin.module(iree-preprocessing-convert-conv-to-channels-last)"
@@ -45,7 +42,7 @@ STOCK_FOR_CONVOLUTIONS = {
 
 def tune(model, threads, budget, result):
     """Runs the command on an empty store, and notes its wall time and peak memory."""
-    with tempfile.TemporaryDirectory() as folder, open(f"{folder}/out", "w+") as report:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as report:
         dims = [f"--dim={name}={size}" for name, size in model.dims.items()]
         options = [f"--threads={threads}", f"--budget={budget}", f"--db={folder}/db", "--json"]
         command = [sys.executable, "-m", "tiletune.cli", "tune", model.path, *dims, *options]
@@ -92,13 +89,12 @@ def onnx_runner(model, inputs, threads):
 def compare(name, threads, figures):
     model, tuner, report = models.load(name), Tuner(threads=threads), Report(**figures["report"])
     with tuner.builds(model) as builds:
-        entry = read_entry(load(builds.modules.path(builds.model)), None)
-        inputs = generate([model_input(*tensor) for tensor in entry.inputs], 1, positive=False)
+        function, inputs = seeded_inputs(builds)
         schemes = {row.signature: row.pick.scheme for row in report.rows if row.pick.scheme}
         stock = dict(stock_modules(builds, name))
         modules = stock | {"tuned": builds.module(report.recipe, schemes)}
         runners = {
-            key: iree_runner(path, entry.name, inputs, threads) for key, path in modules.items()
+            key: iree_runner(path, function, inputs, threads) for key, path in modules.items()
         }
     heat = race({label: runners[label] for label in stock}, seconds=2, least_rounds=3)
     best = min(stock, key=lambda label: median(heat[label]))

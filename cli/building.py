@@ -83,10 +83,8 @@ def check(
     if outcome.status != "ok":
         raise TiletuneError(f"{outcome.status}: {outcome.detail}")
     if not as_json:
-        timing = outcome.timing
-        print(
-            f"same outputs; {f'{speedup_text(timing)}, measured' if timing else 'emulated, not timed'}"
-        )
+        speed = f"{speedup_text(outcome.timing)}, measured" if outcome.timing else None
+        print(f"same outputs; {speed or 'emulated, not timed'}")
 
 
 def export(

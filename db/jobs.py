@@ -39,7 +39,7 @@ class Jobs:
     def counts(self) -> dict[State, int]:
         with self._db.transaction() as session:
             rows = session.execute(select(Job.state, func.count()).group_by(Job.state))
-            return {state: count for state, count in rows}
+            return {row[0]: row[1] for row in rows}
 
     def add_upload(self, upload: Upload) -> None:
         """Equal content takes the name that it was last sent under."""

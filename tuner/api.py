@@ -175,7 +175,7 @@ class Tuner:
         recipe: Sequence[str] | None = None,
         imported: Tiles | None = None,
     ) -> Report:
-        """Times nothing: imported entries, a whole-model verdict, stored winners, the cost model."""
+        """Times nothing: imported entries, a whole-model verdict, stored winners, predictions."""
         if imported:
             return overlaid(self.propose(subject, mode, imported.recipe), imported)
         proposer = self._proposer(mode, fall_back=False)

@@ -116,7 +116,7 @@ class CpuSpace:
         )
 
     def least_predicted_gain(self, signature: Signature) -> float:
-        """Shuffles and memory, which the models know least, decide all but matmuls and convolutions."""
+        """Shuffles and memory, which the models know least, decide all but contractions."""
         return 1.12 if signature.is_contraction else 1.3
 
     def usage(self, signature: Signature, scheme: CpuScheme) -> dict[str, int]:

@@ -68,7 +68,7 @@ def shared_bytes(signature: Signature, scheme: GpuScheme) -> int:
 
 
 def threads_own_results(signature: Signature) -> bool:
-    """IREE tiles the last op by position, so its loops must be the root's parallel ones, in order."""
+    """IREE tiles the last op by position, so its loops must be the root's parallel ones."""
     leading = tuple(range(len(signature.parallel)))
     after = links(signature)[len(signature.before) + 1 :]
     simple = all(op.kind == "fill" for op in signature.before) and not signature.packing

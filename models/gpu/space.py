@@ -64,7 +64,7 @@ class GpuSpace:
         return violation(signature, self.hardware, scheme)
 
     def baseline(self, signature: Signature) -> GpuScheme:
-        """IREE vectorizes what it can divide, reduces rows by subgroup, and leaves the rest scalar."""
+        """IREE vectorizes what it can divide, reduces rows by subgroup, and leaves the rest."""
         legal = self.shortlist(signature)
         wanted = 16 if signature.is_contraction else 4
         if usual := [s for s in legal if prod(x or 1 for x in s.tile_sizes.thread) == wanted]:

@@ -1,4 +1,4 @@
-"""What one stored search shows: its course, its winner's standing, and how the cost models fared."""
+"""What a stored search shows: its course, its winner, and how the cost models fared."""
 
 from dataclasses import dataclass
 from functools import cached_property

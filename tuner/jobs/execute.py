@@ -30,7 +30,7 @@ class Interrupted(TiletuneError):
 
 
 def execute(lease: Lease, make_runner: MakeRunner = LocalRunner) -> Report:
-    """A crash or a lost database leaves the job open, to be taken up again from its stored trials."""
+    """A crash or a lost database leaves the job open, to go on from its stored trials."""
     jobs, job = lease.store.jobs, lease.job
     modules = Modules(Settings().job_folder(job.id))
     tuning = _tuning(lease, modules, make_runner)

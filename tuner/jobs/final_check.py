@@ -1,4 +1,4 @@
-"""The last word on a tuned model: build it whole, check it, time it, take back what does not pay."""
+"""The last word on a model: build it whole, check it, time it, take back what does not pay."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence

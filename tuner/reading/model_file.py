@@ -153,8 +153,7 @@ def _lower(file: ModelFile, backend: Backend, source: Path, output: Path) -> Non
 
 def _require_weights(module: Operation) -> None:
     for op in walk(module, "util.global", "flow.tensor.constant"):
-        for name in ("initial_value", "value"):
-            value = op.attributes[name] if name in op.attributes else None
+        for value in (op.attributes[x] for x in ("initial_value", "value") if x in op.attributes):
             if type(value) is ir.Attribute and ".parameter.named" in str(value)[:30]:
                 raise BadInput(
                     f"no archive holds {value}; pass --parameters SCOPE=FILE", "parameters"

@@ -10,40 +10,12 @@ from ...models.errors import BadInput
 from ..ir.mlir import Operation, ir, walk
 
 _DIALECTS = frozenset(
-    [
-        "affine",
-        "arith",
-        "builtin",
-        "cf",
-        "chlo",
-        "complex",
-        "func",
-        "iree_linalg_ext",
-        "linalg",
-        "math",
-        "ml_program",
-        "scf",
-        "shape",
-        "stablehlo",
-        "tensor",
-        "tm_tensor",
-        "torch",
-        "torch_c",
-        "tosa",
-        "vhlo",
-    ]
+    "affine arith builtin cf chlo complex func iree_linalg_ext linalg math ml_program scf shape"
+    " stablehlo tensor tm_tensor torch torch_c tosa vhlo".split()
 )
 _UTIL_OPS = frozenset(
     f"util.{name}"
-    for name in [
-        "call",
-        "func",
-        "global",
-        "global.load",
-        "global.store",
-        "optimization_barrier",
-        "return",
-    ]
+    for name in "call func global global.load global.store optimization_barrier return".split()
 )
 _ATTRIBUTE_DIALECTS = (*(f"#{dialect}" for dialect in _DIALECTS), "#util.inline")
 _PREFIXED_NAMES = (

@@ -77,7 +77,7 @@ def pointwise(c: Convolution) -> Tensor | None:
 
 
 def unfolded(c: Convolution) -> Tensor | None:
-    """A matmul of patches and panels, where the filter outweighs the patches that it is run over."""
+    """A matmul of patches and panels, where the filter outweighs the patches."""
     *window, channels, features = c.filter.shape
     if (
         not c.constant_filter
@@ -122,5 +122,5 @@ def per_channel(match: Match) -> Tensor | None:
 
 
 def _window(strides: tuple[int, ...], dilations: tuple[int, ...]) -> str:
-    pair = "tensor<2xi64>"
-    return f"{{strides = dense<{list(strides)}> : {pair}, dilations = dense<{list(dilations)}> : {pair}}}"
+    step, gap = (f"dense<{list(pair)}> : tensor<2xi64>" for pair in (strides, dilations))
+    return f"{{strides = {step}, dilations = {gap}}}"

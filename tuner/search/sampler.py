@@ -39,7 +39,7 @@ class Sampler:
         self._schemes = [schemes[i] for i in order]
         self._positions = {scheme: i for i, scheme in enumerate(self._schemes)}
         self._predicted = np.log(np.array(cycles, np.float64)[order])
-        self._names, self._points = _coordinates(signature, self._schemes)
+        self._names, self._points = coordinates(signature, self._schemes)
         self._distributions: dict[str, BaseDistribution] = {
             name: FloatDistribution(column.min(), column.max())
             for name, column in zip(self._names, self._points.T, strict=True)
@@ -130,7 +130,7 @@ class Sampler:
         return np.array([0.2 if several and n.startswith(outermost) else 1.0 for n in self._names])
 
 
-def _coordinates(signature: Signature, schemes: Sequence[Scheme]) -> tuple[list[str], Floats]:
+def coordinates(signature: Signature, schemes: Sequence[Scheme]) -> tuple[list[str], Floats]:
     """A column for each knob that varies; a switch or an optional level is 0 or 1."""
     common = set[str].intersection(*(set(s.levels()) for s in schemes)) if schemes else set[str]()
     rows: list[dict[str, float]] = []

@@ -30,7 +30,8 @@ def vulkan_flags(hardware: GpuHardware) -> list[str]:
         f"max_workgroup_counts = {[hardware.most_workgroups] * 3}"
     )
     gpu = f'#iree_gpu.target<arch = "apple", features = "spirv:v1.3,cap:Shader", wgp = <{limits}>>'
-    code = f'#hal.executable.target<"vulkan-spirv", "vulkan-spirv-fb", {{iree_codegen.target_info = {gpu}}}>'
+    details = f"{{iree_codegen.target_info = {gpu}}}"
+    code = f'#hal.executable.target<"vulkan-spirv", "vulkan-spirv-fb", {details}>'
     return [f'--iree-hal-target-device=#hal.device.target<"vulkan", [{code}]>']
 
 
