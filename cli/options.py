@@ -85,7 +85,12 @@ class Where:
         from ..tuner.api import Tuner
         from .printing import warn
 
-        options = {"db": self.db, "server": self.server, "iree_flags": iree_flags.get(), **more}
+        options: dict[str, Any] = {
+            "db": self.db,
+            "server": self.server,
+            "iree_flags": iree_flags.get(),
+            **more,
+        }
         return Tuner(self.target, self.device, self.threads, like=like, warn=warn, **options)
 
 

@@ -55,7 +55,7 @@ class Analytic:
         return [sum(self.space.cycles(signature, scheme).values()) for scheme in schemes]
 
     def rank(self, signature: Signature, schemes: Sequence[Scheme]) -> list[Scheme]:
-        return [schemes[i] for i in np.argsort(self.cycles(signature, schemes), kind="stable")]
+        return [schemes[int(i)] for i in np.argsort(self.cycles(signature, schemes), kind="stable")]
 
 
 class Filter(Analytic):

@@ -7,12 +7,12 @@ from .values import Digest, Json, Value
 
 
 class Dispatch(Value):
-    name: str | None = Field(None, max_length=512)
-    calls: int = Field(1, ge=1, le=10**9)
+    name: str | None = Field(default=None, max_length=512)
+    calls: int = Field(default=1, ge=1, le=10**9)
     signature: Signature | None = None
-    reason: str | None = Field(None, description="Why it keeps the compiler's default.")
-    default_scheme: Json | None = Field(None, description="What the compiler would choose.")
-    module: Digest | None = Field(None, description="Its probe, while a job runs.")
+    reason: str | None = Field(default=None, description="Why it keeps the compiler's default.")
+    default_scheme: Json | None = Field(default=None, description="What the compiler would choose.")
+    module: Digest | None = Field(default=None, description="Its probe, while a job runs.")
 
     @property
     def tunable(self) -> Signature | None:

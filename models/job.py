@@ -17,7 +17,7 @@ ENDED: tuple[State, ...] = ("done", "failed", "cancelled")
 
 class Progress(Value):
     phase: str = "starting"
-    gain: float | None = Field(None, description="Estimated from dispatches timed alone.")
+    gain: float | None = Field(default=None, description="Estimated from dispatches timed alone.")
     waiting_for: str | None = None
 
 
@@ -35,7 +35,9 @@ class Row(Value):
     study: Digest | None = None
     pick: Pick
     trials: int = 0
-    seconds_before: float | None = Field(None, description="Under the recipe, with default tiles.")
+    seconds_before: float | None = Field(
+        default=None, description="Under the recipe, with default tiles."
+    )
     seconds_after: float | None = None
 
     @property
@@ -46,10 +48,16 @@ class Row(Value):
 class Report(Value):
     platform: Platform
     recipe: tuple[str, ...] = ()
-    check: Status | None = Field(None, description="How the whole-model check ended, if it ran.")
-    timing: Timing | None = Field(None, description="The whole model against IREE's default.")
+    check: Status | None = Field(
+        default=None, description="How the whole-model check ended, if it ran."
+    )
+    timing: Timing | None = Field(
+        default=None, description="The whole model against IREE's default."
+    )
     rows: tuple[Row, ...]
-    timed_in_model: bool = Field(False, description="Whether the rows' times are of a model run.")
+    timed_in_model: bool = Field(
+        default=False, description="Whether the rows' times are of a model run."
+    )
     notes: tuple[str, ...] = ()
 
     @property

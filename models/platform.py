@@ -18,7 +18,7 @@ class PartialPlatform(Value):
     device: Name | None = None
     threads: Threads | None = None
     compiler: Name | None = None
-    flags: Digest | None = Field(None, description="A digest of any extra IREE flags.")
+    flags: Digest | None = Field(default=None, description="A digest of any extra IREE flags.")
     hardware: Json | None = None
 
 

@@ -47,7 +47,8 @@ class Operand(Value):
         description="The indexing map's results, one for each dimension."
     )
     origin: Literal["input", "constant", "empty"] | Position = Field(
-        "input", description="Where the data comes from; a number is the op that produces it."
+        default="input",
+        description="Where the data comes from; a number is the op that produces it.",
     )
     output: bool = False
 
@@ -84,9 +85,9 @@ class Step(Value):
 
     op: str = Field(pattern=r"^[a-z_]{1,24}\.[a-z0-9_.]{1,32}$", examples=["arith.mulf"])
     type: ElementType
-    args: tuple[Argument, ...] = Field((), max_length=MAX_LOOPS)
+    args: tuple[Argument, ...] = Field(default=(), max_length=MAX_LOOPS)
     detail: tuple[Annotated[int, Field(ge=0, le=2**32)], ...] | None = Field(
-        None,
+        default=None,
         max_length=MAX_LOOPS,
         description="A gather's table shape, an index's loop, or a comparison's predicate.",
     )
@@ -104,8 +105,8 @@ class Op(Value):
     kind: OpKind = "generic"
     loops: tuple[Loop, ...] = Field(max_length=MAX_LOOPS)
     operands: tuple[Operand, ...] = Field(min_length=1, max_length=MAX_OPERANDS)
-    body: tuple[Step, ...] = Field((), max_length=MAX_STEPS)
-    yields: tuple[Argument, ...] = Field((), max_length=MAX_OPERANDS)
+    body: tuple[Step, ...] = Field(default=(), max_length=MAX_STEPS)
+    yields: tuple[Argument, ...] = Field(default=(), max_length=MAX_OPERANDS)
     packing: Packing | None = None
 
     @cached_property
@@ -174,8 +175,8 @@ class Op(Value):
 class Signature(Op):
     """The root op, whose loops a scheme tiles, and the ops fused before and after it."""
 
-    before: tuple[Op, ...] = Field((), max_length=MAX_OPS)
-    after: tuple[Op, ...] = Field((), max_length=MAX_OPS)
+    before: tuple[Op, ...] = Field(default=(), max_length=MAX_OPS)
+    after: tuple[Op, ...] = Field(default=(), max_length=MAX_OPS)
 
     @cached_property
     def ops(self) -> tuple[Op, ...]:

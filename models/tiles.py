@@ -14,17 +14,23 @@ VERSION = 1
 class Pick(Value):
     """The scheme to use for a dispatch, and why to believe in it."""
 
-    scheme: Json | None = Field(None, description="None leaves the compiler's default.")
+    scheme: Json | None = Field(default=None, description="None leaves the compiler's default.")
     source: Source = "default"
     evidence: Evidence = "none"
-    speedup: float | None = Field(None, description="Over the default; as certain as `source`.")
-    cycles: int | None = Field(None, description="Where there is no default; as certain too.")
+    speedup: float | None = Field(
+        default=None, description="Over the default; as certain as `source`."
+    )
+    cycles: int | None = Field(
+        default=None, description="Where there is no default; as certain too."
+    )
     reason: str | None = None
 
 
 class Entry(Pick):
     source: Source = "imported"
-    signature: Digest | None = Field(None, description="Without it, the entry matches by name.")
+    signature: Digest | None = Field(
+        default=None, description="Without it, the entry matches by name."
+    )
 
 
 class Tiles(Value):

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -20,6 +20,10 @@ class Value(BaseModel):
         serialize_by_alias=True,
         allow_inf_nan=False,
     )
+
+    if TYPE_CHECKING:  # Pydantic makes frozen models hashable, which type checkers cannot see.
+
+        def __hash__(self) -> int: ...
 
     def to_json(self) -> Json:
         return self.model_dump(mode="json", exclude_none=True)

@@ -39,29 +39,33 @@ def excess(signature: Signature) -> str | None:
 
 class Addressed(Value):
     target: Name = "cpu"
-    platform: PartialPlatform | None = Field(None, description="Without it, the server's own.")
+    platform: PartialPlatform | None = Field(
+        default=None, description="Without it, the server's own."
+    )
     threads: Threads | None = None
 
 
 class Query(Addressed):
     signature: Signature | None = None
-    dispatch: Text | None = Field(None, description="A name that spells out its operation.")
-    default_scheme: Json | None = Field(None, description="IREE's choice, as `inspect` shows it.")
+    dispatch: Text | None = Field(default=None, description="A name that spells out its operation.")
+    default_scheme: Json | None = Field(
+        default=None, description="IREE's choice, as `inspect` shows it."
+    )
     mode: Mode = "auto"
-    tune_misses: bool = Field(False, description="Queue a job for what is not stored.")
+    tune_misses: bool = Field(default=False, description="Queue a job for what is not stored.")
 
 
 class Answer(Pick):
     signature: Digest
-    job: str | None = Field(None, description="The job that `tune_misses` queued.")
+    job: str | None = Field(default=None, description="The job that `tune_misses` queued.")
     note: str | None = None
 
 
 class RecipeQuery(Value):
-    recipe: tuple[Name, ...] = Field((), max_length=16)
+    recipe: tuple[Name, ...] = Field(default=(), max_length=16)
     signatures: tuple[Signature, ...] = Field(max_length=MAX_BATCH)
-    calls: tuple[Calls, ...] | None = Field(None, max_length=MAX_BATCH)
-    default_schemes: tuple[Json | None, ...] | None = Field(None, max_length=MAX_BATCH)
+    calls: tuple[Calls, ...] | None = Field(default=None, max_length=MAX_BATCH)
+    default_schemes: tuple[Json | None, ...] | None = Field(default=None, max_length=MAX_BATCH)
 
 
 class BatchQuery(Addressed):
@@ -93,21 +97,23 @@ class Uploaded(Value):
 
 class NewJob(Addressed):
     signatures: tuple[Signature | Text, ...] | None = Field(
-        None,
+        default=None,
         min_length=1,
         max_length=MAX_BATCH,
         description="Signatures, or names that spell out their operation.",
     )
-    calls: tuple[Calls, ...] | None = Field(None, max_length=MAX_BATCH)
-    model: Digest | None = Field(None, description="The id of an upload.")
+    calls: tuple[Calls, ...] | None = Field(default=None, max_length=MAX_BATCH)
+    model: Digest | None = Field(default=None, description="The id of an upload.")
     function: Text | None = None
-    dims: dict[Text, Annotated[int, Field(ge=1, le=2**31)]] = Field({}, max_length=64)
-    recipe: tuple[Name, ...] | None = Field(None, max_length=16)
-    trials: int | None = Field(None, ge=1, le=MAX_TRIALS, description="For each dispatch.")
-    budget_s: float | None = Field(None, gt=0, le=MAX_BUDGET_S)
-    seed: int = Field(0, ge=0, lt=2**31)
+    dims: dict[Text, Annotated[int, Field(ge=1, le=2**31)]] = Field(default={}, max_length=64)
+    recipe: tuple[Name, ...] | None = Field(default=None, max_length=16)
+    trials: int | None = Field(default=None, ge=1, le=MAX_TRIALS, description="For each dispatch.")
+    budget_s: float | None = Field(default=None, gt=0, le=MAX_BUDGET_S)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     search_on: bool = False
-    exact_only: bool = Field(False, description="Winners must give the default's very bits.")
+    exact_only: bool = Field(
+        default=False, description="Winners must give the default's very bits."
+    )
 
 
 class JobStatus(Value):
@@ -133,7 +139,7 @@ class StoredScheme(Value):
     source: Source
     evidence: Evidence
     timing: Timing | None = None
-    cycles: int | None = Field(None, gt=0, lt=2**62)
+    cycles: int | None = Field(default=None, gt=0, lt=2**62)
     exact: bool = False
 
 
@@ -145,8 +151,8 @@ class SchemeArchive(Value):
 class Verdicts(Addressed):
     """What a client's whole-model check showed, by signature key."""
 
-    kept: tuple[Digest, ...] = Field((), max_length=MAX_BATCH)
-    taken_back: tuple[Digest, ...] = Field((), max_length=MAX_BATCH)
+    kept: tuple[Digest, ...] = Field(default=(), max_length=MAX_BATCH)
+    taken_back: tuple[Digest, ...] = Field(default=(), max_length=MAX_BATCH)
 
 
 class WorkerInfo(Value):
@@ -168,7 +174,9 @@ class Claimed(Value):
 
 
 class Heartbeat(Claim):
-    outcomes: tuple[Outcome, ...] | None = Field(None, description="All so far, if any is new.")
+    outcomes: tuple[Outcome, ...] | None = Field(
+        default=None, description="All so far, if any is new."
+    )
     done: bool = False
 
 

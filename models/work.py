@@ -34,7 +34,7 @@ class Timing(Value):
     seconds: float = Field(gt=0)
     baseline_seconds: float = Field(gt=0)
     speedup: float = Field(gt=0)
-    low: float | None = Field(None, description="The 95% interval of the speed-up.")
+    low: float | None = Field(default=None, description="The 95% interval of the speed-up.")
     high: float | None = None
 
     @property
@@ -44,7 +44,7 @@ class Timing(Value):
 
 class Candidate(Value):
     trial: Digest
-    scheme: Json | None = Field(None, description="None is the compiler's default.")
+    scheme: Json | None = Field(default=None, description="None is the compiler's default.")
 
 
 class DispatchWork(Value):
@@ -54,13 +54,17 @@ class DispatchWork(Value):
     platform: Platform
     signature: Signature
     name: str | None = None
-    module: Digest | None = Field(None, description="The probe; without one, a stand-in is built.")
+    module: Digest | None = Field(
+        default=None, description="The probe; without one, a stand-in is built."
+    )
     candidates: tuple[Candidate, ...]
     stage: Stage = "search"
     seed: int = 0
     best_speedup: float = 1
     known_binaries: tuple[Digest, ...] = ()
-    rounds: int = Field(6, description="Pairs of timed runs; with none, it is only checked.")
+    rounds: int = Field(
+        default=6, description="Pairs of timed runs; with none, it is only checked."
+    )
 
 
 class Build(Value):
@@ -68,7 +72,7 @@ class Build(Value):
 
     trial: Digest
     recipe: tuple[str, ...] = ()
-    schemes: dict[str, Json] = Field({}, description="By signature key.")
+    schemes: dict[str, Json] = Field(default={}, description="By signature key.")
 
 
 class ModelWork(Value):
@@ -78,7 +82,7 @@ class ModelWork(Value):
     platform: Platform
     module: Digest
     function: str | None = None
-    inputs: dict[int, Digest] = Field({}, description="Real inputs, by argument position.")
+    inputs: dict[int, Digest] = Field(default={}, description="Real inputs, by argument position.")
     candidates: tuple[Build, ...]
     loads: int = 1
     rounds: int = 2
@@ -93,12 +97,16 @@ class Outcome(Value):
     trial: Digest
     status: Status
     source: Literal["measured", "simulated"] = "measured"
-    detail: str | None = Field(None, max_length=2000)
-    exact: bool = Field(False, description="Whether the output had the very bits of the reference.")
+    detail: str | None = Field(default=None, max_length=2000)
+    exact: bool = Field(
+        default=False, description="Whether the output had the very bits of the reference."
+    )
     timing: Timing | None = None
     cycles: int | None = Field(
-        None, gt=0, description="In place of a timing, where they are counted."
+        default=None, gt=0, description="In place of a timing, where they are counted."
     )
     binary: Digest | None = None
     default_scheme: Json | None = None
-    profile: dict[str, float] = Field({}, description="Seconds in each dispatch of a model's run.")
+    profile: dict[str, float] = Field(
+        default={}, description="Seconds in each dispatch of a model's run."
+    )

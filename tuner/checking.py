@@ -45,6 +45,5 @@ def check_model(target: Target, builds: Builds, tiles: Tiles, seed: int) -> Outc
 
 def _substitute(target: Target, function: Function) -> Json | None:
     """A scheme that an emulator can run, for a dispatch that the tiles leave to IREE's default."""
-    signature = function.signature
-    options = target.space.shortlist(signature) if signature else []
+    options = function.signature and target.space.shortlist(function.signature)
     return options[0].to_json() if options else None

@@ -16,11 +16,13 @@ class CpuHardware(Value):
     architecture: Literal["x86_64", "aarch64"]
     vector_bytes: Literal[16, 32, 64]
     registers: Literal[16, 32]
-    vector_pipes: int = Field(2, ge=1, le=8, description="Vector operations started in a cycle.")
+    vector_pipes: int = Field(
+        default=2, ge=1, le=8, description="Vector operations started in a cycle."
+    )
     l1_bytes: CacheBytes = 32 * 1024
     l2_bytes: CacheBytes = 512 * 1024
     features: tuple[Feature, ...] = Field(
-        (), max_length=256, description="How this machine differs from the named processor."
+        default=(), max_length=256, description="How this machine differs from the named processor."
     )
 
     @property

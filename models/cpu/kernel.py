@@ -157,7 +157,7 @@ def _scalar_steps(shape: "_Shape") -> Iterator[tuple[str, float]]:
             cycles = shape.rows * shape.columns * shape.contiguous_cycles(widest, shape.depth)
         yield _kind(step), work if step.op == "tensor.extract" else cycles
     special = sum(_kind(step) == "special_op" for step in op.body)
-    widest = max((step.type for step in op.body), key=width, default=op.result.type)
+    widest = max(op.body or [op.result], key=lambda value: width(value.type)).type
     vectors = shape.vectors(widest) * shape.depth if not along_reduction else work / shape.lanes
     yield "step_spill", max(0, vectors * (1 + special) - shape.hardware.registers)
     # A lone vector leaves the pipes idle while each step waits for the one before.

@@ -16,15 +16,19 @@ MAX_VECTOR_ELEMENTS = 8192
 
 class TileSizes(Hyphenated):
     distribution: Tiles = Field(description="One thread's share at a time.")
-    cache: Tiles | None = Field(None, description="Blocks within that share.")
-    vector: Tiles | None = Field(None, description="The unrolled tile; absent keeps IREE's.")
-    fused: Tiles | None = Field(None, description="The unrolled tile of the ops after the root.")
+    cache: Tiles | None = Field(default=None, description="Blocks within that share.")
+    vector: Tiles | None = Field(
+        default=None, description="The unrolled tile; absent keeps IREE's."
+    )
+    fused: Tiles | None = Field(
+        default=None, description="The unrolled tile of the ops after the root."
+    )
 
 
 class CpuScheme(Scheme):
     tile_sizes: TileSizes
     loop_order: Tiles | None = Field(
-        None, description="The loops over vector tiles, outermost first."
+        default=None, description="The loops over vector tiles, outermost first."
     )
     remainder: Literal["peel", "mask"] = "peel"
 

@@ -27,7 +27,9 @@ class TileSizes(Hyphenated):
 class GpuScheme(Scheme):
     tile_sizes: TileSizes
     workgroup_size: Tiles = Field(min_length=3, max_length=3, description="Threads in x, y and z.")
-    pipeline: Pipeline = Field("vectorize", description="`promote` goes through shared memory.")
+    pipeline: Pipeline = Field(
+        default="vectorize", description="`promote` goes through shared memory."
+    )
 
     def levels(self) -> dict[str, tuple[int, ...]]:
         return dict(self.tile_sizes)

@@ -61,7 +61,9 @@ class Fitted(Value):
 
 @cache
 def fitted() -> Fitted:
-    return Fitted.model_validate_json(files(__package__).joinpath("constants.json").read_bytes())
+    return Fitted.model_validate_json(
+        files(__package__ or "").joinpath("constants.json").read_bytes()
+    )
 
 
 class Kernel(NamedTuple):

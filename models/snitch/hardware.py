@@ -17,5 +17,8 @@ MOST_INTERLEAVED = 7
 
 class SnitchHardware(Value):
     l1_bytes: int = Field(
-        100_000, ge=1024, le=2**24, description="What --iree-quidditch-l1-memory-bytes allows."
+        default=100_000,
+        ge=1024,
+        le=2**24,
+        description="What --iree-quidditch-l1-memory-bytes allows.",
     )

@@ -106,7 +106,14 @@ def predicted_against_measured(insight: Insight, prediction: Prediction) -> Char
 def lanes(figure: Figure) -> Chart:
     bars: dict[str, Json] = {}
     for lane, label, start, length in figure.bars:
-        empty = {"type": "bar", "orientation": "h", "name": label, "y": [], "base": [], "x": []}
+        empty: Json = {
+            "type": "bar",
+            "orientation": "h",
+            "name": label,
+            "y": [],
+            "base": [],
+            "x": [],
+        }
         for field, value in (("y", lane), ("base", start), ("x", length)):
             bars.setdefault(label, empty)[field].append(value)
     layout = _axes(figure.unit, None) | {"barmode": "overlay", "height": 210}

@@ -9,7 +9,6 @@ from ...models.wire import WorkerInfo
 from ...tuner.settings import Settings
 
 Source = Literal["measured", "simulated"]
-_SOURCES: tuple[Source, ...] = ("measured", "simulated")
 
 
 def pool_of(platform: Platform, source: Source) -> str:
@@ -35,7 +34,8 @@ class Roster:
 
     def source(self, platform: Platform) -> Source:
         """A measurement is preferred, where a worker offers one."""
-        return next((source for source in _SOURCES if self.count(platform, source)), "measured")
+        simulated = not self.count(platform, "measured") and self.count(platform, "simulated")
+        return "simulated" if simulated else "measured"
 
     def waiting_for(self, platform: Platform, source: Source | None = None) -> str | None:
         present = self.count(platform, source or self.source(platform))
@@ -50,5 +50,7 @@ class Roster:
             same_device = (theirs.target, theirs.device) == (platform.target, platform.device)
             if same_device and asked.compiler in (None, theirs.compiler):
                 threads = platform.threads if asked.threads else theirs.threads
-                return Platform(**{**theirs.to_json(), "threads": threads, "flags": asked.flags})
+                return Platform.model_validate(
+                    theirs.to_json() | {"threads": threads, "flags": asked.flags}
+                )
         return platform

@@ -60,7 +60,7 @@ def run_sweep(
             search.refresh()
             done = [t for t in search.trials if t.id in chosen]
             rows = [_row(dispatch, chosen[t.id], t, search.trials) for t in done]
-            write_text(table, csv_text(list(rows[0]), map(dict.values, rows)) if rows else "")
+            write_text(table, csv_text(list(rows[0]), (x.values() for x in rows)) if rows else "")
             return rows
 
         done = {trial.id for trial in search.trials}

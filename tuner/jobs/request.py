@@ -16,10 +16,12 @@ _SLOW_TRIALS = 8
 
 
 class Effort(Value):
-    budget_s: float | None = Field(None, gt=0, description="Wall time of the whole job.")
-    trials: int | None = Field(None, ge=1, description="For each dispatch.")
-    seed: int = Field(0, ge=0, lt=2**31)
-    search_on: bool = Field(False, description="Search further where there is a result already.")
+    budget_s: float | None = Field(default=None, gt=0, description="Wall time of the whole job.")
+    trials: int | None = Field(default=None, ge=1, description="For each dispatch.")
+    seed: int = Field(default=0, ge=0, lt=2**31)
+    search_on: bool = Field(
+        default=False, description="Search further where there is a result already."
+    )
 
     @property
     def seconds(self) -> float | None:
@@ -36,11 +38,13 @@ class JobRequest(Value):
     platform: Platform
     effort: Effort = Effort()
     model: ModelFile | None = None
-    recipe: tuple[str, ...] | None = Field(None, description="None lets the job choose.")
+    recipe: tuple[str, ...] | None = Field(default=None, description="None lets the job choose.")
     dispatches: tuple[Dispatch, ...] = ()
-    exact_only: bool = Field(False, description="Winners must give the default's very bits.")
+    exact_only: bool = Field(
+        default=False, description="Winners must give the default's very bits."
+    )
     options: LocalOptions = LocalOptions()
-    server: str | None = Field(None, description="The service that does the searching.")
+    server: str | None = Field(default=None, description="The service that does the searching.")
 
     @property
     def name(self) -> str:

@@ -3,14 +3,12 @@
 from collections.abc import Iterable
 from math import prod, sqrt
 
-import ml_dtypes
-
 from ...models.elements import ElementType, is_float
 from ...models.signature import Signature
 from ..ir.probe import Buffer
 from .contest import Tensor, Tolerance
-from .tensors import DTYPES
 
+_EPSILONS = {"f16": 2**-10, "bf16": 2**-7, "f32": 2**-23, "f64": 2**-52}
 _SHIFTS = ("arith.shli", "arith.shrsi", "arith.shrui", "tosa.apply_scale")
 _DIVISIONS = ("divsi", "divui", "remsi", "remui", "floordivsi", "ceildivsi")
 # Recipes such as Winograd's round differently, and errors grow from layer to layer.
@@ -69,7 +67,7 @@ def _tolerance(signatures: Iterable[Signature], roundings: float, loosest: float
     types: set[ElementType] = {
         value.type for s in signatures for op in s.ops for value in (*op.operands, *op.body)
     }
-    epsilons = [float(ml_dtypes.finfo(DTYPES[name]).eps) for name in types if is_float(name)]
+    epsilons = [_EPSILONS[name] for name in types if is_float(name)]
     if not epsilons:
         return Tolerance(relative=0)
     return Tolerance(relative=min(loosest, roundings * max(epsilons)), rounded_share=0.001)

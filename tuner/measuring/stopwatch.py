@@ -56,6 +56,8 @@ class Stopwatch:
 
     def profiles(self) -> list[dict[str, float]]:
         """Where each entrant spends its time, from runs that take turns."""
+        if not self.contest.profile:
+            return [{} for _ in self.contest.entrants]
         tools = ToolSession(self.contest.machine, self.contest, self.inputs, self.folder)
         samples = [defaultdict[str, list[float]](list) for _ in self.contest.entrants]
         for _ in range(min(3, self.contest.loads)):
@@ -111,8 +113,7 @@ def main(folder: Path) -> None:
     contest = Contest.model_validate_json((folder / "contest.json").read_bytes())
     stopwatch = Stopwatch(contest, folder)
     with (folder / "laps").open("a", buffering=1) as laps:
-        profiles = stopwatch.profiles() if contest.profile else [{}] * len(contest.entrants)
-        for entrant, profile in zip(contest.entrants, profiles, strict=True):
+        for entrant, profile in zip(contest.entrants, stopwatch.profiles(), strict=True):
             lap = stopwatch.lap(entrant)
             print(lap.model_copy(update={"profile": profile}).model_dump_json(), file=laps)
             if lap.status == "wrong-output":

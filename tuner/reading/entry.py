@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import cast
 
 from ...models.elements import ELEMENT_TYPES, ElementType
 from ...models.errors import BadInput
@@ -51,7 +50,7 @@ def read_entry(model: Operation, asked: str | None) -> Entry:
         element = str(tensor.element_type).lstrip("su") if tensor else "f32"
         if element not in ELEMENT_TYPES:
             raise BadInput(f"input {position} of {name} holds {element}, which cannot be checked")
-        inputs.append((tuple(tensor.shape) if tensor else (1,), cast(ElementType, element)))
+        inputs.append((tuple(tensor.shape) if tensor else (1,), element))
     stateful = any("is_mutable" in op.attributes for op in walk(model, "util.global"))
     return Entry(name, inputs, len(signature.results), stateful)
 
@@ -69,7 +68,7 @@ def fix_sizes(model: Operation, asked: str | None, sizes: Mapping[str, int]) -> 
     wanted = {name.lower(): size for name, size in sizes.items()}
     with model.context, ir.Location.unknown():
         for position, op in imports.items():
-            old = op.result.type.shape
+            old: list[int] = op.result.type.shape
             _make_static(op, [wanted.get(f"arg{position}.{i}", n) for i, n in enumerate(old)])
 
 

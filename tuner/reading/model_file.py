@@ -29,8 +29,10 @@ class ModelFile(Value):
     name: str = Field(description="The file's name as the user knows it; its ending is the format.")
     function: str | None = None
     dims: dict[str, int] = {}
-    parameters: dict[str, Path] = Field({}, description="IREE parameter archives, by scope.")
-    inputs: dict[str, Path] = Field({}, description="Real inputs, by name or position.")
+    parameters: dict[str, Path] = Field(
+        default={}, description="IREE parameter archives, by scope."
+    )
+    inputs: dict[str, Path] = Field(default={}, description="Real inputs, by name or position.")
     untrusted: bool = False
 
     @property

@@ -1,7 +1,7 @@
 """Imports an ONNX model, with its symbolic sizes fixed and what follows from them folded."""
 
 import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -149,7 +149,7 @@ def _static(kind: Any) -> list[int] | None:
     return [s.dim_value for s in sizes] if all(s.HasField("dim_value") for s in sizes) else None
 
 
-def _keep(field: Any, wanted: Any) -> None:
+def _keep(field: Any, wanted: Callable[[Any], bool]) -> None:
     for position in reversed(range(len(field))):
         if not wanted(field[position]):
             del field[position]

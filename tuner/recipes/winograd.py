@@ -36,7 +36,7 @@ def matrices(m: int) -> tuple[Matrix, Matrix, Matrix]:
     interpolation = np.linalg.inv(evaluation(m + 2)).T
     # Moving each row's scale to G leaves B^T with entries that f32 holds exactly.
     scale = np.where(np.abs(interpolation) > 1e-9, np.abs(interpolation), np.inf).min(axis=1)
-    data = np.round(interpolation / scale[:, None], 9)
+    data: Matrix = (interpolation / scale[:, None]).round(9)
     return evaluation(m).T, evaluation(3) * scale[:, None], data
 
 

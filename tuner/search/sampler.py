@@ -36,7 +36,7 @@ class Sampler:
         """`cycles` holds the cost model's prediction for each scheme."""
         order = np.argsort(cycles, kind="stable")
         self._signature = signature
-        self._schemes = [schemes[i] for i in order]
+        self._schemes = [schemes[int(i)] for i in order]
         self._positions = {scheme: i for i, scheme in enumerate(self._schemes)}
         self._predicted = np.log(np.array(cycles, np.float64)[order])
         self._names, self._points = coordinates(signature, self._schemes)

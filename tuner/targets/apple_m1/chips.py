@@ -11,7 +11,7 @@ _CHIP = re.compile(r"apple-m(\d{1,2})(-[a-z]{1,8})?")
 def chip_for(device: str | None) -> str:
     """The chip that was asked for, else this Mac's, else the M1."""
     chip = (host.apple_chip() or "apple-m1") if device in (None, "host") else device
-    if chip is None or not _CHIP.fullmatch(chip):
+    if not _CHIP.fullmatch(chip):
         raise BadInput(f"{chip} is no Apple chip, as apple-m1 and apple-m3-pro are", "device")
     return chip
 

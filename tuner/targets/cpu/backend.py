@@ -1,7 +1,6 @@
 """IREE's LLVM back end, for one platform."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 from ....models.cpu.hardware import CpuHardware
 from ....models.cpu.scheme import CpuScheme
@@ -26,12 +25,9 @@ class CpuBackend:
         self.platform, self.user_flags, self._emulate = platform, user_flags, emulate
         self.hardware = CpuHardware.model_validate(platform.hardware)
         self.space = CpuSpace(self.hardware, platform.threads)
+        self.device_flags = devices.device_flags(self.hardware)
         # With 32 registers a tile is four of them wide, with 16 two.
         self.panel = self.hardware.vector_bytes // 4 * self.hardware.registers // 8
-
-    @cached_property
-    def device_flags(self) -> list[str]:
-        return devices.device_flags(self.hardware)
 
     def recipes(self, model: Operation) -> list[tuple[str, ...]]:
         return cpu_recipes(model, self.panel)
