@@ -51,7 +51,7 @@ def runner_of(lone, scheme):
     save(program.module, tiled)
     Builds(backend, lone.modules, "").finish(tiled, module)
     tensors = [probe_input(lone.signature, buffer) for buffer in probe.buffers_of(kernel.op)]
-    inputs = [array.view(np.int8) for array in generate(tensors, 0, positive=True)]
+    inputs = [array.view(np.int8) for array in generate(tensors, 0, fallback=True)]
     return iree_runner(module, probe.TIME_FUNCTION, inputs, threads=1)
 
 

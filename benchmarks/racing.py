@@ -27,7 +27,7 @@ def iree_runner(module, function, inputs, threads):
 def seeded_inputs(builds):
     """The name of a model's entry point, and inputs for it."""
     entry = read_entry(load(builds.modules.path(builds.model)), None)
-    return entry.name, generate([model_input(*x) for x in entry.inputs], 1, positive=False)
+    return entry.name, generate([model_input(*x) for x in entry.inputs], 1, fallback=False)
 
 
 def first_output(result):

@@ -31,6 +31,7 @@ for command in (
     stored.revalidate,
     serving.serve,
     serving.worker,
+    serving.workers,
 ):
     app.command()(expand_groups(command))
 app.add_typer(stored.schemes, name="schemes")

@@ -1,10 +1,11 @@
-"""`serve`, `worker` and `token`."""
+"""`serve`, `worker`, `workers` and `token`."""
 
+import socket
 from typing import Annotated
 
 import typer
 
-from ..models.errors import BadInput, missing_extra
+from ..models.errors import BadInput, TiletuneError, missing_extra
 from .options import Db, Quidditch, open_store, option
 
 token = typer.Typer(help="Manage the service's access tokens.", no_args_is_help=True)
@@ -46,6 +47,22 @@ def worker(
     tuner = Tuner(target, device, quidditch=quidditch)
     tuner.target.require_timing()
     Worker(tuner.target, tuner.options, broker, server).run()
+
+
+def workers(
+    server: Annotated[str, option("--server", "The tiletune service.", metavar="URL")],
+    here: Annotated[
+        bool, typer.Option("--here", help="Fail unless one runs on this host.")
+    ] = False,
+) -> None:
+    """List a fleet's living workers."""
+    from ..tuner.client import Client
+    from .printing import print_table
+
+    found = Client(server).workers()
+    print_table(["worker", "platform", "source"], ([w.name, w.platform, w.source] for w in found))
+    if here and not any(w.name.startswith(f"{socket.gethostname()}:") for w in found):
+        raise TiletuneError("the service has not heard from a worker on this host")
 
 
 @token.command()

@@ -69,5 +69,6 @@ class Report(Value):
     def searched_share(self) -> float | None:
         """How much of the time is spent in dispatches that were searched."""
         total = sum(row.seconds_after or 0 for row in self.rows)
-        searched = sum(row.seconds_after or 0 for row in self.rows if row.trials)
+        judged = (r for r in self.rows if r.trials and (r.pick.scheme or r.pick.evidence != "none"))
+        searched = sum(row.seconds_after or 0 for row in judged)
         return searched / total if total else None

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any, dataclass_transform
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -10,6 +10,7 @@ Json = dict[str, Any]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 
 
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(Field,))
 class Value(BaseModel):
     """Immutable, hashable, and strict about unknown fields."""
 
@@ -20,10 +21,6 @@ class Value(BaseModel):
         serialize_by_alias=True,
         allow_inf_nan=False,
     )
-
-    if TYPE_CHECKING:  # Pydantic makes frozen models hashable, which type checkers cannot see.
-
-        def __hash__(self) -> int: ...
 
     def to_json(self) -> Json:
         return self.model_dump(mode="json", exclude_none=True)

@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 
 from ..models.errors import BadInput, TiletuneError
 from ..models.wire import ErrorBody, Problem
+from ..tuner.jobs.request import QueueFull
 from .dashboard.rendering import page, wants_page
 
 HANDLED = (
@@ -55,6 +56,8 @@ def _describe(error: BaseException) -> tuple[int, Problem]:
             return 422, _first_problem(error)
         case BadInput():
             return 422, Problem(message=_printable(str(error)), field=error.field)
+        case QueueFull():
+            return 429, Problem(message=str(error))
         case OSError(errno=errno.ENOSPC | errno.EDQUOT | errno.EFBIG):
             return 507, Problem(message="the service's disk is full")
         case OperationalError() if "full" in str(error.orig) or "No space" in str(error.orig):

@@ -21,7 +21,6 @@ from ..tuner.recipes.catalog import normalized
 from ..tuner.settings import Settings
 from ..tuner.targets.registry import target_for
 from ..tuner.targets.target import Target
-from .errors import Refusal
 from .state import Service
 
 
@@ -63,9 +62,9 @@ def submit_job(service: Service, job: NewJob) -> Job:
         dispatches=_dispatches(target, job.signatures or (), job.calls),
         exact_only=job.exact_only,
     )
-    if service.store.jobs.open_count() >= service.limits.max_open_jobs:
-        raise Refusal(429, f"the queue is full with {service.limits.max_open_jobs} open jobs")
-    stored = submit(service.store, request, for_service=True)
+    stored = submit(
+        service.store, request, for_service=True, most_open=service.limits.max_open_jobs
+    )
     service.supervisor.wake()
     return stored
 

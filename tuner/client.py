@@ -19,6 +19,7 @@ from ..models.wire import (
     Query,
     Uploaded,
     Verdicts,
+    WorkerInfo,
 )
 from .children import Stopped, stopping
 from .settings import Settings
@@ -84,6 +85,10 @@ class Client:
     def tiles(self, job: str) -> Json:
         """The job's tiles file, in its target's format."""
         return self.request("GET", f"/v1/jobs/{job}/tiles").json()
+
+    def workers(self) -> list[WorkerInfo]:
+        listing = self.request("GET", "/v1/workers", params={"limit": 1000}).json()
+        return [WorkerInfo.model_validate(item) for item in listing["items"]]
 
     def report_verdicts(self, verdicts: Verdicts) -> None:
         self.post("/v1/schemes/verdicts", verdicts)

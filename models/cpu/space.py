@@ -55,7 +55,8 @@ class CpuSpace:
 
     @property
     def shipped_correction(self) -> Regression | None:
-        return cycles.fitted().correction
+        """It was fitted on x86-64, and nothing has shown that it carries over."""
+        return cycles.fitted().correction if self.hardware.architecture == "x86_64" else None
 
     def refusal(self, signature: Signature) -> str | None:
         if signature.kind == "fill":

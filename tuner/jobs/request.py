@@ -5,6 +5,7 @@ from pydantic import Field
 from ...db.store import Store
 from ...db.tables import Job
 from ...models.dispatch import Dispatch
+from ...models.errors import TiletuneError
 from ...models.platform import Platform
 from ...models.values import Value, digest
 from ..files import file_digest, require_file
@@ -13,6 +14,10 @@ from ..targets.target import LocalOptions
 
 DEFAULT_BUDGET_S = 300
 _SLOW_TRIALS = 8
+
+
+class QueueFull(TiletuneError):
+    pass
 
 
 class Effort(Value):
@@ -59,7 +64,9 @@ def subject_of(model: ModelFile, platform: Platform) -> str:
     return digest(model.identity(), platform.key)
 
 
-def submit(store: Store, request: JobRequest, for_service: bool) -> Job:
+def submit(
+    store: Store, request: JobRequest, for_service: bool, most_open: int | None = None
+) -> Job:
     """The open job for an equal request, or a finished one that answers it, or a new job."""
     subject = subject_of(request.model, request.platform) if request.model else None
     earlier = store.jobs.verdict(subject) if subject else None
@@ -67,8 +74,15 @@ def submit(store: Store, request: JobRequest, for_service: bool) -> Job:
         return earlier
     inputs = request.model.inputs.items() if request.model else ()
     contents = {name: file_digest(require_file(path)) for name, path in inputs}
+    key = digest(request.to_json(), subject, contents, for_service)
+    if (
+        most_open is not None
+        and not store.jobs.open_with(key)
+        and store.jobs.open_count() >= most_open
+    ):
+        raise QueueFull(f"the queue is full with {most_open} open jobs; try again later")
     return store.jobs.submit(
-        digest(request.to_json(), subject, contents, for_service),
+        key,
         subject=subject,
         name=request.name,
         is_model=request.model is not None,

@@ -26,6 +26,8 @@ class Tensor(Value):
     low: int = 0
     high: int = 2
     scale: float = 1
+    may_multiply: bool = False
+    """Whether it may hold fixed-point multipliers, which are near 2^30."""
     file: Path | None = None
     weights: bool = False
     written: bool = False

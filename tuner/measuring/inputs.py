@@ -9,6 +9,7 @@ from ..ir.probe import Buffer
 from .contest import Tensor, Tolerance
 
 _EPSILONS = {"f16": 2**-10, "bf16": 2**-7, "f32": 2**-23, "f64": 2**-52}
+_SMALL = (1, 16)
 _SHIFTS = ("arith.shli", "arith.shrsi", "arith.shrui", "tosa.apply_scale")
 _DIVISIONS = ("divsi", "divui", "remsi", "remui", "floordivsi", "ceildivsi")
 # Recipes such as Winograd's round differently, and errors grow from layer to layer.
@@ -26,6 +27,7 @@ def probe_input(signature: Signature, buffer: Buffer) -> Tensor:
         low=low,
         high=high,
         scale=scale,
+        may_multiply=buffer.type == "i32" and (low, high) == _SMALL,
         weights=buffer.weights,
         written=buffer.written,
     )
@@ -40,7 +42,7 @@ def _integer_range(signature: Signature, buffer: Buffer) -> tuple[int, int]:
         return 1, 100
     if any(step.op in _SHIFTS for step in steps) and _is_vector(signature, buffer):
         # Per-channel shifts and multipliers: any value that is valid as a shift will do.
-        return (8, 16) if buffer.type == "i8" else (1, 16)
+        return (8, 16) if buffer.type == "i8" else _SMALL
     return -128, 128
 
 

@@ -27,9 +27,8 @@ _PROFILE_RUNS = 4
 class Stopwatch:
     def __init__(self, contest: Contest, folder: Path) -> None:
         self.contest, self.folder = contest, folder
-        # Roots and logarithms give NaN on half of all inputs, so try positive ones next.
-        for positive in (False, True):
-            self.inputs = generate(contest.inputs, contest.seed, positive)
+        for fallback in (False, True):
+            self.inputs = generate(contest.inputs, contest.seed, fallback)
             judge = open_session(contest.reference_machine, contest, self.inputs, folder)
             self.reference = self._outputs(judge, contest.reference)
             self.informative = is_informative(self._computed(self.reference))

@@ -26,15 +26,17 @@ DTYPES: dict[ElementType, Any] = {
 }
 
 
-def generate(tensors: Sequence[Tensor], seed: int, positive: bool) -> list[Array]:
+def generate(tensors: Sequence[Tensor], seed: int, fallback: bool) -> list[Array]:
+    """The fallback suits roots and logarithms, and rescales that shift small values to nothing."""
     random = np.random.default_rng(seed)
 
     def values(tensor: Tensor) -> Array:
         if tensor.file:
             return np.load(tensor.file)
         if not is_float(tensor.type):
-            return random.integers(tensor.low, tensor.high, tensor.shape)
-        if positive:
+            large = random.integers(0, 1 + (fallback and tensor.may_multiply), tensor.shape)
+            return random.integers(tensor.low, tensor.high, tensor.shape) << 26 * large
+        if fallback:
             return (random.random(tensor.shape, np.float32) + 0.5) * tensor.scale
         return random.standard_normal(tensor.shape, np.float32) * tensor.scale
 

@@ -37,12 +37,13 @@ def cpu_recipes(model: Operation, panel: int) -> list[Recipe]:
         # Quantizing amplifies the least change in rounding, so the exact recipe is a must.
         recipes += [[*layout, *narrow, "data-tiling"], [*layout, *narrow]]
     recipes += [[*layout, *rounding, *packed, *fewer_products], [*layout, *rounding, *packed]]
-    if matmuls:
+    convolves = any(op.name.startswith("linalg.conv_2d") for op in ops)
+    if matmuls or convolves:
         recipes.append([*layout, *rounding, "data-tiling"])
     if any(op.results[0].type.shape[-1] % 16 for op in matmuls if op.name == "linalg.matmul"):
         recipes.append([*layout, *rounding, "padding"])
     recipes += [[*layout, *rounding], layout]
-    if any(op.name.startswith("linalg.conv_2d") for op in ops):
+    if convolves:
         recipes.append([*layout, "im2col", "data-tiling"])
     return [*dict.fromkeys(normalized(recipe) for recipe in recipes if recipe), ()]
 

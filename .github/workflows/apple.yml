@@ -1,0 +1,33 @@
+name: Apple silicon
+
+on:
+  push:
+    branches: [main]
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  apple:
+    runs-on: macos-15
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: make test
+      - name: Benchmark the CPU
+        run: .venv/bin/python -m benchmarks.whole_models resnet18 minilm --budget 5m | tee -a "$GITHUB_STEP_SUMMARY"
+        shell: bash
+      - name: Look for Metal
+        id: metal
+        run: |
+          if .venv/bin/iree-run-module --list_devices=metal | grep -q '^metal://'; then
+            echo present=true >> "$GITHUB_OUTPUT"
+          fi
+      - name: Benchmark the GPU
+        if: steps.metal.outputs.present == 'true'
+        run: .venv/bin/tiletune tune --target apple-m1-gpu .cache/models/resnet18.onnx --budget 10m | tee -a "$GITHUB_STEP_SUMMARY"
+        shell: bash

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+ARM := .cache/arm
+# Every trial starts a Python process, which is three times slower without cached bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: setup demo lint test clean
+
+setup: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -e '.[onnx,snitch,fleet,bench,dev]'
+	touch $@
+
+demo: setup
+	mkdir -p build
+	rm -f build/demo.db*
+	$(BIN)/tiletune tune examples/small_net.mlir --budget 60s --db build/demo.db -o build/tiles.json
+	$(BIN)/tiletune compile examples/small_net.mlir --import-tiles build/tiles.json -o build/small_net.vmfb
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright
+	$(BIN)/lint-imports
+
+# IREE's tools for Arm, which the tests run under QEMU.
+$(ARM): $(VENV)/installed
+	rm -rf $@
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --target $@ \
+		--python-platform aarch64-manylinux_2_28 --python-version 3.12 \
+		"$$($(BIN)/uv pip freeze --quiet --python $(BIN)/python | grep iree-base-runtime)"
+
+test: setup $(ARM)
+	TILETUNE_ARM_RUNTIME="$(CURDIR)/$(ARM)/iree/_runtime_libs" $(BIN)/pytest -n 2 $(PYTEST_FLAGS)
+
+clean:
+	rm -rf $(VENV) .cache build

@@ -1,0 +1,105 @@
+import json
+import random
+from pathlib import Path
+
+import pytest
+
+from benchmarks.emulated import GPU_RECIPE
+from benchmarks.lone import dispatches_of
+from tests.support.programs import require_emulator
+from tests.support.samples import KINDS, SMALL_NET, model, write
+from tiletune.tuner import host
+from tiletune.tuner.api import Tuner
+from tiletune.tuner.ir.program import Program
+from tiletune.tuner.measuring import dispatches
+from tiletune.tuner.targets.apple_m1_gpu import attributes
+
+pytestmark = pytest.mark.skipif(bool(host.apple_chip()), reason="a Mac needs no emulator")
+both = pytest.mark.parametrize("target", ["apple-m1", "apple-m1-gpu"])
+
+
+@both
+def test_proposed_tiles_reach_the_configured_ir_and_give_the_same_results(target, tiletune):
+    rows = tiletune("propose", SMALL_NET, "--target", target, "--json").json["rows"]
+    picks = {row["name"]: row["pick"] for row in rows if "scheme" in row["pick"]}
+    assert picks and {pick["source"] for pick in picks.values()} == {"predicted"}
+    tiletune(
+        "compile",
+        SMALL_NET,
+        "--import-tiles",
+        "tiles.json",
+        "-o",
+        "out.vmfb",
+        "--emit-configured",
+        "ir.mlir",
+    )
+    backend = Tuner(target).target.backend
+    found = {f.name: f for f in Program(Path("ir.mlir")).functions}
+    for name, pick in picks.items():
+        read = backend.read_scheme(found[name].signature, found[name].annotations)
+        assert list(read.main_tiles) == list(type(read).model_validate(pick["scheme"]).main_tiles)
+    require_emulator(target)
+    assert "emulated, not timed" in tiletune("check", "tiles.json", "--model", SMALL_NET).out
+
+
+@both
+@pytest.mark.parametrize(
+    "kind", ["half matmul", "batch matmul", "convolution", "depthwise", "elementwise"]
+)
+def test_sampled_schemes_are_right_under_emulation(target, kind):
+    require_emulator(target)
+    tuner = Tuner(target, emulate=True)
+    for lone in dispatches_of(tuner, model(KINDS[kind]), GPU_RECIPE * ("gpu" in target)):
+        schemes = random.Random(0).sample(tuner.target.space.schemes(lone.signature), 2)
+        outcomes = lone.measure([scheme.to_json() for scheme in schemes], "search", rounds=0)
+        assert "ok" in {o.status for o in outcomes} <= {"ok", "duplicate"}, outcomes
+
+
+@both
+def test_the_timing_path_runs_but_an_emulators_time_is_dropped(target, monkeypatch):
+    require_emulator(target)
+    laps, hold = [], dispatches.hold
+    monkeypatch.setattr(dispatches, "hold", lambda *x: laps.extend(hold(*x)) or laps)
+    for lone in dispatches_of(Tuner(target, emulate=True), model()):
+        [outcome] = lone.measure(
+            [lone.tuner.target.space.shortlist(lone.signature)[0].to_json()], "search", 1
+        )
+    assert laps[0].timing.seconds > 0 and (outcome.status, outcome.timing) == ("ok", None)
+
+
+def test_what_lavapipe_cannot_judge_is_unchecked():
+    require_emulator("apple-m1-gpu")
+    for lone in dispatches_of(Tuner("apple-m1-gpu", emulate=True), model(KINDS["row sum"])):
+        scheme = lone.tuner.target.space.schemes(lone.signature)[-1]
+        [outcome] = lone.measure([scheme.to_json()], "search", rounds=0)
+    assert outcome.status == "unchecked" and "subgroup" in outcome.detail
+
+
+def test_a_gpu_export_configures_the_same_kernels(tiletune):
+    tiletune("propose", SMALL_NET, "--target", "apple-m1-gpu")
+    flags = tiletune(
+        "export", "tiles.json", "--model", SMALL_NET, "-o", "spec.mlir", "--json"
+    ).json["flags"]
+    assert attributes.METAL_FLAGS[0] in flags and "BaseVectorize" in Path("spec.mlir").read_text()
+
+
+@both
+def test_tune_says_what_it_needs(target, tiletune):
+    message = tiletune("tune", write(KINDS["matmul"]), "--target", target, code=2).err
+    assert all(word in message for word in ("apple-m1", "propose", "--server"))
+
+
+def test_a_learned_mode_without_data_says_so(tiletune):
+    words = ["propose", write(KINDS["matmul"]), "--mode", "svrcyc", "--target"]
+    assert "no apple-m1-gpu measurements yet; using scyc" in tiletune(*words, "apple-m1-gpu").err
+    assert "no apple-m1 measurements yet" in tiletune(*words, "apple-m1").err
+
+
+def test_a_later_chip_is_recorded_as_itself_and_cpu_means_it(tiletune, monkeypatch):
+    monkeypatch.setattr(host, "apple_chip", lambda: "apple-m3-pro")
+    monkeypatch.setattr(host, "_sysctl", lambda name: "6" if "cpu" in name else "131072")
+    tiletune("propose", write(KINDS["matmul"]))
+    platform = json.loads(Path("tiles.json").read_text())["platform"]
+    assert [platform[x] for x in ("target", "device", "threads")] == ["apple-m1", "apple-m3-pro", 6]
+    assert "--task_topology_performance_level=high" in Tuner().target.backend.machine().flags
+    assert Tuner("apple-m1-gpu").target.backend.machine().driver == "metal"

@@ -1,0 +1,147 @@
+"""Every recipe keeps a model's results, and its export builds the kernels that its import does."""
+
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.special import erf
+
+from benchmarks import kernels
+from tests.support.samples import KINDS, normal, onnx_model, output_of, tiles, write
+from tiletune.tuner.api import model_file
+from tiletune.tuner.ir.compiler import CONFIGURED, compile_file
+from tiletune.tuner.ir.program import Program
+from tiletune.tuner.recipes.catalog import STEPS
+from tiletune.tuner.recipes.erf import DENOMINATOR, NUMERATOR, SATURATION
+from tiletune.tuner.recipes.winograd import matrices
+
+
+def convolutions():
+    padded = {"pads": [1] * 4}
+    nodes = [
+        ("Conv", "x a", "wide", padded),
+        ("MaxPool", "wide", "pooled", {"kernel_shape": [2, 2], "strides": [2, 2]}),
+        ("Conv", "pooled b", "mixed"),
+        ("Conv", "mixed c", "y", padded | {"strides": [2, 2]}),
+    ]
+    weights = {"a": normal(16, 16, 3, 3), "b": normal(64, 16, 1, 1), "c": normal(64, 64, 3, 3)}
+    return onnx_model(nodes, [1, 16, 14, 14], [1, 64, 4, 4], weights), normal(1, 16, 14, 14)
+
+
+def transformer(depth=128):
+    nodes = [("MatMul", "x w", "dense"), ("Erf", "dense", "curved"), ("Softmax", "curved", "y")]
+    return onnx_model(nodes, [20, depth], [20, 192], {"w": normal(depth, 192) / 8}), normal(
+        20, depth
+    )
+
+
+def quantized():
+    nodes = [
+        ("DynamicQuantizeLinear", "x", "bytes scale zero"),
+        ("MatMulInteger", "bytes w zero w_zero", "sums"),
+        ("Cast", "sums", "y", {"to": 1}),
+    ]
+    weights = {"w": (normal(64, 48) * 40).astype(np.int8), "w_zero": np.int8(3)}
+    return onnx_model(nodes, [1, 16, 64], [1, 16, 48], weights), normal(1, 16, 64)
+
+
+CASES = {
+    "channels-last,winograd,packed-weights": convolutions,
+    "channels-last,im2col,data-tiling": convolutions,
+    "packed-weights,rational-erf,lane-sums": transformer,
+    "padding": transformer,
+    "narrow-integers,data-tiling": quantized,
+}
+
+
+def annotations(path):
+    return {function.name: function.annotations for function in Program(Path(path)).functions}
+
+
+def test_every_cpu_step_has_a_case():
+    assert {step for case in CASES for step in case.split(",")} == set(STEPS) - {
+        "named-convolutions"
+    }
+
+
+@pytest.mark.parametrize("recipe", CASES)
+def test_import_and_export_agree_with_the_untuned_build(recipe, tiletune):
+    file, x = CASES[recipe]()
+    tiletune("compile", file, "-o", "plain.vmfb", "--emit-configured", "plain.mlir")
+    tiletune("propose", file, "--recipe", recipe)
+    tiletune(
+        "compile",
+        file,
+        "--import-tiles",
+        "tiles.json",
+        "-o",
+        "imported.vmfb",
+        "--emit-configured",
+        "imported.mlir",
+    )
+    exported = tiletune("export", "tiles.json", "--model", file, "-o", "spec.mlir", "--json").json
+    source, flags = Path(exported["source"]), exported["flags"]
+    compile_file(source, Path("exported.mlir"), [*flags, f"--compile-to={CONFIGURED}"])
+    compile_file(source, Path("exported.vmfb"), flags)
+
+    assert annotations("exported.mlir") == annotations("imported.mlir") != annotations("plain.mlir")
+    plain, imported, exported = (
+        output_of(f"{way}.vmfb", x) for way in ("plain", "imported", "exported")
+    )
+    assert np.array_equal(imported, exported)
+    np.testing.assert_allclose(
+        imported, plain, atol=2e-5 * np.abs(plain).max() * ("integers" not in recipe)
+    )
+
+
+def test_a_stale_export_changes_no_result(tiletune):
+    write(KINDS["matmul"])
+    flags = shlex.split(tiletune("export", tiles(), "--model", "model.mlir", "-o", "spec.mlir").out)
+    changed = write(kernels.matmul_transpose_b(64, 96, 48))
+    compile_file(changed, Path("stale.mlir"), [*flags, f"--compile-to={CONFIGURED}"])
+    compile_file(changed, Path("stale.vmfb"), flags)
+    tiletune("compile", changed, "-o", "plain.vmfb", "--emit-configured", "plain.mlir")
+    assert annotations("stale.mlir") == annotations("plain.mlir")
+    a, b = normal(64, 48), normal(96, 48)
+    np.testing.assert_allclose(output_of("stale.vmfb", a, b), a @ b.T, atol=1e-4)
+
+
+def test_a_stale_recipe_changes_no_result(tiletune):
+    file, _ = transformer()
+    tiletune("propose", file, "--recipe", "packed-weights")
+    flags = tiletune("export", "tiles.json", "--model", file, "-o", "spec.mlir", "--json").json[
+        "flags"
+    ]
+    file, x = transformer(depth=160)
+    write({"dispatches": {}}, "none.json")
+    source = tiletune("export", "none.json", "--model", file, "-o", "new.mlir", "--json").json[
+        "source"
+    ]
+    compile_file(Path(source), Path("stale.vmfb"), flags)
+    tiletune("compile", file, "-o", "plain.vmfb")
+    assert np.array_equal(output_of("stale.vmfb", x), output_of("plain.vmfb", x))
+
+
+@pytest.mark.parametrize(
+    ("make", "step"),
+    [(convolutions, "winograd"), (transformer, "packed-weights"), (quantized, "narrow-integers")],
+)
+def test_the_likeliest_recipe_follows_from_the_models_ops(make, step, tuner):
+    with tuner.builds(model_file(make()[0])) as builds:
+        recipes = builds.recipes()
+    assert step in recipes[0] and recipes[-1] == ()
+
+
+@pytest.mark.parametrize("m", [2, 4])
+def test_winograds_matrices_give_a_correlation(m):
+    output, kernel, data = matrices(m)
+    d, g = normal(m + 2), normal(3)
+    np.testing.assert_allclose(output @ (kernel @ g * (data @ d)), np.correlate(d, g), atol=1e-6)
+
+
+def test_the_rational_erf_is_within_its_stated_error():
+    x = np.linspace(-6, 6, 100_001)
+    inner = x.clip(-SATURATION, SATURATION)
+    ratio = inner * np.polyval(NUMERATOR, inner**2) / np.polyval(DENOMINATOR, inner**2)
+    assert np.abs(ratio - erf(x)).max() < 5e-7

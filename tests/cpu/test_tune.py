@@ -1,0 +1,111 @@
+import json
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sqlalchemy import select
+
+from benchmarks import mobilenet
+from tests.support.samples import KINDS, MATMUL, SMALL_NET, normal, output_of, write
+from tests.support.servers import is_alive, wait_for
+from tiletune.db.tables import Job, Trial
+from tiletune.tuner import host
+
+
+def searched(store):
+    return store.database.all(select(Trial).where(Trial.stage == "search").order_by(Trial.number))
+
+
+def test_the_main_job(tiletune, store):
+    words = ["tune", SMALL_NET, "--threads", 1, "--trials", 3, "--recipe", "channels-last"]
+    report = tiletune(*words, "--json").json
+    saved = json.loads(Path("tiles.json").read_text())
+    assert report["check"] == "ok" and report["timing"]["low"] <= report["timing"]["high"]
+    assert list(saved["dispatches"]) == [row["name"] for row in report["rows"]]
+    assert searched(store)[0].scheme is None
+
+    tiletune("compile", SMALL_NET, "--import-tiles", "tiles.json", "--strict", "-o", "tuned.vmfb")
+    tiletune("compile", SMALL_NET, "-o", "plain.vmfb", "--threads", 1)
+    inputs = normal(1, 16, 34, 34), normal(32, 16, 3, 3), normal(64, 32, 3, 3), normal(196, 100)
+    tuned, plain = (output_of(name, *inputs) for name in ("tuned.vmfb", "plain.vmfb"))
+    np.testing.assert_allclose(tuned, plain, atol=1e-4 * np.abs(plain).max())
+
+    trials = store.studies.trial_count()
+    again = tiletune(*words, "-o", "again.json")
+    assert "nothing was measured" in again.err and "95% interval" in again.out
+    tiletune("propose", SMALL_NET, "--threads", 1, "-o", "proposed.json")
+    assert store.studies.trial_count() == trials
+    assert (
+        json.loads(Path("proposed.json").read_text())
+        == saved
+        == json.loads(Path("again.json").read_text())
+    )
+
+
+def test_searching_on_tries_only_new_schemes_on_all_cores(tiletune, store):
+    tiletune("tune", write(KINDS["matmul"]), "--trials", 2, "--recipe", "none")
+    report = tiletune(
+        "tune", "model.mlir", "--trials", 2, "--recipe", "none", "--search-on", "--json"
+    ).json
+    assert len({json.dumps(trial.scheme) for trial in searched(store)}) == len(searched(store)) == 4
+    assert report["platform"]["threads"] == host.cores()
+
+
+def test_a_quantized_network_keeps_its_very_bits(tiletune):
+    write(mobilenet.text(16, [(32, 1)]))
+    report = tiletune(
+        "tune", "model.mlir", "--trials", 2, "--threads", 1, "--recipe", "none", "--json"
+    ).json
+    tiletune("compile", "model.mlir", "--import-tiles", "tiles.json", "-o", "tuned.vmfb")
+    tiletune("compile", "model.mlir", "-o", "plain.vmfb")
+    image = (normal(1, 16, 16, 3) * 40).astype(np.int8)
+    assert report["check"] == "ok"
+    assert np.array_equal(output_of("tuned.vmfb", image), output_of("plain.vmfb", image))
+
+
+def test_ctrl_c_writes_the_best_so_far(start, store):
+    child = start.tiletune("tune", write(KINDS["matmul"]), "--threads", 1, "--recipe", "none").child
+    wait_for(lambda: searched(store))
+    child.send_signal(signal.SIGINT)
+    assert child.wait() == 1
+    assert list(json.loads(Path("tiles.json").read_text())["dispatches"]) == [MATMUL]
+
+
+def test_after_a_kill_the_same_command_goes_on(start, store, tiletune):
+    words = ["tune", write(KINDS["matmul"]), "--threads", 1, "--trials", 14, "--recipe", "none"]
+    process = start.tiletune(*words)
+    before = [trial.id for trial in wait_for(lambda: searched(store))]
+    children = wait_for(lambda: process.child.children(recursive=True))
+    process.kill()
+    wait_for(lambda: not any(map(is_alive, children)))
+    tiletune(*words)
+    [job] = store.database.all(select(Job))
+    assert (job.state, job.trials, len(searched(store))) == ("done", 14, 14)
+    assert [trial.id for trial in searched(store)][: len(before)] == before
+
+
+def test_real_inputs_are_checked_and_used(tiletune):
+    write(KINDS["matmul"])
+    np.save("zeros.npy", np.zeros((64, 48), np.float32))
+    words = ["tune", "model.mlir", "--trials", 1, "--threads", 1, "--recipe", "none", "--json"]
+    assert "48x96xf32" in tiletune(*words, "--input", "1=zeros.npy", code=2).err
+    assert tiletune(*words, "--input", "arg0=zeros.npy").json["check"] == "unchecked"
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--device", "neoverse-v1"], "tiletune propose"),
+        (["--device", "pentium-9"], "pentium-9"),
+        (["--threads", 1000], "cores"),
+        (["--target", "tpu"], "choose from"),
+        (["--budget", "soon"], "length of time"),
+        (["--recipe", "magic"], "unknown recipe"),
+        (["-o", "nowhere/tiles.json"], "folder"),
+        (["--", "--iree-llvmcpu-target-cpu=host"], "--device"),
+    ],
+)
+def test_bad_options_are_refused_before_any_work(words, cause, tiletune, store):
+    assert cause in tiletune("tune", write(KINDS["matmul"]), *words, code=2).err
+    assert not searched(store)

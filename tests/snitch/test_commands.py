@@ -1,0 +1,152 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.samples import SNITCH, write
+from tiletune.tuner.targets.snitch.quidditch import NSNET2
+
+ON_SNITCH = ("--target", "snitch")
+SCHEME = {
+    "tile-sizes": [[0], [24], [20]],
+    "loop-order": [[2, 0], [0, 0], [1, 0]],
+    "dual-buffer": True,
+}
+# The tiles that Quidditch's authors picked, with the cycles that they published for them.
+HAND_PICKED = [
+    (["--tiles=0,40,0", "--no-dual-buffer"], 18221),
+    (["--tiles=0,40,100"], 89866),
+    (["--tiles=0,40,100"], 47136),
+    (["--tiles=0,40,100"], 69663),
+    (["--tiles=0,56,100"], 27748),
+]
+
+
+def saved(name="tiles.json"):
+    return json.loads(Path(name).read_text())
+
+
+@pytest.mark.parametrize("mode", ["auto", "sflt", "scyc", "svrcyc"])
+def test_proposals_are_exactly_quidditchs_file(mode, tiletune):
+    report = tiletune("propose", *NSNET2, *ON_SNITCH, "--mode", mode, "--json").json
+    assert list(saved()) == NSNET2 and all(
+        set(scheme) == set(SCHEME) for scheme in saved().values()
+    )
+    assert {row["pick"]["source"] for row in report["rows"]} == {"predicted"}
+
+
+def test_picks_are_no_worse_than_the_hand_picked_tiles(tiletune):
+    for name, (words, published) in zip(NSNET2, HAND_PICKED, strict=True):
+        [theirs], [ours] = (
+            tiletune("estimate", name, *ON_SNITCH, "--json", *x).json for x in (words, [])
+        )
+        assert ours["cycles"] <= theirs["cycles"] == pytest.approx(published, rel=0.15)
+
+
+def test_an_estimate_explains_itself(tiletune):
+    words = ["--tiles", "1,40,100", "--tiles", "1,1200,400", "--json"]
+    fits, overflows = tiletune("estimate", NSNET2[1], *ON_SNITCH, *words).json
+    assert set(fits["terms"]) == {"compute", "DMA", "synchronisation", "padding"}
+    assert sum(fits["terms"].values()) == pytest.approx(fits["cycles"], abs=3)
+    assert fits["usage"] == {"L1 bytes": 8 * (100 + 2 * 40 * 100 + 3 * 1200)}
+    assert (overflows["fits"], overflows["cycles"]) == (False, None) and "L1" in overflows["reason"]
+
+
+def test_the_built_in_worker_is_simulated_and_warns_outside_the_data(tiletune):
+    wide = SNITCH.replace("1x120x40", "1x1600x16")
+    known, unknown = tiletune("tune", SNITCH, wide, *ON_SNITCH, "--trials", 3, "--json").json[
+        "rows"
+    ]
+    assert (
+        known["pick"]["source"] == unknown["pick"]["source"] == "simulated" and known["trials"] == 3
+    )
+    assert "do not cover a shape this large" in unknown["pick"]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("subject", "cause"),
+    [
+        (SNITCH.replace("1x120x40", "128x128x8"), "no tile fits"),
+        (SNITCH.replace("f64", "f32"), "f64 matmul_transpose_b only"),
+        (__file__, "names"),
+    ],
+)
+def test_what_cannot_be_tiled_gets_the_reason(subject, cause, tiletune):
+    assert cause in tiletune("propose", subject, *ON_SNITCH, code=2).err
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"dual-buffer": 1},
+        {"tile-sizes": [[0], [24]]},
+        {"tile-sizes": [[0], [], [20]]},
+        {"tile-sizes": [[0], [9000], [9000]]},
+        {"loop-order": [[2, 0], [2, 0], [1, 0]]},
+        {"loop-order": None},
+    ],
+)
+def test_what_quidditch_would_swallow_is_refused(change, tiletune):
+    assert (
+        SNITCH
+        in tiletune("propose", write({SNITCH: SCHEME | change}, "in.json"), *ON_SNITCH, code=2).err
+    )
+
+
+def test_imported_entries_win(tiletune):
+    tiletune(
+        "propose",
+        SNITCH,
+        NSNET2[0],
+        *ON_SNITCH,
+        "--import-tiles",
+        write({SNITCH: SCHEME}, "in.json"),
+    )
+    assert saved()[SNITCH] == SCHEME != saved()[NSNET2[0]]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "dispatch,tile_m,tile_n,tile_k,kernel_cycles\n{0},1,24,20,1200\n{0},1,40,10,5000\n",
+        "\ufeffMy sweep;;\r\n\r\nDispatch; Tiles ;Cycles\r\n{0};1x24x20;1.200\r\n{0};1x40x10;5 000\r\n;;\r\n",
+    ],
+    ids=["plain", "spreadsheet"],
+)
+def test_imported_measurements_change_the_next_pick(table, tiletune):
+    tiletune("propose", SNITCH, *ON_SNITCH)
+    assert saved()[SNITCH] != SCHEME
+    assert (
+        "2 new" in tiletune("import-csv", write(table.format(SNITCH), "runs.csv"), *ON_SNITCH).out
+    )
+    [row] = tiletune("propose", SNITCH, *ON_SNITCH, "--json").json["rows"]
+    assert (saved()[SNITCH], row["pick"]["source"], row["pick"]["cycles"]) == (
+        SCHEME,
+        "measured",
+        1200,
+    )
+
+
+def test_a_bad_row_stores_nothing(tiletune, store):
+    table = f"dispatch,tiles,cycles\n{SNITCH},1x24x20,1200\n{SNITCH},1x40x10,soon\n"
+    assert "line 3" in tiletune("import-csv", write(table, "runs.csv"), *ON_SNITCH, code=2).err
+    assert store.studies.trial_count() == 0
+
+
+def test_the_myrtle_script_runs_under_a_bare_python_and_refreshes_old_entries(tiletune):
+    script = tiletune("myrtle-script").out.strip()
+    tiletune(
+        "import-csv",
+        write(f"dispatch,tiles,cycles\n{SNITCH},1x24x20,1200\n", "runs.csv"),
+        *ON_SNITCH,
+    )
+    write({SNITCH: SCHEME | {"dual-buffer": False}}, "out.json")
+    for mode in ("", "svrcyc"):
+        subprocess.run(
+            [sys._base_executable, "-S", script, NSNET2[0], mode, "out.json"], check=True
+        )
+        assert (
+            list(saved("out.json")) == [SNITCH, NSNET2[0]] and saved("out.json")[SNITCH] == SCHEME
+        )

@@ -1,0 +1,82 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support import quidditch_stand_in as stand_in
+from tests.support.servers import wait_for
+from tiletune.tuner.targets.snitch.quidditch import NSNET2, Commands
+
+NAME = "main$async_dispatch_3_matmul_transpose_b_1x200x40_f64"
+SWEEP = ("sweep", "--target", "snitch", "--quidditch", "Quidditch")
+
+
+@pytest.fixture(autouse=True)
+def checkout(isolated, monkeypatch):
+    for name, command in stand_in.create(Path("Quidditch")).items():
+        monkeypatch.setenv(name, command)
+    before = contents()
+    yield
+    wait_for(lambda: contents() == before, 10)
+
+
+def contents():
+    return {path: path.read_bytes() for path in Path("Quidditch").rglob("*") if path.is_file()}
+
+
+def tiles(*columns):
+    return [f"--tiles=1,{n},20" for n in columns]
+
+
+def rows():
+    with Path("sweep.csv").open() as file:
+        return {int(row["tiles"].split("x")[1]): row for row in csv.DictReader(file)}
+
+
+def simulations():
+    log = Path("Quidditch.log")
+    return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+
+
+def test_every_kind_of_failure_is_recorded(tiletune, monkeypatch):
+    assert Commands().timeout_s >= 12 * 3600
+    monkeypatch.setenv("TILETUNE_QUIDDITCH_TIMEOUT_S", "4")
+    tiletune(*SWEEP, NAME, *tiles(*stand_in.FAILURES, stand_in.FLAKY, 40))
+    found = rows()
+    for n, cause in stand_in.FAILURES.items():
+        assert cause in found[n]["detail"] and found[n]["status"] != "ok" and not found[n]["cycles"]
+    assert [found[n]["cycles"] for n in (stand_in.FLAKY, 40)] == ["9820", "9420"]
+    assert "cycles (measured)" in Path("sweep.html").read_text()
+    [row] = tiletune("propose", NAME, "--target", "snitch", "--json").json["rows"]
+    assert (row["pick"]["source"], row["pick"]["cycles"]) == ("measured", 9420)
+
+
+def test_a_sweep_resumes_after_a_kill(start, tiletune, monkeypatch):
+    words = [*SWEEP, NAME, *tiles(24, 40, 72, 88)]
+    process = start.tiletune(*words)
+    wait_for(lambda: any([0, 72, 20] in run.values() for run in simulations()))
+    process.kill()
+    done = len(simulations())
+    monkeypatch.setenv("TILETUNE_QUIDDITCH_TIMEOUT_S", "4")
+    tiletune(*words)
+    assert list(rows()) == [24, 40, 72, 88]
+    assert [sizes[1] for run in simulations()[done:] for sizes in run.values()] == [72, 88]
+
+
+def test_nsnet2_is_built_whole_while_one_dispatch_varies(tiletune):
+    tiletune("propose", *NSNET2, "--target", "snitch")
+    fixed = {
+        name: [x[0] for x in s["tile-sizes"]]
+        for name, s in json.loads(Path("tiles.json").read_text()).items()
+    }
+    tiletune(*SWEEP, "tiles.json", "--dispatch", 7, "--tiles", "1,24,50")
+    assert simulations() == [fixed | {NSNET2[2]: [0, 24, 50]}]
+    assert rows()[24]["cycles"] == "9290"
+
+
+def test_a_folder_that_is_no_checkout(tiletune):
+    assert (
+        "no Quidditch checkout"
+        in tiletune("tune", NAME, "--target", "snitch", "--quidditch", ".", code=2).err
+    )

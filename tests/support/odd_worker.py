@@ -1,0 +1,28 @@
+"""A Snitch worker that only sleeps: `python -m … BROKER SERVER SECONDS [DEADLY_TILE]`."""
+
+import os
+import sys
+import time
+
+from tiletune.models.work import Outcome
+from tiletune.service.fleet.worker import Worker
+from tiletune.tuner.api import Tuner
+
+
+class SleepingWorker(Worker):
+    seconds, deadly = 0, None
+
+    def measure(self, work, modules):
+        for candidate in work.candidates:
+            if str(candidate.scheme["tile-sizes"]) == self.deadly:
+                os._exit(1)
+            time.sleep(self.seconds)
+            yield Outcome(trial=candidate.trial, status="ok", source="simulated", cycles=1000)
+
+
+if __name__ == "__main__":
+    broker, server, seconds, *deadly = sys.argv[1:]
+    tuner = Tuner("snitch")
+    worker = SleepingWorker(tuner.target, tuner.options, broker, server)
+    worker.seconds, worker.deadly = float(seconds), next(iter(deadly), None)
+    worker.run()
