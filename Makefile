@@ -36,7 +36,7 @@ $(ARM): $(VENV)/installed
 		"$$($(BIN)/uv pip freeze --quiet --python $(BIN)/python | grep iree-base-runtime)"
 
 test: setup $(ARM)
-	TILETUNE_ARM_RUNTIME="$(CURDIR)/$(ARM)/iree/_runtime_libs" $(BIN)/pytest -n 2 $(PYTEST_FLAGS)
+	TILETUNE_ARM_RUNTIME="$(CURDIR)/$(ARM)/iree/_runtime_libs" $(BIN)/pytest -n 2 --dist=worksteal $(PYTEST_FLAGS)
 
 clean:
 	rm -rf $(VENV) .cache build

@@ -80,7 +80,8 @@ def progress_bar() -> Generator[Listener]:
         TextColumn(x, markup=False) for x in ("{task.description}", "{task.fields[x]}")
     )
     columns = (text, BarColumn(), TimeElapsedColumn(), details)
-    with Bar(*columns, console=console, transient=True, auto_refresh=False) as bar:
+    options: Any = {"transient": True, "auto_refresh": False, "disable": not console.is_terminal}
+    with Bar(*columns, console=console, **options) as bar:
         task = bar.add_task("starting", total=None, x="")
 
         def listen(progress: Progress, left: float | None) -> None:

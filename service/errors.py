@@ -23,10 +23,16 @@ HANDLED = (
     OSError,
     OperationalError,
 )
+_CAUSES: dict[int | str, str] = {
+    "4XX": "The request is at fault.",
+    422: "A field is wrong, or over its limit.",
+    "5XX": "The database is away, or the disk is full.",
+}
+# Spelled out, because errors are JSON also on routes whose answers are not.
+_AS_JSON = {"application/json": {"schema": {"$ref": "#/components/schemas/ErrorBody"}}}
 RESPONSES: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": ErrorBody, "description": "The request is at fault."},
-    422: {"model": ErrorBody, "description": "A field is wrong, or over its limit."},
-    "5XX": {"model": ErrorBody, "description": "The database is away, or the disk is full."},
+    status: {"model": ErrorBody, "description": cause, "content": _AS_JSON}
+    for status, cause in _CAUSES.items()
 }
 
 

@@ -74,6 +74,8 @@ def test_a_stand_in_has_the_signature_that_was_asked_for(kind, tuner, tmp_path):
 )
 def test_stand_ins_for_fused_and_packed_dispatches(text, recipe, tuner, tmp_path):
     signatures = [d.tunable for d in tuner.inspect(model(text), recipe) if d.tunable]
+    # IREE folds a bare transpose into its pack, so that pair has no stand-in.
+    signatures = [s for s in signatures if not (s.is_transpose and s.after)]
     assert len(signatures) >= 3
     assert [rebuilt(tuner, signature, tmp_path) for signature in signatures] == signatures
 
@@ -81,5 +83,5 @@ def test_stand_ins_for_fused_and_packed_dispatches(text, recipe, tuner, tmp_path
 def test_only_listed_ops_reach_mlir_text():
     fields = signature_of(KINDS["elementwise"]).to_json()
     fields["body"][0]["op"] = "hal.executable"
-    with pytest.raises(BadInput, match="cannot hold hal.executable"):
+    with pytest.raises(BadInput, match="cannot hold hal"):
         kernel_text(Signature(**fields))

@@ -28,17 +28,19 @@ def matmul(tuner):
     yield from kernels_of(tuner, [KINDS["matmul"]])
 
 
-def test_a_planted_wrong_kernel_is_rejected(matmul, monkeypatch):
+def test_a_planted_wrong_kernel_is_rejected(tuner, monkeypatch):
+    """The bad scheme's kernel adds its first input to itself, and not to the second."""
     honest = dispatches.apply_scheme
+    bad, good = ({"tile-sizes": {"distribution": [0], "vector": [n]}} for n in (16, 32))
 
     def sabotaged(backend, function, scheme):
         honest(backend, function, scheme)
-        product = next(walk(function.op, "arith.mulf"))
-        left, right = product.result.owner.operation.block.arguments[:2]
-        product.operands[1] = left if scheme.to_json() == SCHEME else right
+        addition = next(walk(function.op, "arith.addf"))
+        addition.operands[1] = addition.block.arguments[int(scheme.main_tiles != (16,))]
 
     monkeypatch.setattr(dispatches, "apply_scheme", sabotaged)
-    wrong, right = matmul.measure([SCHEME, OTHER], "search")
+    for lone in kernels_of(tuner, [KINDS["elementwise"]]):
+        wrong, right = lone.measure([bad, good], "search")
     assert (wrong.status, wrong.timing) == ("wrong-output", None)
     assert right.status == "ok" and right.timing
 
@@ -78,12 +80,17 @@ def test_a_constant_reference_proves_nothing(tuner):
 
 
 def test_gather_indices_stay_in_range(tuner):
-    text = """func.func @main(%table: tensor<50x64xf32>, %ids: tensor<128xi64>) -> tensor<128x64xf32> {
-      %y = tensor.generate { ^bb0(%i: index, %j: index):
-        %id = tensor.extract %ids[%i] : tensor<128xi64>
+    text = """
+    func.func @main(%table: tensor<50x64xf32>, %ids: tensor<128xi64>) -> tensor<128x64xf32> {
+      %empty = tensor.empty() : tensor<128x64xf32>
+      %y = linalg.generic {iterator_types = ["parallel", "parallel"],
+          indexing_maps = [affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (i, j)>]}
+          ins(%ids : tensor<128xi64>) outs(%empty : tensor<128x64xf32>) {
+        ^bb0(%id: i64, %unused: f32):
+        %j = linalg.index 1 : index
         %row = arith.index_cast %id : i64 to index
         %x = tensor.extract %table[%row, %j] : tensor<50x64xf32>
-        tensor.yield %x : f32 } : tensor<128x64xf32>
+        linalg.yield %x : f32 } -> tensor<128x64xf32>
       return %y : tensor<128x64xf32> }"""
     statuses = [
         o.status for lone in dispatches_of(tuner, model(text)) for o in lone.measure([None])
@@ -152,7 +159,8 @@ def test_a_timing_that_the_service_disturbs_is_taken_again(monkeypatch):
     ],
 )
 def test_a_child_that_misbehaves_leaves_no_process(work, status):
-    script = f"import os, subprocess, time; print(subprocess.Popen(['sleep', '600']).pid, flush=True); {work}"
+    grandchild = "print(subprocess.Popen(['sleep', '600']).pid, flush=True)"
+    script = f"import os, subprocess, time; {grandchild}; {work}"
     limits = Limits(60, 2**28)
     ending = run(
         [sys.executable, "-c", script],

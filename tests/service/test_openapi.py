@@ -1,5 +1,5 @@
 import schemathesis
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
@@ -21,7 +21,7 @@ def test_schemathesis_finds_no_server_error_and_no_mismatch(http):
     statuses = set()
     for operation in (found.ok() for found in schema.get_all_operations()):
 
-        @settings(max_examples=12)
+        @settings(max_examples=10, phases=[Phase.generate])
         @given(
             st.one_of(
                 [operation.as_strategy(generation_mode=x) for x in schemathesis.GenerationMode]

@@ -107,7 +107,7 @@ def test_limits_on_uploads_and_the_queue(http, service):
     ("text", "cause"),
     [
         (
-            "hal.executable.source private @e attributes {objects = #hal.executable.objects<{}>} {}",
+            "hal.executable private @linked {}",
             "hal.executable",
         ),
         ("module attributes {hal.device.targets = []} {}", "hal.device.targets"),
@@ -125,7 +125,9 @@ def test_an_upload_cannot_name_anything_outside_itself(text, cause, tuner):
 
 def test_an_upload_cannot_have_a_file_quoted_or_loaded(tuner):
     secret = write("the secret line", "secret.txt").absolute()
-    located = f'func.func @main(%x: f32) -> f32 {{ %y = "tosa.abs"(%x) : (f32) -> f32 loc("{secret}":1:1) return %y : f32 }}'
+    located = f"""func.func @main(%x: f32) -> f32 {{
+      %y = "tosa.abs"(%x) : (f32) -> f32 loc("{secret}":1:1)
+      return %y : f32 }}"""
     external = onnx_model(
         [("MatMul", "x w", "y")],
         [4, 48],

@@ -111,7 +111,8 @@ def test_imported_entries_win(tiletune):
     "table",
     [
         "dispatch,tile_m,tile_n,tile_k,kernel_cycles\n{0},1,24,20,1200\n{0},1,40,10,5000\n",
-        "\ufeffMy sweep;;\r\n\r\nDispatch; Tiles ;Cycles\r\n{0};1x24x20;1.200\r\n{0};1x40x10;5 000\r\n;;\r\n",
+        "\ufeffMy sweep;;\r\n\r\nDispatch; Tiles ;Cycles\r\n"
+        "{0};1x24x20;1.200\r\n{0};1x40x10;5 000\r\n;;\r\n",
     ],
     ids=["plain", "spreadsheet"],
 )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ...models.elements import ELEMENT_TYPES, ElementType
 from ...models.errors import BadInput
-from ..ir.mlir import IrValue, Operation, block_of, children, ir, symbol, walk
+from ..ir.mlir import IrValue, Operation, block_of, children, integers, ir, symbol, walk
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,10 @@ def _make_static(op: Operation, shape: list[int]) -> None:
     encoding = ir.RankedTensorType.get(shape, op.attributes["target_encoding"].value.element_type)
     attributes = {name: op.attributes[name] for name in ("name",) if name in op.attributes}
     attributes["target_encoding"] = ir.TypeAttr.get(encoding)
-    attributes["operandSegmentSizes"] = ir.DenseI32ArrayAttr.get([1, len(open_sizes), len(fence)])
+    sources, _, *others = integers(op, "operandSegmentSizes")
+    attributes["operandSegmentSizes"] = ir.DenseI32ArrayAttr.get(
+        [sources, len(open_sizes), *others]
+    )
     imported = ir.Operation.create(
         op.name, [static], [source, *open_sizes, *fence], attributes, ip=at
     )
