@@ -40,11 +40,11 @@ STOCK_FOR_CONVOLUTIONS = {
 }
 
 
-def tune(model, threads, budget, result):
+def tune(model, options, result):
     """Runs the command on an empty store, and notes its wall time and peak memory."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as report:
         dims = [f"--dim={name}={size}" for name, size in model.dims.items()]
-        options = [f"--threads={threads}", f"--budget={budget}", f"--db={folder}/db", "--json"]
+        options = [*options, f"--db={folder}/db", "--json"]
         command = [sys.executable, "-m", "tiletune.cli", "tune", model.path, *dims, *options]
         start, peak = time.monotonic(), 0
         child = psutil.Popen([*command, f"--output={folder}/tiles.json"], stdout=report)
@@ -130,7 +130,8 @@ def main():
         for name in options.models:
             result = Path(RESULTS / f"{name}-{options.threads}-{options.budget}.json")
             if not (options.reuse and result.exists()):
-                tune(models.load(name), options.threads, options.budget, result)
+                effort = [f"--threads={options.threads}", f"--budget={options.budget}"]
+                tune(models.load(name), effort, result)
             yield compare(name, options.threads, json.loads(result.read_text()))
 
     print_machine()

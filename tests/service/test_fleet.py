@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import sys
@@ -61,18 +62,18 @@ def test_a_job_survives_the_death_of_a_worker_the_broker_the_service_and_the_dat
 
 
 def test_a_candidate_that_kills_workers_is_given_up(start, store, tiletune, monkeypatch):
-    monkeypatch.setenv("TILETUNE_MISSED_HEARTBEATS_S", "2")
+    monkeypatch.setenv("TILETUNE_MISSED_HEARTBEATS_S", "3")
     broker = start.redis()
     server = start.service("--broker", broker.url)
     [row] = tiletune("propose", SNITCH, "--target", "snitch", "--json").json["rows"]
-    deadly = row["pick"]["scheme"]["tile-sizes"]
-    workers = [sleeper(start, broker, server, 0, deadly) for _ in range(4)]
+    deadly = row["pick"]["scheme"]
+    workers = [sleeper(start, broker, server, 0, json.dumps(deadly)) for _ in range(4)]
     job = server.http.post(
         "/v1/jobs", json={"target": "snitch", "signatures": [SNITCH], "trials": 4}
     ).json()["id"]
     assert ended(server.http, job)["trials"] == 4
     [failed] = [trial for trial in searched(store) if trial.status != "ok"]
-    assert failed.scheme["tile-sizes"] == deadly and "3 workers died" in failed.detail
+    assert failed.scheme == deadly and "3 workers died" in failed.detail
     assert sum(worker.child.poll() is None for worker in workers) == 1
 
 

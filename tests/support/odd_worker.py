@@ -1,5 +1,6 @@
-"""A Snitch worker that only sleeps: `python -m … BROKER SERVER SECONDS [DEADLY_TILE]`."""
+"""A Snitch worker that only sleeps: `python -m … BROKER SERVER SECONDS [DEADLY_SCHEME]`."""
 
+import json
 import os
 import sys
 import time
@@ -14,7 +15,7 @@ class SleepingWorker(Worker):
 
     def measure(self, work, modules):
         for candidate in work.candidates:
-            if str(candidate.scheme["tile-sizes"]) == self.deadly:
+            if candidate.scheme == self.deadly:
                 os._exit(1)
             time.sleep(self.seconds)
             yield Outcome(trial=candidate.trial, status="ok", source="simulated", cycles=1000)
@@ -24,5 +25,5 @@ if __name__ == "__main__":
     broker, server, seconds, *deadly = sys.argv[1:]
     tuner = Tuner("snitch")
     worker = SleepingWorker(tuner.target, tuner.options, broker, server)
-    worker.seconds, worker.deadly = float(seconds), next(iter(deadly), None)
+    worker.seconds, worker.deadly = float(seconds), json.loads(next(iter(deadly), "null"))
     worker.run()

@@ -107,4 +107,4 @@ def ended(http, job):
         found = http.get(f"/v1/jobs/{job}").json()
         return found if found.get("state") in ("done", "failed", "cancelled") else None
 
-    return wait_for(status, 300)
+    return wait_for(status, 240)

@@ -59,7 +59,7 @@ def _rule(number: int, function: Function, default: Annotations) -> str:
         f"%op:{len(ops)} = transform.split_handle %nests : ({_OP}) -> ({handles})",
     ]
     for i, op in enumerate(ops):
-        lines += _same_op(f"%op#{i}", f"op{i}", op, default.configs[i])
+        lines += _same_op(f"%op#{i}", f"op{i}", op)
     lines += _set("%function", "function", TRANSLATION, wanted.translation)
     for i, config in enumerate(wanted.configs):
         lines += _set(f"%op#{i}", f"op{i}", CONFIG, config) if config else []
@@ -71,9 +71,8 @@ def _rule(number: int, function: Function, default: Annotations) -> str:
   }}"""
 
 
-def _same_op(handle: str, tag: str, op: Operation, default: str | None) -> list[str]:
+def _same_op(handle: str, tag: str, op: Operation) -> list[str]:
     attributes = {name: str(op.attributes[name]) for name in _SHAPING if name in op.attributes}
-    attributes |= {CONFIG: default} if default else {}
     listed = ", ".join(f"{name} = {value}" for name, value in attributes.items())
     lines = _find(f"{tag}_alike", f"ops{{{_names([op])}}} attributes{{{listed}}}", handle, 1)
     for i, operand in enumerate(op.operands):

@@ -1,0 +1,90 @@
+"""Queries over loopback against 100,000 stored schemes, with and without a job running."""
+
+import json
+import os
+import random
+import socket
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPResponse
+
+import numpy as np
+
+from benchmarks.populate import add_winners, signature_number
+from benchmarks.tables import print_machine, print_table
+from tests.support.servers import Starter, wait_for
+from tiletune.models.named import matmul_signature
+from tiletune.tuner.api import Tuner
+
+STORED, CONNECTIONS, QUERIES = 100_000, 3, 9000
+
+
+def request_for(signature, token):
+    """Bytes made beforehand, since the client shares the machine's cores with the service."""
+    body = json.dumps({"signature": signature.to_json(), "threads": 1})
+    headers = f"Host: localhost\r\nAuthorization: Bearer {token}\r\nContent-Type: application/json"
+    head = f"POST /v1/tiles/query HTTP/1.1\r\n{headers}\r\nContent-Length: {len(body)}"
+    return f"{head}\r\n\r\n{body}".encode()
+
+
+def latencies(port, requests, stored):
+    found = []
+    with socket.create_connection(("127.0.0.1", port)) as connection:
+        for request in requests:
+            start = time.perf_counter()
+            connection.sendall(request)
+            response = HTTPResponse(connection)
+            response.begin()
+            assert (json.loads(response.read())["source"] == "measured") == stored
+            found.append(time.perf_counter() - start)
+    return found
+
+
+def load(label, port, requests, connections, stored=True):
+    start = time.perf_counter()
+    with ThreadPoolExecutor(connections) as pool:
+        shares = pool.map(
+            lambda i: latencies(port, requests[i::connections], stored), range(connections)
+        )
+        milliseconds = np.concatenate(list(shares)) * 1e3
+    rate = len(requests) / (time.perf_counter() - start)
+    return (
+        label,
+        connections,
+        f"{rate:.0f}",
+        *(f"{x:.1f}" for x in np.percentile(milliseconds, [50, 99])),
+    )
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder, Starter() as start:
+        os.environ["TILETUNE_DATA"] = folder
+        tuner, chooser = Tuner(threads=1), random.Random(0)
+        add_winners(tuner, STORED)
+        token, server = tuner.store.tokens.create("benchmark", can_write=True), start.service()
+        server.http.headers["Authorization"] = f"Bearer {token}"
+        port = server.http.base_url.port
+        hits = [
+            request_for(signature_number(chooser.randrange(STORED)), token) for _ in range(QUERIES)
+        ]
+        unseen = ([chooser.randrange(64, 2048) for _ in range(3)] for _ in range(200))
+        misses = [
+            request_for(matmul_signature(sizes, "f32", "f32", False), token) for sizes in unseen
+        ]
+        load("warm-up", port, hits[:500], CONNECTIONS)
+        rows = [
+            load("stored", port, hits, CONNECTIONS),
+            load("predicted", port, misses, 1, stored=False),
+        ]
+        job = server.http.post(
+            "/v1/jobs", json={"signatures": ["matmul_512x512x512_f32"], "threads": 1}
+        ).json()
+        wait_for(lambda: server.http.get(f"/v1/jobs/{job['id']}").json()["trials"])
+        rows.append(load("stored, during a job", port, hits, CONNECTIONS))
+    print_machine()
+    print_table(["queries", "connections", "a second", "median ms", "p99 ms"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,108 @@
+"""Each folder in `formats` was written by a release, and never changes. See docs/formats.md."""
+
+import gzip
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from fastapi.testclient import TestClient
+from sqlalchemy import select
+
+from tests.release import surface
+from tests.support.samples import SMALL_NET
+from tiletune.db.store import Store
+from tiletune.db.tables import Base, Job, Study
+from tiletune.models.job import Report
+from tiletune.models.platform import Platform
+from tiletune.models.signature import Signature
+from tiletune.service.app import create_app
+from tiletune.service.state import Service
+from tiletune.tuner.jobs.request import JobRequest
+
+pytestmark = pytest.mark.parametrize(
+    "release", sorted(Path(__file__).with_name("formats").iterdir()), ids=lambda path: path.name
+)
+
+
+def frozen(release):
+    return json.loads(gzip.decompress((release / "surface.json.gz").read_bytes()))
+
+
+def test_no_command_flag_function_recipe_or_target_is_gone(release):
+    for kind, names in surface.names().items():
+        assert set(frozen(release)[kind]) - set(names) == set()
+
+
+def promises(node, path=()):
+    """Every route, status, parameter, field, type and allowed value of an OpenAPI document."""
+    if isinstance(node, dict):
+        for key, inner in node.items():
+            if key not in (
+                "description",
+                "summary",
+                "title",
+                "examples",
+                "info",
+                "required",
+                "tags",
+            ):
+                yield from promises(inner, (*path, key))
+    elif isinstance(node, list):
+        for inner in node:
+            yield from promises(inner, path)
+    else:
+        yield (*path, node if path[-1] in ("enum", "const", "type", "name", "$ref") else None)
+
+
+def test_the_api_keeps_its_promises_and_demands_nothing_new(release):
+    old, new = frozen(release)["openapi"], surface.openapi()
+    assert set(promises(old)) - set(promises(new)) == set()
+    for name, schema in old["components"]["schemas"].items():
+        assert set(new["components"]["schemas"][name].get("required", ())) == set(
+            schema.get("required", ())
+        )
+
+
+def test_its_database_opens_whole(release):
+    Path("old.db").write_bytes(gzip.decompress((release / "tiletune.db.gz").read_bytes()))
+    with closing(sqlite3.connect("old.db")) as old:
+        tables = [
+            name for (name,) in old.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+        ]
+        counts = {
+            name: old.execute(f"SELECT count(*) FROM {name}").fetchone()[0]
+            for name in tables
+            if name != "alembic_version"
+        }
+    store = Store("old.db")
+    assert {
+        name: store.database.count(select(Base.metadata.tables[name])) for name in counts
+    } == counts
+    http = TestClient(create_app(Service(store)), base_url="http://localhost")
+    for study in store.database.all(select(Study)):
+        verdict = store.studies.verdict(Platform(**study.platform), Signature(**study.signature))
+        assert study.evidence in ("none", "taken-back") or verdict.scheme == study.scheme
+        assert http.get(f"/dispatches/{study.id}").status_code == 200
+    for job in store.database.all(select(Job)):
+        assert JobRequest(**job.request).platform == Report(**job.report).platform
+        assert http.get(f"/v1/jobs/{job.id}/tiles").status_code == 200
+    assert counts["trials"] > 10 and counts["jobs"] > 1
+
+
+def test_its_tiles_still_match_and_compile(release, tiletune):
+    entries = json.loads((release / "tiles.json").read_text())["dispatches"].values()
+    words = ["--import-tiles", release / "tiles.json", "-o", "out.vmfb", "--json"]
+    assert (
+        tiletune("compile", SMALL_NET, *words).json["tiled"]
+        == sum("scheme" in entry for entry in entries)
+        > 0
+    )
+
+
+def test_its_scheme_archive_imports(release, tiletune):
+    count = len(json.loads((release / "schemes.json").read_text())["schemes"])
+    assert (
+        f"{count} of {count} are new" in tiletune("schemes", "import", release / "schemes.json").out
+    )
