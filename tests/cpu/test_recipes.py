@@ -145,3 +145,10 @@ def test_the_rational_erf_is_within_its_stated_error():
     inner = x.clip(-SATURATION, SATURATION)
     ratio = inner * np.polyval(NUMERATOR, inner**2) / np.polyval(DENOMINATOR, inner**2)
     assert np.abs(ratio - erf(x)).max() < 5e-7
+
+
+def test_a_patch_embedding_becomes_a_matmul(tuner):
+    nodes, weights = [("Conv", "x w", "y", {"strides": [8, 8]})], {"w": normal(64, 3, 8, 8)}
+    file = model_file(onnx_model(nodes, [1, 3, 32, 32], [1, 64, 4, 4], weights))
+    families = {d.signature.family for d in tuner.inspect(file, ["packed-weights"]) if d.signature}
+    assert "matmul" in families and "convolution" not in families

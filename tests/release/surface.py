@@ -30,7 +30,8 @@ def _parameters(name, function):
     """One that may be passed by position must also keep its place."""
     yield name
     for place, parameter in enumerate(inspect.signature(function).parameters.values()):
-        yield f"{name}({parameter.name}{'' if parameter.kind == parameter.KEYWORD_ONLY else f' at {place}'})"
+        by_name = parameter.kind == parameter.KEYWORD_ONLY
+        yield f"{name}({parameter.name})" if by_name else f"{name}({parameter.name} at {place})"
 
 
 def functions():

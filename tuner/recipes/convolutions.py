@@ -79,12 +79,9 @@ def pointwise(c: Convolution) -> Tensor | None:
 def unfolded(c: Convolution) -> Tensor | None:
     """A matmul of patches and panels, where the filter outweighs the patches."""
     *window, channels, features = c.filter.shape
-    if (
-        not c.constant_filter
-        or features % c.panel
-        or prod(c.shape[:3]) > features
-        or channels < c.panel
-    ):
+    # Few channels are copied one by one, which pays only where each pixel is copied once.
+    cheap = channels >= c.panel or tuple(window) == c.strides
+    if not (cheap and c.constant_filter) or features % c.panel or prod(c.shape[:3]) > features:
         return None
     build, (down, across) = c.build, zip(c.strides, c.dilations, strict=True)
     places = [
