@@ -10,10 +10,10 @@ from .applying import Applied, Propose, apply
 from .files import replacing, write_text
 from .ir.annotations import Annotations
 from .ir.builds import Builds, flags_for
-from .ir.compiler import BYTECODE, CONFIGURED, compile_file
+from .ir.compiler import BYTECODE, CONFIGURED, compile_file, kernel_script_flag
 from .ir.mlir import save
 from .ir.program import Program
-from .ir.tuning_spec import spec_flag, spec_text
+from .ir.tuning_spec import spec_text
 from .reading.model_file import ModelFile, parameter_paths
 from .recipes import catalog
 
@@ -76,13 +76,20 @@ def export_spec(
     if file.is_onnx or file.dims:
         source, flags = spec.with_suffix(".model.mlirbc"), []
     beside = spec.with_suffix(".recipe.mlir") if script else None
-    flags += [*catalog.flags_of(tiles.recipe, beside), spec_flag(builds.backend, spec)]
-    for path, copy in ((builds.modules.path(builds.model), source), (script, beside)):
+    for_kernels = catalog.kernel_script(tiles.recipe)
+    kernel_copy = spec.with_suffix(".kernels.mlir") if for_kernels else None
+    flags += [*catalog.flags_of(tiles.recipe, beside, kernel_copy), _spec_flag(builds, spec)]
+    model = builds.modules.path(builds.model)
+    for path, copy in ((model, source), (script, beside), (for_kernels, kernel_copy)):
         if path and copy and copy != file.path:
             with replacing(copy) as draft:
                 shutil.copyfile(path, draft)
     write_text(spec, text)
     return Exported(source, flags_for(builds.backend, *flags), warnings)
+
+
+def _spec_flag(builds: Builds, spec: Path) -> str:
+    return kernel_script_flag(builds.backend.configuration_pipeline, spec)
 
 
 def _apply(
@@ -99,7 +106,7 @@ def _verify(builds: Builds, tiles: Tiles, text: str, wanted: dict[str, Annotatio
     draft, configured = (builds.modules.folder / name for name in ("spec.mlir", "exported.mlirbc"))
     draft.write_text(text)
     recipe = catalog.flags_of(tiles.recipe, builds.script(tiles.recipe))
-    flags = [*recipe, spec_flag(builds.backend, draft), f"--compile-to={CONFIGURED}", BYTECODE]
+    flags = [*recipe, _spec_flag(builds, draft), f"--compile-to={CONFIGURED}", BYTECODE]
     compile_file(builds.modules.path(builds.model), configured, flags_for(builds.backend, *flags))
     found = {function.name: function.annotations for function in Program(configured).functions}
     for name, annotations in wanted.items():

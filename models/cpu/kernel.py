@@ -159,7 +159,8 @@ def _scalar_steps(shape: "_Shape") -> Iterator[tuple[str, float]]:
     special = sum(_kind(step) == "special_op" for step in op.body)
     widest = max(op.body or [op.result], key=lambda value: width(value.type)).type
     vectors = shape.vectors(widest) * shape.depth if not along_reduction else work / shape.lanes
-    yield "step_spill", max(0, vectors * (1 + special) - shape.hardware.registers)
+    live = vectors * (_live_values(op, widest) + special)
+    yield "step_spill", max(0, live - shape.hardware.registers)
     # A lone vector leaves the pipes idle while each step waits for the one before.
     yield "step_wait", (len(op.body) + 10 * special) / max(1, vectors)
     if not op.reductions:
@@ -176,6 +177,21 @@ def _scalar_steps(shape: "_Shape") -> Iterator[tuple[str, float]]:
         x.strides.get(shape.lane) == 1 for x in op.inputs if len(x.loops) > 1
     ):
         yield "transpose", work
+
+
+@lru_cache(maxsize=4096)
+def _live_values(op: Op, widest: ElementType) -> float:
+    """The most computed values that wait for a later step, counted by their width."""
+    last_use = {arg: at for at, step in enumerate(op.body) for arg in step.args}
+    waiting = (
+        sum(
+            width(step.type)
+            for made, step in enumerate(op.body[: at + 1])
+            if last_use.get(len(op.operands) + made, 0) > at
+        )
+        for at in range(len(op.body))
+    )
+    return max([1, *(size / width(widest) for size in waiting)])
 
 
 def _kind(step: Step) -> str:

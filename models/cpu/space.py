@@ -118,7 +118,7 @@ class CpuSpace:
 
     def least_predicted_gain(self, signature: Signature) -> float:
         """Shuffles and memory, which the models know least, decide all but contractions."""
-        return 1.12 if signature.is_contraction else 1.3
+        return 1.25 if signature.is_contraction else 1.6
 
     def usage(self, signature: Signature, scheme: CpuScheme) -> dict[str, int]:
         return {}

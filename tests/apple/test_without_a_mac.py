@@ -7,7 +7,7 @@ import pytest
 from benchmarks.emulated import GPU_RECIPE
 from benchmarks.lone import dispatches_of
 from tests.support.programs import require_emulator
-from tests.support.samples import KINDS, SMALL_NET, model, write
+from tests.support.samples import KINDS, SMALL_NET, model, normal, onnx_model, write
 from tiletune.tuner import host
 from tiletune.tuner.api import Tuner
 from tiletune.tuner.ir.program import Program
@@ -103,3 +103,20 @@ def test_a_later_chip_is_recorded_as_itself_and_cpu_means_it(tiletune, monkeypat
     assert [platform[x] for x in ("target", "device", "threads")] == ["apple-m1", "apple-m3-pro", 6]
     assert "--task_topology_performance_level=high" in Tuner().target.backend.machine().flags
     assert Tuner("apple-m1-gpu").target.backend.machine().driver == "metal"
+
+
+def test_convolutions_with_biases_and_padding_are_vectorized_and_right(tiletune):
+    require_emulator("apple-m1-gpu")
+    padded = {"pads": [1] * 4}
+    nodes = [
+        ("Conv", "x w b", "sums", padded),
+        ("Relu", "sums", "active"),
+        ("Conv", "active v b", "more", padded),
+        ("GlobalAveragePool", "more", "y"),
+    ]
+    weights = {"w": normal(32, 16, 3, 3), "v": normal(32, 32, 3, 3), "b": normal(32)}
+    file = onnx_model(nodes, [1, 16, 16, 16], [1, 32, 1, 1], weights)
+    rows = tiletune("propose", file, "--target", "apple-m1-gpu", "--json").json["rows"]
+    picks = [row["pick"] for row in rows if "_conv_" in row["name"]]
+    assert [pick["scheme"]["tile-sizes"]["thread"][3] % 4 for pick in picks] == [0, 0]
+    assert "same outputs" in tiletune("check", "tiles.json", "--model", file).out

@@ -12,6 +12,7 @@ from benchmarks import kernels, mobilenet
 from benchmarks.lone import dispatches_of, kernels_of
 from tests.support.samples import KINDS, SCHEME, model, normal, signature_of, tiles, write
 from tests.support.servers import is_alive, wait_for
+from tiletune.tuner import children
 from tiletune.tuner.children import Limits, run
 from tiletune.tuner.ir.mlir import walk
 from tiletune.tuner.measuring import dispatches, stopwatch
@@ -59,8 +60,8 @@ def test_a_module_that_crashes_costs_one_trial(matmul, monkeypatch):
 
 def test_a_compile_past_its_limit_costs_one_trial(matmul, monkeypatch):
     monkeypatch.setattr(dispatches, "COMPILE_LIMITS", Limits(seconds=0))
-    large = {"tile-sizes": {"distribution": [0, 0, 0], "vector": [16, 32, 16]}}
-    assert [o.status for o in matmul.measure([large, None], "search")] == ["timeout", "ok"]
+    monkeypatch.setattr(children, "_POLL_S", 0.001)
+    assert [o.status for o in matmul.measure([SCHEME, None], "search")] == ["timeout", "ok"]
 
 
 def test_equal_binaries_are_timed_once_and_illegal_schemes_never(matmul):

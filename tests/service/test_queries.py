@@ -20,8 +20,10 @@ def winner(store, tuner):
 def test_every_target_predicts_without_compiling(target, http, monkeypatch):
     assert target in [item["name"] for item in http.get("/v1/targets").json()["items"]]
     monkeypatch.setattr(compiler, "run", None)
-    name = SNITCH if target == "snitch" else "matmul_250x512x512_f32"
-    answer = ask(http, target=target, dispatch=name).json()
+    name = {"snitch": SNITCH, "cpu": "matmul_1x3072x768_f32"}.get(target, "matmul_250x512x512_f32")
+    haswell = {"name": "haswell", "architecture": "x86_64", "vector_bytes": 32, "registers": 16}
+    platform = {"device": "haswell", "hardware": haswell} if target == "cpu" else None
+    answer = ask(http, target=target, dispatch=name, platform=platform).json()
     assert (answer["source"], answer["evidence"]) == ("predicted", "none") and answer["scheme"]
 
 

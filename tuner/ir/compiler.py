@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib.metadata import distribution
 from pathlib import Path
 
-from ...models.errors import TiletuneError
+from ...models.errors import BadInput, TiletuneError
 from ..children import Exit, Limits, run
 from .mlir import Operation, parse
 
@@ -37,6 +37,15 @@ def compile_file(
 
 def transform_file(source: Path, output: Path, flags: Sequence[str]) -> None:
     _run("iree-opt", source, output, [*flags, "--emit-bytecode"], WHOLE_MODEL)
+
+
+def kernel_script_flag(passes: str, script: Path) -> str:
+    """Runs some passes and then a transform script on each dispatch, before IREE configures it."""
+    if any(character in str(script) for character in "{}\"'"):
+        raise BadInput(f"{script}: IREE cannot be given a path with braces or quotes")
+    interpreter = f"iree-preprocessing-transform-interpreter{{transform-spec-path={{{script}}}}}"
+    nested = f"builtin.module(hal.executable.variant(builtin.module({passes},{interpreter})))"
+    return f"--iree-hal-preprocess-executables-with={nested}"
 
 
 def empty_model(device_flags: Sequence[str]) -> Operation:

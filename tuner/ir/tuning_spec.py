@@ -7,26 +7,14 @@ its loop nests are still as they were, so a stale script leaves IREE's defaults.
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 
-from ...models.errors import BadInput
 from .annotations import CONFIG, TRANSLATION, Annotations
-from .backend import Backend
 from .mlir import Operation, quoted
 from .program import Function
 from .signatures import compute_ops
 
 _OP, _VALUE, _PARAM = "!transform.any_op", "!transform.any_value", "!transform.any_param"
 _SHAPING = ("indexing_maps", "iterator_types", "inner_dims_pos", "outer_dims_perm")
-
-
-def spec_flag(backend: Backend, spec: Path) -> str:
-    if any(character in str(spec) for character in "{}\"'"):
-        raise BadInput(f"{spec}: IREE cannot be given a path with braces or quotes")
-    interpreter = f"iree-preprocessing-transform-interpreter{{transform-spec-path={{{spec}}}}}"
-    passes = f"builtin.module({backend.configuration_pipeline},{interpreter})"
-    nested = f"builtin.module(hal.executable.variant({passes}))"
-    return f"--iree-hal-preprocess-executables-with={nested}"
 
 
 def spec_text(tiled: Sequence[tuple[Function, Annotations]]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...models.errors import BadInput
+from ..ir.compiler import kernel_script_flag
 from .convolutions import convolution_rule, per_channel, pointwise, unfolded
 from .erf import rational_erf
 from .integers import narrow_matmul
@@ -20,11 +21,12 @@ _SCRIPT = "--iree-preprocessing-transform-spec-filename"
 # IREE leaves weights to be transformed on every call if the result is over 1 MiB larger.
 _HOIST_WEIGHTS = f"--iree-opt-const-expr-max-size-increase-threshold={2**30}"
 
-# The SPIR-V back end vectorizes only a named convolution, which must have its batch loop back.
-_NAME_CONVOLUTIONS = (
-    "--iree-hal-preprocess-executables-with=builtin.module(hal.executable.variant("
-    "builtin.module(func.func("
-    "iree-codegen-insert-batch-dim-for-batchless-conv,linalg-specialize-generic-ops))))"
+_NAMING = "named-convolutions"
+_NAMING_SCRIPT = Path(__file__).with_name("named_convolutions.mlir")
+# The batch loop comes back as reshapes, which fold into a padded result only if it is a buffer.
+_RESTORE_BATCH = (
+    "func.func(iree-codegen-bufferize-dispatch-tensor-load-store,"
+    "iree-codegen-insert-batch-dim-for-batchless-conv,iree-codegen-cleanup-buffer-alloc-view)"
 )
 
 
@@ -48,7 +50,7 @@ STEPS = {
     "rational-erf": RecipeStep(rules=(rational_erf,)),
     "lane-sums": RecipeStep(rules=(lane_sums,)),
     "narrow-integers": RecipeStep(rules=(narrow_matmul,), flags=(_HOIST_WEIGHTS,)),
-    "named-convolutions": RecipeStep(flags=(_NAME_CONVOLUTIONS,)),
+    _NAMING: RecipeStep(),
     "im2col": RecipeStep(flags=("--iree-global-opt-use-im2col-for-convs",)),
     "data-tiling": RecipeStep(flags=("--iree-opt-data-tiling",)),
 }
@@ -70,8 +72,15 @@ def pass_flags(recipe: Recipe) -> list[str]:
     return [f"{_PIPELINE}=builtin.module({','.join(passes)})"] if passes else []
 
 
-def flags_of(recipe: Recipe, script: Path | None) -> list[str]:
-    own = dict.fromkeys(flag for name in recipe for flag in STEPS[name].flags)
+def kernel_script(recipe: Recipe) -> Path | None:
+    """What runs on each dispatch, before IREE configures it."""
+    return _NAMING_SCRIPT if _NAMING in recipe else None
+
+
+def flags_of(recipe: Recipe, script: Path | None, kernel_copy: Path | None = None) -> list[str]:
+    own = [*dict.fromkeys(flag for name in recipe for flag in STEPS[name].flags)]
+    if for_kernels := kernel_copy or kernel_script(recipe):
+        own.append(kernel_script_flag(_RESTORE_BATCH, for_kernels))
     return [*pass_flags(recipe), *([f"{_SCRIPT}={script}"] if script else []), *own]
 
 
