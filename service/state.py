@@ -1,6 +1,5 @@
 """What the routes of one service share."""
 
-from functools import lru_cache
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -18,6 +17,8 @@ from .limits import ServiceLimits
 from .metrics import Metrics
 from .supervisor import Supervisor
 
+_MOST_PLATFORMS = 1024
+
 
 class Service:
     def __init__(self, store: Store, broker: str | None = None) -> None:
@@ -25,17 +26,22 @@ class Service:
         self.roster, self.advisors = Roster(store), Advisors(store)
         self.metrics = Metrics(store, self.roster)
         self.supervisor = Supervisor(store, self.limits.job_slots, broker)
+        self._resolved: dict[str, Platform] = {}
 
     def platform(self, request: Addressed) -> Platform:
         """What the request leaves open comes from a worker with that device, else from here."""
-        asked = request.platform or PartialPlatform()
-        target = request.target if "target" in request.model_fields_set else None
-        if target and asked.target and target.lower() != asked.target.lower():
-            raise BadInput(f"the platform is for {asked.target}, not {target}", "platform.target")
-        stated = {"target": target or asked.target, "threads": request.threads or asked.threads}
-        asked = asked.model_copy(update=stated)
-        platform = _resolve(asked.model_dump_json())
+        asked = _asked(request)
+        if (platform := self._resolved.get(key := asked.model_dump_json())) is None:
+            if len(self._resolved) >= _MOST_PLATFORMS:
+                self._resolved.clear()
+            platform = self._resolved[key] = resolve(asked)
         return self.roster.adapt(platform, asked) if self.broker else platform
+
+    def familiar_platform(self, request: Addressed) -> Platform | None:
+        """None for a new one, about which the compiler may have to be asked."""
+        asked = _asked(request)
+        platform = self._resolved.get(asked.model_dump_json())
+        return self.roster.adapt(platform, asked) if platform and self.broker else platform
 
     def job(self, job: str) -> Job:
         found = self.store.jobs.get(job) if job.isalnum() else None
@@ -44,9 +50,13 @@ class Service:
         return found
 
 
-@lru_cache(maxsize=1024)
-def _resolve(asked: str) -> Platform:
-    return resolve(PartialPlatform.model_validate_json(asked))
+def _asked(request: Addressed) -> PartialPlatform:
+    asked = request.platform or PartialPlatform()
+    target = request.target if "target" in request.model_fields_set else None
+    if target and asked.target and target.lower() != asked.target.lower():
+        raise BadInput(f"the platform is for {asked.target}, not {target}", "platform.target")
+    stated = {"target": target or asked.target, "threads": request.threads or asked.threads}
+    return asked.model_copy(update=stated)
 
 
 async def _service(request: Request) -> Service:

@@ -1,38 +1,30 @@
 """Queries: a signature in, a scheme out, at once."""
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Request
+from fastapi.concurrency import run_in_threadpool
 
 from ...models.dispatch import Dispatch
 from ...models.errors import BadInput
 from ...models.wire import Answer, BatchAnswer, BatchQuery, Query
 from ...tuner.proposing import answer_batch, dispatches_of
 from ..guard import require_write
-from ..state import Serving
+from ..state import Service, Serving
 from ..submissions import named_signature, queue_misses
 
 router = APIRouter(prefix="/v1/tiles", tags=["queries"])
 
 
-@router.post("/query", response_model=Answer)
-def query(query: Query, service: Serving, request: Request) -> Response:
+@router.post("/query")
+async def query(query: Query, service: Serving, request: Request) -> Answer:
     """The stored best for the platform, else the cost model's pick."""
     if (query.signature is None) == (query.dispatch is None):
         raise BadInput("a query takes either a signature or a dispatch name", "signature")
     if query.tune_misses:
         require_write(request, "tune_misses")
     with service.metrics.query_seconds.time():
-        platform = service.platform(query)
-        advisor = service.advisors.get(platform, query.mode)
-        signature = query.signature or named_signature(
-            advisor.target, query.dispatch or "", "dispatch"
-        )
-        dispatch = Dispatch(signature=signature, default_scheme=query.default_scheme)
-        pick = advisor.pick(dispatch)
-    service.metrics.answers.labels(pick.source).inc()
-    job = queue_misses(service, platform, [dispatch]) if query.tune_misses else None
-    answer = Answer(**dict(pick), signature=signature.key, job=job, note=advisor.note)
-    # Given a model, FastAPI would check it again on another thread.
-    return Response(answer.model_dump_json(), media_type="application/json")
+        answer = _measured(service, query) or await run_in_threadpool(_answer, service, query)
+    service.metrics.answers.labels(answer.source).inc()
+    return answer
 
 
 @router.post("/query/batch")
@@ -47,3 +39,23 @@ def query_batch(query: BatchQuery, service: Serving, request: Request) -> BatchA
         service.metrics.answers.labels(pick.source).inc()
     asked = dispatches_of(query.recipes[best]) if query.tune_misses else []
     return answer.model_copy(update={"job": queue_misses(service, platform, asked)})
+
+
+def _measured(service: Service, query: Query) -> Answer | None:
+    """The usual case is one look-up by key, which takes less than a change of thread."""
+    if query.signature is None or (platform := service.familiar_platform(query)) is None:
+        return None
+    pick = service.store.studies.verdict(platform, query.signature)
+    found = pick and pick.source == "measured"
+    return Answer(**vars(pick), signature=query.signature.key) if found else None
+
+
+def _answer(service: Service, query: Query) -> Answer:
+    platform = service.platform(query)
+    advisor = service.advisors.get(platform, query.mode)
+    signature = query.signature or named_signature(advisor.target, query.dispatch or "", "dispatch")
+    dispatch = Dispatch(signature=signature, default_scheme=query.default_scheme)
+    job = queue_misses(service, platform, [dispatch]) if query.tune_misses else None
+    return Answer(
+        **vars(advisor.pick(dispatch)), signature=signature.key, job=job, note=advisor.note
+    )
