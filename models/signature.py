@@ -241,7 +241,7 @@ class Signature(Op):
     @cached_property
     def memory_bytes(self) -> int:
         """The least that the dispatch must load and store."""
-        loaded = {x for op in self.ops for x in op.operands if x.in_memory}
+        loaded = dict.fromkeys(x for op in self.ops for x in op.operands if x.in_memory)
         return sum(operand.bytes for operand in loaded) + self.ops[-1].result.bytes
 
     @model_validator(mode="before")

@@ -2,15 +2,17 @@
 
 import hashlib
 import json
-from typing import Annotated, Any, dataclass_transform
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+F = TypeVar("F", bound=Callable[..., Any])
 Json = dict[str, Any]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 
 
-@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(Field,))
 class Value(BaseModel):
     """Immutable, hashable, and strict about unknown fields."""
 
@@ -43,3 +45,9 @@ def first_problem(error: ValidationError) -> str:
     field = ".".join(str(part) for part in problem["loc"])
     message = problem["msg"].removeprefix("Value error, ")
     return f"{field}: {message}" if field else message
+
+
+def memoized(size: int) -> Callable[[F], F]:
+    """`lru_cache` for functions of values, which type checkers do not know to be hashable."""
+    decorator: Any = lru_cache(size)
+    return decorator

@@ -1,6 +1,6 @@
 """The CPU's analytic cost model: events, times the cycles that each was measured to cost."""
 
-from functools import cache, lru_cache
+from functools import cache
 from importlib.resources import files
 from math import prod
 
@@ -8,7 +8,7 @@ from ..regression import Regression
 from ..scheme import ceil_div, spans
 from ..signature import Signature
 from ..space import Terms
-from ..values import Value
+from ..values import Value, memoized
 from .hardware import CpuHardware
 from .kernel import Events, Tile, dispatch_events
 from .scheme import CpuScheme, cache_tiles, has_free_vectors, vector_spans
@@ -45,7 +45,7 @@ def fitted() -> Fitted:
     )
 
 
-@lru_cache(maxsize=32768)
+@memoized(32768)
 def events_of(signature: Signature, hardware: CpuHardware, scheme: CpuScheme) -> Events:
     tiles = scheme.tile_sizes
     share = spans(tiles.distribution, signature.sizes)

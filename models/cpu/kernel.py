@@ -5,13 +5,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
 from math import log2, prod
 
 from ..elements import ElementType, is_float, width
 from ..fusion import Links, linked_ops
 from ..scheme import ceil_div
 from ..signature import Op, Operand, Signature, Step
+from ..values import memoized
 from .hardware import CpuHardware
 
 Tile = tuple[int, ...]
@@ -25,7 +25,7 @@ _CHEAP_MATH = ("math.fma", "math.absf", "math.floor", "math.ceil", "math.roundev
 _INNER_TILE = 16
 
 
-@lru_cache(maxsize=65536)
+@memoized(65536)
 def dispatch_events(
     signature: Signature,
     hardware: CpuHardware,
@@ -179,7 +179,7 @@ def _scalar_steps(shape: "_Shape") -> Iterator[tuple[str, float]]:
         yield "transpose", work
 
 
-@lru_cache(maxsize=4096)
+@memoized(4096)
 def _live_values(op: Op, widest: ElementType) -> float:
     """The most computed values that wait for a later step, counted by their width."""
     last_use = {arg: at for at, step in enumerate(op.body) for arg in step.args}

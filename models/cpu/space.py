@@ -1,7 +1,6 @@
 """The CPU's tiling space, and what its cost models know of it."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 from math import log, log2, prod
 from typing import Literal
 
@@ -10,6 +9,7 @@ from ..regression import Regression
 from ..scheme import divisors, spans
 from ..signature import Signature
 from ..space import Terms
+from ..values import memoized
 from . import cycles
 from .blocking import distribution_schemes, plain_schemes, variations
 from .hardware import CpuHardware
@@ -24,7 +24,7 @@ _SEARCHED_VECTORS = 64
 _CACHE_BYTES_A_CYCLE = 32
 
 
-@lru_cache(maxsize=1024)
+@memoized(1024)
 def ranked_vectors(signature: Signature, hardware: CpuHardware) -> list[Tile]:
     """Vector tiles, the best first, in one shot from the op counts and type widths.
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import permutations
 from math import gcd, log2
 from typing import Literal
@@ -10,6 +9,7 @@ from typing import Literal
 from ..regression import Regression
 from ..signature import Signature
 from ..space import Terms
+from ..values import memoized
 from . import candidates, costs, cycles
 from .costs import Kernel
 from .hardware import BANKS, CORES, LINE_WORDS, WORD_BYTES, SnitchHardware
@@ -136,7 +136,7 @@ class SnitchSpace:
         )
 
 
-@lru_cache(maxsize=256)
+@memoized(256)
 def _ranked(shape: Triple, hardware: SnitchHardware, order: tuple[int, ...]) -> list[Tiling]:
     """Every measured tile was shared evenly by the cores, so others are a last resort."""
     found = list(candidates.tilings(shape, hardware.l1_bytes, order)) or [

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import erf
 
 from benchmarks import kernels
-from tests.support.samples import KINDS, normal, onnx_model, output_of, tiles, write
+from tests.support.samples import KINDS, SMALL_NET, normal, onnx_model, output_of, tiles, write
 from tiletune.tuner.api import model_file
 from tiletune.tuner.ir.compiler import CONFIGURED, compile_file
 from tiletune.tuner.ir.program import Program
@@ -152,3 +152,12 @@ def test_a_patch_embedding_becomes_a_matmul(tuner):
     file = model_file(onnx_model(nodes, [1, 3, 32, 32], [1, 64, 4, 4], weights))
     families = {d.signature.family for d in tuner.inspect(file, ["packed-weights"]) if d.signature}
     assert "matmul" in families and "convolution" not in families
+
+
+def test_channels_last_holds_for_arguments(tuner):
+    dispatches = tuner.inspect(model_file(SMALL_NET), ["channels-last"])
+    inputs = [d.signature.inputs for d in dispatches if d.signature.family == "convolution"]
+    assert [[operand.shape for operand in pair] for pair in inputs] == [
+        [(1, 34, 34, 16), (3, 3, 16, 32)],
+        [(1, 16, 16, 32), (3, 3, 32, 64)],
+    ]

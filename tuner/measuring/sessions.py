@@ -3,13 +3,13 @@
 import importlib
 import time
 from collections.abc import Sequence
-from functools import cache
 from itertools import cycle
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
+from ...models.values import memoized
 from .contest import Contest, Machine
 from .tensors import Array
 from .tools import ToolSession
@@ -42,7 +42,7 @@ def open_session(machine: Machine, contest: Contest, inputs: list[Array], folder
     return RuntimeSession(machine, contest, inputs)
 
 
-@cache
+@memoized(2)
 def _device(machine: Machine) -> Any:
     runtime.flags.parse_flags(*machine.flags)
     return runtime.get_device(machine.driver)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...models.errors import BadInput
 from ..ir.compiler import kernel_script_flag
-from .convolutions import convolution_rule, per_channel, pointwise, unfolded
+from .convolutions import convolution_rule, direct, per_channel, pointwise, unfolded
 from .erf import rational_erf
 from .integers import narrow_matmul
 from .rewriting import Rule
@@ -34,13 +34,17 @@ _RESTORE_BATCH = (
 class RecipeStep:
     passes: tuple[str, ...] = ()
     rules: tuple[Rule, ...] = ()
+    fallbacks: tuple[Rule, ...] = ()
+    """For the ops that no step's rules take."""
     flags: tuple[str, ...] = ()
 
 
 # Passes run in this order, and then the rules.
 STEPS = {
     "channels-last": RecipeStep(
-        passes=("iree-preprocessing-convert-conv-to-channels-last",), rules=(per_channel,)
+        passes=("iree-preprocessing-convert-conv-to-channels-last",),
+        rules=(per_channel,),
+        fallbacks=(convolution_rule(direct),),
     ),
     "padding": RecipeStep(passes=("util.func(iree-preprocessing-pad-linalg-ops{pad-size=16})",)),
     "winograd": RecipeStep(rules=(convolution_rule(winograd),), flags=(_HOIST_WEIGHTS,)),
@@ -64,7 +68,8 @@ def normalized(names: Sequence[str]) -> Recipe:
 
 
 def rules_of(recipe: Recipe) -> list[Rule]:
-    return [rule for name in recipe for rule in STEPS[name].rules]
+    steps = [STEPS[name] for name in recipe]
+    return [rule for x in steps for rule in x.rules] + [rule for x in steps for rule in x.fallbacks]
 
 
 def pass_flags(recipe: Recipe) -> list[str]:

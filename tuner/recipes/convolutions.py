@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 
-from ..ir.mlir import integers
+from ..ir.mlir import IrValue, integers, made_by
 from .builder import Builder, Tensor
 from .rewriting import Match, Rule, comes_from_constants
 from .weights import panelled_product
@@ -16,6 +16,13 @@ _CONVOLUTIONS = {
     "linalg.conv_2d_nhwc_fhwc": (False, (1, 2, 3, 0)),
     "linalg.conv_2d_nhwc_hwcf": (False, None),
 }
+_REARRANGING = (
+    "linalg.transpose",
+    "linalg.pack",
+    "tensor.collapse_shape",
+    "tensor.expand_shape",
+    "tensor.cast",
+)
 _PER_CHANNEL = {
     "linalg.pooling_nchw_max": "linalg.pooling_nhwc_max",
     "linalg.pooling_nchw_sum": "linalg.pooling_nhwc_sum",
@@ -34,6 +41,7 @@ class Convolution:
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
     constant_filter: bool
+    image_is_argument: bool
     panel: int
 
 
@@ -56,6 +64,7 @@ def convolution_rule(*methods: Method) -> Rule:
             integers(match.op, "strides") or (1, 1),
             integers(match.op, "dilations") or (1, 1),
             comes_from_constants(match.op.operands[1]),
+            _is_argument(match.op.operands[0]),
             match.panel,
         )
         result = next(filter(None, (method(convolution) for method in methods)), None)
@@ -65,6 +74,15 @@ def convolution_rule(*methods: Method) -> Rule:
         return build.elementwise([result, init], "f32", "%y = arith.addf %x0, %x1 : f32")
 
     return rule
+
+
+def direct(c: Convolution) -> Tensor | None:
+    """IREE fuses an argument's transpose into the convolution, and then cannot vectorize that."""
+    if c.constant_filter and not c.image_is_argument:
+        return None
+    build, op = c.build, f"linalg.conv_2d_nhwc_hwcf {_window(c.strides, c.dilations)}"
+    kernel = c.filter if c.constant_filter else build.barrier(c.filter)
+    return build.named(op, [build.barrier(c.image), kernel], build.zeros(c.shape, "f32"))
 
 
 def pointwise(c: Convolution) -> Tensor | None:
@@ -121,3 +139,9 @@ def per_channel(match: Match) -> Tensor | None:
 def _window(strides: tuple[int, ...], dilations: tuple[int, ...]) -> str:
     step, gap = (f"dense<{list(pair)}> : tensor<2xi64>" for pair in (strides, dilations))
     return f"{{strides = {step}, dilations = {gap}}}"
+
+
+def _is_argument(value: IrValue) -> bool:
+    while op := made_by(value, *_REARRANGING):
+        value = op.operands[0]
+    return made_by(value, "hal.tensor.import") is not None
