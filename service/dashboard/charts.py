@@ -32,7 +32,9 @@ def time_by_dispatch(report: Report) -> Chart | None:
     names = [_text(row.name.partition("dispatch_")[2] or row.name)[:44] for row in rows]
     series: dict[str, list[float | None]] = {
         "tuned": [row.seconds_after and row.seconds_after * 1e3 for row in rows],
-        "default tiles": [row.seconds_before and row.seconds_before * 1e3 for row in rows],
+        "default tiles" + ", under the recipe" * bool(report.recipe): [
+            row.seconds_before and row.seconds_before * 1e3 for row in rows
+        ],
     }
     unit, source = "ms, all calls", "measured"
     if not rows[0].seconds_before:

@@ -3,7 +3,7 @@ const dark = matchMedia("(prefers-color-scheme: dark)");
 function draw(element) {
   const { data, layout } = JSON.parse(element.dataset.chart);
   const colour = (name) => getComputedStyle(element).getPropertyValue(`--${name}`).trim();
-  const axis = { automargin: true, gridcolor: colour("line"), zerolinecolor: colour("line") };
+  const axis = { automargin: true, ticklabelstandoff: 6, gridcolor: colour("line"), zerolinecolor: colour("line") };
   const themed = {
     height: 280,
     margin: { t: 8, r: 8, b: 8, l: 8 },
