@@ -37,8 +37,9 @@ def read_json(path: Path, most_bytes: float = MAX_TEXT_BYTES) -> Any:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for key, value in pairs:
-            if found.setdefault(key, value) != value:
+            if key in found and found[key] != value:
                 raise BadInput(f"{path}: {key!r} appears twice, with different values")
+            found[key] = value
         return found
 
     try:

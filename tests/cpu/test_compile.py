@@ -66,6 +66,8 @@ def test_a_file_as_an_editor_saves_it(tiletune):
         (lambda: tiles(version=2), ["newer"]),
         (lambda: tiles(recipe=["--iree-hal-dump-executable-files-to=x"]), ["unknown recipe"]),
         (lambda: write('{"dispatches": {', "tiles.json"), ["not valid JSON"]),
+        (lambda: write('{"version": 1, "version": 2}', "tiles.json"), ["'version' appears twice"]),
+        (lambda: tiles({"tile-sizes": {"distribution": [np.nan, 0, 0]}}), [MATMUL, "distribution"]),
         (lambda: write("", "tiles.json"), ["empty"]),
         (lambda: write("[]", "tiles.json"), ["JSON object"]),
     ],
