@@ -133,6 +133,14 @@ def test_the_likeliest_recipe_follows_from_the_models_ops(make, step, tuner):
     assert step in recipes[0] and recipes[-1] == ()
 
 
+@pytest.mark.parametrize(("element", "first"), [("f32", ()), ("i8", ("data-tiling",))])
+def test_a_float_matmul_without_weights_is_first_tried_unpacked(element, first, tuner):
+    text = kernels.matmul(64, 64, 64, element, "i32" if element == "i8" else None)
+    with tuner.builds(model_file(write(text))) as builds:
+        recipes = builds.recipes()
+    assert recipes[0] == first and {(), ("data-tiling",)} <= set(recipes)
+
+
 @pytest.mark.parametrize("m", [2, 4])
 def test_winograds_matrices_give_a_correlation(m):
     output, kernel, data = matrices(m)

@@ -5,9 +5,9 @@ from .catalog import Recipe, normalized
 from .convolutions import convolution_rule, pointwise, unfolded
 from .erf import rational_erf
 from .integers import narrow_matmul
-from .rewriting import Rule, applies
+from .rewriting import Rule, applies, comes_from_constants
 from .sums import lane_sums
-from .weights import pack_matmul
+from .weights import is_plain_matmul, pack_matmul
 from .winograd import winograd
 
 _MATMULS = (
@@ -21,7 +21,7 @@ _MATMULS = (
 
 
 def cpu_recipes(model: Operation, panel: int) -> list[Recipe]:
-    """The likeliest winner first. The last is always IREE's default."""
+    """The likeliest winner first. IREE's default is always among them."""
     ops = [op for op in walk(model) if op.name.startswith("linalg.")]
 
     def step(name: str, *rules: Rule) -> list[str]:
@@ -45,7 +45,10 @@ def cpu_recipes(model: Operation, panel: int) -> list[Recipe]:
     recipes += [[*layout, *rounding], layout]
     if convolves:
         recipes.append([*layout, "im2col", "data-tiling"])
-    return [*dict.fromkeys(normalized(recipe) for recipe in recipes if recipe), ()]
+    likely = [recipe for recipe in recipes if recipe]
+    if matmuls and not convolves and all(map(_streams_as_it_lies, matmuls)):
+        likely.insert(0, rounding)
+    return list(dict.fromkeys([*map(normalized, likely), ()]))
 
 
 def gpu_recipes(model: Operation) -> list[Recipe]:
@@ -57,3 +60,11 @@ def gpu_recipes(model: Operation) -> list[Recipe]:
 
 def _layout(ops: list[Operation]) -> list[str]:
     return ["channels-last"] if any("_nchw" in op.name for op in ops) else []
+
+
+def _streams_as_it_lies(matmul: Operation) -> bool:
+    """Without weights, packing is paid on every call, and seldom earns that back."""
+    operands = list(matmul.operands)[:2]
+    return is_plain_matmul(matmul) and all(
+        str(x.type.element_type) == "f32" and not comes_from_constants(x) for x in operands
+    )
