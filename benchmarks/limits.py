@@ -14,6 +14,7 @@ from benchmarks import kernels, models
 from benchmarks.lone import as_model, dispatches_of, fresh_tuner, tuned_report
 from benchmarks.racing import iree_runner, race, speedup
 from benchmarks.tables import print_machine, print_table
+from tiletune.models.elements import is_float
 from tiletune.tuner.api import Effort
 from tiletune.tuner.ir import probe
 from tiletune.tuner.ir.builds import Builds, apply_scheme
@@ -59,10 +60,12 @@ def share(lone, scheme, peak):
     """Raced against as many bare multiply-adds, and against a copy that moves as many bytes."""
     signature, repeats = lone.signature, probe.repeats(lone.signature)
     count = repeats * prod(signature.sizes) * signature.is_contraction
+    # An integer dot-product instruction takes two products a lane.
+    a_lane = 1 if is_float(signature.result.type) else 2
     source, target = np.ones((2, signature.memory_bytes // 2), np.int8)
     runners = {
         "kernel": runner_of(lone, scheme),
-        "FMA": lambda: peak(count, 0.5),
+        "FMA": lambda: peak(count // a_lane, 0.5),
         "memory": lambda: [np.copyto(target, source) for _ in range(repeats)],
     }
     times = race(runners, seconds=0.4)
