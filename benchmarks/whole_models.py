@@ -81,6 +81,8 @@ def stock_modules(builds, name):
 def onnx_runner(model, inputs, threads):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    # Its threads would spin on after a run, on the cores that the next contender needs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(model.path, options)
     feed = {value.name: array for value, array in zip(session.get_inputs(), inputs, strict=True)}
     return lambda: session.run(None, feed)
