@@ -141,6 +141,25 @@ def test_a_float_matmul_without_weights_is_first_tried_unpacked(element, first, 
     assert recipes[0] == first and {(), ("data-tiling",)} <= set(recipes)
 
 
+def test_transposed_keys_leave_the_panels_innermost(tuner, tiletune):
+    panel = tuner.target.backend.panel
+    nodes = [
+        ("MatMul", "x w", "keys"),
+        ("Reshape", "keys shape", "heads"),
+        ("Transpose", "heads", "y", {"perm": [0, 2, 3, 1]}),
+    ]
+    weights = {"w": normal(256, 4 * panel), "shape": np.array([1, 20, 4, panel])}
+    file, x = onnx_model(nodes, [1, 20, 256], [1, 4, panel, 20], weights), normal(1, 20, 256)
+    with tuner.builds(model_file(file)) as builds:
+        signatures = [dispatch.signature for dispatch in builds.dispatches(("packed-weights",))]
+    assert [s.sizes[-2] for s in signatures if s.is_contraction] == [panel]
+
+    tiletune("propose", file, "--recipe", "packed-weights")
+    tiletune("compile", file, "--import-tiles", "tiles.json", "-o", "packed.vmfb")
+    keys = (x @ weights["w"]).reshape(1, 20, 4, panel).transpose(0, 2, 3, 1)
+    np.testing.assert_allclose(output_of("packed.vmfb", x), keys, atol=1e-3)
+
+
 @pytest.mark.parametrize("m", [2, 4])
 def test_winograds_matrices_give_a_correlation(m):
     output, kernel, data = matrices(m)

@@ -11,7 +11,7 @@ from .erf import rational_erf
 from .integers import narrow_matmul
 from .rewriting import Rule
 from .sums import lane_sums
-from .weights import pack_matmul
+from .weights import keep_panels_innermost, pack_matmul
 from .winograd import winograd
 
 Recipe = tuple[str, ...]
@@ -49,7 +49,8 @@ STEPS = {
     "padding": RecipeStep(passes=("util.func(iree-preprocessing-pad-linalg-ops{pad-size=16})",)),
     "winograd": RecipeStep(rules=(convolution_rule(winograd),), flags=(_HOIST_WEIGHTS,)),
     "packed-weights": RecipeStep(
-        rules=(pack_matmul, convolution_rule(pointwise, unfolded)), flags=(_HOIST_WEIGHTS,)
+        rules=(pack_matmul, keep_panels_innermost, convolution_rule(pointwise, unfolded)),
+        flags=(_HOIST_WEIGHTS,),
     ),
     "rational-erf": RecipeStep(rules=(rational_erf,)),
     "lane-sums": RecipeStep(rules=(lane_sums,)),

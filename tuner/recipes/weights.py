@@ -1,7 +1,7 @@
 """Lays constant weights out in panels, so that a register tile reads them front to back."""
 
 from ...models.scheme import ceil_div
-from ..ir.mlir import Operation
+from ..ir.mlir import Operation, made_by
 from .builder import Builder, Tensor
 from .rewriting import Match, comes_from_constants
 
@@ -19,6 +19,21 @@ def pack_matmul(match: Match) -> Tensor | None:
         return None
     batch = ["b"] * (len(x.shape) - 2)
     return panelled_product(match.build, x, weights, init, match.panel, batch, [*batch, "m"])
+
+
+def keep_panels_innermost(match: Match) -> Tensor | None:
+    """IREE would fold the transpose of attention keys into the product that makes them, when a
+    head is as wide as a panel. The product's lanes would then run across the panels."""
+    if match.op.name != "linalg.transpose":
+        return None
+    x, order = match.operands[0], list(match.op.attributes["permutation"])
+    heads = made_by(match.op.operands[0], "tensor.expand_shape")
+    if heads is None or x.shape[-1] != match.panel or order[-1] == len(order) - 1:
+        return None
+    if heads.operands[0].type.shape[-1] <= match.panel:
+        return None
+    match.relied_on.append(heads)
+    return match.build.transpose(match.build.barrier(x), order)
 
 
 def is_plain_matmul(op: Operation) -> bool:
