@@ -67,6 +67,27 @@ def test_disturbed_timings_are_taken_again_and_never_stored(tuner, store):
     assert search.pick.speedup == 2
 
 
+class Lucky(Instant):
+    """The first scheme is the best, but noise flatters all others until the finals."""
+
+    first = None
+
+    def run(self, work):
+        outcomes = []
+        for candidate in work.candidates:
+            self.first = self.first or candidate.scheme
+            others = 4 if work.stage == "search" else 2
+            self.speedup = 3 if candidate.scheme == self.first else others
+            outcomes += super().run(work.model_copy(update={"candidates": [candidate]}))
+        return outcomes
+
+
+def test_lucky_leaders_of_a_long_search_must_beat_the_first_proposal(tuner):
+    search, runner = search_for(tuner, [256, 256, 256]), Lucky()
+    tune([search], runner, Allowance(lambda: 1e9, trials=32), lambda _: None)
+    assert search.pick.scheme == runner.first and search.pick.speedup == 3
+
+
 def test_a_similar_winner_seeds_the_search(tuner, store):
     plant_winner(store, tuner.platform, matmul_signature([64, 96, 48], "f32", "f32", False))
     schemes = [candidate.scheme for candidate in search_for(tuner, [64, 128, 56]).ask(3).candidates]

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .sampler import Sampler
 
 _FINALISTS = 2
+_TRIALS_A_FINALIST = 32
 _SIMILAR_SEEDS = 2
 # A search ends after this many trials without a gain. Cycle counts have no noise to wait out.
 _PATIENCE = {"seconds": 96, "cycles": 16}
@@ -97,7 +98,7 @@ class Search:
 
     def finals(self) -> DispatchWork | None:
         """The leaders and the holder of the title, to be timed again over fresh loads."""
-        schemes = [trial.scheme for trial in self.leaders[:_FINALISTS]]
+        schemes = [trial.scheme for trial in self._finalists]
         schemes += (
             [self.study.scheme] if self.study.scheme and self.study.scheme not in schemes else []
         )
@@ -206,6 +207,15 @@ class Search:
             known_binaries=tuple(dict.fromkeys(binaries)),
             rounds=3 if stage == "final" else 5,
         )
+
+    @property
+    def _finalists(self) -> list[Trial]:
+        """The longer a search, the likelier that its leaders were only lucky. So more of them
+        go on, and so does the first scheme tried, which the cost model or the store chose."""
+        leaders, extra = self.leaders, len(self.trials) // _TRIALS_A_FINALIST
+        lucky, others = leaders[: _FINALISTS + extra], leaders[_FINALISTS + extra :]
+        first = next((trial for trial in self.trials if trial.scheme), None)
+        return [*lucky, first] if extra and first and first in others else lucky
 
     @property
     def _on_stand_in(self) -> bool:
