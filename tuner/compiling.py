@@ -89,7 +89,7 @@ def export_spec(
 
 
 def _spec_flag(builds: Builds, spec: Path) -> str:
-    return kernel_script_flag(builds.backend.configuration_pipeline, spec)
+    return kernel_script_flag(spec, builds.backend.configuration_pipeline)
 
 
 def _apply(

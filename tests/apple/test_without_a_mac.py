@@ -112,7 +112,8 @@ def test_convolutions_with_biases_and_padding_are_vectorized_and_right(tiletune)
         ("Conv", "x w b", "sums", padded),
         ("Relu", "sums", "active"),
         ("Conv", "active v b", "more", padded),
-        ("GlobalAveragePool", "more", "y"),
+        ("Add", "more active", "joined"),  # Used twice, `active` is padded by a bare copy.
+        ("GlobalAveragePool", "joined", "y"),
     ]
     weights = {"w": normal(32, 16, 3, 3), "v": normal(32, 32, 3, 3), "b": normal(32)}
     file = onnx_model(nodes, [1, 16, 16, 16], [1, 32, 1, 1], weights)

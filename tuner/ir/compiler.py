@@ -39,12 +39,13 @@ def transform_file(source: Path, output: Path, flags: Sequence[str]) -> None:
     _run("iree-opt", source, output, [*flags, "--emit-bytecode"], WHOLE_MODEL)
 
 
-def kernel_script_flag(passes: str, script: Path) -> str:
+def kernel_script_flag(script: Path, *passes: str) -> str:
     """Runs some passes and then a transform script on each dispatch, before IREE configures it."""
     if any(character in str(script) for character in "{}\"'"):
         raise BadInput(f"{script}: IREE cannot be given a path with braces or quotes")
     interpreter = f"iree-preprocessing-transform-interpreter{{transform-spec-path={{{script}}}}}"
-    nested = f"builtin.module(hal.executable.variant(builtin.module({passes},{interpreter})))"
+    steps = ",".join([*passes, interpreter])
+    nested = f"builtin.module(hal.executable.variant(builtin.module({steps})))"
     return f"--iree-hal-preprocess-executables-with={nested}"
 
 

@@ -23,11 +23,6 @@ _HOIST_WEIGHTS = f"--iree-opt-const-expr-max-size-increase-threshold={2**30}"
 
 _NAMING = "named-convolutions"
 _NAMING_SCRIPT = Path(__file__).with_name("named_convolutions.mlir")
-# The batch loop comes back as reshapes, which fold into a padded result only if it is a buffer.
-_RESTORE_BATCH = (
-    "func.func(iree-codegen-bufferize-dispatch-tensor-load-store,"
-    "iree-codegen-insert-batch-dim-for-batchless-conv,iree-codegen-cleanup-buffer-alloc-view)"
-)
 
 
 @dataclass(frozen=True)
@@ -86,7 +81,7 @@ def kernel_script(recipe: Recipe) -> Path | None:
 def flags_of(recipe: Recipe, script: Path | None, kernel_copy: Path | None = None) -> list[str]:
     own = [*dict.fromkeys(flag for name in recipe for flag in STEPS[name].flags)]
     if for_kernels := kernel_copy or kernel_script(recipe):
-        own.append(kernel_script_flag(_RESTORE_BATCH, for_kernels))
+        own.append(kernel_script_flag(for_kernels))
     return [*pass_flags(recipe), *([f"{_SCRIPT}={script}"] if script else []), *own]
 
 

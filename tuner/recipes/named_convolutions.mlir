@@ -6,6 +6,17 @@
 
 module attributes {transform.with_named_sequence} {
   transform.named_sequence @__transform_main(%module: !op {transform.readonly}) {
+    // The batch loop comes back as reshapes, which fold into a padded result only if it is a buffer.
+    // A dispatch that only copies must keep its tensors, or it does not compile.
+    %generics = transform.structured.match ops{["linalg.generic"]} in %module : (!op) -> !op
+    %computing = transform.get_parent_op %generics <op_name = "func.func", deduplicate> : (!op) -> !op
+    %on_buffers = transform.apply_registered_pass "iree-codegen-bufferize-dispatch-tensor-load-store"
+        to %computing : (!op) -> !op
+    %batched = transform.apply_registered_pass "iree-codegen-insert-batch-dim-for-batchless-conv"
+        to %on_buffers : (!op) -> !op
+    %clean = transform.apply_registered_pass "iree-codegen-cleanup-buffer-alloc-view"
+        to %batched : (!op) -> !op
+
     %convolutions = transform.structured.match ops{["linalg.generic"]}
         attributes{iterator_types = [#p, #p, #p, #p, #r, #r, #r]} in %module : (!op) -> !op
     %per_channel = transform.structured.match ops{["linalg.generic"]}
