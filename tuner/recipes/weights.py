@@ -1,7 +1,7 @@
 """Lays constant weights out in panels, so that a register tile reads them front to back."""
 
 from ...models.scheme import ceil_div
-from ..ir.mlir import Operation, made_by
+from ..ir.mlir import Operation, integers, made_by
 from .builder import Builder, Tensor
 from .rewriting import Match, comes_from_constants
 
@@ -26,7 +26,7 @@ def keep_panels_innermost(match: Match) -> Tensor | None:
     head is as wide as a panel. The product's lanes would then run across the panels."""
     if match.op.name != "linalg.transpose":
         return None
-    x, order = match.operands[0], list(match.op.attributes["permutation"])
+    x, order = match.operands[0], integers(match.op, "permutation")
     heads = made_by(match.op.operands[0], "tensor.expand_shape")
     if heads is None or x.shape[-1] != match.panel or order[-1] == len(order) - 1:
         return None
