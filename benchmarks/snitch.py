@@ -6,6 +6,7 @@ Each shape is left out of the fit in turn. With --fit, writes models/snitch/cons
 import argparse
 import csv
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -31,13 +32,18 @@ CREDIT = "Fitted to cycle counts published by the authors of CAPS-UMU/myrtle (Ap
 SPACE = SnitchSpace(SnitchHardware())
 # Where the fit starts; a line cannot take less than a cycle.
 START = dict.fromkeys(Costs.model_fields, 30.0) | {
-    **{"dispatch": 300, "ragged": 100, "tile": 60, "group": 5, "accumulator": 10},
-    **{"output": 0.4, "row": 0.9, "line": 1.2, "clear_line": 0.5, "queue_overlap": 0.1},
+    **{"dispatch": 300, "tiled": 100, "ragged": 100, "tile": 60, "group": 5, "accumulator": 10},
+    **{"output": 0.4, "column": 1, "row": 0.9, "line": 1.2, "queue_overlap": 0.1},
     **{"conflict_8": 0.05, "conflict_16": 0.4, "conflict_32": 0.6, "contention": 0.1},
+    # High, because a floor that lies below the arithmetic has no gradient to raise it.
+    **dict.fromkeys(("row_loop", "column_loop", "both_loops"), 60),
 }
 LEAST = {"line": 1.0}
 # Shapes with fewer tiles only calibrate. They are many and alike, so a sample will do.
 LEAST_TILES, CALIBRATION_STEP = 10, 7
+# Quidditch's comparing-tile-sizes/generateTileSizeJSONFiles.py sweeps an NsNet2 dispatch by
+# changing only the sizes in its hand-picked scheme, and this one's has no dual buffering.
+SINGLE_BUFFERED = (1, 400, 161)
 # Regret of Myrtle's own sflt, scyc and svrcyc, and of svrcyc when padded tiles are offered too.
 MYRTLE = {
     (1, 1200, 400): "216%, 216%, 19%, 95%",
@@ -55,7 +61,8 @@ def read(folder):
                 tuple(int(row[x]) for x in names)
                 for names in ("MNK", ("tile_m", "tile_n", "tile_k"))
             )
-            repeats[Tiling(shape, tile)].append(int(row["kernel_cycles"]))
+            tiling = Tiling(shape, tile, dual_buffer=shape != SINGLE_BUFFERED)
+            repeats[tiling].append(int(row["kernel_cycles"]))
     shapes = defaultdict(dict)
     for tiling, counts in repeats.items():
         shapes[tiling.shape][tiling] = median(counts)
@@ -69,13 +76,11 @@ def fit_costs(shapes):
     measured = np.log([count for tiles in groups for count in tiles.values()])
     start = np.log(list(START.values()))
 
-    def costs_of(logs):
-        return Costs(
-            **{name: float(f"{x:.6g}") for name, x in zip(START, np.exp(logs), strict=True)}
-        )
+    def costs_of(values):
+        return Costs(**dict(zip(START, values, strict=True)))
 
     def errors(logs):
-        constants = costs_of(logs)
+        constants = costs_of(np.exp(logs))
         error = (
             np.log([sum(cycles(t, constants).values()) for tiles in groups for t in tiles])
             - measured
@@ -83,9 +88,8 @@ def fit_costs(shapes):
         return np.r_[error, 0.03 * (logs - start)]
 
     least = np.log([LEAST.get(name, 1e-4) for name in START])
-    # One published sweep lies 30% above what any cause explains; this loss lets it go.
-    options = {"loss": "arctan", "f_scale": 0.1, "max_nfev": 12, "diff_step": 1e-3}
-    return costs_of(least_squares(errors, start, bounds=(least, 9), **options).x)
+    best = least_squares(errors, start, bounds=(least, 9), loss="soft_l1", f_scale=0.05, ftol=1e-4)
+    return costs_of(np.exp(best.x).round(4))
 
 
 def sweep_of(shape, tiles):
@@ -106,24 +110,33 @@ def simulated(tiling, constants):
     return Cluster(tiling, kernels, constants).run(schedule(tiling))
 
 
-def held_out(shapes, shape):
-    fitted = fit({other: tiles for other, tiles in shapes.items() if other != shape})
-    sweep = sweep_of(shape, shapes[shape])
+def scores(shape, tiles, fitted):
+    sweep = sweep_of(shape, tiles)
     times = np.array(sweep.times)
     regrets = [
         times[sweep.schemes.index(model.rank(sweep.signature, sweep.schemes)[0])] / times.min() - 1
         for model in (Filter(SPACE), Analytic(SPACE), Learned(SPACE, (fitted.correction,)))
     ]
     estimated = np.array(Analytic(SPACE).cycles(sweep.signature, sweep.schemes))
-    events = np.array([simulated(tiling, fitted.costs) for tiling in shapes[shape]])
+    events = np.array([simulated(tiling, fitted.costs) for tiling in tiles])
     return [
-        "x".join(map(str, shape)),
         len(times),
         *(f"{regret:.1%}" for regret in regrets),
         f"{spearmanr(estimated, times).statistic:.3f}",
         *(f"{np.abs(x / times - 1).mean():.1%}" for x in (estimated, events)),
         MYRTLE.get(shape, "takes no M above 1"),
     ]
+
+
+def held_out(shapes):
+    for shape, tiles in shapes.items():
+        if len(tiles) >= LEAST_TILES:
+            fitted = fit({other: shapes[other] for other in shapes if other != shape})
+            name = "x".join(map(str, shape))
+            yield [name, *scores(shape, tiles, fitted)]
+            if shape == SINGLE_BUFFERED:
+                dual = {replace(t, dual_buffer=True): count for t, count in tiles.items()}
+                yield [f"{name}, if dual-buffered", *scores(shape, dual, fitted)]
 
 
 def main():
@@ -136,9 +149,7 @@ def main():
         CONSTANTS.write_text(fit(shapes).model_dump_json(indent=2) + "\n")
         return
     header = "shape|tiles|sflt regret|scyc regret|svrcyc regret|scyc Spearman|scyc error"
-    swept = [shape for shape, tiles in shapes.items() if len(tiles) >= LEAST_TILES]
-    rows = (held_out(shapes, shape) for shape in swept)
-    print_table([*header.split("|"), "simulation error", "Myrtle's regrets"], rows)
+    print_table([*header.split("|"), "simulation error", "Myrtle's regrets"], held_out(shapes))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What one transfer and one microkernel cost. The estimate and the simulation share this."""
+"""What each step of a dispatch costs. The estimate and the simulation share this."""
 
 from functools import cache
 from importlib.resources import files
@@ -9,7 +9,7 @@ from ..regression import Regression
 from ..scheme import divisors
 from ..values import Value
 from .hardware import BANKS, FMA_LATENCY, LINE_WORDS, MOST_INTERLEAVED
-from .schedule import ZEROS
+from .tiling import M, N, Tiling
 from .transfers import Transfer
 
 
@@ -17,8 +17,12 @@ class Costs(Value):
     """Cycles, unless said otherwise."""
 
     dispatch: float
+    tiled: float
+    """Once in a dispatch with loops, probably for its longer code's instruction misses."""
     output: float
     """Adding the bias to one result."""
+    column: float
+    """The same work's share for each column, however many rows there are."""
     issue: float
     """The DMA core's work to start a transfer."""
     latency: float
@@ -28,7 +32,6 @@ class Costs(Value):
     """For each 64-byte line that a row touches."""
     ragged: float
     """Working out how much of a tile lies within an input that is padded."""
-    clear_line: float
     tile: float
     """Two barriers, a fence, and configuring the streams."""
     looping: float
@@ -80,6 +83,14 @@ class Kernel(NamedTuple):
         return cls(rows, rows * columns // interleaved, interleaved, depth)
 
 
+def entry_cycles(tiling: Tiling, costs: Costs) -> float:
+    return costs.dispatch + costs.tiled * bool(tiling.loops)
+
+
+def bias_cycles(tiling: Tiling, costs: Costs) -> float:
+    return tiling.shape[N] * (costs.column + costs.output * tiling.shape[M])
+
+
 def kernel_cycles(kernel: Kernel, costs: Costs) -> float:
     conflicts = {8: costs.conflict_8, 16: costs.conflict_16, BANKS: costs.conflict_32}
     slowdown = 1 + conflicts.get(gcd(kernel.steps, BANKS), 0)
@@ -99,8 +110,7 @@ def kernel_cycles(kernel: Kernel, costs: Costs) -> float:
 def transfer_cycles(transfer: Transfer, costs: Costs) -> float:
     """How long the engine is busy."""
     if transfer.rows is None:
-        line = costs.clear_line if transfer.source == ZEROS else costs.line
-        return line * transfer.length / LINE_WORDS
+        return costs.line * transfer.length / LINE_WORDS
     # Rows start at every multiple of this many words within a line, equally often.
     alignment = gcd(transfer.rows.source_stride, transfer.rows.target_stride, LINE_WORDS)
     lines = 1 + max(transfer.length - alignment, 0) / LINE_WORDS

@@ -1,10 +1,21 @@
 """Snitch's analytic cost model: the schedule's time in closed form."""
 
+from typing import NamedTuple
+
 from ..space import Terms
-from .costs import Costs, Kernel, kernel_cycles, transfer_cycles
+from .costs import Costs, Kernel, bias_cycles, entry_cycles, kernel_cycles, transfer_cycles
 from .hardware import LINE_WORDS
 from .schedule import fetch
 from .tiling import INPUT_LOOPS, Input, K, M, N, Tiling
+
+
+class _Load(NamedTuple):
+    """The cycles that bring in one tile of an input."""
+
+    preparing: float
+    """The DMA core's work on padding."""
+    clearing: float
+    fetching: float
 
 
 def cycles(tiling: Tiling, costs: Costs) -> Terms:
@@ -18,38 +29,50 @@ def cycles(tiling: Tiling, costs: Costs) -> Terms:
     terms["padding"] += tiles * kernel * (1 - useful)
     terms["synchronisation"] += tiles * costs.tile
 
-    pipelined: list[Input] = [name for name in INPUT_LOOPS if tiling.copies(name) == 2]
+    pipelined: list[_Load] = []
     for name in INPUT_LOOPS:
-        fetches = tiling.runs(tiling.depth(name))
+        load, fetches = _load(tiling, name, costs), tiling.runs(tiling.depth(name))
         terms["synchronisation"] += fetches * costs.issue
-        terms["padding"] += fetches * _padding(tiling, name, costs)
-        if name not in pipelined:
-            terms["DMA"] += fetches * (_fetching(tiling, name, costs) + costs.latency)
+        terms["padding"] += fetches * load.preparing
+        if tiling.copies(name) == 2:
+            pipelined.append(load)
+        else:
+            terms["DMA"] += fetches * (load.fetching + costs.latency)
+            terms["padding"] += fetches * load.clearing
     if pipelined:
-        # The pipeline fills anew on every trip of the loops around it. After that, a fetch shows
-        # only as far as it outlasts the tile that is computed meanwhile.
+        # The pipeline fills anew on every trip of the loops around it. After that, transfers show
+        # only as far as they outlast the tile that is computed meanwhile.
         fills = tiling.runs(len(tiling.loops) - 1)
-        moving = sum(_fetching(tiling, name, costs) for name in pipelined)
-        busy = kernel + costs.tile + costs.issue * len(pipelined) * (not tiling.pads(K))
+        preparing, clearing, fetching = map(sum, zip(*pipelined, strict=True))
+        moving = clearing + fetching
+        busy = kernel + costs.tile + costs.issue * len(pipelined) + preparing
         lost = costs.contention * min(moving, kernel)
-        terms["DMA"] += fills * (moving + costs.latency) + (tiles - fills) * max(
-            moving - busy, lost
-        )
+        shown = fills * (moving + costs.latency) + (tiles - fills) * max(moving - busy, lost)
+        terms["DMA"] += shown * fetching / moving
+        terms["padding"] += shown * clearing / moving
     return terms
 
 
 def _around_the_loops(tiling: Tiling, costs: Costs) -> Terms:
     """Clearing the sums, adding the bias, and sending the result out."""
     outputs = tiling.shape[M] * tiling.shape[N]
-    clearing = costs.clear_line * tiling.padded(M) * tiling.padded(N) / LINE_WORDS
-    moving = costs.line * (outputs + tiling.shape[N]) / LINE_WORDS
+    words = tiling.padded(M) * tiling.padded(N) + tiling.shape[N] + outputs
     unpadding = costs.issue + costs.line * outputs / LINE_WORDS
     return {
-        "compute": costs.output * outputs,
-        "DMA": clearing + moving + 3 * costs.latency,
-        "synchronisation": costs.dispatch + 3 * costs.issue,
+        "compute": bias_cycles(tiling, costs),
+        "DMA": costs.line * words / LINE_WORDS + 3 * costs.latency,
+        "synchronisation": entry_cycles(tiling, costs) + 3 * costs.issue,
         "padding": unpadding * tiling.pads(M, N),
     }
+
+
+def _load(tiling: Tiling, name: Input, costs: Costs) -> _Load:
+    rows, zeroed = INPUT_LOOPS[name][0], tiling.pads(K)
+    return _Load(
+        preparing=costs.ragged * tiling.pads(rows, K) + costs.issue * zeroed,
+        clearing=costs.line * tiling.tile[rows] * tiling.tile[K] / LINE_WORDS * zeroed,
+        fetching=_fetching(tiling, name, costs),
+    )
 
 
 def _fetching(tiling: Tiling, name: Input, costs: Costs) -> float:
@@ -58,9 +81,3 @@ def _fetching(tiling: Tiling, name: Input, costs: Costs) -> float:
     full, last = (transfer_cycles(fetch(tiling, name, at), costs) for at in ({}, last_k))
     filled = tiling.shape[rows] / tiling.trips[rows] / min(tiling.tile[rows], tiling.shape[rows])
     return filled * (full + (last - full) / tiling.trips[K])
-
-
-def _padding(tiling: Tiling, name: Input, costs: Costs) -> float:
-    lines = tiling.tile[INPUT_LOOPS[name][0]] * tiling.tile[K] / LINE_WORDS
-    clearing = costs.issue + costs.clear_line * lines + costs.latency
-    return costs.ragged * tiling.pads(*INPUT_LOOPS[name]) + clearing * tiling.pads(K)

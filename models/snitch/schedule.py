@@ -99,8 +99,9 @@ def _fetches(tiling: Tiling, at: Position) -> Iterator[Command]:
             if tiling.pads(rows, K):
                 yield Clip()
             if tiling.pads(K):
+                # Quidditch's source waits here, but published cycles show that a clear overlaps
+                # the arithmetic. The engine's order alone keeps it ahead of the fetch.
                 yield _clear(_buffer(tiling, name, at), tiling.tile[rows] * tiling.tile[K])
-                yield Wait()
             yield fetch(tiling, name, at)
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from .costs import Costs, Kernel, kernel_cycles, transfer_cycles
+from .costs import Costs, Kernel, bias_cycles, entry_cycles, kernel_cycles, transfer_cycles
 from .schedule import ZEROS, AddBias, Clip, Command, Compute, Wait
-from .tiling import M, N, Tiling
+from .tiling import Tiling
 from .transfers import Transfer
 
 
@@ -24,7 +24,7 @@ class Cluster:
         self._tiling, self._costs = tiling, costs
         self._cores = [kernel_cycles(kernel, costs) for kernel in kernels]
         self._arrivals = [0.0]
-        self.now = costs.dispatch
+        self.now = entry_cycles(tiling, costs)
         self.spans: list[Span] = []
 
     def run(self, commands: Iterable[Command]) -> int:
@@ -40,8 +40,7 @@ class Cluster:
                 case Compute():
                     self._compute()
                 case AddBias():
-                    outputs = self._tiling.shape[M] * self._tiling.shape[N]
-                    self._occupy_cores("bias", self._costs.output * outputs)
+                    self._occupy_cores("bias", bias_cycles(self._tiling, self._costs))
         return round(self.now)
 
     def _start(self, transfer: Transfer) -> None:

@@ -126,7 +126,9 @@ class SnitchSpace:
             ),
             "this depth in K": tiling.tile[K] not in _MEASURED_DEPTHS,
             "this loop order": tiling.loops != Tiling(tiling.shape, tiling.tile).loops,
-            "single buffering": not tiling.dual_buffer and bool(tiling.loops),
+            "single buffering with M above 1": (
+                not tiling.dual_buffer and bool(tiling.loops) and tiling.shape[M] > 1
+            ),
             "padding in M or N": tiling.pads(M, N),
             f"a tile that {CORES} cores share unevenly": not candidates.shares_evenly(tiling),
         }
