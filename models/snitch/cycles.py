@@ -20,7 +20,9 @@ class _Load(NamedTuple):
 
 def cycles(tiling: Tiling, costs: Costs) -> Terms:
     tiles = tiling.runs(len(tiling.loops))
-    kernel = kernel_cycles(Kernel.expected(*tiling.shares()[0], tiling.tile[K]), costs)
+    # The last core's share is smaller, but slower where its columns do not interleave.
+    kernels = (Kernel.expected(*share, tiling.tile[K]) for share in set(tiling.shares()))
+    kernel = max(kernel_cycles(each, costs) for each in kernels)
     useful = 1.0
     for loop in (M, N, K):
         useful *= tiling.shape[loop] / tiling.padded(loop)
@@ -40,14 +42,16 @@ def cycles(tiling: Tiling, costs: Costs) -> Terms:
             terms["DMA"] += fetches * (load.fetching + costs.latency)
             terms["padding"] += fetches * load.clearing
     if pipelined:
-        # The pipeline fills anew on every trip of the loops around it. After that, transfers show
-        # only as far as they outlast the tile that is computed meanwhile.
+        # The pipeline fills anew on every trip of the loops around it. A transfer shows only as
+        # far as it outlasts starting the next, and after the first, the tile computed meanwhile.
         fills = tiling.runs(len(tiling.loops) - 1)
         preparing, clearing, fetching = map(sum, zip(*pipelined, strict=True))
         moving = clearing + fetching
-        busy = kernel + costs.tile + costs.issue * len(pipelined) + preparing
+        starting = costs.issue * len(pipelined) + preparing
+        first = max(moving + costs.latency - starting, 0)
         lost = costs.contention * min(moving, kernel)
-        shown = fills * (moving + costs.latency) + (tiles - fills) * max(moving - busy, lost)
+        later = max(moving - starting - kernel - costs.tile, lost)
+        shown = fills * first + (tiles - fills) * later
         terms["DMA"] += shown * fetching / moving
         terms["padding"] += shown * clearing / moving
     return terms
