@@ -34,6 +34,5 @@ def require_emulator(target):
 
 def snitch_data():
     folder = Path(os.environ.get("TILETUNE_SNITCH_DATA", ROOT.parent / "shared" / "snitch-data"))
-    if not folder.is_dir():
-        pytest.skip("needs Myrtle's published cycle counts in TILETUNE_SNITCH_DATA")
+    require(folder.is_dir(), "Myrtle's published cycle counts in TILETUNE_SNITCH_DATA")
     return folder
