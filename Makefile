@@ -19,7 +19,7 @@ $(VENV)/installed: pyproject.toml
 demo: setup
 	mkdir -p build
 	rm -f build/demo.db*
-	$(BIN)/tiletune tune examples/small_net.mlir --budget 60s --db build/demo.db -o build/tiles.json
+	$(BIN)/tiletune tune examples/small_net.mlir --threads 1 --budget 60s --db build/demo.db -o build/tiles.json
 	$(BIN)/tiletune compile examples/small_net.mlir --import-tiles build/tiles.json -o build/small_net.vmfb
 
 lint: setup
