@@ -93,6 +93,16 @@ def test_real_inputs_are_checked_and_used(tiletune):
     assert tiletune(*words, "--input", "arg0=zeros.npy").json["check"] == "unchecked"
 
 
+def test_a_recipe_that_does_not_pay_is_dropped_and_the_rows_say_so(tiletune, monkeypatch):
+    # Real timings cannot be made to lose.
+    monkeypatch.setattr("tiletune.tuner.jobs.final_check._pays", lambda _: False)
+    words = ["--trials", 1, "--threads", 1, "--recipe", "data-tiling"]
+    report = tiletune("tune", write(KINDS["matmul"]), *words, "--json").json
+    [row] = report["rows"]
+    assert not report["recipe"]
+    assert "recipe that was not kept" in row["pick"]["reason"]
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

@@ -163,11 +163,9 @@ class ModelTuning:
         for key in verdict.kept if checked else ():
             picks[key] = picks[key].model_copy(update={"evidence": "model"})
         if verdict.recipe != self._recipe:
-            self._recipe, self._dispatches, picks = (
-                verdict.recipe,
-                builds.dispatches(verdict.recipe),
-                {},
-            )
+            self._recipe, self._dispatches = verdict.recipe, builds.dispatches(verdict.recipe)
+            dropped = Pick(reason="the search was under a recipe that was not kept")
+            picks = {d.tunable.key: dropped for d in self._dispatches if d.tunable}
         report = self._report(picks, (*plan.notes, *verdict.notes))
         after = verdict.outcome.profile
         rows = [
