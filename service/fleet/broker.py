@@ -5,9 +5,6 @@ from celery import Celery
 from ...models.errors import BadInput
 
 TASK = "tiletune.measure"
-# Redis delivers a message again if it stays unacknowledged for this long. It is only a backstop,
-# so it lies beyond the longest simulation.
-_VISIBILITY_TIMEOUT_S = 7 * 24 * 3600
 
 
 def require_redis_url(broker: str) -> None:
@@ -26,7 +23,8 @@ def celery_app(broker: str) -> Celery:
         task_acks_late=True,
         worker_prefetch_multiplier=1,
         broker_transport_options={
-            "visibility_timeout": _VISIBILITY_TIMEOUT_S,
+            # Acknowledge in memory: after one that cannot reach Redis, a worker takes nothing more.
+            "ack_emulation": False,
             "socket_connect_timeout": 5,
             "socket_keepalive": True,
         },

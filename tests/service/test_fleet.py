@@ -61,6 +61,20 @@ def test_a_job_survives_the_death_of_a_worker_the_broker_the_service_and_the_dat
     assert not store.database.all(select(Batch)) and not Path("nowhere").exists()
 
 
+def test_a_worker_that_ends_a_batch_while_the_broker_is_down_takes_the_next(start, store):
+    broker = start.redis()
+    server = start.service("--broker", broker.url)
+    sleeper(start, broker, server, 2)
+    request = {"target": "snitch", "signatures": [SNITCH], "trials": 1, "search_on": True}
+    first = server.http.post("/v1/jobs", json=request).json()["id"]
+    wait_for(lambda: store.database.all(select(Batch.worker).where(Batch.worker.is_not(None))))
+    broker.kill()
+    assert ended(server.http, first)["trials"] == 1
+    broker.start()
+    second = server.http.post("/v1/jobs", json=request).json()["id"]
+    assert ended(server.http, second)["trials"] == 1 and len(searched(store)) == 2
+
+
 def test_a_candidate_that_kills_workers_is_given_up(start, store, tiletune, monkeypatch):
     monkeypatch.setenv("TILETUNE_MISSED_HEARTBEATS_S", "3")
     broker = start.redis()
