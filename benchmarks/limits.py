@@ -16,8 +16,8 @@ from benchmarks.racing import iree_runner, race, speedup
 from benchmarks.tables import print_machine, print_table
 from tiletune.models.elements import is_float
 from tiletune.tuner.api import Effort
+from tiletune.tuner.building.builds import Builds, apply_scheme
 from tiletune.tuner.ir import probe
-from tiletune.tuner.ir.builds import Builds, apply_scheme
 from tiletune.tuner.ir.mlir import save
 from tiletune.tuner.ir.program import Program
 from tiletune.tuner.measuring.inputs import probe_input

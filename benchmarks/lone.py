@@ -12,14 +12,14 @@ from tiletune.models.dispatch import Dispatch, by_signature
 from tiletune.models.job import Report
 from tiletune.models.work import Candidate, DispatchWork
 from tiletune.tuner.api import Tuner, model_file
-from tiletune.tuner.modules import Modules
+from tiletune.tuner.system.module_cache import ModuleCache
 
 
 @dataclass(frozen=True)
 class Lone:
     tuner: Tuner
     dispatch: Dispatch
-    modules: Modules
+    modules: ModuleCache
 
     @property
     def signature(self):

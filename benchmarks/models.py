@@ -7,7 +7,7 @@ from huggingface_hub import hf_hub_download
 
 from benchmarks import resnet
 from tiletune.tuner.api import model_file
-from tiletune.tuner.files import replacing
+from tiletune.tuner.system.files import replacing
 
 CACHE = Path(__file__).parent.parent / ".cache" / "models"
 RESULTS = CACHE.parent / "results"

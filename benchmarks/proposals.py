@@ -7,7 +7,7 @@ from statistics import geometric_mean
 from benchmarks.corpus import UNSEEN
 from benchmarks.lone import fresh_tuner, kernels_of
 from benchmarks.tables import print_machine, print_table
-from tiletune.tuner.advisor import Advisor
+from tiletune.tuner.advice.advisor import Advisor
 
 
 def main():

@@ -20,12 +20,12 @@ from benchmarks.models import RESULTS
 from benchmarks.racing import first_output, iree_runner, race, seeded_inputs, speedup
 from benchmarks.tables import print_machine, print_table
 from tiletune.models.job import Report
-from tiletune.tuner import host
 from tiletune.tuner.api import Tuner
-from tiletune.tuner.files import replacing
-from tiletune.tuner.ir.builds import flags_for
+from tiletune.tuner.building.builds import flags_for
 from tiletune.tuner.ir.compiler import CompileError, compile_file
 from tiletune.tuner.ir.mlir import load, walk
+from tiletune.tuner.system import host
+from tiletune.tuner.system.files import replacing
 
 CHANNELS_LAST = (
     "--iree-preprocessing-pass-pipeline="

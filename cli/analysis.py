@@ -105,7 +105,7 @@ def sweep(
     """Vary one dispatch's tiles while the rest stay fixed; write a CSV and a plot. It resumes."""
     from ..models.spelling import tiles_of
     from ..tuner.analysis.sweeps import Plan, run_sweep
-    from ..tuner.files import require_writable
+    from ..tuner.system.files import require_writable
     from .printing import progress_bar
 
     plot = plot or output.with_suffix(".html")

@@ -40,7 +40,7 @@ def compile(
     as_json: AsJson = False,
 ) -> None:
     """Compile a model to a self-contained module, with IREE's defaults where there are no tiles."""
-    from ..tuner.files import require_writable
+    from ..tuner.system.files import require_writable
     from .printing import print_json, warn
 
     for path in filter(None, (output, emit_configured)):
@@ -100,7 +100,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a spec for stock iree-compile, and print the flags to pass with it."""
-    from ..tuner.files import require_writable
+    from ..tuner.system.files import require_writable
     from .printing import print_json, warn
 
     require_writable(output)
@@ -124,7 +124,7 @@ def myrtle_script() -> None:
 
 
 def _with_tiles(where: Where, path: Path, **more: Any) -> tuple["Tuner", "Tiles"]:
-    from ..tuner.applying import platform_of
+    from ..tuner.tiles.applying import platform_of
 
     tuner = where.tuner(like=platform_of(path), **more)
     return tuner, tuner.read_tiles(path)

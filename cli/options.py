@@ -129,7 +129,7 @@ class Reading:
 
 def open_store(db: str | None) -> "Store":
     from ..db.store import Store
-    from ..tuner.settings import Settings
+    from ..tuner.system.settings import Settings
 
     return Store(db or Settings().database)
 

@@ -21,7 +21,7 @@ def revalidate(
     as_json: AsJson = False,
 ) -> None:
     """Check and time stored winners under the installed compiler. Exits with 1 on a regression."""
-    from ..tuner import revalidation
+    from ..tuner.upkeep import revalidation
     from .printing import print_json, print_table, progress_bar
 
     with progress_bar() as listener:
@@ -42,8 +42,8 @@ def revalidate(
 @schemes.command("export")
 def export_schemes(output: Output, db: Db = None) -> None:
     """Write every stored winner to a JSON file."""
-    from ..tuner.archive import export_archive
-    from ..tuner.files import require_writable, write_json
+    from ..tuner.system.files import require_writable, write_json
+    from ..tuner.upkeep.archive import export_archive
 
     require_writable(output)
     archive = export_archive(open_store(db))
@@ -56,7 +56,7 @@ def import_schemes(
     file: Annotated[Path, typer.Argument(help="From `tiletune schemes export`.")], db: Db = None
 ) -> None:
     """Store the winners of another installation, where this one has no verdict of its own."""
-    from ..tuner.archive import import_archive, read_archive
+    from ..tuner.upkeep.archive import import_archive, read_archive
 
     archive = read_archive(file)
     print(f"{file}: {import_archive(open_store(db), archive)} of {len(archive.schemes)} are new")

@@ -73,9 +73,9 @@ def tune(
     as_json: AsJson = False,
 ) -> None:
     """Search for fast tiles, prove them right and faster, and write them as JSON."""
-    from ..tuner import host
     from ..tuner.api import Effort, Interrupted
-    from ..tuner.files import require_writable
+    from ..tuner.system import host
+    from ..tuner.system.files import require_writable
     from .printing import print_report, progress_bar, warn
 
     require_writable(output)
@@ -114,7 +114,7 @@ def propose(
     as_json: AsJson = False,
 ) -> None:
     """Write tiles without timing anything: the stored best, else the cost model's."""
-    from ..tuner.files import require_writable
+    from ..tuner.system.files import require_writable
     from .printing import print_report
 
     require_writable(output)

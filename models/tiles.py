@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from .platform import PartialPlatform
+from .runtime_options import RuntimeOptions
 from .values import Digest, Json, Value
 from .work import Evidence, Source
 
@@ -37,4 +38,5 @@ class Tiles(Value):
     version: Literal[1] = VERSION
     platform: PartialPlatform = PartialPlatform()
     recipe: tuple[str, ...] = ()
+    runtime: RuntimeOptions | None = None
     dispatches: dict[str, Entry]

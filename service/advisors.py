@@ -8,7 +8,7 @@ from functools import lru_cache
 from ..db.store import Store
 from ..models.cost import Mode
 from ..models.platform import Platform
-from ..tuner.advisor import Advisor
+from ..tuner.advice.advisor import Advisor
 from ..tuner.targets.registry import target_for
 
 _LEARN_EVERY_S = 60

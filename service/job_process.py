@@ -12,8 +12,8 @@ from ..db.store import Store
 from ..models.errors import TiletuneError
 from ..tuner.jobs.execute import MakeRunner, execute
 from ..tuner.jobs.lease import Lease
-from ..tuner.runner import LocalRunner
-from ..tuner.settings import Settings
+from ..tuner.search.runner import LocalRunner
+from ..tuner.system.settings import Settings
 
 
 def run(job_id: str) -> None:

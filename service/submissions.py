@@ -13,14 +13,14 @@ from ..models.platform import Platform
 from ..models.signature import Signature
 from ..models.wire import NewJob, Uploaded
 from ..tuner.ir import compiler
-from ..tuner.ir.kernel_text import stand_in_refusal
+from ..tuner.ir.stand_in_text import stand_in_refusal
 from ..tuner.jobs.request import Effort, JobRequest, submit
-from ..tuner.modules import Modules
 from ..tuner.reading.model_file import ModelFile
-from ..tuner.recipes.catalog import normalized
-from ..tuner.settings import Settings
+from ..tuner.system.module_cache import ModuleCache
+from ..tuner.system.settings import Settings
 from ..tuner.targets.registry import target_for
 from ..tuner.targets.target import Target
+from ..tuner.variants.recipes import normalized
 from .state import Service
 
 
@@ -36,7 +36,7 @@ def store_upload(service: Service, name: str | None, content: BinaryIO) -> Uploa
         with path.open("wb") as file:
             shutil.copyfileobj(content, file)
 
-    model = Modules(folder).add(write)
+    model = ModuleCache(folder).add(write)
     label = re.sub(r"[\x00-\x1f]", "", name or "").strip()[-255:] or "model"
     upload = Upload(id=model, name=label, size=(folder / model).stat().st_size)
     service.store.jobs.add_upload(upload)

@@ -23,24 +23,24 @@ from ..models.tiles import Tiles
 from ..models.values import first_problem
 from ..models.wire import BatchAnswer, BatchQuery, NewJob
 from ..models.work import Outcome
-from .advisor import Advisor
-from .applying import overlaid, read_tiles
-from .checking import check_model
+from .advice.advisor import Advisor
+from .building.builds import Builds
 from .client import Client, ServerDown
-from .compiling import Compiled, Exported, compile_model, export_spec
-from .files import write_json
-from .ir.builds import Builds
 from .jobs.execute import Interrupted, execute
 from .jobs.lease import Lease
-from .jobs.remote_searching import follow
 from .jobs.request import Effort, JobRequest, subject_of, submit
-from .modules import temporary_modules
-from .proposing import Proposer, answer_batch
 from .reading.model_file import ModelFile, read_model
-from .recipes.catalog import normalized
-from .settings import Settings
+from .system.files import write_json
+from .system.module_cache import temporary_cache
+from .system.settings import Settings
 from .targets.registry import resolve, target_for
 from .targets.target import LocalOptions
+from .tiles.applying import overlaid, read_tiles
+from .tiles.compiling import Compiled, Exported, compile_model, export_spec
+from .tiles.proposing import Proposer, answer_batch
+from .tuning.checking import check_model
+from .tuning.remote_searching import follow
+from .variants.recipes import normalized
 
 __all__ = [
     "Client",
@@ -235,7 +235,7 @@ class Tuner:
     def builds(self, model: ModelFile, whole: bool = False) -> Generator[Builds]:
         """The model's compiled stages, in a folder that lasts as long as the block."""
         backend = self.target.backend
-        with temporary_modules() as modules:
+        with temporary_cache() as modules:
             module = read_model(model, backend, modules).module
             yield Builds(backend, modules, module, None if whole else model.function)
 

@@ -10,7 +10,7 @@ from sqlalchemy import Select, String, cast, or_
 
 from ...db.database import Database, Page
 from ...models.scheme import ceil_div
-from ...tuner.files import csv_text
+from ...tuner.system.files import csv_text
 from .rendering import page
 
 Row = TypeVar("Row")

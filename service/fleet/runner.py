@@ -12,9 +12,9 @@ from ...db.store import Store
 from ...db.tables import Batch
 from ...models.values import digest
 from ...models.work import Outcome, Work
-from ...tuner.children import Stopped, stopping
-from ...tuner.modules import Modules
-from ...tuner.settings import Settings
+from ...tuner.system.children import Stopped, stopping
+from ...tuner.system.module_cache import ModuleCache
+from ...tuner.system.settings import Settings
 from ...tuner.targets.target import Target
 from .broker import TASK, celery_app
 from .roster import Roster, Source, queue_of
@@ -27,7 +27,7 @@ _WORK = TypeAdapter[Work](Work)
 
 
 class FleetRunner:
-    def __init__(self, store: Store, broker: str, job: str, target: Target, _: Modules) -> None:
+    def __init__(self, store: Store, broker: str, job: str, target: Target, _: ModuleCache) -> None:
         self._fleet, self._job, self._platform = store.fleet, job, target.platform
         self._roster, self._celery = Roster(store), celery_app(broker)
         self._silence_s = Settings().missed_heartbeats_s

@@ -18,12 +18,12 @@ from ...models.errors import TiletuneError
 from ...models.values import Value
 from ...models.wire import Claim, Claimed, Heard, Heartbeat, WorkerInfo
 from ...models.work import Outcome, Work
-from ...tuner.children import Stopped, stopping
 from ...tuner.client import Client, ServerDown
-from ...tuner.files import file_digest
-from ...tuner.modules import Modules
-from ...tuner.runner import LocalRunner
-from ...tuner.settings import Settings
+from ...tuner.search.runner import LocalRunner
+from ...tuner.system.children import Stopped, stopping
+from ...tuner.system.files import file_digest
+from ...tuner.system.module_cache import ModuleCache
+from ...tuner.system.settings import Settings
 from ...tuner.targets.registry import target_for
 from ...tuner.targets.target import LocalOptions, Target
 from .broker import TASK, celery_app
@@ -72,7 +72,7 @@ class Worker:
                 ]
             )
 
-    def measure(self, work: Work, modules: Modules) -> Iterator[Outcome]:
+    def measure(self, work: Work, modules: ModuleCache) -> Iterator[Outcome]:
         target = target_for(work.platform, self._options)
         target.require_timing()
         return LocalRunner(target, modules).run(work)
@@ -102,7 +102,7 @@ class Worker:
                     self._report(batch, outcomes, done=False)
         self._report(batch, outcomes, done=True)
 
-    def _outcomes(self, work: Work, modules: Modules) -> Iterator[Outcome]:
+    def _outcomes(self, work: Work, modules: ModuleCache) -> Iterator[Outcome]:
         left = [candidate.trial for candidate in work.candidates]
         try:
             for outcome in self.measure(work, modules):
@@ -114,7 +114,7 @@ class Worker:
                 Outcome(trial=t, status="crash", source=source, detail=detail) for t in left
             )
 
-    def _modules(self, batch: str, job: str) -> Modules:
+    def _modules(self, batch: str, job: str) -> ModuleCache:
         def fetch(module: str, path: Path) -> None:
             self._patiently(
                 lambda: self._client.download(f"/v1/batches/{batch}/modules/{module}", path)
@@ -127,7 +127,7 @@ class Worker:
         folder.touch()
         for old in sorted(folder.parent.iterdir(), key=os.path.getmtime)[:-_KEPT_JOBS]:
             shutil.rmtree(old)
-        return Modules(folder, fetch)
+        return ModuleCache(folder, fetch)
 
     def _report(self, batch: str, outcomes: list[Outcome], done: bool) -> None:
         beat = Heartbeat(worker=self.info.name, outcomes=tuple(outcomes), done=done)

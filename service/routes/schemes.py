@@ -9,7 +9,7 @@ from ...db.tables import Study
 from ...models.platform import Name
 from ...models.values import Digest, Value
 from ...models.wire import SchemeArchive, StoredScheme, Verdicts
-from ...tuner.archive import export_archive, import_archive, stored_scheme
+from ...tuner.upkeep.archive import export_archive, import_archive, stored_scheme
 from ..state import Serving
 from .paging import Listing, Window
 

@@ -6,7 +6,7 @@ from fastapi.concurrency import run_in_threadpool
 from ...models.dispatch import Dispatch
 from ...models.errors import BadInput
 from ...models.wire import Answer, BatchAnswer, BatchQuery, Query
-from ...tuner.proposing import answer_batch, dispatches_of
+from ...tuner.tiles.proposing import answer_batch, dispatches_of
 from ..guard import require_write
 from ..state import Service, Serving
 from ..submissions import named_signature, queue_misses

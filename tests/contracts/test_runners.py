@@ -6,18 +6,18 @@ from tests.support.samples import MATMUL, SCHEME, work_for
 from tests.support.servers import wait_for
 from tiletune.service.fleet.roster import Roster
 from tiletune.service.fleet.runner import FleetRunner
-from tiletune.tuner.modules import Modules
-from tiletune.tuner.runner import LocalRunner
+from tiletune.tuner.search.runner import LocalRunner
+from tiletune.tuner.system.module_cache import ModuleCache
 
 
 @pytest.fixture(params=["local", "fleet"])
 def runner(request, tuner, start, tmp_path):
     if request.param == "local":
-        return LocalRunner(tuner.target, Modules(tmp_path))
+        return LocalRunner(tuner.target, ModuleCache(tmp_path))
     broker = start.redis().url
     start.tiletune("worker", "--broker", broker, "--server", start.service("--broker", broker).url)
     wait_for(Roster(tuner.store).alive)
-    return FleetRunner(tuner.store, broker, "0" * 32, tuner.target, Modules(tmp_path))
+    return FleetRunner(tuner.store, broker, "0" * 32, tuner.target, ModuleCache(tmp_path))
 
 
 def test_a_batch_gives_one_typed_outcome_for_each_candidate(runner, tuner):

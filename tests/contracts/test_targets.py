@@ -9,8 +9,8 @@ from tests.support.samples import MATMUL, SNITCH, work_for
 from tiletune.models.errors import BadInput
 from tiletune.models.platform import PartialPlatform
 from tiletune.models.tiles import Entry, Tiles
-from tiletune.tuner import host
-from tiletune.tuner.modules import Modules
+from tiletune.tuner.system import host
+from tiletune.tuner.system.module_cache import ModuleCache
 from tiletune.tuner.targets.registry import TARGETS, resolve, target_for
 from tiletune.tuner.targets.target import LocalOptions
 
@@ -78,7 +78,7 @@ def test_every_candidate_gets_one_outcome(name, target, signature, tmp_path):
     if target.space.needs_scheme:
         illegal = target.scheme_for(signature, (1, 9000, 9000), {})
     work = work_for(target, signature, [*(scheme.to_json() for scheme in legal), illegal], rounds=1)
-    outcomes = {outcome.trial: outcome for outcome in target.measure(work, Modules(tmp_path))}
+    outcomes = {outcome.trial: outcome for outcome in target.measure(work, ModuleCache(tmp_path))}
     first, second, refused = (outcomes[candidate.trial] for candidate in work.candidates)
     assert (first.status, refused.status) == ("ok", "illegal") and second.status in (
         "ok",

@@ -5,9 +5,9 @@ from tiletune.models.dispatch import Dispatch
 from tiletune.models.named import matmul_signature
 from tiletune.models.tiles import Pick
 from tiletune.models.work import ModelWork, Outcome, Timing
-from tiletune.tuner.advisor import Advisor
-from tiletune.tuner.jobs.final_check import check
-from tiletune.tuner.jobs.whole_model import ModelJudge
+from tiletune.tuner.advice.advisor import Advisor
+from tiletune.tuner.tuning.final_check import check
+from tiletune.tuner.tuning.whole_model import ModelJudge
 
 FIRST, SECOND = DISPATCHES = [
     Dispatch(name=f"d{k}", signature=matmul_signature([64, 96, k], "f32", "f32", False))

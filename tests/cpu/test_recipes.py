@@ -12,9 +12,9 @@ from tests.support.samples import KINDS, SMALL_NET, normal, onnx_model, output_o
 from tiletune.tuner.api import model_file
 from tiletune.tuner.ir.compiler import CONFIGURED, compile_file
 from tiletune.tuner.ir.program import Program
-from tiletune.tuner.recipes.catalog import STEPS
-from tiletune.tuner.recipes.erf import DENOMINATOR, NUMERATOR, SATURATION
-from tiletune.tuner.recipes.winograd import matrices
+from tiletune.tuner.variants.erf import DENOMINATOR, NUMERATOR, SATURATION
+from tiletune.tuner.variants.recipes import STEPS
+from tiletune.tuner.variants.winograd import matrices
 
 
 def convolutions():

@@ -9,7 +9,7 @@ from tests.support.samples import MATMUL, SCHEME, TIMING, plant_winner
 from tiletune.models.dispatch import Dispatch
 from tiletune.models.named import matmul_signature
 from tiletune.models.work import Outcome
-from tiletune.tuner.advisor import Advisor
+from tiletune.tuner.advice.advisor import Advisor
 from tiletune.tuner.api import Tuner
 from tiletune.tuner.search.loop import Allowance, tune
 from tiletune.tuner.search.search import Context, Search

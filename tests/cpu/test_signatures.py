@@ -4,9 +4,9 @@ from benchmarks import kernels, mobilenet
 from tests.support.samples import KINDS, MATMUL, SMALL_NET, model, signature_of, write
 from tiletune.models.errors import BadInput
 from tiletune.models.signature import Signature
-from tiletune.tuner.ir import stand_in
-from tiletune.tuner.ir.kernel_text import kernel_text
+from tiletune.tuner.building import stand_in
 from tiletune.tuner.ir.program import Program
+from tiletune.tuner.ir.stand_in_text import kernel_text
 
 
 def test_inspect_gives_loops_maps_types_and_op_counts(tiletune):

@@ -10,7 +10,7 @@ from benchmarks import mobilenet
 from tests.support.samples import KINDS, MATMUL, SMALL_NET, normal, output_of, write
 from tests.support.servers import is_alive, wait_for
 from tiletune.db.tables import Job, Trial
-from tiletune.tuner import host
+from tiletune.tuner.system import host
 
 
 def searched(store):
@@ -95,7 +95,7 @@ def test_real_inputs_are_checked_and_used(tiletune):
 
 def test_a_recipe_that_does_not_pay_is_dropped_and_the_rows_say_so(tiletune, monkeypatch):
     # Real timings cannot be made to lose.
-    monkeypatch.setattr("tiletune.tuner.jobs.final_check._pays", lambda _: False)
+    monkeypatch.setattr("tiletune.tuner.tuning.final_check._pays", lambda _: False)
     words = ["--trials", 1, "--threads", 1, "--recipe", "data-tiling"]
     report = tiletune("tune", write(KINDS["matmul"]), *words, "--json").json
     [row] = report["rows"]

@@ -12,8 +12,8 @@ from tiletune.db.store import Store
 from tiletune.service.app import create_app
 from tiletune.service.state import Service
 from tiletune.tuner import api
-from tiletune.tuner.recipes.catalog import STEPS
 from tiletune.tuner.targets.registry import TARGETS
+from tiletune.tuner.variants.recipes import STEPS
 
 
 def commands(command, name="tiletune"):

@@ -6,7 +6,7 @@ from typing import Literal
 from ...models.cost import Mode
 from ...models.errors import BadInput
 from ...models.values import Json, Value
-from ..advisor import Advisor
+from ..advice.advisor import Advisor
 from ..api import Subject, Tuner
 from .choosing import one_dispatch, scheme_of
 

@@ -14,7 +14,7 @@ from ...models.signature import Signature
 from ...models.spelling import loop_order_of, tiles_of
 from ...models.values import Json, digest, first_problem
 from ...models.work import Outcome, Timing
-from ..advisor import Advisor
+from ..advice.advisor import Advisor
 from ..api import Tuner
 from ..search.search import Context, Search
 from .choosing import scheme_of

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...models.errors import BadInput
-from ..files import read_text
+from ..system.files import read_text
 
 MAX_ROWS = 100_000
 _MOST_TITLE_ROWS = 20

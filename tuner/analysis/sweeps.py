@@ -14,15 +14,15 @@ from ...models.job import Listener, Progress
 from ...models.scheme import Scheme
 from ...models.signature import Signature
 from ...models.values import Json
-from ..advisor import Advisor
+from ..advice.advisor import Advisor
 from ..api import ModelFile, Subject, Tuner
-from ..files import csv_text, write_text
-from ..modules import Modules
-from ..recipes.catalog import normalized
-from ..runner import LocalRunner
+from ..search.runner import LocalRunner
 from ..search.search import Context, Search
-from ..settings import Settings
+from ..system.files import csv_text, write_text
+from ..system.module_cache import ModuleCache
+from ..system.settings import Settings
 from ..targets.registry import target_for
+from ..variants.recipes import normalized
 from .choosing import one_dispatch, scheme_of
 from .sweep_plot import plot_page
 
@@ -83,7 +83,7 @@ def run_sweep(
 @contextmanager
 def _dispatches(
     tuner: Tuner, subject: Subject, plan: Plan
-) -> Generator[tuple[list[Dispatch], Modules]]:
+) -> Generator[tuple[list[Dispatch], ModuleCache]]:
     if isinstance(subject, ModelFile):
         with tuner.builds(subject) as builds:
             yield builds.dispatches(normalized(plan.recipe), with_probes=True), builds.modules
@@ -91,7 +91,7 @@ def _dispatches(
         # A folder that lasts, since a baseline can take hours to simulate.
         folder = Settings().data / "sweeps"
         folder.mkdir(parents=True, exist_ok=True)
-        yield tuner.inspect(subject), Modules(folder)
+        yield tuner.inspect(subject), ModuleCache(folder)
 
 
 def _spread(context: Context, signature: Signature, plan: Plan) -> list[Scheme]:

@@ -8,7 +8,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 from ...models.errors import BadInput, TiletuneError
-from ..children import Exit, Limits, run
+from ..system.children import Exit, Limits, run
 from .mlir import Operation, parse
 
 _PACKAGE = distribution("iree-base-compiler")

@@ -5,22 +5,22 @@ from collections.abc import Callable
 
 from ...models.errors import BadInput, TiletuneError
 from ...models.job import Report
-from ..advisor import Advisor
-from ..children import Stopped
+from ..advice.advisor import Advisor
 from ..client import Client
-from ..modules import Modules
-from ..runner import LocalRunner, Runner
+from ..search.runner import LocalRunner, Runner
 from ..search.search import Context
-from ..settings import Settings
+from ..system.children import Stopped
+from ..system.module_cache import ModuleCache
+from ..system.settings import Settings
 from ..targets.registry import target_for
 from ..targets.target import Target
+from ..tuning.remote_searching import RemoteSearcher
+from ..tuning.searching import LocalSearcher
+from ..tuning.tunings import ModelTuning, SignatureTuning, Tuning
 from .lease import Lease
-from .remote_searching import RemoteSearcher
 from .request import JobRequest
-from .searching import LocalSearcher
-from .tunings import ModelTuning, SignatureTuning, Tuning
 
-MakeRunner = Callable[[Target, Modules], Runner]
+MakeRunner = Callable[[Target, ModuleCache], Runner]
 
 
 class Interrupted(TiletuneError):
@@ -32,7 +32,7 @@ class Interrupted(TiletuneError):
 def execute(lease: Lease, make_runner: MakeRunner = LocalRunner) -> Report:
     """A crash or a lost database leaves the job open, to go on from its stored trials."""
     jobs, job = lease.store.jobs, lease.job
-    modules = Modules(Settings().job_folder(job.id))
+    modules = ModuleCache(Settings().job_folder(job.id))
     tuning = _tuning(lease, modules, make_runner)
     try:
         modules.folder.mkdir(parents=True, exist_ok=True)
@@ -55,7 +55,7 @@ def execute(lease: Lease, make_runner: MakeRunner = LocalRunner) -> Report:
     return report
 
 
-def _tuning(lease: Lease, modules: Modules, make_runner: MakeRunner) -> Tuning:
+def _tuning(lease: Lease, modules: ModuleCache, make_runner: MakeRunner) -> Tuning:
     request = JobRequest.model_validate(lease.job.request)
     target = target_for(request.platform, request.options)
     advisor, runner = Advisor(target, lease.store), make_runner(target, modules)

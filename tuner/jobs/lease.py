@@ -14,8 +14,8 @@ from ...db.store import Store
 from ...db.tables import Job
 from ...models.job import Listener, Progress
 from ...models.values import Json
-from ..children import Stopped, stopping
-from ..settings import Settings
+from ..system.children import Stopped, stopping
+from ..system.settings import Settings
 
 _BEAT_S = 0.5
 

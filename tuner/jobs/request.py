@@ -8,8 +8,8 @@ from ...models.dispatch import Dispatch
 from ...models.errors import TiletuneError
 from ...models.platform import Platform
 from ...models.values import Value, digest
-from ..files import file_digest, require_file
 from ..reading.model_file import ModelFile
+from ..system.files import file_digest, require_file
 from ..targets.target import LocalOptions
 
 DEFAULT_BUDGET_S = 300

@@ -7,16 +7,17 @@ from pathlib import Path
 
 from ...models.errors import BadInput
 from ...models.work import Candidate, DispatchWork, Outcome
-from .. import host
-from ..children import GIB, Limits
-from ..files import file_digest
-from ..ir import probe, stand_in
-from ..ir.backend import Backend
-from ..ir.builds import apply_scheme, describe, flags_for
+from ..building import stand_in
+from ..building.backend import Backend
+from ..building.builds import apply_scheme, describe, flags_for
+from ..ir import probe
 from ..ir.compiler import CONFIGURED, CompileError, compile_file
 from ..ir.mlir import save
 from ..ir.program import Program
-from ..modules import Modules
+from ..system import host
+from ..system.children import GIB, Limits
+from ..system.files import file_digest
+from ..system.module_cache import ModuleCache
 from .contest import Contest
 from .inputs import dispatch_tolerance, probe_input
 from .referee import hold
@@ -31,7 +32,9 @@ _FINAL_LOADS = 6
 _PROBE_FLAGS = (f"--compile-from={CONFIGURED}", "--mlir-disable-threading")
 
 
-def measure_schemes(backend: Backend, work: DispatchWork, modules: Modules) -> Iterator[Outcome]:
+def measure_schemes(
+    backend: Backend, work: DispatchWork, modules: ModuleCache
+) -> Iterator[Outcome]:
     try:
         yield from _Bench(backend, work, modules).run()
     except (stand_in.Unbuildable, CompileError) as error:
@@ -42,7 +45,7 @@ def measure_schemes(backend: Backend, work: DispatchWork, modules: Modules) -> I
 
 
 class _Bench:
-    def __init__(self, backend: Backend, work: DispatchWork, modules: Modules) -> None:
+    def __init__(self, backend: Backend, work: DispatchWork, modules: ModuleCache) -> None:
         self.backend, self.work, self.modules = backend, work, modules
         self.source = modules.path(work.module) if work.module else self._stand_in()
         self.program = Program(self.source)

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..children import Limits, run
+from ..system.children import Limits, run
 from .contest import Contest, Lap
 
 # NumPy's thread pool would spin beside the kernel that is being timed.

@@ -8,14 +8,14 @@ import numpy as np
 
 from ...models.errors import BadInput
 from ...models.work import ModelWork, Outcome
-from .. import host
-from ..children import GIB, Limits
-from ..ir.backend import Backend
-from ..ir.builds import Builds
+from ..building.backend import Backend
+from ..building.builds import Builds
 from ..ir.compiler import CompileError
 from ..ir.mlir import load
-from ..modules import Modules
 from ..reading.entry import read_entry
+from ..system import host
+from ..system.children import GIB, Limits
+from ..system.module_cache import ModuleCache
 from .contest import Contest, Tensor
 from .inputs import model_input, model_tolerance
 from .referee import hold
@@ -26,7 +26,7 @@ _RUN_SECONDS = 600
 _MOST_COMPILES = 2
 
 
-def measure_builds(backend: Backend, work: ModelWork, modules: Modules) -> Iterator[Outcome]:
+def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> Iterator[Outcome]:
     builds = Builds(backend, modules, work.module, work.function)
     judge = backend.reference()
     untuned = Builds(judge, modules, work.module, work.function)

@@ -9,14 +9,14 @@ from pydantic import Field
 
 from ...models.errors import BadInput
 from ...models.values import Value, digest
-from ..children import run
-from ..files import file_digest, read_text, require_file
-from ..ir.backend import Backend
-from ..ir.builds import flags_for
+from ..building.backend import Backend
+from ..building.builds import flags_for
 from ..ir.compiler import BYTECODE, WHOLE_MODEL, CompileError, compile_file, transform_file
 from ..ir.mlir import Operation, ir, load, save, strip_locations, walk
 from ..measuring.tensors import DTYPES
-from ..modules import Modules
+from ..system.children import run
+from ..system.files import file_digest, read_text, require_file
+from ..system.module_cache import ModuleCache
 from .entry import Entry, entry_name, fix_sizes, read_entry
 from .importer import ImportRequest, ImportResult
 
@@ -58,7 +58,7 @@ class Model(Value):
     input_names: tuple[str, ...] = ()
 
 
-def read_model(file: ModelFile, backend: Backend, modules: Modules) -> Model:
+def read_model(file: ModelFile, backend: Backend, modules: ModuleCache) -> Model:
     """The module is at IREE's `abi` stage: one dialect mix, whatever the file's was."""
     require_file(file.path, MAX_MODEL_BYTES)
     with tempfile.TemporaryDirectory(dir=modules.folder) as scratch:
@@ -72,7 +72,7 @@ def parameter_paths(file: ModelFile) -> list[str]:
     return [f"{scope}={require_file(path)}" if scope else str(path) for scope, path in pairs]
 
 
-def real_inputs(file: ModelFile, model: Model, modules: Modules) -> dict[int, str]:
+def real_inputs(file: ModelFile, model: Model, modules: ModuleCache) -> dict[int, str]:
     """Checks the user's inputs against the entry point, and adds them to the modules."""
     entry = read_entry(load(modules.path(model.module)), file.function)
     names = model.input_names or tuple(f"arg{i}" for i in range(len(entry.inputs)))

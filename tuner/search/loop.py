@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from ...models.job import Progress
 from ...models.work import DispatchWork
-from ..children import Stopped, stopping
-from ..runner import Runner
+from ..system.children import Stopped, stopping
+from .runner import Runner
 from .search import Search
 
 _MOST_OPEN_BATCHES = 1024

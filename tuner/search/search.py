@@ -14,7 +14,7 @@ from ...models.signature import Signature
 from ...models.tiles import Pick
 from ...models.values import Json, digest
 from ...models.work import LEAST_GAIN, Candidate, DispatchWork, Outcome, Stage, Timing
-from ..advisor import Advisor
+from ..advice.advisor import Advisor
 from ..targets.target import Target
 
 if TYPE_CHECKING:

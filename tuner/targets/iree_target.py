@@ -11,13 +11,13 @@ from ...models.signature import Signature
 from ...models.tiles import VERSION, Tiles
 from ...models.values import Json, first_problem
 from ...models.work import DispatchWork, Outcome, Work
-from .. import host
+from ..building.backend import Backend
 from ..ir import compiler
-from ..ir.backend import Backend
 from ..measuring.dispatches import measure_schemes
 from ..measuring.whole_models import measure_builds
-from ..modules import Modules
-from ..recipes.catalog import flag_name, normalized
+from ..system import host
+from ..system.module_cache import ModuleCache
+from ..variants.recipes import flag_name, normalized
 from .target import Figure
 
 # The options of ours that set what these flags would.
@@ -54,7 +54,7 @@ class IreeTarget:
         if self.backend.machine().emulated:
             raise BadInput("an emulator can check results, but its times mean nothing", "target")
 
-    def measure(self, work: Work, modules: Modules) -> Iterator[Outcome]:
+    def measure(self, work: Work, modules: ModuleCache) -> Iterator[Outcome]:
         if isinstance(work, DispatchWork):
             outcomes = measure_schemes(self.backend, work, modules)
         else:

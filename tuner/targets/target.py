@@ -11,8 +11,8 @@ from ...models.space import Space
 from ...models.tiles import Tiles
 from ...models.values import Json, Value
 from ...models.work import Outcome, Work
-from ..ir.backend import Backend
-from ..modules import Modules
+from ..building.backend import Backend
+from ..system.module_cache import ModuleCache
 
 
 class LocalOptions(Value):
@@ -76,7 +76,7 @@ class Target(Protocol):
         """Raises BadInput, saying what is needed, unless `measure` gives times here."""
         ...
 
-    def measure(self, work: Work, modules: Modules) -> Iterator[Outcome]:
+    def measure(self, work: Work, modules: ModuleCache) -> Iterator[Outcome]:
         """One outcome for each candidate, as it ends. A failure is an outcome too."""
         ...
 

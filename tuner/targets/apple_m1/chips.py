@@ -3,7 +3,7 @@
 import re
 
 from ....models.errors import BadInput
-from ... import host
+from ...system import host
 
 _CHIP = re.compile(r"apple-m(\d{1,2})(-[a-z]{1,8})?")
 

@@ -2,8 +2,8 @@
 
 from ....models.cpu.hardware import CpuHardware
 from ....models.platform import PartialPlatform, Platform
-from ... import host
 from ...ir import compiler
+from ...system import host
 from ..cpu.target import CpuTarget
 from .chips import chip_for, llvm_name
 

@@ -10,12 +10,12 @@ from ....models.gpu.scheme import GpuScheme
 from ....models.gpu.space import GpuSpace
 from ....models.platform import PartialPlatform, Platform
 from ....models.signature import Signature
-from ... import host
 from ...ir.annotations import Annotations
 from ...ir.mlir import Operation
 from ...measuring.contest import Machine
 from ...measuring.tools import HOST_TOOLS
-from ...recipes.choice import gpu_recipes
+from ...system import host
+from ...variants.recipe_choice import gpu_recipes
 from ..cpu.backend import CpuBackend
 from ..cpu.target import CpuTarget
 from ..iree_target import needs_machine

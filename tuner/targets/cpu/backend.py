@@ -8,11 +8,11 @@ from ....models.cpu.space import CpuSpace
 from ....models.errors import BadInput
 from ....models.platform import Platform
 from ....models.signature import Signature
-from ... import host
 from ...ir.annotations import Annotations
 from ...ir.mlir import Operation
 from ...measuring.contest import Machine
-from ...recipes.choice import cpu_recipes
+from ...system import host
+from ...variants.recipe_choice import cpu_recipes
 from ..iree_target import needs_machine
 from . import attributes, devices
 from .emulation import arm_emulator

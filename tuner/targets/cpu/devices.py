@@ -5,9 +5,9 @@ from typing import Any
 
 from ....models.cpu.hardware import CpuHardware
 from ....models.errors import BadInput
-from ... import host
 from ...ir.compiler import CompileError, empty_model
 from ...ir.mlir import SCRATCH_CONTEXT, ir, walk
+from ...system import host
 
 _LOCAL = ("--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu")
 

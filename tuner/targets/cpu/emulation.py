@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ....models.errors import BadInput
 from ...measuring.contest import Machine
-from ...settings import Settings
+from ...system.settings import Settings
 
 _SYSROOT = Path("/usr/aarch64-linux-gnu")
 

@@ -6,8 +6,8 @@ from ....models.cpu.space import CpuSpace
 from ....models.platform import PartialPlatform, Platform
 from ....models.signature import Signature
 from ....models.values import Json
-from ... import host
 from ...ir import compiler
+from ...system import host
 from ..iree_target import IreeTarget
 from ..target import LocalOptions
 from . import devices

@@ -13,8 +13,8 @@ from ....models.errors import BadInput, TiletuneError
 from ....models.snitch.scheme import SnitchScheme
 from ....models.values import Json, digest
 from ...api import Tuner
-from ...files import read_json, require_writable, write_json, write_text
-from ...settings import Settings
+from ...system.files import read_json, require_writable, write_json, write_text
+from ...system.settings import Settings
 
 _MODES: dict[str, Mode] = {"sflt": "sflt", "scyc": "scyc", "svrcyc": "svrcyc"}
 # Quidditch runs this with whatever `python3` it finds, so it only hands over to ours.

@@ -15,8 +15,8 @@ from ....models.errors import BadInput
 from ....models.snitch.tiling import Triple
 from ....models.values import Json, Value, digest
 from ....models.work import Status
-from ...children import Exit, Limits, run
-from ...settings import Settings
+from ...system.children import Exit, Limits, run
+from ...system.settings import Settings
 from . import checkout as editing
 
 NSNET2 = [

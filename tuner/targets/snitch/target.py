@@ -19,8 +19,8 @@ from ....models.snitch.tiling import MEASURED_ORDER, K
 from ....models.tiles import Tiles
 from ....models.values import Json
 from ....models.work import Candidate, DispatchWork, Outcome, Work
-from ...ir.backend import Backend
-from ...modules import Modules
+from ...building.backend import Backend
+from ...system.module_cache import ModuleCache
 from ..target import Figure, LocalOptions
 from . import tiles_file
 from .quidditch import NSNET2, Failure, Quidditch, Run, Sample
@@ -67,7 +67,7 @@ class SnitchTarget:
         elif find_spec("xdsl") is None:
             raise missing_extra("The built-in Snitch worker", "snitch")
 
-    def measure(self, work: Work, modules: Modules) -> Iterator[Outcome]:
+    def measure(self, work: Work, modules: ModuleCache) -> Iterator[Outcome]:
         assert isinstance(work, DispatchWork)
         for candidate in work.candidates:
             scheme = SnitchScheme.model_validate(candidate.scheme)
@@ -114,7 +114,7 @@ class SnitchTarget:
         ]
 
     def _on_quidditch(
-        self, quidditch: Quidditch, work: DispatchWork, candidate: Candidate, modules: Modules
+        self, quidditch: Quidditch, work: DispatchWork, candidate: Candidate, modules: ModuleCache
     ) -> Outcome:
         sample = Sample.timing(work.name, shape_of(work.signature))
         names = [sample.dispatch] if sample.shape else NSNET2

@@ -1,0 +1,1 @@
+"""The layers that kernels compute, their legal schemes and their cost model."""

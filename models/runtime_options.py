@@ -1,0 +1,21 @@
+"""How IREE's runtime runs a module on a CPU."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from .platform import Threads
+from .values import Value
+
+
+class RuntimeOptions(Value):
+    threads: Threads = Field(description="At most the platform's. With 1, the caller works alone.")
+    allocator: Literal["heap", "caching"] = Field(
+        default="caching", description="Whether freed buffers are kept for the next call."
+    )
+    worker_spin_us: int = Field(
+        default=50, ge=0, le=10_000, description="How long an idle worker polls before it sleeps."
+    )
+    caller_yields: bool = Field(
+        default=True, description="Whether the calling thread gives way to workers during a call."
+    )

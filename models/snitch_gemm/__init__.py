@@ -1,0 +1,1 @@
+"""Snitch with snitch_cluster's GEMM kernel: tiles, schedule and cycles."""

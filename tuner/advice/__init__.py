@@ -1,0 +1,1 @@
+"""Schemes chosen without timing, from the store and the cost models."""

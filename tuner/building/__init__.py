@@ -1,0 +1,1 @@
+"""Compiling a model, stage by stage."""

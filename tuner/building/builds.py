@@ -1,0 +1,145 @@
+"""The way from a model to a module: recipe, IREE's defaults, our schemes, code."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from ...models.dispatch import Dispatch
+from ...models.errors import BadInput, TiletuneError
+from ...models.scheme import Scheme
+from ...models.values import Json
+from ..ir import probe
+from ..ir.compiler import BYTECODE, CONFIGURED, MARK_ROOTS, compile_file
+from ..ir.mlir import load, save
+from ..ir.program import Function, Program
+from ..system.module_cache import ModuleCache
+from ..variants import recipes, rewriting
+from ..variants.recipes import Recipe
+from .backend import Backend
+
+_DISPATCHES = TypeAdapter(list[Dispatch])
+
+
+def flags_for(backend: Backend, *more: str) -> list[str]:
+    """IREE refuses a flag that is given twice, as when the user passes a recipe's own."""
+    return [
+        *backend.device_flags,
+        *backend.user_flags,
+        *(f for f in more if f not in backend.user_flags),
+    ]
+
+
+def apply_scheme(backend: Backend, function: Function, scheme: Scheme) -> None:
+    """Checks the scheme, sets it, and reads it back."""
+    assert function.signature is not None
+    if violation := backend.space.violation(function.signature, scheme):
+        raise BadInput(f"the scheme does not fit its dispatch: {violation}")
+    wanted = backend.annotate(function.signature, scheme, function.annotations)
+    wanted.write_to(function.op)
+    applied, intended = (
+        backend.read_scheme(function.signature, x) for x in (function.annotations, wanted)
+    )
+    if applied is None or applied != intended:
+        raise TiletuneError(f"{function.name}: IREE holds {applied} instead of {scheme}")
+
+
+@dataclass(frozen=True)
+class Builds:
+    """The builds of one model. Each stage is compiled once, and kept among the modules."""
+
+    backend: Backend
+    modules: ModuleCache
+    model: str
+    function: str | None = None
+
+    def recipes(self) -> list[Recipe]:
+        offered = self.backend.recipes(load(self.modules.path(self.model)))
+        return [r for r in offered if not recipes.conflict(r, self.backend.user_flags)]
+
+    def script(self, recipe: Recipe) -> Path | None:
+        """The transform script of a recipe's rewrite rules, if any applies."""
+
+        def write(path: Path) -> None:
+            source = self.modules.path(self.model)
+            if passes := recipes.pass_flags(recipe):
+                self._compile(source, path, "abi", "--compile-to=preprocessing", BYTECODE, *passes)
+                source = path
+            text = rewriting.script(load(source), recipes.rules_of(recipe), self.backend.panel)
+            path.write_text(text or "")
+
+        if not recipes.rules_of(recipe):
+            return None
+        script = self._derived(recipe, ".recipe.mlir", write)
+        return script if script.stat().st_size else None
+
+    def configured(self, recipe: Recipe) -> Path:
+        if flag := recipes.conflict(recipe, self.backend.user_flags):
+            raise BadInput(f"the recipe {'+'.join(recipe)} sets a flag that you pass too: {flag}")
+
+        def write(path: Path) -> None:
+            flags = [*recipes.flags_of(recipe, self.script(recipe)), MARK_ROOTS, BYTECODE]
+            source = self.modules.path(self.model)
+            self._compile(source, path, "abi", f"--compile-to={CONFIGURED}", *flags)
+
+        return self._derived(recipe, ".mlirbc", write)
+
+    def dispatches(self, recipe: Recipe, with_probes: bool = False) -> list[Dispatch]:
+        def write(path: Path) -> None:
+            program = Program(self.configured(recipe), self.function)
+            found = [describe(self.backend, function) for function in program.functions]
+            if with_probes:
+                pairs = zip(program.functions, found, strict=True)
+                found = [self._with_probe(program, *pair) for pair in pairs]
+            path.write_bytes(_DISPATCHES.dump_json(found))
+
+        listing = self._derived([recipe, self.function, with_probes], ".json", write)
+        return _DISPATCHES.validate_json(listing.read_bytes())
+
+    def module(self, recipe: Recipe, schemes: Mapping[str, Json]) -> Path:
+        """The compiled model, with schemes by signature key."""
+
+        def write(path: Path) -> None:
+            program = Program(self.configured(recipe))
+            for function in program.functions:
+                if function.signature and (scheme := schemes.get(function.signature.key)):
+                    parsed = self.backend.space.scheme_type.model_validate(scheme)
+                    apply_scheme(self.backend, function, parsed)
+            tiled = path.with_suffix(".mlirbc")
+            save(program.module, tiled)
+            del program
+            self.finish(tiled, path)
+            tiled.unlink()
+
+        return self._derived([recipe, schemes], ".vmfb", write)
+
+    def finish(self, configured: Path, output: Path) -> None:
+        self._compile(configured, output, CONFIGURED)
+
+    def _with_probe(self, program: Program, function: Function, dispatch: Dispatch) -> Dispatch:
+        if not dispatch.tunable:
+            return dispatch
+        module = self.modules.add(lambda path: probe.extract(program, function, path))
+        return dispatch.model_copy(update={"module": module})
+
+    def _compile(self, source: Path, output: Path, stage: str, *flags: str) -> None:
+        compile_file(source, output, flags_for(self.backend, f"--compile-from={stage}", *flags))
+
+    def _derived(self, key: Any, suffix: str, write: Callable[[Path], None]) -> Path:
+        return self.modules.derived([self.backend.platform.key, self.model, key], suffix, write)
+
+
+def describe(backend: Backend, function: Function) -> Dispatch:
+    signature, calls = function.signature, len(function.call_sites)
+    if signature is None:
+        return Dispatch(name=function.name, calls=calls, reason=function.reason)
+    default = backend.read_scheme(signature, function.annotations)
+    return Dispatch(
+        name=function.name,
+        calls=calls,
+        signature=signature,
+        reason=backend.space.refusal(signature),
+        default_scheme=default.to_json() if default else None,
+    )

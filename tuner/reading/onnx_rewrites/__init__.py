@@ -1,0 +1,1 @@
+"""Rewrites of an ONNX graph into operators that IREE reads."""

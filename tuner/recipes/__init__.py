@@ -1,1 +1,0 @@
-"""Whole-model options that change which dispatches exist."""

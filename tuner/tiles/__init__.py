@@ -1,0 +1,1 @@
+"""Proposing, applying and exporting a tiles file."""

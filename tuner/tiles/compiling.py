@@ -1,0 +1,114 @@
+"""From a model and a tiles file to a module, or to a spec for the stock compiler."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...models.errors import BadInput
+from ...models.tiles import Tiles
+from ..building.builds import Builds, flags_for
+from ..ir.annotations import Annotations
+from ..ir.compiler import BYTECODE, CONFIGURED, compile_file, kernel_script_flag
+from ..ir.mlir import save
+from ..ir.program import Program
+from ..ir.tuning_spec import spec_text
+from ..reading.model_file import ModelFile, parameter_paths
+from ..system.files import replacing, write_text
+from ..variants import recipes
+from .applying import Applied, Propose, apply
+
+
+@dataclass(frozen=True)
+class Compiled:
+    dispatches: int
+    tiled: int
+    proposed: int
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Exported:
+    source: Path
+    """What to hand to `iree-compile`: the model itself, or a copy that it can read."""
+    flags: list[str]
+    warnings: list[str]
+
+
+def compile_model(
+    builds: Builds,
+    tiles: Tiles,
+    output: Path,
+    *,
+    propose: Propose | None = None,
+    strict: bool = False,
+    configured_ir: Path | None = None,
+) -> Compiled:
+    program, applied = _apply(builds, tiles, propose, strict)
+    result = Compiled(
+        len(program.functions), len(applied.tiled), applied.proposed, applied.warnings
+    )
+    tiled = builds.modules.folder / "tiled.mlirbc"
+    save(program.module, tiled)
+    if configured_ir:
+        write_text(
+            configured_ir, program.module.get_asm(large_elements_limit=64, large_resource_limit=64)
+        )
+    del program, applied
+    with replacing(output) as draft:
+        builds.finish(tiled, draft)
+    return result
+
+
+def export_spec(
+    builds: Builds, file: ModelFile, tiles: Tiles, spec: Path, strict: bool
+) -> Exported:
+    """Nothing is written until the stock compiler is seen to configure every dispatch alike."""
+    program, applied = _apply(builds, tiles, None, strict)
+    text, script = spec_text(applied.tiled), builds.script(tiles.recipe)
+    wanted = {function.name: function.annotations for function in program.functions}
+    warnings = applied.warnings
+    del program, applied
+    _verify(builds, tiles, text, wanted)
+
+    spec = spec.absolute()
+    source, flags = file.path, [f"--iree-parameter-import={path}" for path in parameter_paths(file)]
+    flags += [f"--iree-parameter-import-maximum-size={2**62}"] if flags else []
+    if file.is_onnx or file.dims:
+        source, flags = spec.with_suffix(".model.mlirbc"), []
+    beside = spec.with_suffix(".recipe.mlir") if script else None
+    for_kernels = recipes.kernel_script(tiles.recipe)
+    kernel_copy = spec.with_suffix(".kernels.mlir") if for_kernels else None
+    flags += [*recipes.flags_of(tiles.recipe, beside, kernel_copy), _spec_flag(builds, spec)]
+    model = builds.modules.path(builds.model)
+    for path, copy in ((model, source), (script, beside), (for_kernels, kernel_copy)):
+        if path and copy and copy != file.path:
+            with replacing(copy) as draft:
+                shutil.copyfile(path, draft)
+    write_text(spec, text)
+    return Exported(source, flags_for(builds.backend, *flags), warnings)
+
+
+def _spec_flag(builds: Builds, spec: Path) -> str:
+    return kernel_script_flag(spec, builds.backend.configuration_pipeline)
+
+
+def _apply(
+    builds: Builds, tiles: Tiles, propose: Propose | None, strict: bool
+) -> tuple[Program, Applied]:
+    program = Program(builds.configured(tiles.recipe))
+    applied = apply(builds.backend, program, tiles, propose)
+    if strict and applied.warnings:
+        raise BadInput(f"--strict: {'; '.join(applied.warnings)}")
+    return program, applied
+
+
+def _verify(builds: Builds, tiles: Tiles, text: str, wanted: dict[str, Annotations]) -> None:
+    draft, configured = (builds.modules.folder / name for name in ("spec.mlir", "exported.mlirbc"))
+    draft.write_text(text)
+    recipe = recipes.flags_of(tiles.recipe, builds.script(tiles.recipe))
+    flags = [*recipe, _spec_flag(builds, draft), f"--compile-to={CONFIGURED}", BYTECODE]
+    compile_file(builds.modules.path(builds.model), configured, flags_for(builds.backend, *flags))
+    found = {function.name: function.annotations for function in Program(configured).functions}
+    for name, annotations in wanted.items():
+        if found.get(name) != annotations:
+            raise BadInput(f"{name}: no spec can express its scheme; use `tiletune compile`")

@@ -1,0 +1,1 @@
+"""One tuning run: read the model, choose its recipe, search, check."""

@@ -1,0 +1,49 @@
+"""Holds a tiles file against the untuned model."""
+
+from ...models.tiles import Tiles
+from ...models.values import Json, digest
+from ...models.work import Build, ModelWork, Outcome
+from ..building.builds import Builds
+from ..ir.program import Function, Program
+from ..search.runner import LocalRunner
+from ..targets.target import Target
+from ..tiles.applying import apply
+from .whole_model import ModelJudge
+
+
+def check_model(target: Target, builds: Builds, tiles: Tiles, seed: int) -> Outcome:
+    emulated = target.backend.machine().emulated
+    program, trial = Program(builds.configured(tiles.recipe)), digest(tiles.to_json())
+    schemes = apply(target.backend, program, tiles, None).schemes
+    for function in program.functions:
+        if reason := target.backend.cannot_judge(function.annotations):
+            key, substitute = (
+                function.signature.key if function.signature else "",
+                _substitute(target, function),
+            )
+            if key in schemes or substitute is None:
+                return Outcome(trial=trial, status="unchecked", detail=f"{function.name}: {reason}")
+            schemes[key] = substitute
+    del program
+    build = Build(trial=trial, recipe=tiles.recipe, schemes=schemes)
+    work = ModelWork(
+        platform=target.platform,
+        module=builds.model,
+        function=builds.function,
+        candidates=(build,),
+        rounds=0,
+        seed=seed,
+    )
+    runner = LocalRunner(target, builds.modules)
+    if emulated:
+        [outcome] = runner.run(work)
+        return outcome
+    judge = ModelJudge(runner, work)
+    glance = judge.glance(build)
+    return judge.compare([build])[0] if glance.status == "ok" else glance
+
+
+def _substitute(target: Target, function: Function) -> Json | None:
+    """A scheme that an emulator can run, for a dispatch that the tiles leave to IREE's default."""
+    options = function.signature and target.space.shortlist(function.signature)
+    return options[0].to_json() if options else None

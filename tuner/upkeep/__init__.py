@@ -1,0 +1,1 @@
+"""Revalidation, archives and pruning of what the store holds."""

@@ -1,0 +1,1 @@
+"""Finds the layers of a model that a kernel can compute."""
