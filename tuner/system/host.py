@@ -1,6 +1,5 @@
 """Everything that depends on this machine's operating system."""
 
-import os
 import platform
 import subprocess
 import sys
@@ -9,6 +8,8 @@ from functools import cache
 from pathlib import Path
 
 import psutil
+
+from ...runtime import topology
 
 # The clock of a suspended or migrated machine can disagree with the start time of a process.
 _LONGEST_START_S = 10
@@ -35,13 +36,8 @@ def apple_chip() -> str | None:
 
 
 def cores() -> int:
-    """Those that IREE would use: physical ones, and of Apple's only the fast ones."""
-    if apple_chip():
-        return int(_sysctl("hw.perflevel0.physicalcpu") or 4)
-    physical = psutil.cpu_count(logical=False) or 1
-    if sys.platform == "linux":
-        return min(physical, len(os.sched_getaffinity(0)))
-    return physical
+    """The fast physical cores that this process may use, within its cgroup's quota."""
+    return topology.current().threads
 
 
 def data_caches() -> dict[str, int]:

@@ -1,0 +1,137 @@
+"""Opens IREE's CPU device with given options, and schedules the thread that calls it."""
+
+import importlib
+import os
+import sys
+import threading
+import time
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from . import topology
+
+iree: Any = importlib.import_module("iree.runtime")
+
+# IREE's cache serves only buffers of the very size asked for, so sizes that vary would fill an
+# unbounded one. This one keeps up to 64 free buffers, while all buffers take under 1 GiB.
+_CACHING = "caching:*=*;1gib;64"
+_WORKERS_START_S = 2
+
+_flags_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Options:
+    threads: int
+    allocator: Literal["heap", "caching"] = "caching"
+    worker_spin_us: int = 50
+    caller_yields: bool = True
+
+
+def open_device(options: Options) -> Any:
+    """A new `HalDevice` with its own workers and its own cache, which end when it is dropped.
+
+    Its buffers must be dropped first: IREE's caching allocator is not kept alive by them.
+    """
+    allocators = [_CACHING] if options.allocator == "caching" else None
+    driver = _task_driver(options) if options.threads > 1 else _driver("local-sync")
+    return driver.create_default_device(allocators=allocators)
+
+
+def calling(options: Options) -> AbstractContextManager[None]:
+    """Wraps a call, so that the waiting thread does not take a core from a worker.
+
+    A thread that IREE wakes polls for the result. Under SCHED_BATCH, waking does not preempt.
+    """
+    if sys.platform == "linux" and options.caller_yields and options.threads > 1:
+        return _Yielding()
+    return nullcontext()
+
+
+def c_flags(options: Options) -> list[str]:
+    """The same options for `iree-run-module` and other programs that parse IREE's flags.
+
+    No flag stands for `caller_yields`: such a program sets SCHED_BATCH on its calling thread.
+    """
+    allocator = [f"--device_allocator={_CACHING}"] if options.allocator == "caching" else []
+    if options.threads == 1:
+        return ["--device=local-sync", *allocator]
+    return ["--device=local-task", *_worker_flags(options), *allocator]
+
+
+def _worker_flags(options: Options) -> list[str]:
+    """A plain count gives one pool. IREE's own choice of cores stops at one NUMA node."""
+    return [
+        f"--task_topology_group_count={options.threads}",
+        f"--task_worker_spin_us={options.worker_spin_us}",
+    ]
+
+
+def _driver(name: str) -> Any:
+    return iree._binding.create_hal_driver(name)
+
+
+def _task_driver(options: Options) -> Any:
+    """A driver reads the process-wide flags once, as it starts its workers.
+
+    Workers inherit the scheduling policy of this thread, so this must not run inside `calling`.
+    """
+    with _flags_lock:
+        before = _thread_ids()
+        iree.flags.parse_flags(*_worker_flags(options))
+        try:
+            driver = _driver("local-task")
+        finally:
+            iree.flags.parse_flags("--task_topology_group_count=0", "--task_worker_spin_us=0")
+        _place_workers(_thread_ids() - before, options.threads)
+    return driver
+
+
+def _thread_ids() -> set[int]:
+    return {int(task.name) for task in Path("/proc/self/task").glob("*")}
+
+
+def _place_workers(new_threads: set[int], count: int) -> None:
+    """IREE's flag that names CPUs cannot be unset, so the workers are moved once they run.
+
+    A worker widens its own affinity as it starts, so it is moved only after it first sleeps.
+    """
+    if sys.platform != "linux" or not new_threads:
+        return
+    deadline = time.monotonic() + _WORKERS_START_S
+    while len(workers := [t for t in sorted(new_threads) if _is_idle_worker(t)]) < count:
+        if len(new_threads) < count or time.monotonic() > deadline:
+            break
+        time.sleep(0.001)
+    for worker, cpus in zip(workers, topology.current().places(count), strict=False):
+        with suppress(OSError):
+            os.sched_setaffinity(worker, cpus)
+
+
+def _is_idle_worker(thread: int) -> bool:
+    try:
+        name, _, rest = Path(f"/proc/self/task/{thread}/stat").read_bytes().rpartition(b") ")
+    except OSError:
+        return False
+    return b"(iree-worker" in name and rest.startswith(b"S")
+
+
+class _Yielding:
+    """Leaves a thread alone if its owner chose a policy, or if a sandbox forbids the change."""
+
+    __slots__ = ("_changed",)
+
+    def __enter__(self) -> None:
+        self._changed = False
+        try:
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                self._changed = True
+        except OSError:
+            pass
+
+    def __exit__(self, *_: object) -> None:
+        if self._changed:
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
