@@ -62,6 +62,7 @@ services:
       <<: [*store, *broker]
       TILETUNE_SECRET: ${TILETUNE_TOKEN:?set it in .env}
       TILETUNE_HOST: 0.0.0.0
+      TILETUNE_NO_SANDBOX: ${TILETUNE_NO_SANDBOX:-false}
       TILETUNE_ALLOW_HOST: service ${TILETUNE_ALLOW_HOST:-}
     ports:
       - ${TILETUNE_BIND:-127.0.0.1}:8000:8000
@@ -86,7 +87,16 @@ services:
 
   revalidate:
     <<: *tiletune
-    command: [sh, -c, "while true; do tiletune revalidate --retune; sleep 86400; done"]
+    # The command exits with 1 after a regression too, so only its report shows that it ran.
+    command:
+      - sh
+      - -c
+      - while true; do tiletune revalidate --retune --json | tee ~/revalidation.json; sleep 86400; done
+    healthcheck:
+      test: [CMD-SHELL, find ~/revalidation.json -size +0c -mmin -1560 | grep -q .]
+      interval: 10m
+      retries: 36 # The file is empty while a run lasts.
+      start_period: 6h
     environment: *store
     volumes:
       - turns:/turns

@@ -1,4 +1,4 @@
-"""Queries over loopback against 100,000 stored schemes, with and without a job running."""
+"""Queries over loopback against 100,000 stored schemes, alone, with a job, and with streams."""
 
 import json
 import os
@@ -7,6 +7,7 @@ import socket
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from http.client import HTTPResponse
 
 import numpy as np
@@ -18,6 +19,7 @@ from tiletune.models.named import matmul_signature
 from tiletune.tuner.api import Tuner
 
 STORED, CONNECTIONS, QUERIES = 100_000, 3, 9000
+STREAMS = 300
 
 
 def request_for(signature, token):
@@ -28,6 +30,18 @@ def request_for(signature, token):
     return f"{head}\r\n\r\n{body}".encode()
 
 
+@contextmanager
+def open_streams(port, job, token):
+    """Nothing reads them after their first line: the kernel's buffers hold what is sent."""
+    head = f"GET /v1/jobs/{job}/events HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}"
+    with ExitStack() as stack:
+        for _ in range(STREAMS):
+            stream = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+            stream.sendall(f"{head}\r\n\r\n".encode())
+            assert stream.recv(12) == b"HTTP/1.1 200"
+        yield
+
+
 def latencies(port, requests, stored):
     found = []
     with socket.create_connection(("127.0.0.1", port)) as connection:
@@ -36,7 +50,8 @@ def latencies(port, requests, stored):
             connection.sendall(request)
             response = HTTPResponse(connection)
             response.begin()
-            assert (json.loads(response.read())["source"] == "measured") == stored
+            source = json.loads(response.read()).get("source")
+            assert response.status == 200 and (source == "measured") == stored
             found.append(time.perf_counter() - start)
     return found
 
@@ -82,6 +97,12 @@ def main():
         ).json()
         wait_for(lambda: server.http.get(f"/v1/jobs/{job['id']}").json()["trials"])
         rows.append(load("stored, during a job", port, hits, CONNECTIONS))
+        with open_streams(port, job["id"], token):
+            busy = f"during a job, with {STREAMS} event streams"
+            health = [b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"] * 2000
+            rows.append(load(f"stored, {busy}", port, hits, CONNECTIONS))
+            rows.append(load(f"/healthz, {busy}", port, health, 1, stored=False))
+            assert server.http.get(f"/v1/jobs/{job['id']}").json()["state"] == "running"
     print_machine()
     print_table(["queries", "connections", "a second", "median ms", "p99 ms"], rows)
 

@@ -11,6 +11,9 @@ from .options import Db, Quidditch, open_store, option
 token = typer.Typer(help="Manage the service's access tokens.", no_args_is_help=True)
 
 TokenName = Annotated[str, typer.Argument(help="Whose it is.")]
+NoSandbox = Annotated[
+    bool, option("--no-sandbox", "Compile and run uploads with all the rights of this process.")
+]
 
 
 def serve(
@@ -22,12 +25,13 @@ def serve(
     broker: Annotated[
         str | None, option("--broker", "Send work to the fleet at this Redis.", metavar="URL")
     ] = None,
+    no_sandbox: NoSandbox = False,
     db: Db = None,
 ) -> None:
     """Run the HTTP API and the dashboard."""
     from ..service.server import serve
 
-    serve(open_store(db), host, port, allow_host or (), broker)
+    serve(open_store(db), host, port, allow_host or (), broker, not no_sandbox)
 
 
 def worker(
@@ -36,6 +40,7 @@ def worker(
     target: Annotated[str, option("--target", "What this machine measures.")] = "cpu",
     device: Annotated[str | None, option("--device", "By default, this machine's.")] = None,
     quidditch: Quidditch = None,
+    no_sandbox: NoSandbox = False,
 ) -> None:
     """Join a fleet, and measure for it."""
     from ..tuner.api import Tuner
@@ -46,7 +51,7 @@ def worker(
         raise missing_extra("A worker", "fleet") from None
     tuner = Tuner(target, device, quidditch=quidditch)
     tuner.target.require_timing()
-    Worker(tuner.target, tuner.options, broker, server).run()
+    Worker(tuner.target, tuner.options, broker, server, not no_sandbox).run()
 
 
 def workers(

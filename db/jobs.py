@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections.abc import Collection
 from typing import Any
 
 from sqlalchemy import delete, func, select, update
@@ -18,7 +19,7 @@ class Jobs:
         self._db = database
 
     def submit(self, key: str, **values: Any) -> Job:
-        """A new job, or the open one with the same key."""
+        """Returns the open job with this key, which is created if there is none."""
         while True:
             self._db.change(self._db.insert_new(Job, id=uuid.uuid4().hex, open_key=key, **values))
             if job := self.open_with(key):
@@ -26,6 +27,9 @@ class Jobs:
 
     def get(self, job: str) -> Job | None:
         return self._db.get(Job, job)
+
+    def get_many(self, jobs: Collection[str]) -> list[Job]:
+        return self._db.all(select(Job).where(Job.id.in_(jobs)))
 
     def open_with(self, key: str) -> Job | None:
         return self._db.first(select(Job).where(Job.open_key == key))
@@ -42,13 +46,13 @@ class Jobs:
             return {row[0]: row[1] for row in rows}
 
     def add_upload(self, upload: Upload) -> None:
-        """Equal content takes the name that it was last sent under."""
+        """Stores an upload's row. Equal content takes the name that it was last sent under."""
         values = {"name": upload.name, "size": upload.size}
         self._db.change(self._db.insert_new(Upload, id=upload.id, **values))
         self._db.change(update(Upload).where(Upload.id == upload.id).values(values))
 
     def note(self, job: Job, progress: Progress) -> None:
-        """For a job that nobody holds."""
+        """Stores the progress of a job that no process holds, such as what it waits for."""
         if job.progress != progress.to_json():
             self._db.change(update(Job).where(Job.id == job.id).values(progress=progress.to_json()))
 
@@ -64,7 +68,7 @@ class Jobs:
         return self._db.change(update(Job).where(*unchanged).values(taken))
 
     def renew(self, job: str, holder: str, **values: Any) -> bool:
-        """False tells the holder to stop: the job was cancelled, or another process has it."""
+        """Extends the lease. Returns False if the job was cancelled, or another process has it."""
         held = update(Job).where(Job.id == job, Job.holder == holder, Job.state == "running")
         return self._db.change(held.values(heartbeat=time.time(), **values))
 
@@ -80,7 +84,7 @@ class Jobs:
         report: Report | None = None,
         error: str | None = None,
     ) -> bool:
-        """False if it had ended already or, with `holder`, is held by another."""
+        """Ends a job. Returns False if it had ended already, or `holder` no longer holds it."""
         values: dict[str, Any] = {"state": state, "open_key": None, "error": error}
         if report:
             speedup = report.timing.speedup if report.timing else None
@@ -93,6 +97,6 @@ class Jobs:
             return ended
 
     def keep_partial(self, job: str, report: Report) -> None:
-        """The best so far, for a job that was cancelled."""
+        """Stores the best result so far as the report of a cancelled job."""
         cancelled = update(Job).where(Job.id == job, Job.state == "cancelled")
         self._db.change(cancelled.values(report=report.to_json()))

@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from dataclasses import dataclass
 from typing import Literal
 
 from sqlalchemy import select, update
@@ -14,12 +15,30 @@ Access = Literal["none", "read", "write"]
 _ALL = select(Token.digest, Token.can_write, Token.revoked)
 
 
+@dataclass(frozen=True)
+class Rights:
+    """The tokens as they were at one moment, so that one read can answer for many requests."""
+
+    tokens: list[tuple[str, bool, bool]]
+    """Each one's hash, whether it may write, and whether it is revoked."""
+
+    def access(self, secret: str | None) -> Access:
+        """Returns what a secret may do. All may write until a first token is made, never after."""
+        if not self.tokens:
+            return "write"
+        digest = _hash(secret or "")
+        for stored, can_write, revoked in self.tokens:
+            if secrets.compare_digest(stored, digest) and not revoked:
+                return "write" if can_write else "read"
+        return "none"
+
+
 class Tokens:
     def __init__(self, database: Database) -> None:
         self._db = database
 
     def create(self, name: str, can_write: bool, secret: str | None = None) -> str:
-        """Giving the same name and secret again changes nothing, so a start-up script may."""
+        """Stores a token and returns its secret. A start-up script may repeat the same call."""
         secret = secret or f"tt_{secrets.token_urlsafe(32)}"
         digest = _hash(secret)
         self._db.change(self._db.insert_new(Token, name=name, digest=digest, can_write=can_write))
@@ -35,17 +54,12 @@ class Tokens:
     def all(self) -> list[Token]:
         return self._db.all(select(Token).order_by(Token.created))
 
-    def access(self, secret: str | None) -> Access:
-        """Open to all until a first token is made. Revoking the last one does not open it again."""
+    def rights(self) -> Rights:
         with self._db.engine.connect() as connection:
-            rows = connection.execute(_ALL).all()
-        if not rows:
-            return "write"
-        digest = _hash(secret or "")
-        for stored, can_write, revoked in rows:
-            if secrets.compare_digest(stored, digest) and not revoked:
-                return "write" if can_write else "read"
-        return "none"
+            return Rights([(row[0], row[1], row[2]) for row in connection.execute(_ALL)])
+
+    def access(self, secret: str | None) -> Access:
+        return self.rights().access(secret)
 
 
 def _hash(secret: str) -> str:

@@ -1,4 +1,4 @@
-"""An advisor for each platform. They learn in the background, so that no query waits for a fit."""
+"""An advisor for each platform. They are fitted in the background, so that no query waits."""
 
 import threading
 import time
@@ -11,36 +11,37 @@ from ..models.platform import Platform
 from ..tuner.advice.advisor import Advisor
 from ..tuner.targets.registry import target_for
 
-_LEARN_EVERY_S = 60
+_FIT_EVERY_S = 60
 
 
 @dataclass
-class _Pupil:
+class _CachedAdvisor:
     advisor: Advisor
-    next_lesson: float = 0
+    next_fit: float = 0
 
 
 class Advisors:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._pupil = lru_cache(maxsize=256)(self._new_pupil)
-        self._learning = threading.Lock()
+        self._cached = lru_cache(maxsize=256)(self._create)
+        self._fitting = threading.Lock()
 
     def get(self, platform: Platform, mode: Mode) -> Advisor:
-        pupil = self._pupil(platform, mode)
-        if time.monotonic() > pupil.next_lesson and self._learning.acquire(blocking=False):
-            pupil.next_lesson = time.monotonic() + _LEARN_EVERY_S
-            threading.Thread(target=self._teach, args=(pupil.advisor,), daemon=True).start()
-        return pupil.advisor
+        """Returns the advisor as it is now, and starts its next fit if that is due."""
+        cached = self._cached(platform, mode)
+        if time.monotonic() > cached.next_fit and self._fitting.acquire(blocking=False):
+            cached.next_fit = time.monotonic() + _FIT_EVERY_S
+            threading.Thread(target=self._fit, args=(cached.advisor,), daemon=True).start()
+        return cached.advisor
 
-    def _new_pupil(self, platform: Platform, mode: Mode) -> _Pupil:
+    def _create(self, platform: Platform, mode: Mode) -> _CachedAdvisor:
         advisor = Advisor(target_for(platform), self._store, mode)
         if mode == "auto":
             advisor.start_unlearned()
-        return _Pupil(advisor)
+        return _CachedAdvisor(advisor)
 
-    def _teach(self, advisor: Advisor) -> None:
+    def _fit(self, advisor: Advisor) -> None:
         try:
             advisor.learn()
         finally:
-            self._learning.release()
+            self._fitting.release()

@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 from fastapi import Request
 from fastapi.exceptions import RequestValidationError
@@ -23,6 +24,7 @@ HANDLED = (
     OSError,
     OperationalError,
 )
+RETRY_AFTER_S = {429: 30, 503: 5}
 _CAUSES: dict[int | str, str] = {
     "4XX": "The request is at fault.",
     422: "A field is wrong, or over its limit.",
@@ -45,10 +47,20 @@ class Refusal(HTTPException):
 def error_response(request: Request, error: Exception) -> Response:
     status, problem = _describe(error)
     headers: Mapping[str, str] | None = getattr(error, "headers", None)
+    if status in RETRY_AFTER_S:
+        headers = {"Retry-After": str(RETRY_AFTER_S[status])}
     if wants_page(request):
         template = "sign_in.html" if status == 401 else "error.html"
-        return page(request, template, status=status, problem=problem)
+        shown = page(request, template, status, problem=problem, destination=_address(request))
+        shown.headers.update(headers or {})
+        return shown
     return Response(ErrorBody(error=problem).model_dump_json(), status, headers, "application/json")
+
+
+def _address(request: Request) -> str:
+    """The page to return to after signing in."""
+    path, query = request.scope["path"], request.scope["query_string"].decode(errors="replace")
+    return quote(path) + f"?{query}" * bool(query) if request.method == "GET" else "/"
 
 
 def _describe(error: BaseException) -> tuple[int, Problem]:
@@ -88,5 +100,5 @@ def _first_problem(error: RequestValidationError) -> Problem:
 
 
 def _printable(text: str) -> str:
-    """JSON may hold half a surrogate pair, which UTF-8 cannot."""
+    """Replaces half surrogate pairs, which JSON may hold and UTF-8 cannot."""
     return text.encode(errors="replace").decode()

@@ -1,4 +1,4 @@
-"""What every request passes first: its host, its origin, its token and its size."""
+"""Checks the host, origin, token and size of every request, before any route sees it."""
 
 import ipaddress
 from collections.abc import Collection
@@ -14,7 +14,7 @@ from .limits import ServiceLimits
 
 COOKIE = "tiletune"
 _PUBLIC = ("/healthz", "/static", "/docs", "/openapi.json", "/sign-in", "/sign-out")
-_UPLOADS = ("/v1/models", "/jobs")
+_UPLOADS = ("/v1/models", "/jobs", "/jobs/model")
 _QUERIES, _FOR_WORKERS = "/v1/tiles/", "/v1/batches/"
 
 
@@ -55,7 +55,7 @@ class Guard:
         return await self._app(scope, receive, send)
 
     def _check_host(self, request: Request) -> None:
-        """A web page can point a name of its own at us, but cannot pass for an address."""
+        """Refuses unknown host names, because any web page can point a name of its own at us."""
         try:
             host = urlsplit(f"//{request.headers.get('host', '')}").hostname or ""
         except ValueError:
@@ -64,7 +64,7 @@ class Guard:
             raise Refusal(403, f"the service is not known as {host!r}; see --allow-host", "Host")
 
     def _check_origin(self, request: Request) -> None:
-        """Browsers state the origin of every post, so a post by cookie without one is not ours."""
+        """Refuses other origins, and a post by cookie with none: browsers always state it."""
         origin, host = request.headers.get("origin"), request.headers.get("host")
         posted_by_cookie = request.method != "GET" and COOKIE in request.cookies
         if (origin or posted_by_cookie) and origin not in (f"http://{host}", f"https://{host}"):
@@ -76,6 +76,7 @@ class Guard:
             return
         kind, _, bearer = request.headers.get("authorization", "").partition(" ")
         secret = bearer.strip() if kind.lower() == "bearer" else request.cookies.get(COOKIE)
+        request.state.secret = secret
         request.state.access = self._tokens.access(secret)
         if request.state.access == "none":
             message = "the token is unknown or revoked" if secret else "this service needs a token"

@@ -1,27 +1,38 @@
-"""The process that runs one job of the service: `python -m … JOB`."""
+"""The process that runs one job of the service: `python -m … JOB [--sandbox]`."""
 
 import os
 import sys
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 
 from sqlalchemy.exc import OperationalError
 
 from ..db.database import Unavailable
 from ..db.store import Store
+from ..db.tables import Job
 from ..models.errors import TiletuneError
 from ..tuner.jobs.execute import MakeRunner, execute
 from ..tuner.jobs.lease import Lease
+from ..tuner.jobs.request import JobRequest
 from ..tuner.search.runner import LocalRunner
+from ..tuner.system.sandbox import Sandbox, confining
 from ..tuner.system.settings import Settings
 
 
-def run(job_id: str) -> None:
+def run(job_id: str, sandboxed: bool) -> None:
     store = Store(Settings().database)
     job = store.jobs.get(job_id)
     if job and (lease := Lease(store, job, lambda progress, left: None)).take():
-        with suppress(TiletuneError):  # The job's row has the cause.
+        # The job's row has the cause of an error.
+        with _sandbox(job) if sandboxed else nullcontext(), suppress(TiletuneError):
             execute(lease, _runner(store, job_id))
+
+
+def _sandbox(job: Job) -> AbstractContextManager[None]:
+    """Lets the job's children see its own folder and its own upload, and no other."""
+    model = JobRequest.model_validate(job.request).model
+    upload = (model.path,) if model else ()
+    return confining(Sandbox(Settings().job_folder(job.id), upload, observed=os.getppid()))
 
 
 def _runner(store: Store, job: str) -> MakeRunner:
@@ -34,6 +45,6 @@ def _runner(store: Store, job: str) -> MakeRunner:
 
 if __name__ == "__main__":
     try:
-        run(sys.argv[1])
+        run(sys.argv[1], "--sandbox" in sys.argv[2:])
     except (OperationalError, Unavailable):
         sys.exit(os.EX_TEMPFAIL)

@@ -11,12 +11,25 @@ import uvicorn
 from ..db.store import Store
 from ..models.errors import BadInput, TiletuneError, missing_extra
 from ..models.wire import Addressed
+from ..tuner.system import sandbox
 from .app import create_app
 from .guard import is_loopback
 from .state import Service
 
 
-def serve(store: Store, host: str, port: int, names: Sequence[str], broker: str | None) -> None:
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, service: Service) -> None:
+        super().__init__(config)
+        self._service = service
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._service.streams.close()
+        await super().shutdown(sockets)
+
+
+def serve(
+    store: Store, host: str, port: int, names: Sequence[str], broker: str | None, use_sandbox: bool
+) -> None:
     public = not is_loopback(host)
     if public and not store.tokens.all():
         raise BadInput(
@@ -29,7 +42,9 @@ def serve(store: Store, host: str, port: int, names: Sequence[str], broker: str 
         from .fleet.broker import require_redis_url
 
         require_redis_url(broker)
-    service = Service(store, broker)
+    service = Service(store, broker, public=public, use_sandbox=use_sandbox)
+    if service.needs_sandbox and (why := sandbox.obstacle()):
+        print(f"tiletune: uploads are refused, for want of a sandbox: {why}", file=sys.stderr)
     service.advisors.get(service.platform(Addressed()), "auto")  # So the first query is quick too.
     app = create_app(service, [*names, host, socket.gethostname()] if public else names, public)
     config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
@@ -37,7 +52,7 @@ def serve(store: Store, host: str, port: int, names: Sequence[str], broker: str 
         shown = f"[{host}]" if ":" in host else host
         print(f"tiletune: serving on http://{shown}:{listener.getsockname()[1]}", file=sys.stderr)
         gc.freeze()  # Or each full collection walks all that was imported, and stalls a query.
-        uvicorn.Server(config).run([listener])
+        _Server(config, service).run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:

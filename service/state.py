@@ -12,24 +12,36 @@ from ..models.wire import Addressed
 from ..tuner.targets.registry import resolve
 from .advisors import Advisors
 from .errors import Refusal
+from .event_streams import EventStreams
 from .fleet.roster import Roster
 from .limits import ServiceLimits
 from .metrics import Metrics
+from .report_index import ReportIndex
 from .supervisor import Supervisor
 
 _MOST_PLATFORMS = 1024
 
 
 class Service:
-    def __init__(self, store: Store, broker: str | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        broker: str | None = None,
+        *,
+        public: bool = False,
+        use_sandbox: bool = True,
+    ) -> None:
+        """`public` says that it listens beyond loopback, where models need a sandbox."""
+        self.use_sandbox, self.needs_sandbox = use_sandbox, use_sandbox and public
         self.store, self.broker, self.limits = store, broker, ServiceLimits()
         self.roster, self.advisors = Roster(store), Advisors(store)
         self.metrics = Metrics(store, self.roster)
-        self.supervisor = Supervisor(store, self.limits.job_slots, broker)
+        self.supervisor = Supervisor(store, self.limits.job_slots, broker, use_sandbox)
+        self.streams, self.reports = EventStreams(store), ReportIndex(store.database)
         self._resolved: dict[str, Platform] = {}
 
     def platform(self, request: Addressed) -> Platform:
-        """What the request leaves open comes from a worker with that device, else from here."""
+        """Completes the request's platform: from a worker with its device, else from here."""
         asked = _asked(request)
         if (platform := self._resolved.get(key := asked.model_dump_json())) is None:
             if len(self._resolved) >= _MOST_PLATFORMS:
@@ -38,7 +50,7 @@ class Service:
         return self.roster.adapt(platform, asked) if self.broker else platform
 
     def familiar_platform(self, request: Addressed) -> Platform | None:
-        """None for a new one, about which the compiler may have to be asked."""
+        """As `platform`, but None for a new one, since completing it may run the compiler."""
         asked = _asked(request)
         platform = self._resolved.get(asked.model_dump_json())
         return self.roster.adapt(platform, asked) if platform and self.broker else platform

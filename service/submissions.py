@@ -1,46 +1,27 @@
-"""From a request to a stored upload or job, for the API and the dashboard alike."""
+"""Turns a request into a stored job, for the API and the dashboard alike."""
 
-import re
-import shutil
+import threading
 from collections.abc import Sequence
-from pathlib import Path
-from typing import BinaryIO
 
-from ..db.tables import Job, Upload
+from ..db.tables import Job
 from ..models.dispatch import Dispatch
 from ..models.errors import BadInput
 from ..models.platform import Platform
 from ..models.signature import Signature
-from ..models.wire import NewJob, Uploaded
+from ..models.wire import NewJob
 from ..tuner.ir import compiler
 from ..tuner.ir.stand_in_text import stand_in_refusal
 from ..tuner.jobs.request import Effort, JobRequest, submit
 from ..tuner.reading.model_file import ModelFile
-from ..tuner.system.module_cache import ModuleCache
 from ..tuner.system.settings import Settings
 from ..tuner.targets.registry import target_for
 from ..tuner.targets.target import Target
 from ..tuner.variants.recipes import normalized
 from .state import Service
+from .uploads import is_storage_full, require_models_accepted, storage_full, stored_upload
 
-
-def store_upload(service: Service, name: str | None, content: BinaryIO) -> Uploaded:
-    """The name is a label. The file lies under the hash of its content."""
-    if not content.read(1):
-        raise BadInput("the file is empty", "file")
-    content.seek(0)
-    folder = Settings().uploads
-    folder.mkdir(parents=True, exist_ok=True)
-
-    def write(path: Path) -> None:
-        with path.open("wb") as file:
-            shutil.copyfileobj(content, file)
-
-    model = ModuleCache(folder).add(write)
-    label = re.sub(r"[\x00-\x1f]", "", name or "").strip()[-255:] or "model"
-    upload = Upload(id=model, name=label, size=(folder / model).stat().st_size)
-    service.store.jobs.add_upload(upload)
-    return Uploaded.model_validate(upload, from_attributes=True)
+# Counting the open jobs and adding one must be one step. A database has one service.
+_admitting = threading.Lock()
 
 
 def submit_job(service: Service, job: NewJob) -> Job:
@@ -62,9 +43,9 @@ def submit_job(service: Service, job: NewJob) -> Job:
         dispatches=_dispatches(target, job.signatures or (), job.calls),
         exact_only=job.exact_only,
     )
-    stored = submit(
-        service.store, request, for_service=True, most_open=service.limits.max_open_jobs
-    )
+    most_open = service.limits.max_open_jobs
+    with _admitting:
+        stored = submit(service.store, request, for_service=True, most_open=most_open)
     service.supervisor.wake()
     return stored
 
@@ -95,9 +76,10 @@ def named_signature(target: Target, name: str, field: str) -> Signature:
 
 
 def _model(service: Service, job: NewJob, target: Target) -> ModelFile:
-    upload = service.store.database.get(Upload, job.model or "")
-    if upload is None:
-        raise BadInput("no upload has this id; send the model to /v1/models first", "model")
+    require_models_accepted(service)
+    upload = stored_upload(service, job.model or "")
+    if is_storage_full(service):
+        raise storage_full(service)
     if target.backend.platform.compiler != compiler.VERSION:
         raise BadInput(
             f"the service reads models with IREE {compiler.VERSION}", "platform.compiler"

@@ -16,7 +16,7 @@ from ..models.job import Progress
 from ..models.platform import Platform
 from ..tuner.jobs.lease import is_free
 from ..tuner.measuring.disturbance import SERVICE_PID
-from ..tuner.system import children
+from ..tuner.system import children, sandbox
 from .fleet.roster import Roster
 
 _LOOK_EVERY_S = 1.0
@@ -26,7 +26,8 @@ _log = logging.getLogger("uvicorn.error")
 
 
 class Supervisor:
-    def __init__(self, store: Store, slots: int, broker: str | None) -> None:
+    def __init__(self, store: Store, slots: int, broker: str | None, use_sandbox: bool) -> None:
+        self._use_sandbox = use_sandbox
         self._store, self._slots, self._broker = store, slots, broker
         self._running: dict[str, subprocess.Popen[bytes]] = {}
         self._woken, self._ending = threading.Event(), False
@@ -37,7 +38,7 @@ class Supervisor:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Jobs stay open, and go on from their stored trials at the next start."""
+        """Kills the jobs' processes. The jobs stay open, and go on at the next start."""
         self._ending = True
         self.wake()
         self._thread.join()
@@ -65,7 +66,7 @@ class Supervisor:
                     self._store.jobs.count_crash(job)
 
     def _start_due(self) -> None:
-        """Running jobs take turns at the machine batch by batch, so none starves another."""
+        """Starts open jobs while slots are free. They share the machine batch by batch."""
         jobs = self._store.jobs.open_for_service()
         busy = Counter(
             job.platform["target"]
@@ -92,6 +93,8 @@ class Supervisor:
             SERVICE_PID: str(os.getpid()),
         }
         command = [sys.executable, "-P", "-m", f"{__package__}.job_process", job.id]
+        if job.is_model and self._use_sandbox and not sandbox.obstacle():
+            command.append("--sandbox")
         return children.spawn(command, env={**os.environ, **variables})
 
 

@@ -21,11 +21,15 @@ jobs:
       - name: Benchmark the CPU
         run: .venv/bin/python -m benchmarks.whole_models resnet18 minilm --budget 5m | tee -a "$GITHUB_STEP_SUMMARY"
         shell: bash
-      - name: Look for Metal
+      # A virtual machine lists a paravirtual Metal device, whose timings are not those of a GPU.
+      - name: Look for a real GPU
         id: metal
         run: |
-          if .venv/bin/iree-run-module --list_devices=metal | grep -q '^metal://'; then
+          if [ "$(sysctl -n kern.hv_vmm_present)" = 0 ] &&
+            .venv/bin/iree-run-module --list_devices=metal | grep -q '^metal://'; then
             echo present=true >> "$GITHUB_OUTPUT"
+          else
+            echo "This runner has no real GPU, so none was benchmarked." >> "$GITHUB_STEP_SUMMARY"
           fi
       - name: Benchmark the GPU
         if: steps.metal.outputs.present == 'true'

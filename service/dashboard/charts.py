@@ -9,10 +9,12 @@ from typing import Any
 from ...db.tables import Event
 from ...models.job import Report
 from ...models.values import Json
-from ...tuner.analysis.insight import Insight, Prediction
+from ...tuner.analysis.insight import MOST_TRIALS, Insight, Point, Prediction
 from ...tuner.targets.target import Figure
 
 _MOST_BARS = 12
+_STAR = {"symbol": "star", "size": 15, "color": "#e8a200", "line": {"width": 1, "color": "#222"}}
+COST_MODELS = {"sflt": "Filter", "scyc": "Analytic model", "svrcyc": "Learned model"}
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Chart:
     data: list[Json]
     layout: Json
     wide: bool = False
+    note: str | None = None
 
 
 def time_by_dispatch(report: Report) -> Chart | None:
@@ -44,65 +47,90 @@ def time_by_dispatch(report: Report) -> Chart | None:
         {"type": "bar", "orientation": "h", "name": name, "x": values, "y": list(range(len(rows)))}
         for name, values in series.items()
     ]
-    layout = _axes(unit, None, y={"tickvals": list(range(len(rows))), "ticktext": names})
+    layout = _axes(unit, None, y={"visible": False, "range": [-0.5, len(rows) - 0.3]})
+    # Names stand above their bars, so that a narrow screen has room for both.
+    above = {"xref": "paper", "x": 0, "xanchor": "left", "yshift": 18, "showarrow": False}
+    layout["annotations"] = [above | {"y": y, "text": name} for y, name in enumerate(names)]
     where = "in the whole model" if report.timed_in_model else "each alone"
     return Chart(
         f"Time by dispatch, {where}",
         source,
         bars,
-        layout | {"height": 120 + 32 * len(rows)},
+        layout | {"height": 100 + 44 * len(rows), "bargap": 0.55},
         wide=True,
     )
 
 
 def best_so_far(insight: Insight) -> Chart:
-    numbers, times = [p.number for p in insight.points], [p.time for p in insight.points]
-    best = {"mode": "lines", "name": "best so far", "x": numbers, "y": list(accumulate(times, min))}
-    each = {"mode": "markers", "name": "trial", "x": numbers, "y": times}
-    layout = _axes("trial", insight.unit, y={"type": "log"})
+    """Plots each trial's figure from the table: its speed-up, or its cycles."""
+    numbers, values = [p.number for p in insight.points], [_figure(p) for p in insight.points]
+    record = list(accumulate(values, min if insight.unit == "cycles" else max))
+    best = {"mode": "lines", "name": "best so far", "x": numbers, "y": record}
+    each = {"mode": "markers", "name": "trial", "x": numbers, "y": values}
+    won = _winning(insight)
+    star = _star([p.number for p in won], [_figure(p) for p in won])
+    name = _figure_name(insight)
     return Chart(
-        "Best time against trials", insight.source, [best | {"line": {"shape": "hv"}}, each], layout
+        f"{name.capitalize()} by trial",
+        insight.source,
+        [best | {"line": {"shape": "hv"}}, each, star],
+        _axes("trial", name, y={"type": "log"} if insight.unit == "cycles" else {}),
+        note=f"Only the first {MOST_TRIALS:,} trials are drawn." if insight.is_partial else None,
     )
 
 
 def heat_map(insight: Insight) -> Chart:
-    """Over the two loops whose main tile took the most sizes; each cell is its best trial."""
-    tiles = [(p.scheme.main_tiles, p.time) for p in insight.points if p.scheme]
+    """Plots the best trial for each pair of sizes, of the two loops whose tile varied most."""
+    counted = insight.unit == "cycles"
+    points = sorted((p for p in insight.points if p.scheme), key=_figure, reverse=not counted)
+    tiles = [(p.scheme.main_tiles, p) for p in points if p.scheme]
     sizes = [sorted(set(column)) for column in zip(*(tile for tile, _ in tiles), strict=True)]
     varied = sorted(sorted(range(len(sizes)), key=lambda loop: -len(sizes[loop]))[:2])
     down, across = varied[0], varied[-1]
     best: dict[tuple[int, int], float] = {}
-    for tile, time in sorted(tiles, key=lambda pair: pair[1]):
-        best.setdefault((tile[down], tile[across]), time)
+    for tile, point in tiles:
+        best.setdefault((tile[down], tile[across]), _figure(point))
+    least, most = min(best.values()), max(best.values())
     cells = {
         "type": "heatmap",
         "x": [str(size or "all") for size in sizes[across]],
         "y": [str(size or "all") for size in sizes[down]],
         "z": [[best.get((y, x)) for x in sizes[across]] for y in sizes[down]],
-        "zmin": min(best.values()),
-        "zmax": min(max(best.values()), 3 * min(best.values())),
+        "zmin": least,
+        "zmax": min(most, 3 * least) if counted else most,
         "colorscale": "Viridis",
-        "reversescale": True,
-        "colorbar": {"title": {"text": insight.unit}, "thickness": 12},
+        "reversescale": counted,
+        "colorbar": {"title": {"text": _figure_name(insight)}, "thickness": 12},
         "xgap": 2,
         "ygap": 2,
         "hoverongaps": False,
     }
+    won = [tile for tile, point in tiles if point.scheme == insight.winner]
+    star = _star(*([str(tile[loop] or "all") for tile in won] for loop in (across, down)))
     plain = {"type": "category", "showgrid": False}
-    layout = _axes(f"tile of loop {across}", f"tile of loop {down}", x=plain, y=plain)
-    return Chart("Time against tile sizes", insight.source, [cells], layout)
+    layout = _axes(f"tile of loop d{across}", f"tile of loop d{down}", x=plain, y=plain)
+    note = "Each cell is the best trial with those two sizes."
+    if not counted and points[0].scheme != insight.winner:
+        note += f" The best cell, trial {points[0].number}, is not the winner: one timing can be"
+        note += " lucky, so only a clear gain in the finals wins."
+    title = f"{_figure_name(insight).capitalize()} by tile sizes"
+    return Chart(title, insight.source, [cells, star], layout | {"showlegend": True}, note=note)
 
 
 def predicted_against_measured(insight: Insight, prediction: Prediction) -> Chart:
-    dots = {"mode": "markers", "x": prediction.values, "y": prediction.times}
-    scale = {"type": "linear" if prediction.unit == "rank" else "log"}
-    layout = _axes(
-        f"predicted {prediction.unit}",
-        f"{insight.source} {insight.unit}",
-        x=scale,
-        y={"type": "log"},
-    )
-    return Chart(f"{prediction.mode}: predicted against {insight.source}", None, [dots], layout)
+    observed, unit = list(prediction.observed.values()), prediction.unit
+    predicted = [prediction.predicted[number] for number in prediction.observed]
+    labels = [f"trial {number}" for number in prediction.observed]
+    dots = {"mode": "markers", "name": "trial", "x": predicted, "y": observed, "text": labels}
+    ends = [min(*predicted, *observed), max(*predicted, *observed)]
+    exact = {"mode": "lines", "name": "exact", "x": ends, "y": ends, "line": {"dash": "dot"}}
+    scale = {"type": "linear" if unit == "rank" else "log"}
+    layout = _axes(f"predicted {unit}", f"{insight.source} {unit}", x=scale, y=scale)
+    errors = [] if unit == "rank" else [f"Median error {prediction.median_error:.0%}."]
+    if (correlation := prediction.rank_correlation) is not None:
+        errors.append(f"Rank correlation {correlation:.2f}, where 1 is the right order.")
+    title = f"{COST_MODELS[prediction.mode]}: predicted against {insight.source}"
+    return Chart(title, None, [dots, exact], layout, note=" ".join(errors))
 
 
 def lanes(figure: Figure) -> Chart:
@@ -136,6 +164,23 @@ def across_compilers(events: Sequence[Event]) -> Chart:
     return Chart("Speed-up across compiler versions", events[-1].source, data, layout, wide=True)
 
 
+def _figure(point: Point) -> float:
+    """The speed-up where there is one, because times drift between trials and ratios do not."""
+    return point.speedup or point.time
+
+
+def _figure_name(insight: Insight) -> str:
+    return "cycles" if insight.unit == "cycles" else "speed-up"
+
+
+def _winning(insight: Insight) -> list[Point]:
+    return [point for point in insight.points if point.scheme and point.scheme == insight.winner]
+
+
+def _star(x: Sequence[object], y: Sequence[object]) -> Json:
+    return {"mode": "markers", "name": "winner", "x": x, "y": y, "marker": _STAR}
+
+
 def _axes(across: str, down: str | None, **more: dict[str, Any]) -> Json:
     return {
         "xaxis": {"title": {"text": across}, **more.get("x", {})},
@@ -144,5 +189,5 @@ def _axes(across: str, down: str | None, **more: dict[str, Any]) -> Json:
 
 
 def _text(name: str) -> str:
-    """Plotly reads some HTML in labels."""
+    """Escapes a label, because Plotly reads some HTML in it."""
     return html.escape(name, quote=False)

@@ -1,55 +1,153 @@
 """What each table of the dashboard shows."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Text, case
+from sqlalchemy import Text, func, select
 
 from ...db.tables import Event, Job, Study, Trial
 from ...models.job import Row
+from ...models.values import Json
 from ...models.wire import WorkerInfo
 from ...models.wording import duration_text, scheme_text
+from ...tuner.analysis.insight import Insight, Point, Prediction
+from ..report_index import ReportIndex, Use
+from .charts import COST_MODELS
+from .form_words import in_form_words
+from .outcomes import dispatch_name, pick_in_use, state_text
 from .rendering import platform_text
 from .tables import Column
 
 _RATIO: dict[str, Any] = {"text": "{:.2f}x".format, "style": "number"}
 _COUNT: dict[str, Any] = {"text": "{:,}".format, "style": "number"}
+_DATE: dict[str, Any] = {"text": "{:%Y-%m-%d %H:%M}".format, "style": "number"}
 _TIME: dict[str, Any] = {"text": duration_text, "style": "number"}
+
+IS_SEARCH = Trial.stage == "search"
+# "Trials" means those of the search on every page. A study's own count includes its finals.
+_SEARCH_TRIALS = (
+    select(func.count()).where(Trial.study_id == Study.id, IS_SEARCH).scalar_subquery()
+).label("trials")
+STUDY_FIELDS = select(
+    *(Study.id, Study.summary, Study.signature_key, Study.platform, Study.scheme, Study.source),
+    *(Study.evidence, Study.timing, Study.cycles, Study.updated, _SEARCH_TRIALS),
+)
+EVENT_FIELDS = select(
+    *(Event.number, Event.lineage, Event.summary, Event.device, Event.compiler, Event.kind),
+    *(Event.speedup, Event.source, Event.detail, Event.created, Study.signature_key),
+).join(Study, Study.id == Event.study_id)
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(int(seconds), UTC)
 
 
 def _date(field: Any) -> Column[Any]:
-    def moment(row: Any) -> datetime:
-        return datetime.fromtimestamp(round(getattr(row, field.key)), UTC)
-
-    return Column("Date (UTC)", moment, "{:%Y-%m-%d %H:%M}".format, style="number", sql=field)
+    return Column("Date (UTC)", lambda row: _moment(getattr(row, field.key)), **_DATE, sql=field)
 
 
 def _platform(field: Any) -> Column[Any]:
-    parts = (field[name].as_string() for name in ("target", "device", "compiler"))
-    spelled = next(parts) + " (" + next(parts) + ", compiler " + next(parts)
-    return Column("Platform", lambda row: platform_text(row.platform), sql=spelled)
+    return Column("Platform", lambda row: platform_text(row.platform), sql=field.cast(Text))
 
 
-MODELS: list[Column[Job]] = [
-    Column("Model", lambda job: job.name, link=lambda job: f"/models/{job.id}", sql=Job.name),
-    _platform(Job.platform),
-    Column("Speed-up", lambda job: job.speedup, **_RATIO, sql=Job.speedup),
-    Column(
-        "Source",
-        lambda job: "measured" if job.speedup else "per dispatch",
-        style="label",
-        sql=case((Job.speedup.is_(None), "per dispatch"), else_="measured"),
-    ),
-    Column("Trials", lambda job: job.trials, **_COUNT, sql=Job.trials),
-    _date(Job.created),
-]
-JOBS: list[Column[Job]] = [
-    Column("Job", lambda job: job.name, link=lambda job: f"/jobs/{job.id}", sql=Job.name),
-    Column("State", lambda job: job.state, style="label", sql=Job.state),
-    _platform(Job.platform),
-    Column("Trials", lambda job: job.trials, **_COUNT, sql=Job.trials),
-    _date(Job.created),
-]
+def _name(row: Any) -> str:
+    return dispatch_name(row.summary, row.signature_key)
+
+
+def models(reports: ReportIndex) -> list[Column[Job]]:
+    def speedup(job: Job) -> float | None:
+        return 1 if reports.unchanged(job.id) else job.speedup
+
+    def source(job: Job) -> str:
+        timed = "measured" if job.speedup else "per dispatch"
+        return "default" if reports.unchanged(job.id) else timed
+
+    return [
+        Column("Model", lambda job: job.name, link=lambda job: f"/models/{job.id}", sql=Job.name),
+        _platform(Job.platform),
+        Column(
+            "Speed-up", speedup, lambda x: "unchanged" if x == 1 else f"{x:.2f}x", style="number"
+        ),
+        Column("Source", source, style="label"),
+        Column("Trials", lambda job: job.trials, **_COUNT, sql=Job.trials),
+        _date(Job.created),
+    ]
+
+
+def jobs(reports: ReportIndex) -> list[Column[Job]]:
+    return [
+        Column("Job", lambda job: job.name, link=lambda job: f"/jobs/{job.id}", sql=Job.name),
+        Column("State", lambda job: state_text(job, reports), style="label"),
+        _platform(Job.platform),
+        Column("Trials", lambda job: job.trials, **_COUNT, sql=Job.trials),
+        _date(Job.created),
+    ]
+
+
+def studies(reports: ReportIndex) -> list[Column[Any]]:
+    """For rows of `STUDY_FIELDS`."""
+
+    def names(study: Any) -> str:
+        return " ".join({use.dispatch for use in reports.uses(study.id)})
+
+    def of_pick(field: str) -> Any:
+        return lambda study: getattr(pick_in_use(study, reports), field)
+
+    return [
+        Column("Dispatch", _name, link=lambda s: f"/dispatches/{s.id}", aliases=names),
+        _platform(Study.platform),
+        Column("Speed-up", of_pick("speedup"), **_RATIO),
+        Column("Cycles", of_pick("cycles"), **_COUNT),
+        Column("Source", of_pick("source"), style="label"),
+        Column("Evidence", of_pick("evidence")),
+        Column("Trials", lambda study: study.trials, **_COUNT, sql=_SEARCH_TRIALS),
+        _date(Study.updated),
+    ]
+
+
+def uses(of_jobs: Sequence[Job]) -> list[Column[Use]]:
+    by_id = {job.id: job for job in of_jobs}
+    return [
+        Column("Model", lambda use: by_id[use.job].name, link=lambda use: f"/models/{use.job}"),
+        Column("Name there", lambda use: use.dispatch, style="code"),
+        Column("Date (UTC)", lambda use: _moment(by_id[use.job].created), **_DATE),
+    ]
+
+
+def trials(winner: Json | None) -> list[Column[Trial]]:
+    def result(trial: Trial) -> str:
+        won = winner and trial.scheme == winner and trial.status == "ok"
+        return "winner" if won else trial.status
+
+    return [
+        Column("Trial", lambda trial: trial.number, style="number", sql=Trial.number),
+        Column("Scheme", lambda trial: scheme_text(trial.scheme)),
+        Column("Status", result, style="label"),
+        Column("Time", lambda trial: trial.seconds, **_TIME, sql=Trial.seconds),
+        Column("Speed-up", lambda trial: trial.speedup, **_RATIO, sql=Trial.speedup),
+        Column("Cycles", lambda trial: trial.cycles, **_COUNT, sql=Trial.cycles),
+        Column("Source", lambda trial: trial.source, style="label", sql=Trial.source),
+        Column("Reason", lambda trial: trial.detail, sql=Trial.detail),
+    ]
+
+
+def predictions(insight: Insight, of_models: Sequence[Prediction]) -> list[Column[Point]]:
+    def time(value: float) -> str:
+        return f"{value:,.0f}" if insight.unit == "cycles" else duration_text(value / 1e3)
+
+    def predicted(by: Prediction) -> Column[Point]:
+        title, text = COST_MODELS[by.mode], "rank {:g}".format if by.unit == "rank" else time
+        return Column(title, lambda point: by.predicted[point.number], text, style="number")
+
+    return [
+        Column("Trial", lambda point: point.number, style="number"),
+        Column("Scheme", lambda point: scheme_text(point.scheme and point.scheme.to_json())),
+        Column(insight.source.capitalize(), lambda point: point.time, time, style="number"),
+        *map(predicted, of_models),
+    ]
+
+
 WORKERS: list[Column[WorkerInfo]] = [
     Column("Worker", lambda worker: worker.name),
     Column("Platform", lambda worker: str(worker.platform)),
@@ -70,40 +168,14 @@ ROWS: list[Column[Row]] = [
     Column("Cycles", lambda row: row.pick.cycles, **_COUNT),
     Column("Source", lambda row: row.pick.source, style="label"),
     Column("Trials", lambda row: row.trials, **_COUNT),
-    Column("Scheme", lambda row: "; ".join(filter(None, (row.scheme_text, row.pick.reason)))),
-]
-STUDIES: list[Column[Study]] = [
     Column(
-        "Dispatch", lambda s: s.summary, link=lambda s: f"/dispatches/{s.id}", sql=Study.summary
+        "Scheme",
+        lambda row: "; ".join(filter(None, (row.scheme_text, row.pick.reason))),
+        in_form_words,
     ),
-    _platform(Study.platform),
-    Column(
-        "Speed-up",
-        lambda study: study.timing and study.timing["speedup"],
-        **_RATIO,
-        sql=Study.timing["speedup"].as_float(),
-    ),
-    Column("Cycles", lambda study: study.cycles, **_COUNT, sql=Study.cycles),
-    Column("Source", lambda study: study.source, style="label", sql=Study.source),
-    Column("Evidence", lambda study: study.evidence, sql=Study.evidence),
-    Column("Trials", lambda study: study.trials, **_COUNT, sql=Study.trials),
-    _date(Study.updated),
 ]
-TRIALS: list[Column[Trial]] = [
-    Column("Trial", lambda trial: trial.number, style="number", sql=Trial.number),
-    Column("Stage", lambda trial: trial.stage, sql=Trial.stage),
-    Column("Scheme", lambda trial: scheme_text(trial.scheme), sql=Trial.scheme.cast(Text)),
-    Column("Status", lambda trial: trial.status, style="label", sql=Trial.status),
-    Column("Time", lambda trial: trial.seconds, **_TIME, sql=Trial.seconds),
-    Column("Speed-up", lambda trial: trial.speedup, **_RATIO, sql=Trial.speedup),
-    Column("Cycles", lambda trial: trial.cycles, **_COUNT, sql=Trial.cycles),
-    Column("Source", lambda trial: trial.source, style="label", sql=Trial.source),
-    Column("Reason", lambda trial: trial.detail, sql=Trial.detail),
-]
-EVENTS: list[Column[Event]] = [
-    Column(
-        "Dispatch", lambda e: e.summary, link=lambda e: f"/history/{e.lineage}", sql=Event.summary
-    ),
+EVENTS: list[Column[Any]] = [
+    Column("Dispatch", _name, link=lambda event: f"/history/{event.lineage}", sql=Event.summary),
     Column("Device", lambda event: event.device, sql=Event.device),
     Column("Compiler", lambda event: event.compiler, sql=Event.compiler),
     Column("Event", lambda event: event.kind, style="label", sql=Event.kind),

@@ -1,22 +1,26 @@
 """Starting, watching and cancelling a job."""
 
-import json
-import re
-from typing import Annotated, Any, cast
+from contextlib import suppress
+from typing import Annotated
 
 from fastapi import APIRouter, Form, Request, Response, UploadFile
 from fastapi.responses import RedirectResponse
-from pydantic import BaseModel, ValidationError
 
-from ...models.errors import BadInput
-from ...models.job import ENDED, Progress
-from ...models.spelling import dims_of
-from ...models.values import Json, first_problem
-from ...models.wire import NewJob
+from ...db.tables import Job
+from ...models.errors import BadInput, TiletuneError
+from ...models.job import ENDED, Progress, Report
+from ...models.values import Json
+from ...tuner.jobs.request import JobRequest, QueueFull
 from ...tuner.targets.registry import TARGETS
+from ..errors import RETRY_AFTER_S, Refusal
+from ..event_streams import is_stopping
+from ..report_index import is_unchanged
 from ..state import Service, Serving
-from ..submissions import store_upload, submit_job
-from . import columns
+from ..submissions import submit_job
+from ..uploads import store_upload, stored_upload
+from . import columns, outcomes
+from .form_words import in_form_words
+from .job_form import JobForm, sizes_of
 from .rendering import page
 from .result_pages import jobs_in_brief
 from .tables import Table, page_or_csv
@@ -24,39 +28,58 @@ from .tables import Table, page_or_csv
 router = APIRouter()
 
 
-class JobForm(BaseModel):
-    """All text, so that a mistake comes back in the form as it was typed."""
-
-    file: UploadFile | str = ""
-    signatures: str = ""
-    target: str = "cpu"
-    function: str = ""
-    dims: str = ""
-    threads: str = ""
-    budget_s: str = ""
-    trials: str = ""
-
-
 @router.get("/jobs")
-def jobs(request: Request, service: Serving) -> Response:
-    return _jobs_page(request, service, JobForm(), None)
+def jobs(request: Request, service: Serving, like: str = "") -> Response:
+    """`like` names a job whose settings fill the form."""
+    form = JobForm.of_job(service.job(like)) if like else JobForm()
+    return _jobs_page(request, service, form, like=bool(like))
+
+
+@router.post("/jobs/model")
+def choose_model(file: UploadFile, service: Serving) -> Json:
+    """Takes the file as soon as it is chosen, so that the form can list its dynamic sizes."""
+    uploaded = store_upload(service, file.filename, file.file)
+    return uploaded.to_json() | {"sizes": sizes_of(service, stored_upload(service, uploaded.id))}
 
 
 @router.post("/jobs")
 def start(form: Annotated[JobForm, Form()], request: Request, service: Serving) -> Response:
     try:
-        job = submit_job(service, _new_job(service, form))
-    except (BadInput, ValidationError) as error:
-        problem = first_problem(error) if isinstance(error, ValidationError) else str(error)
-        return _jobs_page(request, service, form, problem)
+        if not isinstance(form.file, str) and form.file.filename:
+            form.model = store_upload(service, form.file.filename, form.file.file).id
+        if form.model:
+            sizes_of(service, stored_upload(service, form.model))
+        job = submit_job(service, form.new_job())
+    except Refusal as error:
+        return _jobs_page(request, service, form, error.status_code, error.detail)
+    except QueueFull as error:
+        refused = _jobs_page(request, service, form, 429, str(error))
+        refused.headers["Retry-After"] = str(RETRY_AFTER_S[429])
+        return refused
+    except BadInput as error:
+        return _jobs_page(request, service, form, 422, in_form_words(str(error)))
+    if job.state == "done":
+        return _jobs_page(request, service, form, tuned=job)
     return RedirectResponse(f"/jobs/{job.id}", 303)
 
 
 @router.get("/jobs/{job}")
 def watch(job: str, request: Request, service: Serving) -> Response:
     found = service.job(job)
-    progress = Progress.model_validate(found.progress or {"phase": "waiting for its turn"})
-    return page(request, "job.html", job=found, progress=progress, ended=found.state in ENDED)
+    report = Report.model_validate(found.report) if found.report else None
+    stopping, reports = is_stopping(service.store, found), service.reports.refresh()
+    return page(
+        request,
+        "job.html",
+        job=found,
+        state="stopping" if stopping else outcomes.state_text(found, reports),
+        progress=Progress.model_validate(found.progress or {"phase": "waiting for its turn"}),
+        ended=found.state in ENDED and not stopping,
+        report=report,
+        sizes=_unset_sizes(service, found),
+        unchanged=report and is_unchanged(report),
+        explanation=report and outcomes.explanation(found, report),
+    )
 
 
 @router.post("/jobs/{job}/cancel")
@@ -66,31 +89,31 @@ def cancel(job: str, service: Serving) -> Response:
     return RedirectResponse(f"/jobs/{found.id}", 303)
 
 
-def _jobs_page(request: Request, service: Service, form: JobForm, problem: str | None) -> Response:
-    table = Table(request, "jobs", columns.JOBS, "-Date (UTC)")
+def _unset_sizes(service: Service, job: Job) -> list[str]:
+    """The dynamic sizes that a finished job's upload was given no value for."""
+    model = JobRequest.model_validate(job.request).model
+    if model and model.untrusted and job.state == "done":
+        with suppress(BadInput, TiletuneError, Refusal):
+            names = sizes_of(service, stored_upload(service, model.path.name))
+            return [name for name in names if name.lower() not in map(str.lower, model.dims)]
+    return []
+
+
+def _jobs_page(
+    request: Request,
+    service: Service,
+    form: JobForm,
+    status: int = 200,
+    problem: str | None = None,
+    like: bool = False,
+    tuned: Job | None = None,
+) -> Response:
+    table = Table(request, "jobs", columns.jobs(service.reports.refresh()), "-Date (UTC)")
     table.of_query(service.store.database, jobs_in_brief())
     values: Json = {"form": form, "problem": problem, "targets": list(TARGETS)}
-    return page_or_csv(request, "jobs.html", table, status=422 if problem else 200, **values)
-
-
-def _new_job(service: Service, form: JobForm) -> NewJob:
-    typed = form.model_dump(include={"target", "function", "threads", "budget_s", "trials"})
-    fields: Json = {name: text.strip() for name, text in typed.items() if text.strip()}
-    fields["dims"] = dims_of(re.findall(r"[^\s,=]+\s*=\s*[^\s,]*|[^\s,]+", form.dims))
-    if form.signatures.strip():
-        fields["signatures"] = _pasted(form.signatures.strip())
-    if not isinstance(form.file, str) and form.file.filename:
-        fields["model"] = store_upload(service, form.file.filename, form.file.file).id
-    return NewJob.model_validate(fields)
-
-
-def _pasted(text: str) -> list[Any]:
-    """Dispatch names; or a signature, a list of them, or all that `inspect --json` prints."""
-    if not text.startswith(("{", "[")):
-        return text.replace(",", " ").split()
-    try:
-        items: list[Any] = json.loads(text if text.startswith("[") else f"[{text}]")
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"the pasted text is not valid JSON: {error}") from None
-    found = (cast(Json, x).get("signature", x) if isinstance(x, dict) else x for x in items)
-    return [signature for signature in found if signature]
+    values |= {"like": like, "tuned": tuned, "upload": None, "sizes": ()}
+    if form.model and request.state.access == "write":
+        with suppress(BadInput, TiletuneError, Refusal):  # Then the form offers no file.
+            upload = stored_upload(service, form.model)
+            values |= {"upload": upload, "sizes": sizes_of(service, upload)}
+    return page_or_csv(request, "jobs.html", table, status=status, **values)

@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ...models.platform import Platform
 from ...models.values import Json
 from ...models.wording import duration_text, speedup_text
+from .form_words import in_form_words
 
 _HEADERS = {
     # Plotly styles its charts inline, and saves them as images through a blob.
@@ -26,7 +27,7 @@ def date_text(moment: float) -> str:
 
 
 def platform_text(platform: Json) -> str:
-    return str(Platform.model_validate(platform))
+    return str(Platform.model_construct(**platform))
 
 
 _TEMPLATES = Environment(
@@ -39,6 +40,7 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters |= {
     "date": date_text,
     "duration": duration_text,
+    "form_words": in_form_words,
     "platform": platform_text,
     "speedup": speedup_text,
 }

@@ -12,8 +12,9 @@ from ...models.values import Digest
 from ...tuner.jobs.request import JobRequest
 from ...tuner.targets.registry import target_for
 from ..errors import Refusal
+from ..report_index import is_unchanged
 from ..state import Serving
-from . import charts, columns
+from . import charts, columns, outcomes
 from .tables import Table, page_or_csv
 
 router = APIRouter()
@@ -25,15 +26,15 @@ def jobs_in_brief() -> Select[Job]:
 
 @router.get("/")
 def overview(request: Request, service: Serving) -> Response:
-    database = service.store.database
+    database, reports = service.store.database, service.reports.refresh()
     done, running = (
         jobs_in_brief().where(x) for x in (Job.state == "done", Job.state.not_in(ENDED))
     )
     return page_or_csv(
         request,
         "overview.html",
-        Table(request, "models", columns.MODELS, "-Date (UTC)").of_query(database, done),
-        Table(request, "running", columns.JOBS, "-Date (UTC)").of_query(database, running),
+        Table(request, "models", columns.models(reports), "-Date (UTC)").of_query(database, done),
+        Table(request, "running", columns.jobs(reports), "-Date (UTC)").of_query(database, running),
         Table(request, "workers", columns.WORKERS, "Worker").of_list(service.roster.alive()),
         has_fleet=service.broker is not None,
     )
@@ -55,6 +56,8 @@ def model(job: str, request: Request, service: Serving) -> Response:
         Table(request, "dispatches", columns.ROWS, order).of_list(report.rows),
         job=found,
         report=report,
+        unchanged=is_unchanged(report),
+        explanation=outcomes.explanation(found, report),
         command=shlex.join([*command, *flags]),
         chart=charts.time_by_dispatch(report),
     )
@@ -63,7 +66,7 @@ def model(job: str, request: Request, service: Serving) -> Response:
 @router.get("/history")
 def history(request: Request, service: Serving) -> Response:
     events = Table(request, "events", columns.EVENTS, "-Date (UTC)")
-    events.of_query(service.store.database, select(Event))
+    events.of_query(service.store.database, columns.EVENT_FIELDS)
     return page_or_csv(request, "history.html", events, latest=None, chart=None)
 
 
@@ -72,6 +75,7 @@ def scheme_history(lineage: Digest, request: Request, service: Serving) -> Respo
     events = service.store.studies.history(lineage)
     if not events:
         raise Refusal(404, "no scheme has won for this dispatch yet, so it has no history")
-    table = Table(request, "events", columns.EVENTS, "-Date (UTC)").of_list(events[::-1])
+    table = Table(request, "events", columns.EVENTS, "-Date (UTC)")
+    table.of_query(service.store.database, columns.EVENT_FIELDS.where(Event.lineage == lineage))
     chart = charts.across_compilers(events) if any(event.speedup for event in events) else None
     return page_or_csv(request, "history.html", table, latest=events[-1], chart=chart)

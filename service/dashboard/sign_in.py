@@ -1,22 +1,40 @@
 """The sign-in. Its cookie holds the token itself, so revoking the token ends it at once."""
 
+import re
 from typing import Annotated
 
 from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
-from ..errors import Refusal
+from ...models.wire import Problem
 from ..guard import COOKIE
 from ..state import Serving
+from .rendering import page
 
 router = APIRouter()
 
 
+@router.get("/sign-in")
+def sign_in_page(request: Request, service: Serving) -> Response:
+    if service.store.tokens.access(None) != "none":
+        return RedirectResponse("/", 303)  # No token exists, so there is nothing to sign in to.
+    problem = Problem(message="this service needs a token")
+    return page(request, "sign_in.html", problem=problem, destination="/")
+
+
 @router.post("/sign-in")
-def sign_in(request: Request, service: Serving, token: Annotated[str, Form()] = "") -> Response:
+def sign_in(
+    request: Request,
+    service: Serving,
+    token: Annotated[str, Form()] = "",
+    destination: Annotated[str, Form()] = "/",
+) -> Response:
+    """Goes on to the page that was asked for, if that is one of this service's."""
+    destination = destination if re.fullmatch(r"/[a-z?][!-~]*", destination) else "/"
     if service.store.tokens.access(token.strip()) == "none":
-        raise Refusal(401, "the token is unknown or revoked", "token")
-    response = RedirectResponse("/", 303)
+        problem = Problem(message="the token is unknown or revoked")
+        return page(request, "sign_in.html", 401, problem=problem, destination=destination)
+    response = RedirectResponse(destination, 303)
     secure = request.headers.get("origin", "").startswith("https:")
     response.set_cookie(COOKIE, token.strip(), httponly=True, samesite="strict", secure=secure)
     return response

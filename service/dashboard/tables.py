@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 from urllib.parse import urlencode
 
 from fastapi import Request, Response
-from sqlalchemy import Select, String, cast, or_
+from sqlalchemy import Select
 
 from ...db.database import Database, Page
 from ...models.scheme import ceil_div
@@ -28,7 +28,9 @@ class Column(Generic[Row]):
     style: str = ""
     """`number`, `code` or `label`."""
     sql: Any = None
-    """The same value, in a table that the database sorts and filters."""
+    """What the database sorts by. Without it, sorting reads every row."""
+    aliases: Callable[[Row], str] = lambda _: ""
+    """More text by which a filter finds the row."""
 
     def shown(self, row: Row) -> str:
         value = self.value(row)
@@ -47,30 +49,46 @@ class Table(Generic[Row]):
         number = self._parameters.get(f"{name}.page", "")
         self.number = max(int(number), 1) if number.isdecimal() and len(number) < 8 else 1
         self.exporting = self._parameters.get("csv") == name
-        self._limit = _MOST_CSV_ROWS if self.exporting else PAGE_ROWS
-        self._offset = 0 if self.exporting else (self.number - 1) * PAGE_ROWS
         self.page = Page[Row]([], 0)
 
-    def of_query(self, database: Database, query: Select[Row]) -> "Table[Row]":
-        if self.filter:
-            texts = (cast(c.sql, String) for c in self.columns if c.style != "number")
-            query = query.where(or_(*(x.icontains(self.filter, autoescape=True) for x in texts)))
-        key = self.sorted_by.sql.desc() if self.descending else self.sorted_by.sql.asc()
-        ties = query.column_descriptions[0]["entity"].__table__.primary_key
-        self.page = database.page(
-            query.order_by(key.nulls_last(), *ties), self._limit, self._offset
-        )
+    def of_query(self, database: Database, query: Select[Any]) -> "Table[Row]":
+        """Takes a query for whole rows of one table, or for some fields.
+
+        A filter reads every row, because it matches the text as shown, which SQL cannot spell.
+        """
+        query = query.order_by(*self._sql_order(query))
+        if self.filter or self.sorted_by.sql is None:
+            return self.of_list(_rows(database, query))
+        total = database.count(query)
+        offset, limit = self._window(total)
+        self.page = Page(_rows(database, query.offset(offset).limit(limit)), total)
         return self
 
     def of_list(self, rows: Sequence[Row]) -> "Table[Row]":
-        wanted, value = self.filter.lower(), self.sorted_by.value
-        kept = [row for row in rows if any(wanted in c.shown(row).lower() for c in self.columns)]
-        ordered = sorted(
-            (r for r in kept if value(r) is not None), key=value, reverse=self.descending
-        )
-        ordered += [row for row in kept if value(row) is None]
-        self.page = Page(ordered[self._offset :][: self._limit], len(ordered))
+        wanted = _plain(self.filter)
+        kept = [row for row in rows if not wanted or wanted in self._searchable(row)]
+        values = [(self.sorted_by.value(row), row) for row in kept]
+        filled = (pair for pair in values if pair[0] is not None)
+        ordered = [row for _, row in sorted(filled, key=lambda x: x[0], reverse=self.descending)]
+        ordered += [row for value, row in values if value is None]
+        offset, limit = self._window(len(ordered))
+        self.page = Page(ordered[offset : offset + limit], len(ordered))
         return self
+
+    def _sql_order(self, query: Select[Any]) -> list[Any]:
+        ties = list(query.column_descriptions[0]["entity"].__table__.primary_key)
+        if (key := self.sorted_by.sql) is None:
+            return ties
+        return [(key.desc() if self.descending else key.asc()).nulls_last(), *ties]
+
+    def _window(self, total: int) -> tuple[int, int]:
+        """Returns the offset and the limit. A page past the end becomes the last."""
+        self.number = max(1, min(self.number, ceil_div(total, PAGE_ROWS)))
+        return (0, _MOST_CSV_ROWS) if self.exporting else ((self.number - 1) * PAGE_ROWS, PAGE_ROWS)
+
+    def _searchable(self, row: Row) -> str:
+        shown = [column.shown(row) for column in self.columns]
+        return _plain(" ".join([*shown, *(column.aliases(row) for column in self.columns)]))
 
     @property
     def pages(self) -> int:
@@ -83,7 +101,7 @@ class Table(Generic[Row]):
 
     @property
     def kept_parameters(self) -> dict[str, str]:
-        """What a new filter leaves as it is."""
+        """The URL's parameters that a new filter keeps."""
         own = (f"{self.name}.filter", f"{self.name}.page")
         return {key: value for key, value in self._parameters.items() if key not in own}
 
@@ -106,8 +124,18 @@ class Table(Generic[Row]):
         return Response(text.encode("utf-8-sig"), headers=saved_as, media_type="text/csv")
 
 
+def _rows(database: Database, query: Select[Any]) -> list[Any]:
+    with database.transaction() as session:
+        result = session.execute(query)
+        return list(result.scalars() if len(query.column_descriptions) == 1 else result)
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
 def page_or_csv(request: Request, template: str, *tables: Table[Any], **values: Any) -> Response:
-    """The template knows each table by its name."""
+    """Returns the CSV that the URL asks for, or the page, which gets each table by its name."""
     exported = next((table for table in tables if table.exporting), None)
     named: dict[str, Any] = {table.name: table for table in tables}
     return exported.csv() if exported else page(request, template, **named, **values)

@@ -1,10 +1,14 @@
 """Celery on Redis. A message is only a batch's id: the database decides who holds the batch."""
 
+import os
+from urllib.parse import parse_qsl, urlencode
+
 from celery import Celery
 
 from ...models.errors import BadInput
 
 TASK = "tiletune.measure"
+_VERIFIED = {"ssl_cert_reqs": "required", "ssl_check_hostname": "true"}
 
 
 def require_redis_url(broker: str) -> None:
@@ -14,7 +18,10 @@ def require_redis_url(broker: str) -> None:
 
 def celery_app(broker: str) -> Celery:
     require_redis_url(broker)
-    app = Celery("tiletune", broker=broker, set_as_current=False)
+    # Celery prefers its own variables to any argument, and they are meant for other programs.
+    for name in [name for name in os.environ if name.startswith("CELERY_")]:
+        del os.environ[name]
+    app = Celery("tiletune", broker=_verifying(broker), set_as_current=False)
     app.conf.update(
         accept_content=["json"],
         task_serializer="json",
@@ -26,6 +33,7 @@ def celery_app(broker: str) -> Celery:
             # Acknowledge in memory: after one that cannot reach Redis, a worker takes nothing more.
             "ack_emulation": False,
             "socket_connect_timeout": 5,
+            "socket_timeout": 10,
             "socket_keepalive": True,
         },
         broker_connection_retry_on_startup=True,
@@ -34,3 +42,13 @@ def celery_app(broker: str) -> Celery:
         worker_enable_remote_control=False,
     )
     return app
+
+
+def _verifying(broker: str) -> str:
+    """Makes a rediss:// URL check the server's certificate, which Celery by default does not."""
+    if not broker.startswith("rediss://"):
+        return broker
+    address, _, query = broker.partition("?")
+    stated = dict(parse_qsl(query))
+    opted_out = stated.get("ssl_cert_reqs", "").lower().endswith("none")
+    return broker if opted_out else f"{address}?{urlencode(_VERIFIED | stated)}"

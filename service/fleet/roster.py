@@ -12,12 +12,12 @@ Source = Literal["measured", "simulated"]
 
 
 def pool_of(platform: Platform, source: Source) -> str:
-    """Workers whose timings are interchangeable."""
+    """The name of the group of workers whose timings are interchangeable."""
     return f"tiletune.{platform.target}.{digest({**platform.to_json(), 'threads': None}, source)}"
 
 
 def queue_of(platform: Platform, source: Source, threads: int) -> str:
-    """A worker listens to its pool's queue for each thread count up to its cores."""
+    """The name of a pool's queue for a thread count. A worker reads those up to its cores."""
     return f"{pool_of(platform, source)}.{threads}"
 
 
@@ -33,7 +33,7 @@ class Roster:
         return self._fleet.count(pool_of(platform, source), platform.threads, self._silence_s)
 
     def source(self, platform: Platform) -> Source:
-        """A measurement is preferred, where a worker offers one."""
+        """Returns `measured`, unless the only workers for the platform are simulators."""
         simulated = not self.count(platform, "measured") and self.count(platform, "simulated")
         return "simulated" if simulated else "measured"
 
@@ -42,7 +42,7 @@ class Roster:
         return None if present else f"a worker for {platform}"
 
     def adapt(self, platform: Platform, asked: PartialPlatform) -> Platform:
-        """A device's name does not tell its caches or cores; a worker that has one does."""
+        """Takes the hardware from a worker with that device, which its name does not tell."""
         if asked.hardware:
             return platform
         for worker in self.alive():

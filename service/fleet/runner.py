@@ -1,9 +1,9 @@
 """The runner that sends a job's batches to the fleet."""
 
+import logging
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 
 from kombu.exceptions import OperationalError as BrokerDown
 from pydantic import TypeAdapter
@@ -24,6 +24,7 @@ _RETRY_SEND_S = 1
 # The first death may be any candidate's doing. After it, workers take them one at a time.
 _MOST_DEATHS = 3
 _WORK = TypeAdapter[Work](Work)
+_log = logging.getLogger(__name__)
 
 
 class FleetRunner:
@@ -45,7 +46,7 @@ class FleetRunner:
         return [_WORK.validate_python(work) for work in self._fleet.open_work(self._job)]
 
     def run(self, work: Work) -> Iterator[Outcome]:
-        """The batch stays in the database until the caller has taken every outcome."""
+        """Yields the outcomes. The batch stays in the database until the caller has them all."""
         key, taken = digest(self._job, work.to_json()), 0
         self._fleet.open(key, self._job, work.to_json())
         for batch in self._follow(key, work):
@@ -54,7 +55,10 @@ class FleetRunner:
         self._fleet.close(key)
 
     def _follow(self, key: str, work: Work) -> Iterator[Batch]:
-        """Silence counts from our own last look, so an outage of the service blames no worker."""
+        """Yields the batch's row at each poll, and sends it again if its worker falls silent.
+
+        Silence counts from our own last poll, so that an outage of the service blames no worker.
+        """
         opened = heard_at = time.monotonic()
         heartbeat, send_at = 0.0, self._send(key)
         while not stopping.wait(_POLL_S):
@@ -84,15 +88,17 @@ class FleetRunner:
         self._fleet.presume_dead(batch, given_up=outcome.to_json())
 
     def _send(self, key: str) -> float:
-        """Returns when to send again if nobody claims it: Redis may lose a message."""
+        """Sends a batch's id, and returns when to send it again: Redis may lose a message."""
         queue = queue_of(self._platform, self.source, self._platform.threads)
-        with suppress(BrokerDown):
+        try:
             self._celery.send_task(TASK, [key], queue=queue)
-            return time.monotonic() + self._silence_s
-        return time.monotonic() + _RETRY_SEND_S
+        except BrokerDown as error:
+            _log.warning("the broker takes no work: %s; trying again", error)
+            return time.monotonic() + _RETRY_SEND_S
+        return time.monotonic() + self._silence_s
 
     def _look(self, key: str, since: float) -> Batch | None:
-        """One query serves the threads of all open batches."""
+        """Returns the batch's row as read after `since`. One query serves all open batches."""
         with self._looking:
             if time.monotonic() - self._looked_at > _POLL_S:
                 self._looked_at = time.monotonic()

@@ -10,7 +10,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from ...models.wire import Claim, Claimed, Heard, Heartbeat, WorkerInfo
 from ...models.work import Outcome, Work
 from ...tuner.client import Client, ServerDown
 from ...tuner.search.runner import LocalRunner
+from ...tuner.system import sandbox
 from ...tuner.system.children import Stopped, stopping
 from ...tuner.system.files import file_digest
 from ...tuner.system.module_cache import ModuleCache
@@ -29,14 +30,21 @@ from ...tuner.targets.target import LocalOptions, Target
 from .broker import TASK, celery_app
 from .roster import queue_of
 
-_BEATS_A_SILENCE = 6
+_HEARTBEATS_A_TIMEOUT = 6
 _RETRY_S = 1
 _KEPT_JOBS = 4
 _log = logging.getLogger(__name__)
 
 
 class Worker:
-    def __init__(self, target: Target, options: LocalOptions, broker: str, server: str) -> None:
+    def __init__(
+        self,
+        target: Target,
+        options: LocalOptions,
+        broker: str,
+        server: str,
+        use_sandbox: bool = True,
+    ) -> None:
         name = f"{socket.gethostname()}:{os.getpid()}:{uuid.uuid4().hex[:6]}"
         platform = target.platform
         self.info = WorkerInfo(
@@ -45,11 +53,16 @@ class Worker:
         self._options, self._client, self._celery = options, Client(server), celery_app(broker)
         self._folder = tempfile.TemporaryDirectory(prefix="tiletune-")
         self._batch: str | None = None
+        # Counting cycles runs no upload, and needs a toolchain that a sandbox would hide.
+        self._use_sandbox = use_sandbox and target.unit == "seconds"
 
     def run(self) -> None:
         info = self.info
         self._post("/v1/workers", info)
         print(f"tiletune: {info.name} measures for {info.platform}", file=sys.stderr)
+        if self._use_sandbox and (why := sandbox.obstacle()):
+            print(f"tiletune: warning: uploads run here with no sandbox: {why}", file=sys.stderr)
+            self._use_sandbox = False
         threading.Thread(target=self._beat, daemon=True).start()
 
         def take(batch: str) -> None:
@@ -75,7 +88,9 @@ class Worker:
     def measure(self, work: Work, modules: ModuleCache) -> Iterator[Outcome]:
         target = target_for(work.platform, self._options)
         target.require_timing()
-        return LocalRunner(target, modules).run(work)
+        confined = sandbox.confining(sandbox.Sandbox(modules.folder))
+        with confined if self._use_sandbox else nullcontext():
+            yield from LocalRunner(target, modules).run(work)
 
     def _take(self, batch: str) -> None:
         stopping.clear()
@@ -85,11 +100,11 @@ class Worker:
         self._batch = batch
         try:
             with suppress(Stopped):
-                self._work_off(batch, Claimed.model_validate(answer))
+                self._measure_batch(batch, Claimed.model_validate(answer))
         finally:
             self._batch = None
 
-    def _work_off(self, batch: str, claimed: Claimed) -> None:
+    def _measure_batch(self, batch: str, claimed: Claimed) -> None:
         outcomes, work = list(claimed.outcomes), claimed.work
         ended = {outcome.trial for outcome in outcomes}
         left = [candidate for candidate in work.candidates if candidate.trial not in ended]
@@ -116,7 +131,7 @@ class Worker:
 
     def _modules(self, batch: str, job: str) -> ModuleCache:
         def fetch(module: str, path: Path) -> None:
-            self._patiently(
+            self._retrying(
                 lambda: self._client.download(f"/v1/batches/{batch}/modules/{module}", path)
             )
             if file_digest(path) != module:
@@ -136,7 +151,7 @@ class Worker:
 
     def _beat(self) -> None:
         while True:
-            time.sleep(Settings().missed_heartbeats_s / _BEATS_A_SILENCE)
+            time.sleep(Settings().missed_heartbeats_s / _HEARTBEATS_A_TIMEOUT)
             try:
                 self._client.post("/v1/workers", self.info)
                 if batch := self._batch:
@@ -150,10 +165,10 @@ class Worker:
                 _log.warning("%s", error)
 
     def _post(self, path: str, body: Value) -> Any:
-        return self._patiently(lambda: self._client.post(path, body))
+        return self._retrying(lambda: self._client.post(path, body))
 
-    def _patiently(self, call: Callable[[], Any]) -> Any:
-        """Outwaits a restart of the service or its database, so that no outcome is lost."""
+    def _retrying(self, call: Callable[[], Any]) -> Any:
+        """Repeats a call while the service or its database is down, so that nothing is lost."""
         while True:
             try:
                 return call()

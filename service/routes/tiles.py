@@ -42,7 +42,7 @@ def query_batch(query: BatchQuery, service: Serving, request: Request) -> BatchA
 
 
 def _measured(service: Service, query: Query) -> Answer | None:
-    """The usual case is one look-up by key, which takes less than a change of thread."""
+    """Returns a measured winner. It needs no thread: the look-up takes less than the change."""
     if query.signature is None or (platform := service.familiar_platform(query)) is None:
         return None
     pick = service.store.studies.verdict(platform, query.signature)

@@ -16,7 +16,7 @@ router = APIRouter(prefix="/v1", tags=["workers"])
 
 @router.post("/workers", status_code=204)
 def announce(worker: WorkerInfo, service: Serving) -> None:
-    """A worker's first word, and its heartbeat from then on."""
+    """Registers a worker, which repeats the call as its heartbeat."""
     if not service.broker:
         raise Refusal(409, "this service has no fleet; start it with --broker")
     pool = pool_of(worker.platform, worker.source)

@@ -102,8 +102,6 @@ def test_the_compose_file_is_valid_and_has_no_default_password():
     ]
     secrets = dict.fromkeys(("POSTGRES_PASSWORD", "REDIS_PASSWORD", "TILETUNE_TOKEN"), "x" * 32)
     services = yaml.safe_load(run(*command, **secrets).stdout)["services"]
-    assert [name for name, service in services.items() if "healthcheck" not in service] == [
-        "revalidate"
-    ]
+    assert all("healthcheck" in service for service in services.values())
     for name in secrets:
         assert name in run(*command, **secrets | {name: ""}).stderr

@@ -100,6 +100,7 @@ def test_the_compose_files_commands_run_cpu_and_snitch_jobs_side_by_side(
     here = {
         **{"TILETUNE_DB": start.postgres().url, "TILETUNE_BROKER": start.redis().url},
         **{"TILETUNE_SERVER": url, "TILETUNE_HOST": "127.0.0.1", "TILETUNE_ALLOW_HOST": "service"},
+        "TILETUNE_NO_SANDBOX": "false",
     }
 
     def launch(name):

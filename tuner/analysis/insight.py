@@ -1,8 +1,8 @@
-"""What a stored search shows: its course, its winner, and how the cost models fared."""
+"""What a stored search shows: its trials, its winner, and how well the cost models predicted it."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import median
+from statistics import correlation, median
 
 from ...db.store import Store
 from ...db.tables import Study
@@ -14,77 +14,109 @@ from ...models.values import Json
 from ..targets.registry import target_for
 from ..targets.target import Figure
 
-_MOST_TRIALS = 1000
+MOST_TRIALS = 1000
 _MOST_PREDICTED = 48
 
 
 @dataclass(frozen=True)
 class Point:
+    """A trial that passed, with its figures as they are stored."""
+
     number: int
     scheme: Scheme | None
     time: float
+    """In the insight's unit."""
+    speedup: float | None
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """One cost model's figures for some trials, beside what those trials gave."""
+
     mode: Mode
     unit: str
-    values: list[float]
-    times: list[float]
+    predicted: dict[int, float]
+    """By trial number, as `observed` is."""
+    observed: dict[int, float]
+
+    @property
+    def median_error(self) -> float:
+        """As a share of the observed figure."""
+        return median(abs(self.predicted[n] / value - 1) for n, value in self.observed.items())
+
+    @property
+    def rank_correlation(self) -> float | None:
+        """Spearman's. None for fewer than three trials, or if either side is constant."""
+        sides = [_ranks(self.predicted), _ranks(self.observed)]
+        if len(self.observed) < 3 or any(len(set(side.values())) == 1 for side in sides):
+            return None
+        return correlation(*([side[n] for n in self.observed] for side in sides))
 
 
 class Insight:
     def __init__(self, store: Store, study: Study) -> None:
         self._study, self.signature = study, Signature.model_validate(study.signature)
         self._target = target_for(Platform.model_validate(study.platform))
-        trials = [t for t in store.studies.trials(study.id, _MOST_TRIALS) if t.stage == "search"]
+        trials = [t for t in store.studies.trials(study.id, MOST_TRIALS) if t.stage == "search"]
+        self.is_partial = study.trials > MOST_TRIALS
         # Measurements and simulations never share a chart.
         self.source = min((t.source for t in trials if t.status == "ok"), default=study.source)
         self._trials = [trial for trial in trials if trial.source == self.source]
         self.unit = "cycles" if self._target.unit == "cycles" else "ms"
-        self.winner, self.default = self._parse(study.scheme), self._parse(study.default_scheme)
+        self.winner, self.default = self.parse(study.scheme), self.parse(study.default_scheme)
         self.has_default = not self._target.space.needs_scheme
 
     @cached_property
     def points(self) -> list[Point]:
-        """Only ratios compare across trials, so each is set against the median baseline."""
         return [
-            Point(number, self._parse(t.scheme), t.cycles or self._baseline_ms / (t.speedup or 1))
-            for number, t in enumerate(self._trials, 1)
-            if t.status == "ok" and (t.cycles or t.speedup)
+            Point(t.number, self.parse(t.scheme), t.cycles or (t.seconds or 0) * 1e3, t.speedup)
+            for t in self._trials
+            if t.status == "ok" and (t.cycles or t.seconds)
         ]
+
+    @cached_property
+    def compared(self) -> list[Point]:
+        """An even sample of the trials with a scheme, for the cost models to predict."""
+        points = list({point.scheme: point for point in self.points if point.scheme}.values())
+        return points[:: 1 + len(points) // _MOST_PREDICTED]
 
     @cached_property
     def limit(self) -> tuple[str, float] | None:
         """What bounds the dispatch, and the share of that nominal limit that it reaches."""
         space, timing = self._target.space, self._study.timing
-        seconds = timing["seconds"] if timing else self._baseline_ms / 1e3
+        baselines = [trial.timing["baseline_seconds"] for trial in self._trials if trial.timing]
+        seconds = timing["seconds"] if timing else median(baselines or [0])
         cycles = self._study.cycles or seconds * space.cycles_a_second
         cause, least = max(space.least_cycles(self.signature).items(), key=lambda term: term[1])
         return (cause, least / cycles) if cycles else None
 
-    def figures(self) -> list[Figure]:
-        return self._target.figures(self.signature, self.winner) if self.winner else []
+    def figures(self, scheme: Json | None) -> list[Figure]:
+        parsed = self.parse(scheme)
+        return self._target.figures(self.signature, parsed) if parsed else []
 
     def predictions(self) -> list[Prediction]:
-        """By the models as shipped, which have not seen these trials."""
-        times = {point.scheme: point.time for point in self.points if point.scheme}
-        schemes = list(times)[:: 1 + len(times) // _MOST_PREDICTED]
+        """What each cost model predicts as it is shipped, without learning from this store."""
+        numbers = {point.scheme: point.number for point in self.compared if point.scheme}
+        times = {point.number: point.time for point in self.compared}
+        scale = 1 if self.unit == "cycles" else 1e3 / self._target.space.cycles_a_second
         found: list[Prediction] = []
-        for mode in ("sflt", "scyc", "svrcyc") if schemes else ():
+        for mode in ("sflt", "scyc", "svrcyc") if numbers else ():
             model = cost_model(self._target.space, mode, [])
             if mode == "sflt":
-                schemes = model.rank(self.signature, schemes)
-                unit, values = "rank", [float(rank + 1) for rank in range(len(schemes))]
-            else:
-                unit, values = "cycles", model.cycles(self.signature, schemes)
-            if model.mode == mode:
-                found.append(Prediction(mode, unit, values, [times[scheme] for scheme in schemes]))
+                ranked = enumerate(model.rank(self.signature, list(numbers)), 1)
+                places = {numbers[scheme]: float(place) for place, scheme in ranked}
+                found.append(Prediction(mode, "rank", places, _ranks(times)))
+            elif model.mode == mode:
+                cycles = model.cycles(self.signature, list(numbers))
+                values = {n: c * scale for n, c in zip(numbers.values(), cycles, strict=True)}
+                found.append(Prediction(mode, self.unit, values, times))
         return found
 
-    @cached_property
-    def _baseline_ms(self) -> float:
-        return 1e3 * median([t.timing["baseline_seconds"] for t in self._trials if t.timing] or [0])
-
-    def _parse(self, scheme: Json | None) -> Scheme | None:
+    def parse(self, scheme: Json | None) -> Scheme | None:
         return self._target.space.scheme_type.model_validate(scheme) if scheme else None
+
+
+def _ranks(values: dict[int, float]) -> dict[int, float]:
+    """The place of each value, from 1. Equal values share the mean of their places."""
+    ordered = sorted(values.values())
+    return {n: ordered.index(x) + (ordered.count(x) + 1) / 2 for n, x in values.items()}
