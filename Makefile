@@ -21,6 +21,7 @@ demo: setup
 	rm -f build/demo.db*
 	$(BIN)/tiletune tune examples/small_net.mlir --threads 1 --budget 60s --db build/demo.db -o build/tiles.json
 	$(BIN)/tiletune compile examples/small_net.mlir --import-tiles build/tiles.json -o build/small_net.vmfb
+	$(BIN)/tiletune run build/small_net.vmfb --random-inputs -o build/outputs.npz
 
 lint: setup
 	$(BIN)/ruff check .

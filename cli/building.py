@@ -12,7 +12,7 @@ from ..models.errors import TiletuneError
 from .options import AsJson, Mode, ModeName, Output, Reading, Seed, Strict, Where, option
 
 if TYPE_CHECKING:
-    from ..tuner.api import Tiles, Tuner
+    from ..tuner.api import Comparison, Tiles, Tuner
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An MLIR or ONNX file.")]
 TilesFile = Annotated[Path, typer.Argument(metavar="TILES", help="A tiles.json.")]
@@ -42,26 +42,35 @@ def compile(
     """Compile a model to a self-contained module, with IREE's defaults where there are no tiles."""
     from ..tuner.system.files import require_writable
     from .printing import print_json, warn
+    from .status import working
 
     for path in filter(None, (output, emit_configured)):
         require_writable(path)
-    tuner, tiles = _with_tiles(where, import_tiles) if import_tiles else (where.tuner(), None)
-    result = tuner.compile(
-        reading.model(model),
-        output,
-        tiles,
-        auto_tiles=mode.value if auto_tiles else None,
-        strict=strict,
-        configured_ir=emit_configured,
-    )
+    tuner, tiles = with_tiles(where, import_tiles) if import_tiles else (where.tuner(), None)
+    with working(f"compiling {model.name}"):
+        result = tuner.compile(
+            reading.model(model),
+            output,
+            tiles,
+            auto_tiles=mode.value if auto_tiles else None,
+            strict=strict,
+            configured_ir=emit_configured,
+        )
     for warning in result.warnings:
         warn(f"warning: {warning}")
     if as_json:
         return print_json(asdict(result))
     proposed = f" ({result.proposed} proposed)" if result.proposed else ""
-    return print(
-        f"{output}: tiles set on {result.tiled} of {result.dispatches} dispatches{proposed}"
-    )
+    print(f"{output}: tiles set on {result.tiled} of {result.dispatches} dispatches{proposed}")
+    if result.runtime:
+        threads = result.runtime.threads
+        print(
+            f"built for {result.cpu or 'any CPU'}, to run on {threads} thread{'s' * (threads > 1)}"
+        )
+        print(f"flags for IREE's C runtime: {shlex.join(result.runtime_flags)}")
+        if threads > 1 and result.runtime.caller_yields:
+            print("on Linux, call it from a thread under SCHED_BATCH, as `chrt --batch 0` sets")
+    return None
 
 
 def check(
@@ -74,17 +83,23 @@ def check(
 ) -> None:
     """Compare a tiled model with the untuned one: here, or for results alone under an emulator."""
     from ..models.wording import speedup_text
-    from .printing import print_json
+    from .printing import print_json, warn
 
-    tuner, tiles = _with_tiles(where, tiles_file, emulate=True)
-    outcome = tuner.check(reading.model(model), tiles, seed)
+    tuner, tiles = with_tiles(where, tiles_file, emulate=True)
+    opinions: list[Comparison] = []
+    outcome = tuner.check(reading.model(model), tiles, seed, outside=opinions.append)
+    others = [contender for opinion in opinions for contender in opinion.others]
+    for note in (note for opinion in opinions for note in opinion.notes):
+        warn(note)
     if as_json:
-        print_json(outcome.to_json())
+        print_json(outcome.to_json() | {"outside": [other.to_json() for other in others]})
     if outcome.status != "ok":
         raise TiletuneError(f"{outcome.status}: {outcome.detail}")
     if not as_json:
         speed = f"{speedup_text(outcome.timing)}, measured" if outcome.timing else None
         print(f"same outputs; {speed or 'emulated, not timed'}")
+        for other in others:
+            print(f"difference from {other.name}: {other.difference}")
 
 
 def export(
@@ -104,7 +119,7 @@ def export(
     from .printing import print_json, warn
 
     require_writable(output)
-    tuner, tiles = _with_tiles(where, tiles_file)
+    tuner, tiles = with_tiles(where, tiles_file)
     file = reading.model(model)
     result = tuner.export(file, tiles, output, strict)
     for warning in result.warnings:
@@ -123,7 +138,7 @@ def myrtle_script() -> None:
     print(install_script())
 
 
-def _with_tiles(where: Where, path: Path, **more: Any) -> tuple["Tuner", "Tiles"]:
+def with_tiles(where: Where, path: Path, **more: Any) -> tuple["Tuner", "Tiles"]:
     from ..tuner.tiles.applying import platform_of
 
     tuner = where.tuner(like=platform_of(path), **more)

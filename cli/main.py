@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from ..models.errors import BadInput, TiletuneError
-from . import analysis, building, serving, stored, tuning
+from . import analysis, building, running, serving, stored, tuning
 from .options import expand_groups, iree_flags
 
 app = typer.Typer(
@@ -24,6 +24,8 @@ for command in (
     building.compile,
     building.export,
     building.check,
+    running.run,
+    running.compare,
     analysis.estimate,
     analysis.sweep,
     analysis.import_csv,

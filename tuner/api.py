@@ -24,6 +24,7 @@ from ..models.values import first_problem
 from ..models.wire import BatchAnswer, BatchQuery, NewJob
 from ..models.work import Outcome
 from .advice.advisor import Advisor
+from .analysis.comparing import Comparison, compare_builds, second_opinion
 from .building.builds import Builds
 from .client import Client, ServerDown
 from .jobs.execute import Interrupted, execute
@@ -44,6 +45,7 @@ from .variants.recipes import normalized
 
 __all__ = [
     "Client",
+    "Comparison",
     "Compiled",
     "Effort",
     "Exported",
@@ -215,10 +217,32 @@ class Tuner:
         with self.builds(model, whole=True) as builds:
             return export_spec(builds, model, tiles, spec, strict)
 
-    def check(self, model: ModelFile, tiles: Tiles, seed: int = 0) -> Outcome:
-        """Compares the tiled model with the untuned one. An emulator gives no timing."""
+    def check(
+        self,
+        model: ModelFile,
+        tiles: Tiles,
+        seed: int = 0,
+        *,
+        outside: Callable[[Comparison], None] | None = None,
+    ) -> Outcome:
+        """Compares the tiled model with the untuned one. An emulator gives no timing.
+
+        `outside` is told how far the outputs lie from ONNX Runtime's, where that can be known.
+        """
         with self.builds(model) as builds:
-            return check_model(self.target, builds, tiles, seed)
+            outcome = check_model(self.target, builds, tiles, seed)
+            ran = outcome.status in ("ok", "wrong-output")
+            if outside and ran and (opinion := second_opinion(builds, model, tiles, seed)):
+                outside(opinion)
+            return outcome
+
+    def compare(
+        self, model: ModelFile, tiles: Tiles, seconds: float = 10, seed: int = 0
+    ) -> Comparison:
+        """Races IREE's default, the tuned build and, for ONNX, ONNX Runtime if it is installed."""
+        self.target.require_timing()
+        with self.builds(model) as builds:
+            return compare_builds(builds, model, tiles, seconds, seed)
 
     def options_for(self, subject: Subject) -> LocalOptions:
         entries = subject.dispatches.items() if isinstance(subject, Tiles) else ()

@@ -41,7 +41,7 @@ def entry_name(model: Operation, asked: str | None) -> str:
 def read_entry(model: Operation, asked: str | None) -> Entry:
     name = entry_name(model, asked)
     signature = public_functions(model)[name].attributes["function_type"].value
-    imports = _imports(model, name)
+    imports = imports_of(model, name)
     inputs: list[tuple[tuple[int, ...], ElementType]] = []
     for position, kind in enumerate(signature.inputs):
         tensor = imports[position].result.type if position in imports else None
@@ -51,13 +51,16 @@ def read_entry(model: Operation, asked: str | None) -> Entry:
         if element not in ELEMENT_TYPES:
             raise BadInput(f"input {position} of {name} holds {element}, which cannot be checked")
         inputs.append((tuple(tensor.shape) if tensor else (1,), element))
-    stateful = any("is_mutable" in op.attributes for op in walk(model, "util.global"))
-    return Entry(name, inputs, len(signature.results), stateful)
+    return Entry(name, inputs, len(signature.results), is_stateful(model))
+
+
+def is_stateful(model: Operation) -> bool:
+    return any("is_mutable" in op.attributes for op in walk(model, "util.global"))
 
 
 def fix_sizes(model: Operation, asked: str | None, sizes: Mapping[str, int]) -> None:
     """MLIR's dynamic sizes have no names, so `arg0.1` is dimension 1 of the first input."""
-    imports = _imports(model, entry_name(model, asked))
+    imports = imports_of(model, entry_name(model, asked))
     known = [
         f"arg{position}.{axis}"
         for position, op in imports.items()
@@ -79,7 +82,8 @@ def require_known_sizes(sizes: Mapping[str, int], known: list[str]) -> None:
             raise BadInput(f"the model has no symbolic size {name!r}; {offer}", "dims")
 
 
-def _imports(model: Operation, name: str) -> dict[int, Operation]:
+def imports_of(model: Operation, name: str) -> dict[int, Operation]:
+    """The op that turns each argument into a tensor, by the argument's position."""
     functions = public_functions(model)
     function = functions.get(f"{name}$async", functions[name])
     arguments: list[IrValue] = list(block_of(function).arguments)

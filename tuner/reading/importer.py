@@ -5,7 +5,9 @@ from pathlib import Path
 
 from ...models.errors import BadInput, TiletuneError, missing_extra
 from ...models.values import Value
-from ..ir.mlir import ir, load, save, strip_locations
+from ...runtime.description import Interface
+from ..ir.mlir import ir, load, save
+from .locations import keep_layer_names
 from .screening import screen
 
 
@@ -18,7 +20,7 @@ class ImportRequest(Value):
 
 
 class ImportResult(Value):
-    input_names: tuple[str, ...] = ()
+    interface: Interface | None = None
     error: str | None = None
     bad_input: bool = True
 
@@ -35,15 +37,14 @@ def _import(request: ImportRequest) -> ImportResult:
             from .onnx_models import import_onnx
         except ModuleNotFoundError:
             raise missing_extra("Reading ONNX", "onnx") from None
-        module, names = import_onnx(request.source, request.dims, not request.untrusted)
+        module, interface = import_onnx(request.source, request.dims, not request.untrusted)
     else:
-        module, names = load(request.source), ()
+        module, interface = load(request.source), None
     if request.untrusted:
-        # The compiler would quote, in its messages, any file that a location names.
-        strip_locations(module)
+        keep_layer_names(module, request.source)
         screen(module)
     save(module, request.output)
-    return ImportResult(input_names=names)
+    return ImportResult(interface=interface)
 
 
 def main(request: ImportRequest) -> ImportResult:

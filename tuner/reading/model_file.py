@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,16 +10,19 @@ from pydantic import Field
 
 from ...models.errors import BadInput
 from ...models.values import Value, digest
+from ...runtime.description import Interface
 from ..building.backend import Backend
 from ..building.builds import flags_for
 from ..ir.compiler import BYTECODE, WHOLE_MODEL, CompileError, compile_file, transform_file
-from ..ir.mlir import Operation, ir, load, save, strip_locations, walk
+from ..ir.mlir import Operation, ir, load, save, walk
 from ..measuring.tensors import DTYPES
 from ..system.children import run
 from ..system.files import file_digest, read_text, require_file
 from ..system.module_cache import ModuleCache
 from .entry import Entry, entry_name, fix_sizes, read_entry
 from .importer import ImportRequest, ImportResult
+from .interface import describe_functions, interface_of
+from .locations import keep_layer_names
 
 MAX_MODEL_BYTES = 16 * 2**30
 _BYTECODE_MAGIC = b"ML\xefR"
@@ -55,16 +59,23 @@ class ModelFile(Value):
 
 class Model(Value):
     module: str
-    input_names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Source:
+    """A file that IREE can read, with what only the user's own file tells."""
+
+    path: Path
+    text: str | None = None
+    interface: Interface | None = None
 
 
 def read_model(file: ModelFile, backend: Backend, modules: ModuleCache) -> Model:
     """The module is at IREE's `abi` stage: one dialect mix, whatever the file's was."""
     require_file(file.path, MAX_MODEL_BYTES)
     with tempfile.TemporaryDirectory(dir=modules.folder) as scratch:
-        source, names = _as_mlir(file, Path(scratch))
-        module = modules.add(lambda path: _lower(file, backend, source, path))
-    return Model(module=module, input_names=names)
+        source = _as_mlir(file, Path(scratch))
+        return Model(module=modules.add(lambda path: _lower(file, backend, source, path)))
 
 
 def parameter_paths(file: ModelFile) -> list[str]:
@@ -74,8 +85,9 @@ def parameter_paths(file: ModelFile) -> list[str]:
 
 def real_inputs(file: ModelFile, model: Model, modules: ModuleCache) -> dict[int, str]:
     """Checks the user's inputs against the entry point, and adds them to the modules."""
-    entry = read_entry(load(modules.path(model.module)), file.function)
-    names = model.input_names or tuple(f"arg{i}" for i in range(len(entry.inputs)))
+    module = load(modules.path(model.module))
+    entry = read_entry(module, file.function)
+    names = [spec.name for spec in interface_of(module, entry.name).inputs]
     positions = {
         key.lower(): i for i, name in enumerate(names) for key in (str(i), f"arg{i}", name)
     }
@@ -102,20 +114,21 @@ def _check_input(path: Path, entry: Entry, position: int) -> None:
         raise BadInput(f"{path}: holds {array.dtype} {array.shape}, but the model takes {wanted}")
 
 
-def _as_mlir(file: ModelFile, scratch: Path) -> tuple[Path, tuple[str, ...]]:
-    source = file.path
+def _as_mlir(file: ModelFile, scratch: Path) -> _Source:
+    source, text = file.path, None
     with file.path.open("rb") as opened:
         is_bytecode = opened.read(4) == _BYTECODE_MAGIC
     if not file.is_onnx and not is_bytecode:
         source = scratch / "text.mlir"
         try:
-            source.write_text(read_text(file.path, MAX_MODEL_BYTES), encoding="utf-8")
+            text = read_text(file.path, MAX_MODEL_BYTES)
         except BadInput:
             raise BadInput(
                 f"{file.name}: neither UTF-8 MLIR text, MLIR bytecode nor .onnx"
             ) from None
+        source.write_text(text, encoding="utf-8")
     if not file.is_onnx and not file.untrusted:
-        return source, ()
+        return _Source(source, text)
     # In a child: importing holds several copies of the weights, and parsers crash on bad files.
     request = ImportRequest(
         source=source,
@@ -130,26 +143,26 @@ def _as_mlir(file: ModelFile, scratch: Path) -> tuple[Path, tuple[str, ...]]:
         raise BadInput(f"{file.name}: cannot be read: {ending.cause}", "model")
     result = ImportResult.model_validate_json(ending.output.splitlines()[-1])
     result.raise_error(file.name)
-    return request.output, result.input_names
+    return _Source(request.output, text, result.interface)
 
 
-def _lower(file: ModelFile, backend: Backend, source: Path, output: Path) -> None:
+def _lower(file: ModelFile, backend: Backend, source: _Source, output: Path) -> None:
     try:
-        compile_file(source, output, flags_for(backend, "--compile-to=abi", BYTECODE))
+        compile_file(source.path, output, flags_for(backend, "--compile-to=abi", BYTECODE))
         for path in parameter_paths(file):
             # Braces keep the pass option's parser from splitting the path at spaces and commas.
             transform_file(output, output, [f"--iree-io-import-parameters=paths={{{path}}}"])
     except CompileError as error:
-        cause = error.ending.cause.replace(str(source.absolute()), file.name)
+        cause = error.ending.cause.replace(str(source.path.absolute()), file.name)
         raise BadInput(f"IREE cannot read {file.name}: {cause}", "model") from None
     module = load(output)
     _require_weights(module)
-    if file.function or not list(walk(module, "util.func")):
-        entry_name(module, file.function)
+    named = file.function or not list(walk(module, "util.func"))
+    chosen = entry_name(module, file.function) if named else None
     if file.dims and not file.is_onnx:
         fix_sizes(module, file.function, file.dims)
-    # Locations hold scratch paths, which would make equal models give unequal modules.
-    strip_locations(module)
+    describe_functions(module, chosen, source.interface, source.text)
+    keep_layer_names(module, source.path)
     save(module, output)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...models.errors import BadInput
+from ...runtime.description import Interface, TensorSpec, element_of
 from ..ir.mlir import Operation, ir
 from .entry import require_known_sizes
 
@@ -27,8 +28,7 @@ _UNFOLDABLE = ("Random", "Bernoulli", "Multinomial", "Dropout", "If", "Loop", "S
 
 def import_onnx(
     path: Path, dims: Mapping[str, int], external_weights: bool
-) -> tuple[Operation, tuple[str, ...]]:
-    """The module, and the names of its inputs."""
+) -> tuple[Operation, Interface]:
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except _protobuf.DecodeError:
@@ -51,7 +51,20 @@ def import_onnx(
         _importer.OnnxImportError,
     ) as error:
         raise BadInput(f"cannot be imported: {str(error).splitlines()[0][:300]}") from None
-    return module, tuple(value.name for value in model.graph.input)
+    return module, Interface(
+        *(tuple(map(_spec, x)) for x in (model.graph.input, model.graph.output))
+    )
+
+
+def _spec(value: Any) -> TensorSpec:
+    kind = value.type.tensor_type
+    if not kind.elem_type:
+        return TensorSpec(value.name)
+    sizes = (
+        s.dim_value if s.HasField("dim_value") else s.dim_param or None for s in kind.shape.dim
+    )
+    element = element_of(onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type))
+    return TensorSpec(value.name, element, tuple(sizes) if kind.HasField("shape") else None)
 
 
 def _prepare(model: Any, dims: Mapping[str, int], folder: Path) -> Any:

@@ -1,6 +1,5 @@
 """Everything that depends on this machine's operating system."""
 
-import platform
 import subprocess
 import sys
 import time
@@ -9,16 +8,14 @@ from pathlib import Path
 
 import psutil
 
-from ...runtime import topology
+from ...runtime import processor, topology
 
 # The clock of a suspended or migrated machine can disagree with the start time of a process.
 _LONGEST_START_S = 10
 
 
 def architecture() -> str:
-    return {"arm64": "aarch64", "amd64": "x86_64"}.get(
-        platform.machine().lower(), platform.machine()
-    )
+    return processor.architecture()
 
 
 @cache

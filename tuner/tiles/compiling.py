@@ -6,16 +6,19 @@ from pathlib import Path
 
 from ...models.errors import BadInput
 from ...models.tiles import Tiles
+from ...runtime.description import Build
+from ...runtime.device import Options, c_flags
 from ..building.builds import Builds, flags_for
 from ..ir.annotations import Annotations
 from ..ir.compiler import BYTECODE, CONFIGURED, compile_file, kernel_script_flag
-from ..ir.mlir import save
+from ..ir.mlir import load, save
 from ..ir.program import Program
 from ..ir.tuning_spec import spec_text
 from ..reading.model_file import ModelFile, parameter_paths
 from ..system.files import replacing, write_text
 from ..variants import recipes
 from .applying import Applied, Propose, apply
+from .deployment import build_for, write_build
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,11 @@ class Compiled:
     tiled: int
     proposed: int
     warnings: list[str]
+    cpu: str | None = None
+    runtime: Options | None = None
+    """How `tiletune.runtime` will run the module; None if it is for a GPU."""
+    runtime_flags: tuple[str, ...] = ()
+    """The same for IREE's C tools."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +52,16 @@ def compile_model(
     configured_ir: Path | None = None,
 ) -> Compiled:
     program, applied = _apply(builds, tiles, propose, strict)
+    build = build_for(program, tiles, builds.backend.platform)
+    write_build(program.module, build)
     result = Compiled(
-        len(program.functions), len(applied.tiled), applied.proposed, applied.warnings
+        dispatches=len(program.functions),
+        tiled=len(applied.tiled),
+        proposed=applied.proposed,
+        warnings=applied.warnings,
+        cpu=build.cpu,
+        runtime=build.options,
+        runtime_flags=tuple(c_flags(build.options)) if build.options else (),
     )
     tiled = builds.modules.folder / "tiled.mlirbc"
     save(program.module, tiled)
@@ -66,7 +82,7 @@ def export_spec(
     program, applied = _apply(builds, tiles, None, strict)
     text, script = spec_text(applied.tiled), builds.script(tiles.recipe)
     wanted = {function.name: function.annotations for function in program.functions}
-    warnings = applied.warnings
+    warnings, build = applied.warnings, build_for(program, tiles, builds.backend.platform)
     del program, applied
     _verify(builds, tiles, text, wanted)
 
@@ -79,13 +95,21 @@ def export_spec(
     for_kernels = recipes.kernel_script(tiles.recipe)
     kernel_copy = spec.with_suffix(".kernels.mlir") if for_kernels else None
     flags += [*recipes.flags_of(tiles.recipe, beside, kernel_copy), _spec_flag(builds, spec)]
-    model = builds.modules.path(builds.model)
-    for path, copy in ((model, source), (script, beside), (for_kernels, kernel_copy)):
+    if source != file.path:
+        _copy_model(builds, build, source)
+    for path, copy in ((script, beside), (for_kernels, kernel_copy)):
         if path and copy and copy != file.path:
             with replacing(copy) as draft:
                 shutil.copyfile(path, draft)
     write_text(spec, text)
     return Exported(source, flags_for(builds.backend, *flags), warnings)
+
+
+def _copy_model(builds: Builds, build: Build, copy: Path) -> None:
+    model = load(builds.modules.path(builds.model))
+    write_build(model, build)
+    with replacing(copy) as draft:
+        save(model, draft)
 
 
 def _spec_flag(builds: Builds, spec: Path) -> str:

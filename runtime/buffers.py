@@ -1,0 +1,87 @@
+"""Passes memory between NumPy and IREE's CPU devices, with no copy where that is safe."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .device import iree
+from .errors import CallError
+
+Array = NDArray[Any]
+
+# Compiled code takes every buffer to start at a multiple of this.
+_ALIGNMENT = 64
+_MEMORY = int(iree.MemoryType.DEVICE_LOCAL) | int(iree.MemoryType.HOST_VISIBLE)
+_USAGE = int(iree.BufferUsage.DEFAULT) | int(iree.BufferUsage.MAPPING)
+
+
+class Transfer:
+    """The buffers of one call. With `share`, the module works in the caller's own memory."""
+
+    __slots__ = ("_allocator", "_device", "_lent", "_share")
+
+    def __init__(self, device: Any, allocator: Any, share: bool) -> None:
+        self._device, self._allocator, self._share = device, allocator, share
+        self._lent: list[tuple[int, int]] = []
+
+    def to_device(self, array: Array) -> Any:
+        """A `HalBufferView`, which the array must outlive."""
+        element, flags = _element_type(array.dtype), array.flags
+        if not flags.c_contiguous:
+            array = np.ascontiguousarray(array)
+        elif self._share and flags.writeable and array.size:
+            address = array.ctypes.data
+            if address % _ALIGNMENT == 0:
+                self._lent.append((address, address + array.nbytes))
+                buffer = self._allocator.import_host_allocation(array, _MEMORY, _USAGE)
+                return iree.HalBufferView(buffer, array.shape, element)
+        return self._allocator.allocate_buffer_copy(_MEMORY, _USAGE, self._device, array, element)
+
+    def to_host(self, view: Any, dtype: np.dtype[Any] | None) -> Array:
+        dtype = _dtype(view.element_type) if dtype is None else dtype
+        shape = tuple(view.shape)
+        if 0 in shape:
+            return np.empty(shape, dtype)
+        memory = _Memory(view.map(), self._device, shape, dtype)
+        array = np.asarray(memory)
+        array = array if array.dtype == dtype else array.view(dtype)
+        # A model may hand an input back, and IREE does not keep lent memory alive.
+        if not self._share or any(start <= memory.address < end for start, end in self._lent):
+            return array.copy()
+        return array
+
+
+class _Memory:
+    """The base of a result. It keeps the device alive, whose cache takes the buffer back."""
+
+    __slots__ = ("__array_interface__", "_device", "_mapping", "address")
+
+    def __init__(
+        self, mapping: Any, device: Any, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> None:
+        self._mapping, self._device = mapping, device
+        self.address: int = np.frombuffer(mapping, np.uint8).ctypes.data
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": shape,
+            "typestr": dtype.str,
+            "data": (self.address, False),
+        }
+
+    def __del__(self) -> None:
+        self._mapping = None
+
+
+@cache
+def _element_type(dtype: np.dtype[Any]) -> int:
+    element = iree.dtypes.map_dtype_to_hal_element_type(dtype)
+    if element is None:
+        raise CallError(f"IREE takes no array of {dtype}")
+    return int(element)
+
+
+@cache
+def _dtype(element: int) -> np.dtype[Any]:
+    return np.dtype(iree.HalElementType.map_to_dtype(element))

@@ -1,0 +1,124 @@
+"""What a module says about itself: JSON in two reflection attributes of each function."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from .device import Options
+
+INTERFACE = "tiletune.interface"
+BUILD = "tiletune.build"
+
+_DECLARED_VALUE = re.compile(r"%\w+: (?:tensor<((?:[\d?]+x)*)(complex<\w+>|\w+)|([\w!.]+))")
+_NUMPY_NAMES = {
+    "i1": "bool",
+    "index": "int64",
+    "bf16": "bfloat16",
+    "complex<f32>": "complex64",
+    "complex<f64>": "complex128",
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{
+        f"{prefix}{bits}": f"{kind}{bits}"
+        for prefix, kind in (("i", "int"), ("si", "int"), ("ui", "uint"))
+        for bits in (8, 16, 32, 64)
+    },
+}
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or an output. A dynamic size is its name, or None where it has none.
+
+    `element` is MLIR's name of the type. It and `shape` are None where the module does not tell.
+    """
+
+    name: str
+    element: str | None = None
+    shape: tuple[int | str | None, ...] | None = None
+    scalar: bool = False
+    """Whether it is a bare number, and no tensor."""
+
+    @property
+    def dtype(self) -> np.dtype[Any] | None:
+        name = _NUMPY_NAMES.get(self.element or "")
+        return np.dtype(name) if name else None
+
+    def __str__(self) -> str:
+        if self.shape is None:
+            return self.name
+        sizes = ", ".join("?" if size is None else str(size) for size in self.shape)
+        return f"{self.name}: {_NUMPY_NAMES.get(self.element or '', self.element)}[{sizes}]"
+
+
+@dataclass(frozen=True)
+class Interface:
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    stateful: bool = True
+    """Whether the function may keep a buffer from one call to the next."""
+    chosen: bool = False
+    """Whether `--function` named this function."""
+
+    def to_text(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_text(cls, text: str) -> Self:
+        data = _known(cls, json.loads(text))
+        for side in ("inputs", "outputs"):
+            data[side] = tuple(TensorSpec(**_known(TensorSpec, spec)) for spec in data[side])
+        return cls(**data)
+
+    @classmethod
+    def declared(cls, declaration: str) -> Self:
+        """From `iree.abi.declaration`, which stock IREE writes for all but torch and ONNX."""
+
+        def specs(text: str, stem: str) -> tuple[TensorSpec, ...]:
+            values = enumerate(_DECLARED_VALUE.findall(text))
+            return tuple(_declared_spec(f"{stem}{i}", *value) for i, value in values)
+
+        inputs, _, outputs = declaration.partition(") -> (")
+        return cls(specs(inputs, "arg"), specs(outputs, "output"))
+
+
+@dataclass(frozen=True)
+class Build:
+    """What the code needs of a machine, in LLVM's words, and how to run it."""
+
+    options: Options | None
+    """None for a module that is not for a CPU."""
+    architecture: str | None = None
+    cpu: str | None = None
+    features: tuple[str, ...] = ()
+
+    def to_text(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_text(cls, text: str) -> Self:
+        data = _known(cls, json.loads(text))
+        data["options"] = data["options"] and Options(**_known(Options, data["options"]))
+        return cls(**data)
+
+
+def element_of(dtype: np.dtype[Any]) -> str:
+    """MLIR's name of a type. It states the sign, so that no array of the other sign fits."""
+    elements = {name: element for element, name in _NUMPY_NAMES.items()}
+    return elements.get(dtype.name, dtype.name)
+
+
+def _declared_spec(name: str, sizes: str, element: str, bare: str) -> TensorSpec:
+    if bare:
+        return TensorSpec(name) if bare.startswith("!") else TensorSpec(name, bare, (), scalar=True)
+    shape = tuple(None if size == "?" else int(size) for size in sizes.split("x")[:-1])
+    return TensorSpec(name, element, shape)
+
+
+def _known(kind: Any, data: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a dataclass, with lists as tuples. A later release may write more."""
+    values: dict[str, Any] = {f.name: data[f.name] for f in fields(kind) if f.name in data}
+    return {k: tuple(values[k]) if isinstance(v, list) else v for k, v in values.items()}

@@ -1,0 +1,79 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.samples import normal, onnx_model, write
+from tiletune.runtime import CallError, Options, load
+from tiletune.tuner.ir.compiler import compile_file
+from tiletune.tuner.ir.mlir import save
+from tiletune.tuner.reading.onnx_models import import_onnx
+
+DIM = ("--dim", "batch=4")
+
+
+@pytest.fixture(autouse=True)
+def dense(isolated):
+    nodes = [("MatMul", "x w", "product"), ("Relu", "product", "y")]
+    onnx_model(nodes, ["batch", 48], ["batch", 96], {"w": normal(48, 96)})
+    write({"dispatches": {}}, "tiles.json")
+
+
+def expected(x):
+    return np.maximum(x @ normal(48, 96), 0)
+
+
+def test_run_saves_the_outputs_under_their_names(tiletune):
+    assert "built for" in tiletune("compile", "model.onnx", "-o", "net.vmfb").out
+    assert repr(load("net.vmfb")) == "<Model (x: float32[batch, 48]) -> (y: float32[batch, 96])>"
+    np.save("my x.npy", normal(5, 48))
+    for name in ("x", " X ", "0"):
+        tiletune("run", "net.vmfb", "--input", f"{name}=my x.npy", "-o", "out.npz")
+        np.testing.assert_allclose(np.load("out.npz")["y"], expected(normal(5, 48)), atol=1e-4)
+    assert tiletune("run", "net.vmfb", "--random-inputs", "--json").json[0]["shape"] == [8, 96]
+    for words, cause in [
+        (["net.vmfb"], "nothing was given for x"),
+        (["net.vmfb", "--input", "z=my x.npy"], "no input 'z'"),
+        (["net.vmfb", "--input", "x=out.npz"], "not a NumPy .npy"),
+        (["model.onnx"], "not a module"),
+    ]:
+        assert cause in tiletune("run", *words, code=2).err
+
+
+def test_the_module_holds_its_runtime_options(tiletune):
+    words = ("compile", "model.onnx", *DIM, "--import-tiles", "tiles.json", "-o", "net.vmfb")
+    assert tiletune(*words, "--threads", 8, "--json").json["runtime"]["threads"] == 1
+    chosen = {"threads": 4, "allocator": "heap", "worker_spin_us": 7}
+    write({"runtime": chosen, "dispatches": {}}, "tiles.json")
+    flags = tiletune(*words, "--threads", 3, "--json").json["runtime_flags"]
+    assert "--task_topology_group_count=3" in flags and "--task_worker_spin_us=7" in flags
+    assert load("net.vmfb", 2).options == Options(2, "heap", 7)
+
+
+def test_a_stock_build_of_an_export_knows_its_names(tiletune):
+    words = ("export", "tiles.json", "--model", "model.onnx", *DIM, "-o", "spec.mlir", "--json")
+    exported = tiletune(*words).json
+    compile_file(Path(exported["source"]), Path("net.vmfb"), exported["flags"])
+    model = load("net.vmfb")
+    np.testing.assert_allclose(model(x=normal(4, 48)), expected(normal(4, 48)), atol=1e-4)
+    assert model.options.threads == 1
+
+
+def test_an_onnx_module_that_says_nothing_of_itself_goes_by_position(tuner):
+    save(import_onnx(Path("model.onnx"), {}, True)[0], Path("model.mlirbc"))
+    compile_file(Path("model.mlirbc"), Path("net.vmfb"), tuner.target.backend.device_flags)
+    model = load("net.vmfb")
+    np.testing.assert_allclose(model(normal(4, 48)), expected(normal(4, 48)), atol=1e-4)
+    for wrong in (normal(4, 47), normal(4, 48).astype(float), np.array(["text"])):
+        with pytest.raises(CallError):
+            model(wrong)
+
+
+def test_compare_and_check_give_the_difference_from_onnx_runtime(tiletune):
+    pytest.importorskip("onnxruntime")
+    words = ("compare", "model.onnx", *DIM, "--import-tiles", "tiles.json", "--time", "0.1s")
+    others = tiletune(*words, "--json").json["others"]
+    assert [other["name"] for other in others] == ["IREE's default", "ONNX Runtime"]
+    assert all(x["difference"]["relative"] < 1e-5 and x["timing"]["speedup"] > 0 for x in others)
+    checked = tiletune("check", "tiles.json", "--model", "model.onnx", *DIM, "--threads", 1)
+    assert "difference from ONNX Runtime" in checked.out

@@ -1,0 +1,201 @@
+import gc
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from tests.support.samples import normal
+from tiletune.runtime import CallError, LoadError, Options, load, processor
+from tiletune.runtime.device import calling
+from tiletune.tuner.api import Tuner, model_file
+from tiletune.tuner.ir.compiler import compile_file
+
+ROWS = "tensor<?x16xf32>"
+SOURCE = f"""
+func.func @main(%left: {ROWS}, // the first %term: of the sum
+                %right: {ROWS}) -> {ROWS} {{
+  %sum = arith.addf %left, %right : {ROWS}
+  return %sum : {ROWS} }}
+func.func @echo(%x: {ROWS}) -> ({ROWS}, tensor<2xi32> {{iree.abi.name = "pair"}}) {{
+  %pair = arith.constant dense<[1, 2]> : tensor<2xi32>
+  return %x, %pair : {ROWS}, tensor<2xi32> }}
+func.func @kinds(%a: tensor<2xbf16>, %b: tensor<i1>, %n: i32) -> (tensor<2xbf16>, tensor<i1>, i32) {{
+  %twice = arith.addf %a, %a : tensor<2xbf16>
+  %m = arith.addi %n, %n : i32
+  return %twice, %b, %m : tensor<2xbf16>, tensor<i1>, i32 }}"""
+STATEFUL = f"""
+util.global private mutable @last : {ROWS}
+func.func @keep(%x: {ROWS}) {{
+  util.global.store %x, @last : {ROWS}
+  return }}
+func.func @swap(%x: {ROWS}) -> {ROWS} {{
+  %old = util.global.load @last : {ROWS}
+  util.global.store %x, @last : {ROWS}
+  return %old : {ROWS} }}""".replace(ROWS, "tensor<4x16xf32>")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /proc and scheduler")
+
+
+@pytest.fixture(scope="module")
+def module(tmp_path_factory):
+    source = tmp_path_factory.mktemp("module") / "model.mlir"
+    source.write_text(SOURCE)
+    Tuner(threads=2).compile(model_file(source), source.with_suffix(".vmfb"))
+    source.with_suffix(".vmfb").chmod(0o444)
+    return source.with_suffix(".vmfb")
+
+
+def aligned(array):
+    memory = np.empty(array.nbytes + 64, np.uint8)
+    result = memory[-memory.ctypes.data % 64 :][: array.nbytes].view(array.dtype)
+    result[:] = array.ravel()
+    return result.reshape(array.shape)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_inputs_go_by_name_or_position_in_any_layout(module, threads):
+    model, a = load(module, threads), normal(6, 16)
+    assert [str(x) for x in model.inputs] == ["left: float32[?, 16]", "right: float32[?, 16]"]
+    frozen = aligned(a)
+    frozen.flags.writeable = False
+    shifted = aligned(np.append(np.float32(0), a))[1:].reshape(a.shape)
+    for other in (aligned(a), frozen, shifted, np.asfortranarray(a), a.tolist()):
+        np.testing.assert_array_equal(model(a, right=other), 2 * a)
+    assert model(a[:0], a[:0]).shape == (0, 16)
+
+
+def test_other_types(module):
+    twice, flag, number = load(module, function="kinds")(np.ones(2, ml_dtypes.bfloat16), True, 21)
+    assert (twice.dtype, twice.tolist()) == (ml_dtypes.bfloat16, [2, 2])
+    assert (flag.dtype, flag.tolist(), number.tolist()) == (bool, True, 42)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda model, a: model(a), "nothing was given for right"),
+        (lambda model, a: model(a, a, a), "3 inputs"),
+        (lambda model, a: model(a, rigth=a), "no input 'rigth'"),
+        (lambda model, a: model(a, left=a), "twice"),
+        (lambda model, a: model(a, a.astype(float)), "right holds float64"),
+        (lambda model, a: model(a, None), "right holds object"),
+        (lambda model, a: model(a, [[1], [2, 3]]), "right: "),
+        (lambda model, a: model(a, a.T), r"shape \(16, 6\)"),
+        (lambda model, a: model(a, a[0]), r"shape \(16,\)"),
+    ],
+)
+def test_wrong_inputs_are_named(module, call, cause):
+    with pytest.raises(CallError, match=cause):
+        call(load(module), normal(6, 16))
+
+
+def test_results_are_the_callers_own_and_outlive_the_model(module):
+    model, a = load(module, function="echo"), aligned(normal(4, 16))
+    same, pair = model(a)
+    assert model.outputs[1].name == "pair" and not np.shares_memory(same, a)
+    pair += 1
+    assert model(a)[1].tolist() == [1, 2]
+    row = load(module)(a, a)[2]
+    gc.collect()
+    load(module)(-a, -a)
+    np.testing.assert_array_equal(row, 2 * a[2])
+
+
+def test_a_result_feeds_the_next_call_with_no_copy(module):
+    model, a = load(module, options=Options(1, "heap")), normal(1000, 16)
+    first = model(a, a)
+    before = model._allocator.statistics["device_bytes_allocated"]
+    np.testing.assert_array_equal(model(first, first), 4 * a)
+    assert model._allocator.statistics["device_bytes_allocated"] - before < 1.5 * a.nbytes
+
+
+def test_a_module_with_state_keeps_no_memory_of_the_callers():
+    Path("model.mlir").write_text(STATEFUL)
+    Tuner().compile(model_file("model.mlir", function="swap"), Path("model.vmfb"))
+    model, a = load("model.vmfb"), aligned(normal(4, 16))
+    model(a)
+    a[:] = 0
+    np.testing.assert_array_equal(model(a), normal(4, 16))
+    assert model.options.threads == 1
+    assert load("model.vmfb", function="keep")(a) == ()
+
+
+def test_the_cache_of_buffers_is_bounded_when_sizes_vary(module):
+    model = load(module, 1)
+    for rows in range(1000, 1100):
+        model(a := normal(rows, 16), a)
+    assert model._allocator.statistics["device_bytes_peak"] < 32 * a.nbytes
+
+
+def test_threads_share_models_with_different_options(module):
+    models, a = [load(module, 1), load(module, 2), load(module, 3)], normal(64, 16)
+    with ThreadPoolExecutor(6) as pool:
+        results = list(pool.map(lambda n: models[n % 3](a * n, a), range(120)))
+    np.testing.assert_array_equal(results, [a * n + a for n in range(120)])
+
+
+@linux_only
+def test_only_a_waiting_caller_yields(module):
+    before = set(os.listdir("/proc/self/task")), os.sched_getaffinity(0)
+    model = load(module, 2)
+    model(normal(4, 16), normal(4, 16))
+    with calling(model.options):
+        assert os.sched_getscheduler(0) == os.SCHED_BATCH
+    started = [int(task) for task in set(os.listdir("/proc/self/task")) - before[0]]
+    assert {os.sched_getscheduler(task) for task in (0, *started)} == {os.SCHED_OTHER}
+    assert os.sched_getaffinity(0) == before[1] and len(started) >= 2
+    assert all(os.sched_getaffinity(task) <= before[1] for task in started)
+
+
+@pytest.mark.parametrize("kept", [0, 3, 100, 0.5, 0.9])
+def test_a_cut_file_is_refused(module, kept):
+    whole = module.read_bytes()
+    Path("cut.vmfb").write_bytes(whole[: int(kept * len(whole)) if kept < 1 else kept])
+    with pytest.raises(LoadError, match=r"cut\.vmfb"):
+        load("cut.vmfb")
+
+
+def test_other_mistakes_in_loading(module):
+    for arguments, cause in [
+        ({"path": "gone.vmfb"}, "No such file"),
+        ({"path": "."}, "directory"),
+        ({"path": module, "function": "tail"}, "main, echo, kinds"),
+        ({"path": module, "threads": 0}, "from 1"),
+    ]:
+        with pytest.raises(LoadError, match=cause):
+            load(**arguments)
+
+
+@linux_only
+def test_a_module_for_another_cpu_is_refused(module):
+    # No x86 processor has both of AMD's old extensions and AVX2's successors.
+    here = processor.architecture() == "x86_64"
+    for device in ("bdver2", "neoverse-n1") if here else ("x86-64-v3",):
+        Tuner(device=device).compile(model_file(module.with_suffix(".mlir")), Path("other.vmfb"))
+        with pytest.raises(LoadError, match=f"built for {device}"):
+            load("other.vmfb")
+
+
+def test_a_module_from_stock_iree_loads(module):
+    flags = Tuner().target.backend.device_flags
+    compile_file(module.with_suffix(".mlir"), Path("stock.vmfb"), flags)
+    model, a = load("stock.vmfb"), normal(2, 16)
+    assert str(model.inputs[1]) == "arg1: float32[?, 16]"
+    np.testing.assert_array_equal(model(a, a), 2 * a)
+
+
+def test_the_import_is_lean_and_the_exit_is_clean(module):
+    script = f"""if True:
+        import sys, numpy as np
+        from tiletune.runtime import load
+        model = load({str(module)!r}, 2)
+        kept = model(*[np.ones((3, 16), "f")] * 2)
+        kept = model(kept, kept)
+        heavy = ("iree.compiler", "optuna", "sqlalchemy", "pydantic", "tiletune.tuner")
+        print(kept.sum(), [name for name in heavy if name in sys.modules])"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (0, "192.0 []\n", "")

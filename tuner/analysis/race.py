@@ -1,0 +1,188 @@
+"""The child process that races builds of a model in turns: `python -m … RACE`."""
+
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+from pydantic import Field
+
+from ...models.errors import BadInput
+from ...models.values import Value
+from ...models.work import Timing
+from ...runtime import CallError, LoadError, Model, Options, load
+from ...runtime.buffers import Array
+from ..measuring.statistics import summarize
+from ..reading import onnx_runtime
+from .single_run import completed, read_inputs
+
+_TURN_S = 0.03
+_LEAST_ROUNDS = 6
+# The interval counts each of so many stretches of the race as one sample.
+_STRETCHES = 6
+_TRIAL_TURNS = 5
+_IDLE_POLL_S = 0.005
+_MOST_IDLE_POLLS = 100
+
+
+class Entrant(Value):
+    module: Path
+    options: Options
+
+
+class Race(Value):
+    tuned: Entrant
+    default: Entrant | None = None
+    function: str
+    onnx: Path | None = None
+    dims: dict[str, int]
+    inputs: dict[str, Path]
+    threads: int
+    seed: int
+    seconds: float = Field(default=0, description="With none, only outputs are compared.")
+
+
+class Difference(Value):
+    """Of the output that differs most for its size."""
+
+    absolute: float | None = Field(description="None if shapes, infinities or NaNs disagree.")
+    relative: float | None = Field(description="As a share of that output's largest value.")
+
+    def __str__(self) -> str:
+        if self.absolute is None or self.relative is None:
+            return "other shapes, infinities or NaNs"
+        if self.absolute == 0:
+            return "nothing"
+        return f"{self.absolute:.2g} at most ({self.relative:.2g} of the largest value)"
+
+
+class Contender(Value):
+    name: str
+    settings: str
+    seconds: float | None = None
+    timing: Timing | None = Field(default=None, description="The tuned build against this one.")
+    difference: Difference | None = Field(default=None, description="From the tuned build.")
+
+
+class Comparison(Value):
+    tuned: Contender
+    others: tuple[Contender, ...]
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Runner:
+    name: str
+    settings: str
+    run: Callable[[], Sequence[Array]]
+
+
+def hold(race: Race) -> Comparison:
+    tuned = load(race.tuned.module, function=race.function, options=race.tuned.options)
+    inputs = completed(tuned.inputs, read_inputs(tuned.inputs, race.inputs), race.seed)
+    runners, notes = [_iree("tiletune", tuned, inputs)], list[str]()
+    outputs = [runners[0].run()]
+    if race.default:
+        default = load(race.default.module, function=race.function, options=race.default.options)
+        runners.append(_iree("IREE's default", default, inputs))
+    if race.onnx:
+        try:
+            runners.append(_best_onnx_runtime(race, race.onnx, inputs))
+        except Exception as error:  # Its errors share no narrower class.
+            notes.append(f"ONNX Runtime cannot run this model: {str(error).splitlines()[0][:300]}")
+    outputs += [runner.run() for runner in runners[1:]]
+    times = _rounds(runners, race.seconds)
+    first, *others = (
+        Contender(
+            name=runner.name,
+            settings=runner.settings,
+            seconds=median(times[i]) if times[i] else None,
+            timing=_timing(times[i], times[0]) if i and times[i] else None,
+            difference=difference(outputs[0], outputs[i]) if i else None,
+        )
+        for i, runner in enumerate(runners)
+    )
+    return Comparison(tuned=first, others=tuple(others), notes=tuple(notes))
+
+
+def difference(outputs: Sequence[Array], references: Sequence[Array]) -> Difference:
+    worst = (0.0, 0.0)
+    for pair in zip(outputs, references, strict=True):
+        got, expected = (
+            np.asarray(x, np.complex128 if x.dtype.kind == "c" else float) for x in pair
+        )
+        finite = np.isfinite(got)
+        if got.shape != expected.shape or not np.array_equal(
+            np.where(finite, 0, got), np.where(np.isfinite(expected), 0, expected), equal_nan=True
+        ):
+            return Difference(absolute=None, relative=None)
+        if gap := float(np.abs(got[finite] - expected[finite]).max(initial=0)):
+            worst = max(worst, (gap / (float(np.abs(expected[finite]).max()) or gap), gap))
+    return Difference(absolute=worst[1], relative=worst[0])
+
+
+def _iree(name: str, model: Model, inputs: Mapping[str, Array]) -> _Runner:
+    arrays, threads = list(inputs.values()), model.options.threads
+    run = (lambda: [model(*arrays)]) if len(model.outputs) == 1 else lambda: model(*arrays)
+    return _Runner(name, f"{threads} thread{'s' * (threads > 1)}", run)
+
+
+def _best_onnx_runtime(race: Race, model: Path, inputs: Mapping[str, Array]) -> _Runner:
+    def opened(settings: onnx_runtime.Settings) -> _Runner:
+        run = onnx_runtime.runner(model, inputs, race.dims, settings)
+        run()
+        return _Runner("ONNX Runtime", str(settings), run)
+
+    options = onnx_runtime.settings_to_try(race.threads if race.seconds else 1)
+    if len(options) == 1:
+        return opened(options[0])
+    return min(map(opened, options), key=lambda x: min(_turn(x) for _ in range(_TRIAL_TURNS)))
+
+
+def _rounds(runners: Sequence[_Runner], seconds: float) -> list[list[float]]:
+    """Each runner's time in every round. The order turns round, so that no place is favoured."""
+    times: list[list[float]] = [[] for _ in runners]
+    order, deadline = list(range(len(runners))), time.monotonic() + seconds
+    while seconds and (time.monotonic() < deadline or len(times[0]) < _LEAST_ROUNDS):
+        for i in order:
+            times[i].append(_turn(runners[i]))
+        order.reverse()
+    return times
+
+
+def _turn(runner: _Runner) -> float:
+    """The median of calls in a row, after one that warms the caches and wakes the workers."""
+    _await_idle()
+    runner.run()
+    marks = [time.perf_counter()]
+    while marks[-1] - marks[0] < _TURN_S:
+        runner.run()
+        marks.append(time.perf_counter())
+    return float(np.median(np.diff(marks)))
+
+
+def _await_idle() -> None:
+    """The last runner's workers may still spin, and would take the next one's cores."""
+    for _ in range(_MOST_IDLE_POLLS):
+        before = time.process_time()
+        time.sleep(_IDLE_POLL_S)
+        if time.process_time() - before < _IDLE_POLL_S / 10:
+            return
+
+
+def _timing(theirs: list[float], ours: list[float]) -> Timing:
+    pairs, count = list(zip(theirs, ours, strict=True)), len(ours)
+    ends = [count * stretch // _STRETCHES for stretch in range(_STRETCHES + 1)]
+    return summarize([pairs[start:end] for start, end in pairwise(ends)], repeats=1)
+
+
+if __name__ == "__main__":
+    try:
+        print(f"\n{hold(Race.model_validate_json(sys.argv[1])).model_dump_json()}")
+    except (BadInput, CallError, LoadError) as error:
+        print(f"\n{error}")
+        sys.exit(2)

@@ -1,0 +1,74 @@
+"""What a compiled module says about the CPU that it needs and the options to run it with."""
+
+import re
+from math import inf, prod
+
+from ...models.platform import Platform
+from ...models.tiles import Tiles
+from ...runtime.description import BUILD, Build
+from ...runtime.device import Options
+from ..ir.mlir import SCRATCH_CONTEXT, Operation, ir, walk
+from ..ir.program import Function, Program
+from ..reading.interface import callable_functions, set_reflection
+
+# Orders of magnitude for one core of today, and for IREE's task system. They are estimates.
+_MULTIPLY_ADDS_PER_S = 30e9
+_OTHER_ITERATIONS_PER_S = 2e9
+_WAKING_WORKERS_S = 100e-6
+_SHARING_A_DISPATCH_S = 15e-6
+
+
+def build_for(program: Program, tiles: Tiles, platform: Platform) -> Build:
+    """Read from the IR, so that the user's own flags count."""
+    options = _options(program, tiles, platform)
+    variant = next(walk(program.module, "hal.executable.variant"), None)
+    if variant is None:
+        return Build(options)
+    # The target reads `#hal.executable.target<"backend", "format", {configuration}>`.
+    target = str(variant.attributes["target"])
+    if '<"llvm-cpu"' not in target:
+        return Build(options if '<"vmvx' in target else None)
+    settings = ir.Attribute.parse(target[target.index("{") : -1], SCRATCH_CONTEXT)
+    features = settings["cpu_features"].value.split(",")
+    architecture = settings["target_triple"].value.partition("-")[0]
+    return Build(
+        options,
+        architecture="aarch64" if architecture == "arm64" else architecture,
+        cpu=settings["cpu"].value or "generic",
+        features=tuple(sorted(name[1:] for name in features if name.startswith("+"))),
+    )
+
+
+def write_build(model: Operation, build: Build) -> None:
+    for function in callable_functions(model).values():
+        set_reflection(function, BUILD, build.to_text())
+
+
+def _options(program: Program, tiles: Tiles, platform: Platform) -> Options:
+    if tiles.runtime:
+        threads = min(tiles.runtime.threads, platform.threads)
+        return Options(**tiles.runtime.model_dump() | {"threads": threads})
+    tuned = any(entry.source == "measured" for entry in tiles.dispatches.values())
+    return Options(platform.threads if tuned or _gains_from(program, platform.threads) else 1)
+
+
+def _gains_from(program: Program, threads: int) -> bool:
+    """Whether the time that threads would save is more than the time that they cost."""
+    calls = sum(len(function.call_sites) for function in program.functions)
+    alone = sum(_seconds(function) * len(function.call_sites) for function in program.functions)
+    return threads > 1 and alone * (1 - 1 / threads) > (
+        _WAKING_WORKERS_S + calls * _SHARING_A_DISPATCH_S
+    )
+
+
+def _seconds(function: Function) -> float:
+    """Without a signature it goes by the size of its buffers; a dynamic one may be any size."""
+    if function.signature:
+        return sum(
+            op.iterations / (_MULTIPLY_ADDS_PER_S if op.is_contraction else _OTHER_ITERATIONS_PER_S)
+            for op in function.signature.ops
+        )
+    buffers = (str(op.result.type) for op in walk(function.op, "hal.interface.binding.subspan"))
+    shapes = (re.findall(r"(\d+|\?)x", buffer) for buffer in buffers)
+    elements = sum(inf if "?" in shape else prod(map(int, shape)) for shape in shapes)
+    return elements / _OTHER_ITERATIONS_PER_S
