@@ -29,7 +29,7 @@ func.func @kinds(%a: tensor<2xbf16>, %b: tensor<i1>, %n: i32) -> (tensor<2xbf16>
   %m = arith.addi %n, %n : i32
   return %twice, %b, %m : tensor<2xbf16>, tensor<i1>, i32 }}"""
 STATEFUL = f"""
-util.global private mutable @last : {ROWS}
+util.global private mutable @last = dense<0.0> : {ROWS}
 func.func @keep(%x: {ROWS}) {{
   util.global.store %x, @last : {ROWS}
   return }}
