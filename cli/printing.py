@@ -1,8 +1,9 @@
 """Results for stdout, and progress for stderr."""
 
 import json
+import shlex
 import sys
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Collection, Generator, Iterable, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,7 +14,8 @@ from rich.progress import Progress as Bar
 from rich.table import Table
 
 from ..models.job import Listener, Progress, Report, Row
-from ..models.wording import duration_text, speedup_text
+from ..models.runtime_options import RuntimeOptions
+from ..models.wording import duration_text, runtime_text, speedup_text
 
 # A pipe has no width, and wrapped lines would break what reads it.
 _PIPE_WIDTH = 10_000
@@ -37,9 +39,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     Console(markup=False, highlight=False, emoji=False, width=width).print(table)
 
 
-def print_report(report: Report, as_json: bool) -> None:
+def print_report(report: Report, as_json: bool, shown: Collection[str] = ()) -> None:
     for note in report.notes:
-        warn(note)
+        if note not in shown:
+            warn(note)
     if as_json:
         return print_json(report.to_json())
     rows = sorted(report.rows, key=lambda row: -(row.seconds_after or row.seconds_before or 0))
@@ -49,11 +52,22 @@ def print_report(report: Report, as_json: bool) -> None:
     print(f"\nplatform: {report.platform}")
     if report.recipe:
         print(f"recipe: {', '.join(report.recipe)}")
+    if report.runtime:
+        _print_runtime(report.runtime)
     if timing := report.timing:
         before, after = map(duration_text, (timing.baseline_seconds, timing.seconds))
         outputs = "same outputs" if report.check == "ok" else f"outputs {report.check}"
         print(f"before {before}, after {after}: {speedup_text(timing)}, measured, {outputs}")
     return None
+
+
+def _print_runtime(runtime: RuntimeOptions) -> None:
+    from ..runtime.device import Options, c_flags  # It loads IREE's runtime.
+
+    print(f"runtime: {runtime_text(runtime)}")
+    flags = shlex.join(c_flags(Options(**runtime.model_dump())))
+    batch = runtime.caller_yields and runtime.threads > 1
+    print(f"in IREE's C runtime: {flags}{' (call it under SCHED_BATCH)' if batch else ''}")
 
 
 def _cells(row: Row) -> dict[str, object]:
@@ -73,8 +87,12 @@ def _cells(row: Row) -> dict[str, object]:
 
 
 @contextmanager
-def progress_bar() -> Generator[Listener]:
-    """A bar on a terminal; elsewhere a line for each phase."""
+def progress_bar(shown: set[str] | None = None) -> Generator[Listener]:
+    """Shows a bar on a terminal, and elsewhere a line for each phase.
+
+    Warnings are printed at once, and added to `shown`.
+    """
+    shown = set() if shown is None else shown
     console = Console(stderr=True)
     text, details = (
         TextColumn(x, markup=False) for x in ("{task.description}", "{task.fields[x]}")
@@ -85,6 +103,10 @@ def progress_bar() -> Generator[Listener]:
         task = bar.add_task("starting", total=None, x="")
 
         def listen(progress: Progress, left: float | None) -> None:
+            if progress.warning:
+                shown.add(progress.warning)
+                warn(progress.warning)
+                return
             phase = (
                 f"waiting for {progress.waiting_for}" if progress.waiting_for else progress.phase
             )

@@ -42,10 +42,12 @@ def revalidate(
 @schemes.command("export")
 def export_schemes(output: Output, db: Db = None) -> None:
     """Write every stored winner to a JSON file."""
+    from ..db.database import sqlite_file
     from ..tuner.system.files import require_writable, write_json
+    from ..tuner.system.settings import Settings
     from ..tuner.upkeep.archive import export_archive
 
-    require_writable(output)
+    require_writable(output, sqlite_file(db or Settings().database))
     archive = export_archive(open_store(db))
     write_json(output, archive.to_json())
     print(f"{output}: {len(archive.schemes)} schemes")

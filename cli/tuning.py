@@ -1,7 +1,7 @@
 """`inspect`, `tune` and `propose`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -21,7 +21,23 @@ from .options import (
     recipe_of,
 )
 
+if TYPE_CHECKING:
+    from ..tuner.api import Subject
+
 _TILES = Path("tiles.json")
+
+
+def _require_output(output: Path, subject: "Subject", where: Where) -> None:
+    """A tiles file may be updated in place, but no other input may be replaced."""
+    from ..db.database import sqlite_file
+    from ..tuner.api import ModelFile
+    from ..tuner.system.files import require_writable
+    from ..tuner.system.settings import Settings
+
+    inputs = [sqlite_file(where.db or Settings().database)]
+    if isinstance(subject, ModelFile):
+        inputs += [subject.path, *subject.parameters.values(), *subject.inputs.values()]
+    require_writable(output, *inputs)
 
 
 def inspect(
@@ -75,15 +91,15 @@ def tune(
     """Search for fast tiles, prove them right and faster, and write them as JSON."""
     from ..tuner.api import Effort, Interrupted
     from ..tuner.system import host
-    from ..tuner.system.files import require_writable
     from .printing import print_report, progress_bar, warn
 
-    require_writable(output)
     tuner = where.tuner(quidditch=quidditch)
     subject = reading.subject(tuner, subjects, inputs)
+    _require_output(output, subject, where)
     effort = Effort(budget_s=budget, trials=trials, seed=seed, search_on=search_on)
+    shown: set[str] = set()
     try:
-        with progress_bar() as listener:
+        with progress_bar(shown) as listener:
             report = tuner.tune(
                 subject,
                 effort,
@@ -98,7 +114,7 @@ def tune(
             warn(f"wrote the best so far to {output}, without the whole-model check")
         raise
     tuner.write_tiles(report.tiles, output)
-    print_report(report, as_json)
+    print_report(report, as_json, shown)
 
 
 def propose(
@@ -114,14 +130,12 @@ def propose(
     as_json: AsJson = False,
 ) -> None:
     """Write tiles without timing anything: the stored best, else the cost model's."""
-    from ..tuner.system.files import require_writable
     from .printing import print_report
 
-    require_writable(output)
     tuner = where.tuner()
+    subject = reading.subject(tuner, subjects)
+    _require_output(output, subject, where)
     imported = tuner.read_tiles(import_tiles) if import_tiles else None
-    report = tuner.propose(
-        reading.subject(tuner, subjects), mode.value, recipe_of(recipe), imported
-    )
+    report = tuner.propose(subject, mode.value, recipe_of(recipe), imported)
     tuner.write_tiles(report.tiles, output)
     print_report(report, as_json)

@@ -89,6 +89,12 @@ def touched(session: Session, statement: Executable) -> bool:
     return cast(CursorResult[Any], session.execute(statement)).rowcount > 0
 
 
+def sqlite_file(address: str) -> Path | None:
+    """Returns the file that a database address names, or None for PostgreSQL."""
+    url = _url(address)
+    return Path(url.database or "") if url.get_backend_name() == "sqlite" else None
+
+
 def _url(address: str) -> URL:
     if "://" not in address:
         return URL.create("sqlite", database=str(Path(address).expanduser().absolute()))

@@ -58,7 +58,7 @@ class Studies:
         return self._db.get(Study, key)
 
     def verdict(self, platform: Platform, signature: Signature) -> Pick | None:
-        """What a finished search found, which may be that the default is best."""
+        """Returns what a finished search found, which may be that the default is best."""
         with self._db.engine.connect() as connection:
             row = connection.execute(_VERDICT, {"id": study_id(platform, signature)}).first()
         if row is None:
@@ -123,6 +123,14 @@ class Studies:
                     update(Study).where(Study.id == study).values(trials=Study.trials - 1)
                 )
         return self.record(study, scheme, outcome)
+
+    def forget(self, study: Study, trials: Sequence[str]) -> None:
+        """Deletes trials by id. If the default had won, the study is open to a search again."""
+        reopened = {} if study.scheme else {"evidence": "none"}
+        with self._db.transaction() as session:
+            count = sum(touched(session, delete(Trial).where(Trial.id == id)) for id in trials)
+            changes = {"trials": Study.trials - count, **reopened}
+            session.execute(update(Study).where(Study.id == study.id).values(changes))
 
     def trials(self, study: str, limit: int | None = None) -> list[Trial]:
         query = select(Trial).where(Trial.study_id == study).order_by(Trial.number)

@@ -1,15 +1,17 @@
 """What a job reports, while it runs and when it has ended."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
+from .dispatch import Dispatch
 from .platform import Platform
-from .tiles import Entry, Pick, Tiles
+from .runtime_options import RuntimeOptions
+from .tiles import Entry, Pick, Tiles, version_for
 from .values import Digest, Value
 from .wording import scheme_text
-from .work import Status, Timing
+from .work import Status, Timing, is_none
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 ENDED: tuple[State, ...] = ("done", "failed", "cancelled")
@@ -19,6 +21,7 @@ class Progress(Value):
     phase: str = "starting"
     gain: float | None = Field(default=None, description="Estimated from dispatches timed alone.")
     waiting_for: str | None = None
+    warning: str | None = Field(default=None, exclude=True, description="To be shown at once.")
 
 
 Listener = Callable[[Progress, float | None], None]
@@ -40,6 +43,18 @@ class Row(Value):
     )
     seconds_after: float | None = None
 
+    @classmethod
+    def of(cls, dispatch: Dispatch, number: int, pick: Pick) -> Self:
+        """Returns a row with no times. `number` names a dispatch that has no name."""
+        signature = dispatch.signature
+        return cls(
+            name=dispatch.name or f"signature_{number}",
+            calls=dispatch.calls,
+            signature=signature.key if signature else None,
+            summary=signature.summary if signature else None,
+            pick=pick,
+        )
+
     @property
     def scheme_text(self) -> str | None:
         return scheme_text(self.pick.scheme) if self.pick.scheme else None
@@ -48,6 +63,9 @@ class Row(Value):
 class Report(Value):
     platform: Platform
     recipe: tuple[str, ...] = ()
+    runtime: RuntimeOptions | None = Field(
+        default=None, exclude_if=is_none, description="The fastest of those that were timed."
+    )
     check: Status | None = Field(
         default=None, description="How the whole-model check ended, if it ran."
     )
@@ -63,12 +81,20 @@ class Report(Value):
     @property
     def tiles(self) -> Tiles:
         entries = {r.name: Entry(**r.pick.to_json(), signature=r.signature) for r in self.rows}
-        return Tiles(platform=self.platform.partial, recipe=self.recipe, dispatches=entries)
+        return Tiles(
+            version=version_for(self.recipe, self.runtime),
+            platform=self.platform.partial,
+            recipe=self.recipe,
+            runtime=self.runtime,
+            dispatches=entries,
+        )
 
     @property
     def searched_share(self) -> float | None:
         """How much of the time is spent in dispatches that were searched."""
         total = sum(row.seconds_after or 0 for row in self.rows)
-        judged = (r for r in self.rows if r.trials and (r.pick.scheme or r.pick.evidence != "none"))
-        searched = sum(row.seconds_after or 0 for row in judged)
+        decided = (
+            r for r in self.rows if r.trials and (r.pick.scheme or r.pick.evidence != "none")
+        )
+        searched = sum(row.seconds_after or 0 for row in decided)
         return searched / total if total else None

@@ -1,6 +1,6 @@
 """How IREE's runtime runs a module on a CPU."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -19,3 +19,6 @@ class RuntimeOptions(Value):
     caller_yields: bool = Field(
         default=True, description="Whether the calling thread gives way to workers during a call."
     )
+
+    def on_at_most(self, threads: int) -> Self:
+        return self.model_copy(update={"threads": min(self.threads, threads)})

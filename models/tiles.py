@@ -9,7 +9,13 @@ from .runtime_options import RuntimeOptions
 from .values import Digest, Json, Value
 from .work import Evidence, Source
 
-VERSION = 1
+VERSION = 2
+"""The newest that this release reads."""
+
+
+def version_for(recipe: tuple[str, ...], runtime: RuntimeOptions | None) -> Literal[1, 2]:
+    """Returns the oldest version that can hold these, so that older releases read what they can."""
+    return 2 if runtime or "kernels" in recipe else 1
 
 
 class Pick(Value):
@@ -35,7 +41,7 @@ class Entry(Pick):
 
 
 class Tiles(Value):
-    version: Literal[1] = VERSION
+    version: Literal[1, 2] = 1
     platform: PartialPlatform = PartialPlatform()
     recipe: tuple[str, ...] = ()
     runtime: RuntimeOptions | None = None

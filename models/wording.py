@@ -1,5 +1,6 @@
 """Figures as the command line and the dashboard spell them."""
 
+from .runtime_options import RuntimeOptions
 from .values import Json
 from .work import Timing
 
@@ -14,6 +15,15 @@ def speedup_text(timing: Timing) -> str:
     if timing.low is None or timing.high is None:
         return f"{timing.speedup:.2f}x"
     return f"{timing.speedup:.2f}x (95% interval {timing.low:.2f} to {timing.high:.2f})"
+
+
+def runtime_text(runtime: RuntimeOptions) -> str:
+    allocator = f"{runtime.allocator} allocator"
+    if runtime.threads == 1:
+        return f"1 thread, {allocator}"
+    caller = "yields" if runtime.caller_yields else "does not yield"
+    spin = f"workers spin {runtime.worker_spin_us} us"
+    return f"{runtime.threads} threads, {allocator}, {spin}, the caller {caller}"
 
 
 def scheme_text(scheme: Json | None) -> str:

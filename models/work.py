@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from .platform import Platform
+from .runtime_options import RuntimeOptions
 from .signature import Signature
 from .values import Digest, Json, Value
 
@@ -28,8 +29,13 @@ Stage = Literal["search", "final"]
 LEAST_GAIN = 1.02
 
 
+def is_none(value: object) -> bool:
+    """For `exclude_if`: released readers refuse a field that they do not know, even as null."""
+    return value is None
+
+
 class Timing(Value):
-    """A candidate against the untuned build, timed in turn with it."""
+    """A candidate against its baseline, usually the untuned build, timed in turn with it."""
 
     seconds: float = Field(gt=0)
     baseline_seconds: float = Field(gt=0)
@@ -73,10 +79,13 @@ class Build(Value):
     trial: Digest
     recipe: tuple[str, ...] = ()
     schemes: dict[str, Json] = Field(default={}, description="By signature key.")
+    runtime: RuntimeOptions | None = Field(
+        default=None, exclude_if=is_none, description="None is the platform's default."
+    )
 
 
 class ModelWork(Value):
-    """Build a whole model in some ways, and check and time each against the untuned build."""
+    """Build a whole model in some ways, check each against the untuned build, and time it."""
 
     kind: Literal["model"] = "model"
     platform: Platform
@@ -84,6 +93,9 @@ class ModelWork(Value):
     function: str | None = None
     inputs: dict[int, Digest] = Field(default={}, description="Real inputs, by argument position.")
     candidates: tuple[Build, ...]
+    baseline: Build | None = Field(
+        default=None, exclude_if=is_none, description="What to time against, if not the untuned."
+    )
     loads: int = 1
     rounds: int = 2
     profile: bool = False

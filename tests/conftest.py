@@ -11,7 +11,7 @@ from tests.support import programs, servers
 from tiletune.cli.main import main
 from tiletune.db.store import Store
 from tiletune.tuner.api import Tuner
-from tiletune.tuner.system.children import stopping
+from tiletune.tuner.system.stopping import stopping
 
 settings.register_profile(
     "seeded",

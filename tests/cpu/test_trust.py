@@ -13,8 +13,8 @@ from benchmarks.lone import dispatches_of, kernels_of
 from tests.support.samples import KINDS, SCHEME, model, normal, signature_of, tiles, write
 from tests.support.servers import is_alive, wait_for
 from tiletune.tuner.ir.mlir import walk
-from tiletune.tuner.measuring import dispatches, stopwatch
-from tiletune.tuner.measuring.contest import Tolerance
+from tiletune.tuner.measuring import dispatches, timing_process
+from tiletune.tuner.measuring.comparison import Tolerance
 from tiletune.tuner.measuring.inputs import dispatch_tolerance
 from tiletune.tuner.measuring.statistics import summarize
 from tiletune.tuner.measuring.tensors import is_informative, mismatch
@@ -141,13 +141,13 @@ def test_a_binary_seldom_wins_against_itself():
 
 
 def test_a_timing_that_the_service_disturbs_is_taken_again(monkeypatch):
-    watch = object.__new__(stopwatch.Stopwatch)
-    watch.contest = type("Contest", (), {"loads": 1, "repeats": 1})
+    comparer = object.__new__(timing_process.Comparer)
+    comparer.comparison = type("Comparison", (), {"loads": 1, "repeats": 1})
     noisy, calm = [(1, 1), (3, 1), (1, 2)], [(2, 1)] * 3
-    monkeypatch.setattr(stopwatch.ServiceLoad, "was_busy", lambda _: True)
+    monkeypatch.setattr(timing_process.ServiceLoad, "was_busy", lambda _: True)
     for takes, speedup in (([noisy, calm], 2), ([noisy] * 3, None)):
-        watch._one_load = lambda *_, left=iter(takes), **__: next(left)  # noqa: B008
-        timing = watch._time(None)
+        comparer._one_load = lambda *_, left=iter(takes), **__: next(left)  # noqa: B008
+        timing = comparer._time(None)
         assert (timing and timing.speedup) == speedup
 
 

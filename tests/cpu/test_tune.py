@@ -9,7 +9,7 @@ from sqlalchemy import select
 from benchmarks import mobilenet
 from tests.support.samples import KINDS, MATMUL, SMALL_NET, normal, output_of, write
 from tests.support.servers import is_alive, wait_for
-from tiletune.db.tables import Job, Trial
+from tiletune.db.tables import Job, Study, Trial
 from tiletune.tuner.system import host
 
 
@@ -24,6 +24,7 @@ def test_the_main_job(tiletune, store):
     assert report["check"] == "ok" and report["timing"]["low"] <= report["timing"]["high"]
     assert list(saved["dispatches"]) == [row["name"] for row in report["rows"]]
     assert searched(store)[0].scheme is None
+    assert saved["version"] == 1 + ("runtime" in saved)
 
     tiletune("compile", SMALL_NET, "--import-tiles", "tiles.json", "--strict", "-o", "tuned.vmfb")
     tiletune("compile", SMALL_NET, "-o", "plain.vmfb", "--threads", 1)
@@ -50,6 +51,10 @@ def test_searching_on_tries_only_new_schemes_on_all_cores(tiletune, store):
     ).json
     assert len({json.dumps(trial.scheme) for trial in searched(store)}) == len(searched(store)) == 4
     assert report["platform"]["threads"] == host.cores()
+    if host.cores() > 1:
+        saved = json.loads(Path("tiles.json").read_text())
+        assert (saved["version"], saved["runtime"]) == (2, report["runtime"])
+        assert "C runtime: --device=local-" in tiletune("tune", "model.mlir").out
 
 
 def test_a_quantized_network_keeps_its_very_bits(tiletune):
@@ -93,14 +98,28 @@ def test_real_inputs_are_checked_and_used(tiletune):
     assert tiletune(*words, "--input", "arg0=zeros.npy").json["check"] == "unchecked"
 
 
-def test_a_recipe_that_does_not_pay_is_dropped_and_the_rows_say_so(tiletune, monkeypatch):
+def test_a_recipe_that_does_not_pay_gives_way_to_a_search_under_the_next(
+    tiletune, store, monkeypatch
+):
     # Real timings cannot be made to lose.
-    monkeypatch.setattr("tiletune.tuner.tuning.final_check._pays", lambda _: False)
-    words = ["--trials", 1, "--threads", 1, "--recipe", "data-tiling"]
+    monkeypatch.setattr("tiletune.tuner.tuning.final_check._is_faster", lambda _: False)
+    words = ["--trials", 2, "--threads", 1, "--recipe", "data-tiling"]
     report = tiletune("tune", write(KINDS["matmul"]), *words, "--json").json
     [row] = report["rows"]
-    assert not report["recipe"]
-    assert "recipe that was not kept" in row["pick"]["reason"]
+    assert not report["recipe"] and (row["name"], row["trials"]) == (MATMUL, 2)
+    assert "recipe data-tiling was not shown to pay" in report["notes"]
+    assert "taken-back" not in store.database.all(select(Study.evidence))
+
+
+def test_a_budget_that_cannot_be_kept_and_a_made_up_size_are_said(tiletune):
+    kind = "tensor<?x64xf32>"
+    write(
+        f"func.func @main(%x: {kind}) -> {kind} {{ %y = math.exp %x : {kind} return %y : {kind} }}"
+    )
+    said = tiletune("tune", "model.mlir", "--budget", "1s", "--threads", 1).err
+    assert said.count("cannot be kept") == 1 and "--budget" in said
+    assert said.index("cannot be kept") < said.index("trying the recipe")
+    assert "timed at size 8 for what stays dynamic (dimension 0 of input 0)" in said
 
 
 @pytest.mark.parametrize(

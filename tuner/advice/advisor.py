@@ -1,6 +1,5 @@
 """Picks schemes without timing anything: the stored best, else the cost model's."""
 
-from collections.abc import Sequence
 from statistics import median
 
 from pydantic import ValidationError
@@ -22,8 +21,6 @@ _MOST_STUDIES = 48
 _MOST_SCHEMES = 48
 # A winner from another platform is passed over if it looks this much worse than our own pick.
 _HINT_SLACK = 1.1
-# Predictions across recipes are rough, so a later recipe must look this much better.
-_RECIPE_MARGIN = 1.25
 _UNTUNED_ITERATIONS_A_SECOND = 1e9
 
 
@@ -32,7 +29,7 @@ class Advisor:
         self.target, self._space, self._store = target, target.space, store
         self._mode: Mode = mode
         self._model: CostModel | None = None
-        self._lessons: list[tuple[str, float]] = []
+        self._fitted_to: list[tuple[str, float]] = []
 
     @property
     def model(self) -> CostModel:
@@ -47,11 +44,11 @@ class Advisor:
         store = self._store if self._mode in ("auto", "svrcyc") else None
         name = self.target.platform.target
         studies = store.studies.richest(name, _LEAST_TRIALS, _MOST_STUDIES) if store else []
-        lessons = [(study.id, study.updated) for study in studies]
-        if self._model is None or lessons != self._lessons:
+        versions = [(study.id, study.updated) for study in studies]
+        if self._model is None or versions != self._fitted_to:
             sweeps = [sweep_of(store, study) for study in studies if store]
             usable = [sweep for sweep in sweeps if len(sweep.schemes) >= _LEAST_TRIALS]
-            self._model, self._lessons = cost_model(self._space, self._mode, usable), lessons
+            self._model, self._fitted_to = cost_model(self._space, self._mode, usable), versions
         return self._model
 
     @property
@@ -103,7 +100,7 @@ class Advisor:
         )
 
     def seconds(self, dispatch: Dispatch, pick: Pick) -> float:
-        """The predicted time of all calls."""
+        """Returns the predicted time of all calls."""
         signature = dispatch.signature
         if signature is None:
             return 0
@@ -114,15 +111,8 @@ class Advisor:
         )
         return dispatch.calls * self._cycles(signature, scheme) / self._space.cycles_a_second
 
-    def best_recipe(self, totals: Sequence[float]) -> int:
-        """The position of the best of recipes that are listed with the likeliest winner first."""
-        best = 0
-        for position, seconds in enumerate(totals):
-            best = position if seconds * _RECIPE_MARGIN < totals[best] else best
-        return best
-
     def parse(self, signature: Signature, data: Json | None) -> Scheme | None:
-        """None unless it is a legal scheme for this signature."""
+        """Returns None unless it is a legal scheme for this signature."""
         try:
             scheme = self._space.scheme_type.model_validate(data)
         except ValidationError:

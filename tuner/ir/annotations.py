@@ -1,5 +1,6 @@
 """The attributes through which IREE is told how to tile a dispatch function."""
 
+import importlib
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,6 +9,19 @@ from .signatures import compute_ops
 
 CONFIG = "lowering_config"
 TRANSLATION = "translation_info"
+
+
+_codegen: Any = importlib.import_module("iree.compiler.dialects.iree_codegen")
+
+
+@dataclass(frozen=True)
+class Translation:
+    """The parts of a `translation_info` attribute."""
+
+    pipeline: str | None = None
+    workgroup_size: tuple[int, ...] = ()
+    options: frozenset[str] = frozenset()
+    """The names in its configuration, less those that are set to false."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +35,16 @@ class Annotations:
     def of(cls, function: Operation) -> Self:
         configs = (_text(op, CONFIG) for op in compute_ops(function))
         return cls(_text(function, TRANSLATION) or "", tuple(configs))
+
+    def read_translation(self) -> Translation:
+        if not self.translation:
+            return Translation()
+        info = _codegen.TranslationInfoAttr(ir.Attribute.parse(self.translation, SCRATCH_CONTEXT))
+        # A pipeline is an enum that has no bindings: `#dialect.pipeline<Name>`.
+        pipeline = _inside(str(info.pass_pipeline)) or None
+        fields: list[Any] = list(info.configuration or ())
+        options = frozenset(field.name for field in fields if str(field.attr) != "false")
+        return Translation(pipeline, tuple(info.workgroup_size), options)
 
     def with_config(self, position: int, config: str) -> Self:
         configs = (*self.configs[:position], config, *self.configs[position + 1 :])
@@ -37,8 +61,12 @@ class Annotations:
 
 def fields_of(attribute: str | None) -> dict[str, Any]:
     """The fields of `#dialect.name<a = …, b = …>`, for attributes that have no bindings."""
-    inside = (attribute or "").partition("<")[2].removesuffix(">")
+    inside = _inside(attribute or "")
     return {f.name: f.attr for f in ir.Attribute.parse(f"{{{inside}}}", SCRATCH_CONTEXT)}
+
+
+def _inside(attribute: str) -> str:
+    return attribute.partition("<")[2].removesuffix(">")
 
 
 def _text(op: Operation, name: str) -> str | None:

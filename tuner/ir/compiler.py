@@ -1,14 +1,16 @@
 """Runs the stock IREE compiler."""
 
-import errno
-import os
 import tempfile
 from collections.abc import Sequence
 from importlib.metadata import distribution
 from pathlib import Path
 
+import psutil
+
 from ...models.errors import BadInput, TiletuneError
-from ..system.children import Exit, Limits, run
+from ..system.children import GIB, Exit, Limits, run
+from ..system.faults import raise_machine_fault
+from ..system.settings import Settings
 from .mlir import Operation, parse
 
 _PACKAGE = distribution("iree-base-compiler")
@@ -16,7 +18,12 @@ VERSION = _PACKAGE.version
 # The native programs: the console scripts add half a second, and their children outlive them.
 _PROGRAMS = Path(str(_PACKAGE.locate_file("iree/compiler/_mlir_libs")))
 
-WHOLE_MODEL = Limits(seconds=3600)
+_MEMORY_SHARE = 0.6
+WHOLE_MODEL = Limits(
+    seconds=3600,
+    memory_bytes=GIB * (Settings().compile_memory_gib or 0)
+    or _MEMORY_SHARE * psutil.virtual_memory().total,
+)
 BYTECODE = "--emit-mlir-bytecode"
 MARK_ROOTS = "--iree-codegen-add-tuner-attributes"
 CONFIGURED = "executable-configurations"
@@ -63,7 +70,7 @@ def empty_model(device_flags: Sequence[str]) -> Operation:
 
 def _run(program: str, source: Path, output: Path, flags: Sequence[str], limits: Limits) -> None:
     ending = run([_PROGRAMS / program, source.absolute(), *flags, "-o", output.absolute()], limits)
-    if ending.status != "ok" and os.strerror(errno.ENOSPC) in ending.output:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))  # No fault of the candidate's.
+    if ending.status == "failed":
+        raise_machine_fault(program, ending.code, ending.output, [output.absolute().parent])
     if ending.status != "ok":
         raise CompileError(ending)

@@ -2,6 +2,9 @@
 
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
+
+from sqlalchemy.exc import DBAPIError
 
 from ...models.errors import BadInput, TiletuneError
 from ...models.job import Report
@@ -9,31 +12,52 @@ from ..advice.advisor import Advisor
 from ..client import Client
 from ..search.runner import LocalRunner, Runner
 from ..search.search import Context
-from ..system.children import Stopped
+from ..system.faults import MachineFault
 from ..system.module_cache import ModuleCache
 from ..system.settings import Settings
+from ..system.stopping import Stopped
 from ..targets.registry import target_for
 from ..targets.target import Target
+from ..tuning.model_steps import ModelSteps
 from ..tuning.remote_searching import RemoteSearcher
+from ..tuning.request import JobRequest
+from ..tuning.run import ModelTuning, SignatureTuning, Tuning
 from ..tuning.searching import LocalSearcher
-from ..tuning.tunings import ModelTuning, SignatureTuning, Tuning
-from .lease import Lease
-from .request import JobRequest
+from .lease import Lease, release_abandoned
 
 MakeRunner = Callable[[Target, ModuleCache], Runner]
 
 
 class Interrupted(TiletuneError):
-    def __init__(self, report: Report | None) -> None:
-        super().__init__("interrupted; the same command goes on from here")
+    """The run ended early. `report` holds the best so far, and its trials stay in the store."""
+
+    def __init__(self, report: Report | None, cause: str = "interrupted") -> None:
+        super().__init__(f"{cause}; the same command goes on from here")
         self.report = report
 
 
 def execute(lease: Lease, make_runner: MakeRunner = LocalRunner) -> Report:
-    """A crash or a lost database leaves the job open, to go on from its stored trials."""
-    jobs, job = lease.store.jobs, lease.job
-    modules = ModuleCache(Settings().job_folder(job.id))
+    """Runs the job and stores its report.
+
+    A crash or a lost database leaves the job open, to go on from its stored trials.
+    """
+    modules = ModuleCache(Settings().job_folder(lease.job.id))
     tuning = _tuning(lease, modules, make_runner)
+    try:
+        release_abandoned(lease.store)
+        return _run_to_end(lease, tuning, modules)
+    except DBAPIError as error:
+        if lease.job.for_service:
+            raise  # The service starts the job again once the database is back.
+        partial = None
+        with suppress(DBAPIError):
+            partial = tuning.so_far()
+        cause = f"the database {lease.store.database.engine.url} failed: {error.orig}"
+        raise Interrupted(partial, cause) from None
+
+
+def _run_to_end(lease: Lease, tuning: Tuning, modules: ModuleCache) -> Report:
+    jobs, job = lease.store.jobs, lease.job
     try:
         modules.folder.mkdir(parents=True, exist_ok=True)
         with lease:
@@ -47,6 +71,8 @@ def execute(lease: Lease, make_runner: MakeRunner = LocalRunner) -> Report:
         raise Interrupted(partial) from None
     except (TiletuneError, OSError) as error:
         jobs.end(job.id, "failed", holder=lease.holder, error=str(error))
+        if isinstance(error, MachineFault):
+            raise Interrupted(tuning.so_far(), str(error)) from None
         raise
     finally:
         ended = jobs.get(job.id)
@@ -68,8 +94,10 @@ def _tuning(lease: Lease, modules: ModuleCache, make_runner: MakeRunner) -> Tuni
         searcher = LocalSearcher(context, runner, lease, request.effort)
     if request.model is None:
         return SignatureTuning(request, advisor, searcher, lease)
-    judge = runner if request.server is None or _can_time(target) else None
-    return ModelTuning(request, request.model, target, advisor, searcher, lease, modules, judge)
+    whole = runner if request.server is None or _can_time(target) else None
+    return ModelTuning(
+        ModelSteps(request, request.model, target, advisor, searcher, lease, modules, whole)
+    )
 
 
 def _can_time(target: Target) -> bool:

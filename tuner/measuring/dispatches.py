@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ...models.errors import BadInput
@@ -18,9 +17,11 @@ from ..system import host
 from ..system.children import GIB, Limits
 from ..system.files import file_digest
 from ..system.module_cache import ModuleCache
-from .contest import Contest
+from ..system.stopping import thread_pool
+from .comparing import hold
+from .comparison import Comparison
+from .devices import runnable
 from .inputs import dispatch_tolerance, probe_input
-from .referee import hold
 
 COMPILE_LIMITS = Limits(seconds=10, memory_bytes=GIB)
 _RUN_SECONDS = 20
@@ -36,7 +37,7 @@ def measure_schemes(
     backend: Backend, work: DispatchWork, modules: ModuleCache
 ) -> Iterator[Outcome]:
     try:
-        yield from _Bench(backend, work, modules).run()
+        yield from _Batch(backend, work, modules).run()
     except (stand_in.Unbuildable, CompileError) as error:
         # Both concern the untuned build, and come before the first outcome.
         yield from (
@@ -44,7 +45,7 @@ def measure_schemes(
         )
 
 
-class _Bench:
+class _Batch:
     def __init__(self, backend: Backend, work: DispatchWork, modules: ModuleCache) -> None:
         self.backend, self.work, self.modules = backend, work, modules
         self.source = modules.path(work.module) if work.module else self._stand_in()
@@ -54,30 +55,32 @@ class _Bench:
         self.default_scheme = describe(backend, self.kernel).default_scheme
 
     def run(self) -> Iterator[Outcome]:
-        """Every compile ends before the first timing starts."""
+        """Yields an outcome for each candidate. All compile before any is timed."""
         candidates = self.work.candidates
-        with tempfile.TemporaryDirectory(prefix="tiletune-") as folder:
+        with tempfile.TemporaryDirectory(dir=self.modules.folder) as folder:
             sources = [self._configure(candidate, Path(folder)) for candidate in candidates]
-            with ThreadPoolExecutor(host.cores()) as pool:
+            with thread_pool(host.cores()) as pool:
                 untuned = pool.submit(self._untuned, self.backend, self.source)
                 built = list(pool.map(self._compile, candidates, sources))
-        baseline, judge = untuned.result(), self.backend.reference()
-        reference = baseline if judge is self.backend else self._reference(judge)
-        entrants: dict[str, tuple[Candidate, Path]] = {}
+        baseline, reference_backend = untuned.result(), self.backend.reference()
+        reference = (
+            baseline if reference_backend is self.backend else self._reference(reference_backend)
+        )
+        distinct: dict[str, tuple[Candidate, Path]] = {}
         seen = {*self.work.known_binaries, file_digest(baseline)}
         for candidate, result in zip(candidates, built, strict=True):
             if isinstance(result, Outcome):
                 yield result
                 continue
             binary = file_digest(result or baseline)
-            if binary in entrants or (result and binary in seen):
+            if binary in distinct or (result and binary in seen):
                 yield Outcome(trial=candidate.trial, status="duplicate", binary=binary)
             else:
-                entrants[binary] = (candidate, result or baseline)
-        yield from self._race(reference, baseline, entrants)
+                distinct[binary] = (candidate, result or baseline)
+        yield from self._compare(reference, baseline, distinct)
 
     def _configure(self, candidate: Candidate, folder: Path) -> Path | Outcome | None:
-        """None stands for the default, which is the probe as it is."""
+        """Returns the probe with the scheme set, a failed outcome, or None for the default."""
         self.default.write_to(self.kernel.op)
         try:
             if candidate.scheme is not None:
@@ -109,19 +112,21 @@ class _Bench:
             detail = f"compiling: {error.ending.cause}"
             return Outcome(trial=candidate.trial, status=kind, detail=detail)
 
-    def _race(
-        self, reference: Path, baseline: Path, entrants: dict[str, tuple[Candidate, Path]]
+    def _compare(
+        self, reference: Path, baseline: Path, distinct: dict[str, tuple[Candidate, Path]]
     ) -> Iterator[Outcome]:
         work, signature, machine = self.work, self.work.signature, self.backend.machine()
-        judge = self.backend.reference()
+        reference_backend = self.backend.reference()
         buffers = probe.buffers_of(self.kernel.op)
         final = work.stage == "final"
-        contest = Contest(
+        comparison = Comparison(
             machine=machine,
-            reference_machine=judge.machine(),
-            reference=reference,
-            baseline=baseline,
-            entrants=tuple(path for _, path in entrants.values()),
+            reference_machine=reference_backend.machine(),
+            reference=runnable(reference_backend.platform, reference_backend.machine(), reference),
+            baseline=runnable(work.platform, machine, baseline),
+            candidates=tuple(
+                runnable(work.platform, machine, path) for _, path in distinct.values()
+            ),
             check_function=probe.CHECK_FUNCTION,
             time_function=probe.TIME_FUNCTION,
             inputs=tuple(probe_input(signature, buffer) for buffer in buffers),
@@ -134,20 +139,22 @@ class _Bench:
             rounds=work.rounds,
             give_up_below=0 if final else _CLEAR_LOSS * work.best_speedup,
         )
-        seconds = _RUN_SECONDS + contest.loads * signature.iterations / _SLOWEST_ITERATIONS_A_SECOND
+        seconds = (
+            _RUN_SECONDS + comparison.loads * signature.iterations / _SLOWEST_ITERATIONS_A_SECOND
+        )
         limits = Limits(
             seconds * (_EMULATION_SLOWDOWN if machine.emulated else 1),
             2 * GIB + 16 * sum(buffer.bytes for buffer in buffers),
         )
-        for (binary, (candidate, _)), lap in zip(
-            entrants.items(), hold(contest, limits), strict=True
+        for (binary, (candidate, _)), result in zip(
+            distinct.items(), hold(comparison, limits, self.modules.folder), strict=True
         ):
             yield Outcome(
                 trial=candidate.trial,
-                status=lap.status,
-                detail=lap.detail,
-                exact=lap.exact,
-                timing=lap.timing,
+                status=result.status,
+                detail=result.detail,
+                exact=result.exact,
+                timing=result.timing,
                 binary=binary,
                 default_scheme=self.default_scheme if candidate.scheme is None else None,
             )
@@ -158,13 +165,13 @@ class _Bench:
             key, ".probe", lambda path: stand_in.write(self.backend, self.work.signature, path)
         )
 
-    def _reference(self, judge: Backend) -> Path:
-        """The same kernel, left to another backend's defaults."""
-        key = [judge.platform.key, self.source.name]
+    def _reference(self, reference_backend: Backend) -> Path:
+        """Compiles the same kernel for another backend, with that backend's default tiles."""
+        key = [reference_backend.platform.key, self.source.name]
         source = self.modules.derived(
-            key, ".probe", lambda path: stand_in.retarget(judge, self.source, path)
+            key, ".probe", lambda path: stand_in.retarget(reference_backend, self.source, path)
         )
-        return self._untuned(judge, source)
+        return self._untuned(reference_backend, source)
 
     def _untuned(self, backend: Backend, source: Path) -> Path:
         flags = flags_for(backend, *_PROBE_FLAGS)

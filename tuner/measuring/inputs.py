@@ -6,7 +6,7 @@ from math import prod, sqrt
 from ...models.elements import ElementType, is_float
 from ...models.signature import Signature
 from ..ir.probe import Buffer
-from .contest import Tensor, Tolerance
+from .comparison import Tensor, Tolerance
 
 _EPSILONS = {"f16": 2**-10, "bf16": 2**-7, "f32": 2**-23, "f64": 2**-52}
 _SMALL = (1, 16)

@@ -2,15 +2,19 @@
 
 import importlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import cycle
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
-from ...models.values import memoized
-from .contest import Contest, Machine
+from ...models.runtime_options import RuntimeOptions
+from ...runtime.device import calling
+from ..system.machine import Machine
+from .comparison import Comparison, Runnable
+from .devices import device_for, options_of
 from .tensors import Array
 from .tools import ToolSession
 
@@ -29,53 +33,82 @@ class Timer(Protocol):
 
 
 class Session(Protocol):
-    def outputs(self, module: Path) -> list[Array]:
+    def outputs(self, build: Runnable) -> list[Array]:
         """Runs the checked function on a fresh load and fresh inputs, so no state carries over."""
         ...
 
-    def load(self, module: Path) -> Timer: ...
+    def load(self, build: Runnable) -> Timer:
+        """Loads the module afresh, and returns a timer of it."""
+        ...
 
 
-def open_session(machine: Machine, contest: Contest, inputs: list[Array], folder: Path) -> Session:
+def open_session(
+    machine: Machine, comparison: Comparison, inputs: list[Array], folder: Path
+) -> Session:
     if machine.tools:
-        return ToolSession(machine, contest, inputs, folder)
-    return RuntimeSession(machine, contest, inputs)
-
-
-@memoized(2)
-def _device(machine: Machine) -> Any:
-    runtime.flags.parse_flags(*machine.flags)
-    return runtime.get_device(machine.driver)
+        return ToolSession(machine, comparison, inputs, folder)
+    return RuntimeSession(comparison, inputs)
 
 
 class RuntimeSession:
-    def __init__(self, machine: Machine, contest: Contest, inputs: list[Array]) -> None:
-        self._contest = contest
-        self._device = _device(machine)
+    """Runs modules on this CPU, with the devices and the scheduling of `tiletune.runtime`."""
+
+    def __init__(self, comparison: Comparison, inputs: list[Array]) -> None:
+        self._comparison = comparison
+        self._inputs = [x.reshape(-1).view(np.int8) if comparison.as_bytes else x for x in inputs]
+        self._devices: dict[RuntimeOptions, _Device] = {}
+
+    def outputs(self, build: Runnable) -> list[Array]:
+        assert build.runtime is not None
+        # A cached buffer may still hold the reference's result, and hide a missing write.
+        uncached = build.runtime.model_copy(update={"allocator": "heap"})
+        return self._device(uncached).outputs(build.module)
+
+    def load(self, build: Runnable) -> Timer:
+        assert build.runtime is not None
+        return self._device(build.runtime).load(build.module)
+
+    def _device(self, options: RuntimeOptions) -> "_Device":
+        if options not in self._devices:
+            self._devices[options] = _Device(options, self._comparison, self._inputs)
+        return self._devices[options]
+
+
+class _Device:
+    """One open device, with the inputs of a comparison on it."""
+
+    def __init__(self, options: RuntimeOptions, comparison: Comparison, inputs: list[Array]):
+        self._options, self._comparison, self._inputs = options_of(options), comparison, inputs
+        self._device = device_for(options)
         self._instance = runtime.VmInstance()
         self._hal = runtime.create_hal_module(self._instance, self._device)
-        self._inputs = [x.reshape(-1).view(np.int8) if contest.as_bytes else x for x in inputs]
-        self._turns = cycle(self._argument_sets())
 
     def outputs(self, module: Path) -> list[Array]:
-        context, function = self._open(module, self._contest.check_function)
+        context, function = self._open(module, self._comparison.check_function)
+        arguments = _as_list([self._upload(x) for x in self._inputs])
         results = runtime.VmVariantList(1)
-        context.invoke(function, _as_list([self._upload(x) for x in self._inputs]), results)
+        with calling(self._options):
+            context.invoke(function, arguments, results)
         return [self._download(results, i) for i in range(len(results))]
 
     def load(self, module: Path) -> Timer:
-        loaded = self._open(module, self._contest.time_function)
+        loaded = self._open(module, self._comparison.time_function)
 
         def run() -> float:
             context, function = loaded
-            if self._contest.stateful:
-                context, function = self._open(module, self._contest.time_function)
+            if self._comparison.stateful:
+                context, function = self._open(module, self._comparison.time_function)
             arguments, results = next(self._turns), runtime.VmVariantList(1)
             start = time.perf_counter()
-            context.invoke(function, arguments, results)
+            with calling(self._options):
+                context.invoke(function, arguments, results)
             return time.perf_counter() - start
 
         return run
+
+    @cached_property
+    def _turns(self) -> Iterator[Any]:
+        return cycle(self._argument_sets())
 
     def _open(self, module: Path, name: str) -> tuple[Any, Any]:
         program = runtime.VmModule.mmap(self._instance, str(module))
@@ -83,7 +116,7 @@ class RuntimeSession:
         return context, program.lookup_function(name)
 
     def _argument_sets(self) -> list[Any]:
-        pairs = list(zip(self._inputs, self._contest.inputs, strict=True))
+        pairs = list(zip(self._inputs, self._comparison.inputs, strict=True))
         weight_bytes = sum(array.nbytes for array, tensor in pairs if tensor.weights)
         copies = min(_MOST_WEIGHT_COPIES, _WEIGHT_POOL_BYTES // weight_bytes) if weight_bytes else 1
         shared = [None if tensor.weights else self._upload(array) for array, tensor in pairs]

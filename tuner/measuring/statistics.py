@@ -6,14 +6,14 @@ from statistics import fmean, median, stdev
 from ...models.work import Timing
 
 Pair = tuple[float, float]
-"""Seconds of the baseline and of the entrant, run one right after the other."""
+"""Seconds of the baseline and of the candidate, run one right after the other."""
 
 # Student's t at 97.5%, by degrees of freedom. Importing SciPy would double this process's start.
 _T = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31)
 
 
 def speedup(pairs: list[Pair]) -> float:
-    return median(baseline / entrant for baseline, entrant in pairs)
+    return median(baseline / candidate for baseline, candidate in pairs)
 
 
 def summarize(loads: list[list[Pair]], repeats: int) -> Timing:
@@ -37,4 +37,4 @@ def summarize(loads: list[list[Pair]], repeats: int) -> Timing:
 def spread(pairs: list[Pair]) -> float:
     """How far a typical pair's ratio lies from the median one, as a share of it."""
     centre = speedup(pairs)
-    return median(abs(baseline / entrant / centre - 1) for baseline, entrant in pairs)
+    return median(abs(baseline / candidate / centre - 1) for baseline, candidate in pairs)

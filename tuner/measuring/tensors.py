@@ -3,31 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from ...models.elements import ElementType, is_float
-from .contest import Tensor, Tolerance
+from ...models.elements import is_float
+from ..ir.dtypes import DTYPES
+from .comparison import Tensor, Tolerance
 
 Array = NDArray[Any]
 
-DTYPES: dict[ElementType, Any] = {
-    "i1": np.bool_,
-    "i8": np.int8,
-    "i16": np.int16,
-    "i32": np.int32,
-    "i64": np.int64,
-    "index": np.int64,
-    "f16": np.float16,
-    "bf16": ml_dtypes.bfloat16,
-    "f32": np.float32,
-    "f64": np.float64,
-}
-
 
 def generate(tensors: Sequence[Tensor], seed: int, fallback: bool) -> list[Array]:
-    """The fallback suits roots and logarithms, and rescales that shift small values to nothing."""
+    """Returns seeded values for each tensor.
+
+    With `fallback`, floats are positive and multipliers large. That suits roots, logarithms and
+    rescales, whose results are otherwise NaN or zero.
+    """
     random = np.random.default_rng(seed)
 
     def values(tensor: Tensor) -> Array:

@@ -1,13 +1,13 @@
-"""Builds a whole model in several ways, and checks and times each against the untuned build."""
+"""Builds a whole model in several ways, checks each against the untuned build, and times it."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 from ...models.errors import BadInput
-from ...models.work import ModelWork, Outcome
+from ...models.values import digest
+from ...models.work import Build, ModelWork, Outcome
 from ..building.backend import Backend
 from ..building.builds import Builds
 from ..ir.compiler import CompileError
@@ -16,9 +16,11 @@ from ..reading.entry import read_entry
 from ..system import host
 from ..system.children import GIB, Limits
 from ..system.module_cache import ModuleCache
-from .contest import Contest, Tensor
+from ..system.stopping import thread_pool
+from .comparing import hold
+from .comparison import Comparison, Runnable, Tensor
+from .devices import runnable
 from .inputs import model_input, model_tolerance
-from .referee import hold
 
 # What a size that stays dynamic is set to, where no real input tells.
 _DYNAMIC_SIZE = 8
@@ -28,18 +30,34 @@ _MOST_COMPILES = 2
 
 def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> Iterator[Outcome]:
     builds = Builds(backend, modules, work.module, work.function)
-    judge = backend.reference()
-    untuned = Builds(judge, modules, work.module, work.function)
+    reference_backend = backend.reference()
+    untuned = Builds(reference_backend, modules, work.module, work.function)
+    machine = backend.machine()
+
+    def compile_build(build: Build) -> Runnable:
+        module = builds.module(build.recipe, build.schemes)
+        return runnable(work.platform, machine, module, build.runtime)
+
+    # Builds that differ in their runtime options alone share one module.
+    distinct = {digest(b.recipe, b.schemes): b for b in work.candidates}
     # Much of a compile runs on one thread, so two at a time take little longer than one.
-    with ThreadPoolExecutor(min(host.cores(), _MOST_COMPILES)) as pool:
+    with thread_pool(min(host.cores(), _MOST_COMPILES)) as pool:
         untuned_build = pool.submit(untuned.module, (), {})
-        built = {b.trial: pool.submit(builds.module, b.recipe, b.schemes) for b in work.candidates}
+        built = {
+            key: pool.submit(builds.module, b.recipe, b.schemes) for key, b in distinct.items()
+        }
     reference = untuned_build.result()
-    baseline = builds.module((), {}) if work.rounds else reference
-    entrants: dict[str, Path] = {}
+    if work.baseline:
+        baseline = compile_build(work.baseline)
+    else:
+        baseline = runnable(
+            work.platform, machine, builds.module((), {}) if work.rounds else reference
+        )
+    compiled: dict[str, Runnable] = {}
     for build in work.candidates:
         try:
-            entrants[build.trial] = built[build.trial].result()
+            built[digest(build.recipe, build.schemes)].result()
+            compiled[build.trial] = compile_build(build)
         except (CompileError, BadInput) as error:
             yield Outcome(trial=build.trial, status="compile-error", detail=str(error))
 
@@ -51,13 +69,12 @@ def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> I
         for position, (shape, element) in enumerate(entry.inputs)
     ]
     signatures = [d.signature for d in untuned.dispatches(()) if d.signature]
-    machine = backend.machine()
-    contest = Contest(
+    comparison = Comparison(
         machine=machine,
-        reference_machine=judge.machine(),
-        reference=reference,
+        reference_machine=reference_backend.machine(),
+        reference=runnable(reference_backend.platform, reference_backend.machine(), reference),
         baseline=baseline,
-        entrants=tuple(entrants.values()),
+        candidates=tuple(compiled.values()),
         check_function=entry.name,
         time_function=entry.name,
         inputs=tuple(inputs),
@@ -69,9 +86,25 @@ def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> I
         rounds=work.rounds,
         profile=work.profile and machine.tools is None,
     )
-    limits = Limits(_RUN_SECONDS * work.loads, 4 * GIB + 16 * baseline.stat().st_size)
-    for trial, lap in zip(entrants, hold(contest, limits), strict=True):
-        yield Outcome(trial=trial, **lap.to_json())
+    limits = Limits(_RUN_SECONDS * work.loads, 4 * GIB + 16 * baseline.module.stat().st_size)
+    for trial, result in zip(compiled, hold(comparison, limits, modules.folder), strict=True):
+        yield Outcome(trial=trial, **result.to_json())
+
+
+def assumed_sizes(work: ModelWork, modules: ModuleCache) -> list[str]:
+    """Returns a note for the report if `measure_builds` has to make up any input's size."""
+    entry = read_entry(load(modules.path(work.module)), work.function)
+    dynamic = [
+        f"dimension {axis} of input {position}"
+        for position, (shape, _) in enumerate(entry.inputs)
+        for axis, size in enumerate(shape)
+        if size < 0 and position not in work.inputs
+    ]
+    note = (
+        f"the model was checked and timed at size {_DYNAMIC_SIZE} for what stays dynamic "
+        f"({', '.join(dynamic)}); --dim or --input sets another"
+    )
+    return [note] if dynamic else []
 
 
 def _real_input(file: Path, described: Tensor) -> Tensor:

@@ -2,19 +2,19 @@
 
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 
 from ...models.job import Progress
 from ...models.work import DispatchWork
-from ..system.children import Stopped, stopping
+from ..system.stopping import Stopped, stopping, thread_pool
 from .runner import Runner
 from .search import Search
 
 _MOST_OPEN_BATCHES = 1024
 # A dispatch with less of the time than this keeps its proposal, unless trials are counted.
 _NEGLIGIBLE_SHARE = 0.002
-# A stored verdict that rests on this many trials spares another model the search.
+# A stored result that rests on this many trials spares another model the search.
 _TRUSTED_TRIALS = 24
 # Finals compile nothing, so they take about this share of a batch's time.
 _FINALS_COST = 0.5
@@ -24,12 +24,16 @@ _FINAL_ATTEMPTS = 5
 
 @dataclass(frozen=True)
 class Allowance:
+    """How much searching a job may do."""
+
     seconds_left: Callable[[], float]
     trials: int | None = None
     search_on: bool = False
+    overrun_s: float = float("inf")
+    """How long after the time is up finals may still start."""
 
     def wanted(self, search: Search) -> int:
-        """How many more trials a search may have."""
+        """Returns how many more trials a search may have."""
         own = [t for t in search.trials if t.job_id == search.context.job]
         if self.trials is not None:
             return self.trials - len(own if self.search_on else search.trials) - len(search.open)
@@ -50,17 +54,22 @@ def tune(
         batches.adopt_unfinished()
         while True:
             while batches.has_room() and allowance.seconds_left() > batches.seconds_to_finish():
-                if (search := _neediest(searches, allowance)) is None:
+                affordable = [
+                    s for s in searches if batches.seconds_of(s) < allowance.seconds_left()
+                ]
+                if (search := _neediest(searches, affordable, allowance)) is None:
                     break
                 count = min(allowance.wanted(search), search.context.target.batch_size)
                 batches.start(search, search.ask(count))
             if not batches.wait("searching"):
                 break
-        undecided = [search for search in searches if _needs_verdict(search)]
+        undecided = [search for search in searches if _needs_finals(search)]
+        undecided.sort(key=lambda search: -search.seconds)
         for _ in range(_FINAL_ATTEMPTS):
             for search in undecided:
-                if finals := search.finals():
-                    batches.start_in_turn(search, finals, "timing the finalists")
+                batches.wait_for_room("timing the finalists")
+                if allowance.seconds_left() > -allowance.overrun_s and (finals := search.finals()):
+                    batches.start(search, finals)
             while batches.wait("timing the finalists"):
                 pass
     for search in undecided:
@@ -68,16 +77,20 @@ def tune(
             search.settle()
 
 
-def _neediest(searches: Sequence[Search], allowance: Allowance) -> Search | None:
-    """Each trial is worth less than the one before, and more where more time is spent."""
+def _neediest(
+    searches: Sequence[Search], affordable: Sequence[Search], allowance: Allowance
+) -> Search | None:
+    """Returns the search that gets the next batch: that with most time in it for its trials."""
     seconds = {search: search.seconds for search in searches}
     least = _NEGLIGIBLE_SHARE * sum(seconds.values()) if allowance.trials is None else 0
-    ranked = sorted(searches, key=lambda s: -seconds[s] / (3 + len(s.trials) + len(s.open)) ** 1.5)
+    ranked = sorted(
+        affordable, key=lambda s: -seconds[s] / (3 + len(s.trials) + len(s.open)) ** 1.5
+    )
     wanting = (s for s in ranked if seconds[s] >= least and allowance.wanted(s) > 0)
     return next((search for search in wanting if not search.exhausted), None)
 
 
-def _needs_verdict(search: Search) -> bool:
+def _needs_finals(search: Search) -> bool:
     searched = any(trial.job_id == search.context.job for trial in search.trials)
     upgradable = search.study.evidence == "stand-in" and search.dispatch.module is not None
     return searched or upgradable or (bool(search.trials) and search.pick is None)
@@ -90,9 +103,10 @@ class _Batches:
         self, runner: Runner, searches: Sequence[Search], report: Callable[[Progress], None]
     ):
         self._runner, self._searches, self._report = runner, searches, report
-        self._pool = ThreadPoolExecutor(_MOST_OPEN_BATCHES)
+        self._pool = thread_pool(_MOST_OPEN_BATCHES)
         self._open: dict[Future[float], tuple[Search, DispatchWork]] = {}
         self._durations: list[float] = []
+        self._latest: dict[Search, float] = {}
 
     def __enter__(self) -> "_Batches":
         return self
@@ -113,8 +127,12 @@ class _Batches:
     def has_room(self) -> bool:
         return len(self._open) < self._runner.slots()
 
+    def seconds_of(self, search: Search) -> float:
+        """Returns how long the search's latest batch took, or 0 before its first."""
+        return self._latest.get(search, 0)
+
     def seconds_to_finish(self) -> float:
-        """For one more batch, and for the finals of all searches so far."""
+        """Estimates the time of one more batch, and of the finals of all searches so far."""
         typical = sorted(self._durations)[len(self._durations) // 2] if self._durations else 0
         finals = sum(bool(s.leaders) and s.context.target.unit == "seconds" for s in self._searches)
         return typical * (1 + _FINALS_COST * finals / self._runner.slots())
@@ -122,13 +140,12 @@ class _Batches:
     def start(self, search: Search, work: DispatchWork) -> None:
         self._open[self._pool.submit(self._measure, search, work)] = (search, work)
 
-    def start_in_turn(self, search: Search, work: DispatchWork, phase: str) -> None:
+    def wait_for_room(self, phase: str) -> None:
         while not self.has_room():
             self.wait(phase)
-        self.start(search, work)
 
     def wait(self, phase: str) -> bool:
-        """Takes in what has ended, after a short wait. False if nothing was open."""
+        """Waits briefly, and closes the batches that have ended. False if none was open."""
         if stopping.is_set():
             raise Stopped
         before, after = (
@@ -140,7 +157,8 @@ class _Batches:
         was_open = bool(self._open)
         for future in wait(self._open, 0.5, FIRST_COMPLETED).done:
             search, work = self._open.pop(future)
-            self._durations.append(future.result())
+            self._latest[search] = future.result()
+            self._durations.append(self._latest[search])
             search.close(work)
         return was_open
 

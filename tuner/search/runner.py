@@ -1,4 +1,4 @@
-"""The seam between a job and whatever measures for it."""
+"""What measures a job's work: this process, or a fleet of workers."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,19 +15,19 @@ class Runner(Protocol):
     def source(self) -> Literal["measured", "simulated"]: ...
 
     def slots(self) -> int:
-        """How many calls of `run` are worth having open at once, each in its own thread."""
+        """Returns how many calls of `run` are worth having open at once, each in a thread."""
         ...
 
     def waiting_for(self) -> str | None:
-        """What is missing, while no work can be done."""
+        """Returns what is missing, while no work can be done."""
         ...
 
     def unfinished(self) -> list[Work]:
-        """What an earlier holder of this job sent out. Running it again collects its outcomes."""
+        """Returns work that this job sent out before a restart. `run` collects its outcomes."""
         ...
 
     def run(self, work: Work) -> Iterator[Outcome]:
-        """One outcome for each candidate, as it ends. A failure is an outcome too."""
+        """Yields one outcome for each candidate, as it ends. A failure is an outcome too."""
         ...
 
 

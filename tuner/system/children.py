@@ -14,18 +14,13 @@ from typing import Literal
 
 import psutil
 
+from .stopping import Stopped, stopping
+
 GIB = 2**30
 _POLL_S = 0.1
 # The child leads a process group with a watcher, which kills the group when our end of its
 # standard input closes. The kernel closes it even if we die by SIGKILL.
 _LIFELINE = 'exec 3<&0; (read _ <&3; kill -9 0) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-'
-
-stopping = threading.Event()
-"""Set it to end the children of every thread of this process."""
-
-
-class Stopped(BaseException):
-    """The user or the service wants this work to end now."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Reading users' files, and writing ours so that none is ever seen half written."""
 
 import csv
+import errno
 import hashlib
 import io
 import json
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ...models.errors import BadInput
+from .faults import MachineFault
 
 MAX_TEXT_BYTES = 64 * 2**20
 
@@ -48,12 +50,22 @@ def read_json(path: Path, most_bytes: float = MAX_TEXT_BYTES) -> Any:
         raise BadInput(f"{path}: not valid JSON: {error}") from None
 
 
-def require_writable(path: Path) -> None:
-    """Checked before the work, so that none is lost to a mistyped path."""
+def require_writable(path: Path, *inputs: Path | None) -> None:
+    """Raises BadInput unless `path` can be written without replacing one of `inputs`.
+
+    Call it before the work, so that none is lost to a mistyped path. Links are followed.
+    """
     if path.is_dir():
         raise BadInput(f"{path}: is a folder")
-    if not os.access(path.absolute().parent, os.W_OK):
+    if path.exists() and not path.is_file():
+        return  # A device such as /dev/stdout is written in place.
+    real = Path(os.path.realpath(path))
+    if not real.parent.is_dir() or not os.access(real.parent, os.W_OK | os.X_OK):
         raise BadInput(f"{path}: its folder does not exist, or cannot be written to")
+    for source in filter(None, inputs):
+        linked = path.exists() and source.exists() and path.samefile(source)
+        if linked or real == Path(os.path.realpath(source)):
+            raise BadInput(f"{path}: writing there would replace the input {source}")
 
 
 @contextmanager
@@ -67,6 +79,10 @@ def replacing(path: Path) -> Generator[Path]:
     try:
         yield draft
         draft.replace(path)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise MachineFault(f"{path}: {error.strerror}") from None
+        raise
     finally:
         draft.unlink(missing_ok=True)
 

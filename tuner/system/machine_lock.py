@@ -1,12 +1,12 @@
-"""One machine compiles or times one thing at a time, whichever processes want it."""
+"""A file lock that makes all processes on a machine take turns at compiling and timing."""
 
 from collections.abc import Generator
 from contextlib import contextmanager
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from .children import Stopped, stopping
 from .settings import Settings
+from .stopping import Stopped, stopping
 
 
 @contextmanager

@@ -18,6 +18,8 @@ class Settings(BaseSettings):
     lock: Path = Field(default_factory=lambda: Path(tempfile.gettempdir()) / "tiletune.lock")
     """All processes that share this file take turns at compiling and timing."""
     arm_runtime: Path | None = None
+    compile_memory_gib: float | None = Field(default=None, gt=0)
+    """The most that one compile of a whole model may use; 60% of the machine's unless set."""
     missed_heartbeats_s: float = 30
     """A job or a batch whose holder is silent for this long goes to another."""
 

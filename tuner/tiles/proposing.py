@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from ...models.cost import Mode
 from ...models.dispatch import Dispatch
 from ...models.errors import BadInput
-from ...models.job import Report
+from ...models.job import Report, Row
 from ...models.platform import Platform
 from ...models.tiles import Pick
 from ...models.wire import BatchAnswer, BatchQuery, RecipeAnswer, RecipeQuery
 from ..advice.advisor import Advisor
+from ..advice.recipe_ranking import PREDICTED_MARGIN, best_first
 from ..building.builds import Builds
 from ..ir.compiler import CompileError
-from ..tuning.searching import row_of
 from ..variants.recipes import Recipe
 
 Ask = Callable[[BatchQuery], BatchAnswer]
@@ -25,7 +25,8 @@ _MOST_RECIPES = 2
 
 def answer_batch(advisor: Advisor, query: BatchQuery) -> BatchAnswer:
     answers = tuple(_answer_recipe(advisor, recipe) for recipe in query.recipes)
-    best = advisor.best_recipe([answer.predicted_seconds for answer in answers])
+    seconds = dict(enumerate(answer.predicted_seconds for answer in answers))
+    best = best_first(seconds, PREDICTED_MARGIN)[0]
     return BatchAnswer(best=answers[best].recipe, recipes=answers, note=advisor.note)
 
 
@@ -71,7 +72,7 @@ class Proposer:
         return self.for_recipes(offered)
 
     def for_recipes(self, offered: dict[Recipe, list[Dispatch]]) -> Report:
-        """Only signatures are sent: no names, and no weights."""
+        """Returns the best recipe's picks. Only signatures are sent: no names, and no weights."""
         queries = tuple(_query(recipe, dispatches) for recipe, dispatches in offered.items())
         address = {"target": self.platform.target, "platform": self.platform.partial}
         answer = self.ask(
@@ -79,11 +80,10 @@ class Proposer:
         )
         picks = iter(next(a.picks for a in answer.recipes if a.recipe == answer.best))
         rows = tuple(
-            row_of(
+            Row.of(
                 dispatch,
                 number,
                 next(picks) if dispatch.tunable else Pick(reason=dispatch.reason),
-                None,
             )
             for number, dispatch in enumerate(offered[answer.best])
         )

@@ -1,1 +1,1 @@
-"""One tuning run: read the model, choose its recipe, search, check."""
+"""A tuning run. `run.py` holds all its steps in order, and each has a file of its own."""

@@ -1,4 +1,4 @@
-"""Holds a tiles file against the untuned model."""
+"""Checks and times a model with a tiles file against the untuned one."""
 
 from ...models.tiles import Tiles
 from ...models.values import Json, digest
@@ -8,7 +8,7 @@ from ..ir.program import Function, Program
 from ..search.runner import LocalRunner
 from ..targets.target import Target
 from ..tiles.applying import apply
-from .whole_model import ModelJudge
+from .whole_model import ModelTimer
 
 
 def check_model(target: Target, builds: Builds, tiles: Tiles, seed: int) -> Outcome:
@@ -25,7 +25,8 @@ def check_model(target: Target, builds: Builds, tiles: Tiles, seed: int) -> Outc
                 return Outcome(trial=trial, status="unchecked", detail=f"{function.name}: {reason}")
             schemes[key] = substitute
     del program
-    build = Build(trial=trial, recipe=tiles.recipe, schemes=schemes)
+    runtime = tiles.runtime and tiles.runtime.on_at_most(target.platform.threads)
+    build = Build(trial=trial, recipe=tiles.recipe, schemes=schemes, runtime=runtime)
     work = ModelWork(
         platform=target.platform,
         module=builds.model,
@@ -38,12 +39,12 @@ def check_model(target: Target, builds: Builds, tiles: Tiles, seed: int) -> Outc
     if emulated:
         [outcome] = runner.run(work)
         return outcome
-    judge = ModelJudge(runner, work)
-    glance = judge.glance(build)
-    return judge.compare([build])[0] if glance.status == "ok" else glance
+    timer = ModelTimer(runner, work)
+    first = timer.time_once(build)
+    return timer.compare([build])[0] if first.status == "ok" else first
 
 
 def _substitute(target: Target, function: Function) -> Json | None:
-    """A scheme that an emulator can run, for a dispatch that the tiles leave to IREE's default."""
+    """Returns a scheme that an emulator can run, in place of IREE's default."""
     options = function.signature and target.space.shortlist(function.signature)
     return options[0].to_json() if options else None

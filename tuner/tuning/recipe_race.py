@@ -1,40 +1,56 @@
-"""Chooses a model's recipe, by building the likely ones with proposed tiles and timing them."""
+"""Ranks a model's recipes, by building the likely ones with proposed tiles and timing them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from ...models.dispatch import Dispatch
 from ...models.elements import is_float
 from ...models.errors import BadInput
 from ...models.job import Progress
+from ...models.tiles import Pick
 from ...models.values import Value
+from ...models.work import Build
 from ..advice.advisor import Advisor
+from ..advice.recipe_ranking import MEASURED_MARGIN, best_first
 from ..building.builds import Builds
 from ..ir.compiler import CompileError
-from ..jobs.lease import Lease
 from ..system.machine_lock import machine_lock
 from ..variants.recipes import Recipe
-from .whole_model import ModelJudge, Picks, build_of, quantizes
+from .job import RunningJob
+from .whole_model import ModelTimer, Picks, build_of, quantizes
 
 _BUDGET_SHARE = 0.2
 _MOST_RACED = 3
-# A recipe is listed after those likelier to win, and must beat them by more than noise.
-_MARGIN = 1.04
+# Another recipe is tried only with time for this many builds: its own, and the final check's.
+_BUILDS_TO_GO = 3
 _CLEARLY_SLOWER = 1.3
 
 
 class Plan(Value):
-    """Kept with the job, so that a restart need not race again."""
+    """A recipe to search under, and what the race showed of it."""
 
     recipe: Recipe = ()
     proposals_hold: bool = False
     """Whether the model gave right results with the proposed tiles."""
-    baseline_s: float
+
+
+class Ranking(Value):
+    """The race's result. It is kept with the job, so that a restart need not race again."""
+
+    plans: tuple[Plan, ...]
+    """Best first. IREE's default is the last, as nothing that it beat is worth a search."""
+    untuned_s: float
+    tuned_s: float
     build_s: float
     notes: tuple[str, ...] = ()
 
 
 def proposals(advisor: Advisor, dispatches: Sequence[Dispatch]) -> Picks:
-    """In a model that quantizes, only a measurement shows that float results keep their bits."""
+    """Returns the stored or predicted pick for each signature.
+
+    In a model that quantizes, dispatches with floats get none: only a measurement shows that
+    their results keep their bits.
+    """
     exact_only = quantizes(dispatches)
     picks: Picks = {}
     for dispatch in dispatches:
@@ -46,49 +62,87 @@ def proposals(advisor: Advisor, dispatches: Sequence[Dispatch]) -> Picks:
 
 
 def race(
-    recipes: Sequence[Recipe],
-    builds: Builds,
-    advisor: Advisor,
-    judge: ModelJudge,
-    lease: Lease,
-) -> Plan:
-    speedups: dict[Recipe, float] = {}
-    predicted: list[float] = []
-    notes: list[str] = []
-    build_s: dict[Recipe, float] = {}
+    recipes: Sequence[Recipe], builds: Builds, advisor: Advisor, timer: ModelTimer, job: RunningJob
+) -> Ranking:
+    """`recipes` has the likeliest winner first. If it is the only one, it stays the first plan."""
+    entries = _Race(builds, advisor, timer, job)
     for recipe in recipes:
-        budget = lease.job.budget_s or float("inf")
-        out_of_time = lease.spent_s + judge.build_s / 2 > _BUDGET_SHARE * budget
-        if max(speedups.values(), default=0) > 1 and (out_of_time or len(speedups) >= _MOST_RACED):
-            break
-        if recipe and len(recipes) > 1 and lease.seconds_left() < 4 * judge.build_s:
-            continue
+        if entries.is_worth_building(recipe):
+            entries.enter(recipe)
+    ranked = entries.ranked()
+    if len(recipes) == 1 and recipes[0] in entries.speedups:
+        ranked = list(dict.fromkeys([recipes[0], ()]))
+    return Ranking(
+        plans=tuple(Plan(recipe=r, proposals_hold=r in entries.speedups) for r in ranked),
+        untuned_s=timer.untuned_s,
+        tuned_s=timer.tuned_s,
+        build_s=entries.build_s.get(ranked[0], timer.build_s),
+        notes=tuple(entries.notes),
+    )
+
+
+@dataclass
+class _Race:
+    builds: Builds
+    advisor: Advisor
+    timer: ModelTimer
+    job: RunningJob
+    speedups: dict[Recipe, float] = field(default_factory=dict[Recipe, float])
+    """Measured, over the untuned build."""
+    build_s: dict[Recipe, float] = field(default_factory=dict[Recipe, float])
+    notes: list[str] = field(default_factory=list[str])
+    _leader: Build | None = None
+    _least_predicted_s: float = float("inf")
+
+    @property
+    def _lead(self) -> float:
+        return self.speedups[self._leader.recipe] if self._leader else 1
+
+    def is_worth_building(self, recipe: Recipe) -> bool:
+        if self.job.seconds_left() < _BUILDS_TO_GO * self.timer.build_s and self.build_s:
+            return False
+        if self._leader is None:
+            return True
+        late = self.job.spent_s + self.timer.build_s / 2 > _BUDGET_SHARE * self.job.budget_s
+        if recipe:
+            return not late and len(self.speedups) < _MOST_RACED
+        # IREE's default is the yardstick, so only a late race with a clear leader goes without it.
+        return not late or self._lead < _CLEARLY_SLOWER * self._predicted_gain_of_default()
+
+    def enter(self, recipe: Recipe) -> None:
+        """Builds the recipe, and times it against the leader, or else the untuned build."""
         label = "+".join(recipe) or "default"
-        lease.report(Progress(phase=f"trying the recipe {label}"))
+        self.job.report(Progress(phase=f"trying the recipe {label}"))
         try:
             with machine_lock():
-                dispatches = builds.dispatches(recipe)
+                dispatches = self.builds.dispatches(recipe)
         except (CompileError, BadInput) as error:
-            notes.append(f"recipe {label} left out: {error}")
-            continue
-        picks = proposals(advisor, dispatches)
-        seconds = sum(advisor.seconds(d, advisor.pick(d)) for d in dispatches)
-        if predicted and seconds > _CLEARLY_SLOWER * min(predicted) and max(speedups.values()) > 1:
-            continue
-        outcome = judge.glance(build_of(recipe, picks))
-        build_s[recipe] = judge.build_s
+            self.notes.append(f"recipe {label} left out: {error}")
+            return
+        predicted_s = self._predicted_s(dispatches)
+        if recipe and self._leader and predicted_s > _CLEARLY_SLOWER * self._least_predicted_s:
+            return
+        build = build_of(recipe, proposals(self.advisor, dispatches))
+        outcome = self.timer.time_once(build, self._leader)
+        self.build_s[recipe] = self.timer.build_s
         if outcome.status == "ok" and outcome.timing:
-            speedups[recipe] = outcome.timing.speedup
-            predicted.append(seconds)
+            self.speedups[recipe] = outcome.timing.speedup * self._lead
+            self._least_predicted_s = min(self._least_predicted_s, predicted_s)
+            self._leader = build if outcome.timing.speedup > 1 else self._leader
         elif recipe:
-            notes.append(f"recipe {label} left out: {outcome.status}: {outcome.detail}")
-    best: Recipe = next(iter(speedups), ())
-    for recipe, speedup in speedups.items():
-        best = recipe if speedup > _MARGIN * speedups[best] else best
-    return Plan(
-        recipe=best,
-        proposals_hold=best in speedups,
-        baseline_s=judge.baseline_s,
-        build_s=build_s.get(best, judge.build_s),
-        notes=tuple(notes),
-    )
+            self.notes.append(f"recipe {label} left out: {outcome.status}: {outcome.detail}")
+
+    def ranked(self) -> list[Recipe]:
+        """The recipes that beat IREE's default, best first, and then that default."""
+        # With no tiles at all, the default is the untuned build itself.
+        default = max(self.speedups.get((), 1), 1)
+        times = {r: 1 / speedup for r, speedup in self.speedups.items() if r and speedup > default}
+        return [*best_first(times, MEASURED_MARGIN), ()]
+
+    def _predicted_s(self, dispatches: Sequence[Dispatch]) -> float:
+        return sum(self.advisor.seconds(d, self.advisor.pick(d)) for d in dispatches)
+
+    def _predicted_gain_of_default(self) -> float:
+        dispatches = self.builds.dispatches(())
+        tiled = self._predicted_s(dispatches)
+        return sum(self.advisor.seconds(d, Pick()) for d in dispatches) / tiled if tiled else 1

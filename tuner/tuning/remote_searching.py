@@ -11,9 +11,9 @@ from ...models.signature import Signature
 from ...models.wire import NewJob, Verdicts
 from ..client import Client
 from ..ir.stand_in_text import stand_in_refusal
-from ..jobs.lease import Lease
-from ..jobs.request import Effort
-from ..system.children import Stopped
+from ..system.stopping import Stopped
+from .job import RunningJob
+from .request import Effort
 from .searching import Finding
 
 
@@ -36,7 +36,7 @@ class RemoteSearcher:
     client: Client
     platform: Platform
     effort: Effort
-    lease: Lease
+    job: RunningJob
     _findings: dict[Signature, Finding] = field(default_factory=dict[Signature, Finding])
 
     def run(
@@ -58,7 +58,7 @@ class RemoteSearcher:
             search_on=self.effort.search_on,
             exact_only=exact_only,
         )
-        rows = follow(self.client, job, self.lease.report).rows
+        rows = follow(self.client, job, self.job.report).rows
         for signature, row in zip(groups, rows, strict=True):
             seconds = row.seconds_before / row.calls if row.seconds_before else None
             found = Finding(row.pick, row.trials, None, exact_only, seconds)
@@ -70,8 +70,6 @@ class RemoteSearcher:
     def findings(self) -> dict[Signature, Finding]:
         return self._findings
 
-    def judge(self, kept: Sequence[str], taken_back: Sequence[str]) -> None:
+    def confirm(self, kept: Sequence[str]) -> None:
         address = {"target": self.platform.target, "platform": self.platform.partial}
-        self.client.report_verdicts(
-            Verdicts.model_validate({**address, "kept": kept, "taken_back": taken_back})
-        )
+        self.client.report_verdicts(Verdicts.model_validate({**address, "kept": kept}))

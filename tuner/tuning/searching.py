@@ -8,11 +8,13 @@ from ...models.dispatch import Dispatch, by_signature
 from ...models.job import Row
 from ...models.signature import Signature
 from ...models.tiles import Pick
-from ..jobs.lease import Lease
-from ..jobs.request import Effort
 from ..search.loop import Allowance, tune
-from ..search.runner import Runner
+from ..search.recovery import forget_doubtful_failures
+from ..search.runner import LocalRunner, Runner
 from ..search.search import Context, Search
+from .job import RunningJob
+from .limits import OVERRUN, require_timeable
+from .request import Effort
 
 # Before its final, a leader counts only with a lead that noise cannot explain.
 _CLEAR_LEAD = 1.15
@@ -20,12 +22,14 @@ _CLEAR_LEAD = 1.15
 
 @dataclass(frozen=True)
 class Finding:
+    """What the search of one signature has to show."""
+
     pick: Pick | None
     trials: int = 0
     study: str | None = None
     exact: bool = False
     baseline_seconds: float | None = None
-    """Of one call."""
+    """The time of one call with default tiles."""
 
 
 class Searcher(Protocol):
@@ -36,11 +40,14 @@ class Searcher(Protocol):
         ...
 
     def findings(self) -> dict[Signature, Finding]:
-        """The best so far, also after `run` was interrupted."""
+        """Returns the best so far, also after `run` was interrupted."""
         ...
 
-    def judge(self, kept: Sequence[str], taken_back: Sequence[str]) -> None:
-        """Passes on what the whole model showed about the winners of these signature keys."""
+    def confirm(self, kept: Sequence[str]) -> None:
+        """Stores that a whole model kept the winners of these signature keys.
+
+        What a model took back is in its own report alone, as other models may gain from it.
+        """
         ...
 
 
@@ -48,35 +55,34 @@ class Searcher(Protocol):
 class LocalSearcher:
     context: Context
     runner: Runner
-    lease: Lease
+    job: RunningJob
     effort: Effort
     _searches: list[Search] = field(default_factory=list[Search])
 
     def run(
         self, dispatches: Sequence[Dispatch], exact_only: bool, left: Callable[[], float]
     ) -> None:
+        if isinstance(self.runner, LocalRunner) and self.context.target.unit == "seconds":
+            require_timeable(dispatches)
         context = replace(self.context, exact_only=exact_only)
         groups = by_signature(list(dispatches))
         self._searches = [Search(context, signature, group) for signature, group in groups.items()]
-        allowance = Allowance(left, self.effort.trials, self.effort.search_on)
-        tune(self._searches, self.runner, allowance, self.lease.report)
+        for search in self._searches:
+            forget_doubtful_failures(search)
+        overrun_s = OVERRUN / 2 * self.job.budget_s
+        allowance = Allowance(left, self.effort.trials, self.effort.search_on, overrun_s)
+        tune(self._searches, self.runner, allowance, self.job.report)
 
     def findings(self) -> dict[Signature, Finding]:
         return {search.signature: _finding(search) for search in self._searches}
 
-    def judge(self, kept: Sequence[str], taken_back: Sequence[str]) -> None:
-        studies, platform = self.context.store.studies, self.context.target.platform
-        studies.judge(platform, kept, "model")
-        studies.judge(platform, taken_back, "taken-back")
+    def confirm(self, kept: Sequence[str]) -> None:
+        self.context.store.studies.judge(self.context.target.platform, kept, "model")
 
 
 def _finding(search: Search) -> Finding:
     search.refresh()
     pick, exact, study = search.pick, search.study.exact, search.study
-    if pick and study.evidence == "taken-back" and search.dispatch.module:
-        # Another model took it back. This one holds its own check.
-        speedup = study.timing["speedup"] if study.timing else None
-        pick = Pick(scheme=study.scheme, source=study.source, evidence="dispatch", speedup=speedup)
     if pick is None and search.obstacle:
         pick = Pick(reason=search.obstacle)
     if pick is None and search.leaders:
@@ -97,21 +103,12 @@ def _finding(search: Search) -> Finding:
 
 
 def row_of(dispatch: Dispatch, number: int, pick: Pick, finding: Finding | None) -> Row:
-    signature = dispatch.signature
-    before = (
-        finding.baseline_seconds * dispatch.calls if finding and finding.baseline_seconds else None
-    )
+    """Returns the dispatch's row, with the times that its search measured on it alone."""
+    row = Row.of(dispatch, number, pick)
+    if finding is None:
+        return row
+    before = finding.baseline_seconds * dispatch.calls if finding.baseline_seconds else None
     speedup = pick.speedup if pick.scheme else 1
-    return Row(
-        name=dispatch.name or f"signature_{number}",
-        calls=dispatch.calls,
-        signature=signature.key if signature else None,
-        summary=signature.summary if signature else None,
-        study=finding.study if finding else None,
-        pick=pick,
-        trials=finding.trials if finding else 0,
-        seconds_before=before,
-        seconds_after=before / speedup
-        if before and speedup and pick.source != "predicted"
-        else None,
-    )
+    after = before / speedup if before and speedup and pick.source != "predicted" else None
+    found = {"study": finding.study, "trials": finding.trials}
+    return row.model_copy(update=found | {"seconds_before": before, "seconds_after": after})

@@ -1,10 +1,12 @@
-"""Asks a runner to build, check and time whole models."""
+"""Has a runner build, check and time whole models, with no more runs than a question needs."""
 
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ...models.dispatch import Dispatch
+from ...models.runtime_options import RuntimeOptions
 from ...models.tiles import Pick
 from ...models.values import digest
 from ...models.work import Build, ModelWork, Outcome
@@ -14,67 +16,96 @@ from ..variants.recipes import Recipe
 Picks = dict[str, Pick]
 """By signature key."""
 
-_FINAL_LOADS = 6
-_LEAST_FINAL_LOADS = 4
+_LOADS = 6
+_LOADS_OF_A_SLOW_MODEL = 4
 _SECONDS_A_LOAD = 0.5
+_MOST_ROUNDS = 20
 _RETAKES = 5
-# Builds compile side by side.
-_SECOND_BUILD_SHARE = 0.2
+# Starting the timing process, and loading modules into it.
+_OVERHEAD_S = 1.5
+_RUNS_A_PROFILE = 5
 
 
-def build_of(recipe: Recipe, picks: Mapping[str, Pick]) -> Build:
+def build_of(
+    recipe: Recipe, picks: Mapping[str, Pick], runtime: RuntimeOptions | None = None
+) -> Build:
     schemes = {key: pick.scheme for key, pick in picks.items() if pick.scheme}
-    return Build(trial=digest(recipe, schemes), recipe=recipe, schemes=schemes)
+    trial = digest(recipe, schemes, runtime and runtime.to_json())
+    return Build(trial=trial, recipe=recipe, schemes=schemes, runtime=runtime)
 
 
 def quantizes(dispatches: Sequence[Dispatch]) -> bool:
-    """Rounding floats to bytes turns a change in the last bit into a visible one."""
+    """Returns whether the model rounds floats to bytes, which makes a last bit's change visible."""
     counts = [d.signature.op_counts for d in dispatches if d.signature]
     narrow = (set(c.get(op, ())) for c in counts for op in ("arith.fptosi", "arith.fptoui"))
     return any(types & {"i8", "i16"} for types in narrow)
 
 
 @dataclass
-class ModelJudge:
+class ModelTimer:
+    """Every method checks its builds against the untuned one, and returns an outcome for each.
+
+    The untuned build can be twenty times slower than a tuned one. So builds are timed against a
+    close `baseline` where there is one, and against the untuned build only without one.
+    """
+
     runner: Runner
     template: ModelWork
-    baseline_s: float = 0.05
+    untuned_s: float = 0.05
     """One run of the untuned model, as last measured."""
+    tuned_s: float = 0.05
+    """One run of the fastest build so far."""
     build_s: float = 0
-    """Building and checking one candidate, as last measured."""
+    """Building and checking one new build, as last measured."""
 
-    def glance(self, build: Build) -> Outcome:
-        """A quick timing, good enough to tell recipes apart."""
+    def time_once(self, build: Build, baseline: Build | None = None) -> Outcome:
+        """Times one load, which gives no interval but is enough to tell recipes apart."""
         start = time.monotonic()
-        [outcome] = self._run([build], loads=1, rounds=max(2, self._rounds()), profile=False)
+        rounds = max(2, self._rounds(self.tuned_s if baseline else self.untuned_s))
+        [outcome] = self._run([build], baseline=baseline, loads=1, rounds=rounds)
         self.build_s = time.monotonic() - start
-        self.baseline_s = outcome.timing.baseline_seconds if outcome.timing else self.baseline_s
+        if (timing := outcome.timing) and baseline is None:
+            self.untuned_s = timing.baseline_seconds
+        if timing:
+            self.tuned_s = min(timing.seconds, timing.baseline_seconds)
         return outcome
 
-    def compare(self, builds: Sequence[Build]) -> list[Outcome]:
-        """Timings with intervals, and where each build spends its time."""
-        return self._run(builds, self._loads(), self._rounds(), profile=True)
+    def compare(self, builds: Sequence[Build], baseline: Build | None = None) -> list[Outcome]:
+        """Times several loads in both orders, which gives each speed-up an interval."""
+        seconds = self.tuned_s if baseline else self.untuned_s
+        loads, rounds = self._loads(seconds), self._rounds(seconds)
+        return self._run(builds, baseline=baseline, loads=loads, rounds=rounds)
 
-    def seconds_to_compare(self, builds: int) -> float:
-        timing = self._loads() * (1 + self._rounds()) * 2 * self.baseline_s
-        return self.build_s * (1 + _SECOND_BUILD_SHARE * (builds - 1)) + builds * timing
+    def check(self, builds: Sequence[Build], profile: bool = False) -> list[Outcome]:
+        """Times nothing. With `profile`, it tells where each build spends its time."""
+        return self._run(builds, loads=self._profiles(), rounds=0, profile=profile)
 
-    def _loads(self) -> int:
-        return _FINAL_LOADS if self.baseline_s < _SECONDS_A_LOAD else _LEAST_FINAL_LOADS
+    def seconds_to_check(self) -> float:
+        """Estimates `check` with profiles, for the builds of a recipe with and without schemes."""
+        runs = self._profiles() * _RUNS_A_PROFILE * (self.tuned_s + self.untuned_s)
+        return self.build_s + runs
 
-    def _rounds(self) -> int:
-        return max(1, min(20, round(_SECONDS_A_LOAD / 2 / self.baseline_s)))
+    def seconds_to_compare(self, builds: int, against_untuned: bool = False) -> float:
+        """Estimates `compare`, for builds that are compiled already."""
+        other = self.untuned_s if against_untuned else self.tuned_s
+        runs = self._loads(other) * (1 + self._rounds(other))
+        return _OVERHEAD_S + self.untuned_s + builds * runs * (other + self.tuned_s)
 
-    def _run(
-        self, builds: Sequence[Build], loads: int, rounds: int, profile: bool
-    ) -> list[Outcome]:
+    def _profiles(self) -> int:
+        return 3 if self.untuned_s < _SECONDS_A_LOAD else 1
+
+    def _loads(self, run_s: float) -> int:
+        return _LOADS if run_s < _SECONDS_A_LOAD else _LOADS_OF_A_SLOW_MODEL
+
+    def _rounds(self, run_s: float) -> int:
+        return max(1, min(_MOST_ROUNDS, round(_SECONDS_A_LOAD / 2 / run_s)))
+
+    def _run(self, builds: Sequence[Build], **options: Any) -> list[Outcome]:
         distinct = tuple({build.trial: build for build in builds}.values())
-        options = {"candidates": distinct, "loads": loads, "rounds": rounds, "profile": profile}
+        work = self.template.model_copy(update={"candidates": distinct, **options})
         outcomes: dict[str, Outcome] = {}
         for _ in range(_RETAKES):
-            outcomes = {
-                o.trial: o for o in self.runner.run(self.template.model_copy(update=options))
-            }
+            outcomes = {outcome.trial: outcome for outcome in self.runner.run(work)}
             if all(outcome.status != "disturbed" for outcome in outcomes.values()):
                 break
         return [outcomes[build.trial] for build in builds]

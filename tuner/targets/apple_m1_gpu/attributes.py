@@ -4,7 +4,6 @@ from ....models.gpu.hardware import GpuHardware
 from ....models.gpu.scheme import GpuScheme, Pipeline, TileSizes
 from ....models.signature import Signature
 from ...ir.annotations import Annotations, fields_of
-from ...ir.mlir import SCRATCH_CONTEXT, ir
 
 CONFIGURATION_PIPELINE = "iree-codegen-spirv-configuration-pipeline"
 # Without the second flag the compiler calls Xcode's tools; with it, Metal compiles at load time.
@@ -15,7 +14,6 @@ _PIPELINES: dict[Pipeline, str] = {
     "subgroup-reduce": "SubgroupReduce",
     "distribute": "BaseDistribute",
 }
-_SIZE = "workgroup_size = "
 
 
 def vulkan_flags(hardware: GpuHardware) -> list[str]:
@@ -42,16 +40,15 @@ def annotate(signature: Signature, scheme: GpuScheme, default: Annotations) -> A
     configs = (config if old or i == root else None for i, old in enumerate(default.configs))
     staging = ", {pipeline_depth = 1, store_stage = 1}" if scheme.pipeline == "promote" else ""
     pipeline = f"#iree_gpu.spirv_pipeline<{_PIPELINES[scheme.pipeline]}>"
-    translation = f"pipeline = {pipeline} {_SIZE}{list(scheme.workgroup_size)}{staging}"
+    translation = f"pipeline = {pipeline} workgroup_size = {list(scheme.workgroup_size)}{staging}"
     return Annotations(f"#iree_codegen.translation_info<{translation}>", tuple(configs))
 
 
 def read_scheme(signature: Signature, annotations: Annotations) -> GpuScheme | None:
     pipeline, config = pipeline_of(annotations), annotations.configs[len(signature.before)]
-    if pipeline is None or config is None or _SIZE not in annotations.translation:
+    threads = annotations.read_translation().workgroup_size
+    if pipeline is None or config is None or not threads:
         return None
-    listed = annotations.translation.partition(_SIZE)[2].partition("]")[0] + "]"
-    threads = [int(count) for count in ir.Attribute.parse(listed, SCRATCH_CONTEXT)]
     levels = [[int(size) for size in level] for level in fields_of(config)["tile_sizes"]]
 
     def level(position: int, loops: tuple[int, ...]) -> tuple[int, ...]:
@@ -68,9 +65,8 @@ def read_scheme(signature: Signature, annotations: Annotations) -> GpuScheme | N
 
 
 def pipeline_of(annotations: Annotations) -> Pipeline | None:
-    return next(
-        (ours for ours, name in _PIPELINES.items() if f"<{name}>" in annotations.translation), None
-    )
+    pipeline = annotations.read_translation().pipeline
+    return next((ours for ours, name in _PIPELINES.items() if name == pipeline), None)
 
 
 def _levels(signature: Signature, scheme: GpuScheme) -> list[list[int]]:

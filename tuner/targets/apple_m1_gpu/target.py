@@ -7,7 +7,7 @@ from ....models.platform import PartialPlatform, Platform
 from ....models.signature import Signature
 from ....models.values import Json
 from ...ir import compiler
-from ..apple_m1.chips import chip_for
+from ..cpu.apple_chips import chip_for
 from ..iree_target import IreeTarget
 from ..target import LocalOptions
 from .backend import GpuBackend

@@ -29,7 +29,7 @@ def annotate(signature: Signature, scheme: CpuScheme, default: Annotations) -> A
         levels = _levels(signature, scheme, op, link, position - root)
         spelled = [f"{level} = {tiles}" for level, tiles in levels.items()]
         configs.append(_spell([distribution] * (position == root) + spelled) if op.loops else None)
-    convolves = _CONVOLUTION in default.translation or (
+    convolves = default.read_translation().pipeline == _CONVOLUTION or (
         bool(signature.windows) and signature.is_contraction
     )
     pipeline = _CONVOLUTION if convolves else "DoubleTilingExpert"
@@ -55,7 +55,7 @@ def read_scheme(signature: Signature, annotations: Annotations) -> CpuScheme | N
         cache=merged("cache"),
         vector=merged("vector"),
     )
-    remainder = "peel" if _PEEL in annotations.translation else "mask"
+    remainder = "peel" if _PEEL in annotations.read_translation().options else "mask"
     return CpuScheme(tile_sizes=tiles, remainder=remainder)
 
 

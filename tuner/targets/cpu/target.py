@@ -4,6 +4,7 @@ from ....models.cpu.hardware import CpuHardware
 from ....models.cpu.scheme import TileSizes, has_free_vectors
 from ....models.cpu.space import CpuSpace
 from ....models.platform import PartialPlatform, Platform
+from ....models.runtime_options import RuntimeOptions
 from ....models.signature import Signature
 from ....models.values import Json
 from ...ir import compiler
@@ -11,6 +12,7 @@ from ...system import host
 from ..iree_target import IreeTarget
 from ..target import LocalOptions
 from . import devices
+from .apple_chips import apple_platform
 from .backend import CpuBackend
 
 
@@ -19,13 +21,12 @@ class CpuTarget(IreeTarget):
         backend = CpuBackend(platform, options.flags, options.emulate)
         super().__init__(backend)
         self._space: CpuSpace = backend.space
+        self.default_runtime = RuntimeOptions(threads=platform.threads)
 
     @staticmethod
     def complete(asked: PartialPlatform) -> Platform:
         if (asked.device or host.apple_chip() or "").startswith("apple-"):
-            from ..apple_m1.target import AppleCpuTarget  # That target builds on this one.
-
-            return AppleCpuTarget.complete(asked)
+            return apple_platform(asked)
         if asked.hardware and asked.hardware.get("name") == asked.device:
             hardware = CpuHardware.model_validate(asked.hardware)
         else:

@@ -1,0 +1,162 @@
+"""Faults of the machine, and stores that the first release marked after one."""
+
+import errno
+import shutil
+import sys
+import threading
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from sqlalchemy import select, update
+from sqlalchemy.exc import OperationalError
+
+from tests.cpu.test_search import Instant, search_for
+from tests.support.samples import KINDS, MATMUL, SCHEME, model, plant_winner, write
+from tiletune.db.studies import Studies
+from tiletune.db.tables import Job
+from tiletune.models.errors import BadInput
+from tiletune.models.job import Report, Row
+from tiletune.models.tiles import Pick
+from tiletune.models.work import Outcome
+from tiletune.tuner.ir import compiler
+from tiletune.tuner.jobs.lease import Lease, release_abandoned
+from tiletune.tuner.jobs.request import JobRequest, submit
+from tiletune.tuner.measuring import comparing
+from tiletune.tuner.search.loop import Allowance, tune
+from tiletune.tuner.search.recovery import forget_doubtful_failures
+from tiletune.tuner.system.children import Exit, Limits, run
+from tiletune.tuner.system.faults import MachineFault
+from tiletune.tuner.system.files import replacing, require_writable
+from tiletune.tuner.system.stopping import Stopped, stopping, thread_pool
+
+TUNE = ("tune", MATMUL, "--threads", 1, "--trials", 2)
+
+
+@pytest.mark.parametrize(
+    ("ending", "free", "cause"),
+    [
+        (Exit("failed", -7, ""), 0, "No space left"),
+        (Exit("failed", 1, "MemoryError: Unable to allocate"), 2**40, "too little free memory"),
+        (Exit("failed", -9, ""), 2**40, "killed from outside"),
+    ],
+)
+def test_a_fault_of_the_machine_is_named_and_never_stored(
+    ending, free, cause, tiletune, store, monkeypatch
+):
+    monkeypatch.setattr(comparing, "run", lambda *_, **__: ending)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free))
+    assert cause in tiletune(*TUNE, code=1).err
+    assert store.studies.trial_count() == 0 and MATMUL in Path("tiles.json").read_text()
+
+
+def test_a_compiler_that_dies_on_a_full_disk_is_not_blamed(monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    with pytest.raises(MachineFault):
+        compiler.compile_file(write("no MLIR"), Path("out"), [])
+
+
+def test_a_whole_model_compile_has_a_memory_limit():
+    assert 0 < compiler.WHOLE_MODEL.memory_bytes < float("inf")
+
+
+def test_a_full_database_gives_an_error_and_tiles(tiletune, monkeypatch):
+    def full(*_, **__):
+        raise OperationalError("INSERT", None, Exception("database or disk is full"))
+
+    monkeypatch.setattr(Studies, "record", full)
+    assert "disk is full" in tiletune(*TUNE, code=1).err
+    assert MATMUL in Path("tiles.json").read_text()
+
+
+def test_a_full_output_disk_is_named():
+    with pytest.raises(OSError, match=r"out\.json: No space"), replacing(Path("out.json")):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def test_a_study_that_a_passing_fault_marked_is_searched_again(tuner, store):
+    search = search_for(tuner, [197, 577, 389])
+    for candidate in search.ask(3).candidates:
+        outcome = Outcome(trial=candidate.trial, status="unchecked", detail="IREE cannot compile")
+        store.studies.record(search.study.id, candidate.scheme, outcome, job="x", on_stand_in=True)
+    search = search_for(tuner, [197, 577, 389])
+    assert search.exhausted
+    forget_doubtful_failures(search)
+    tune([search], Instant(3), Allowance(lambda: 1e9, trials=3), lambda _: None)
+    assert search.pick.speedup == 3
+
+
+def test_a_scheme_that_the_first_release_took_back_is_offered_again(tuner, store):
+    signature = search_for(tuner, [64, 96, 48]).signature
+    plant_winner(store, tuner.platform, signature)
+    store.studies.judge(tuner.platform, [signature.key], "taken-back")
+    assert search_for(tuner, [64, 96, 48]).pick.scheme == SCHEME
+
+
+@pytest.mark.parametrize(
+    ("pick", "trials", "plan", "answers"),
+    [
+        (Pick(scheme=SCHEME), 9, {"recipe": []}, True),
+        (Pick(scheme=SCHEME), 0, {"plans": []}, False),
+        (Pick(evidence="taken-back"), 9, {"recipe": []}, False),
+        (Pick(evidence="taken-back"), 9, {"plans": []}, True),
+        (Pick(reason="unchecked: IREE cannot compile this"), 6, {"recipe": []}, False),
+    ],
+)
+def test_only_a_run_that_searched_counts_as_tuned_already(
+    pick, trials, plan, answers, tuner, store
+):
+    request = JobRequest(platform=tuner.platform, model=model())
+    job = submit(store, request, for_service=False)
+    store.database.change(update(Job).values(plan=plan))
+    rows = [Row(name="d", calls=1, pick=pick, trials=trials)]
+    store.jobs.end(job.id, "done", report=Report(platform=tuner.platform, check="ok", rows=rows))
+    assert (submit(store, request, for_service=False).id == job.id) == answers
+
+
+def test_a_killed_commands_job_does_not_stay_running(tuner, store):
+    job = submit(store, JobRequest(platform=tuner.platform, model=model()), for_service=False)
+    store.database.change(update(Job).values(state="running", holder="elsewhere:1"))
+    release_abandoned(store)
+    assert [(j.id, j.state) for j in store.database.all(select(Job))] == [(job.id, "queued")]
+
+
+def test_stopping_one_job_stops_its_threads_and_no_other_job(tuner, store):
+    job = submit(store, JobRequest(platform=tuner.platform, model=model()), for_service=False)
+    seen_elsewhere = []
+    with Lease(store, job, lambda *_: None), thread_pool(1) as pool:
+        stopping.set()
+        other = threading.Thread(target=lambda: seen_elsewhere.append(stopping.is_set()))
+        other.start()
+        other.join()
+        with pytest.raises(Stopped):
+            pool.submit(run, [sys.executable, "-c", "input"], Limits(60)).result()
+    assert seen_elsewhere == [False] and not stopping.is_set()
+
+
+def test_an_output_may_not_replace_an_input_through_any_link():
+    source = write("text")
+    Path("soft").symlink_to(source)
+    Path("hard").hardlink_to(source)
+    for name in ("model.mlir", "soft", "hard", "model.mlir/tiles.json"):
+        with pytest.raises(BadInput, match=name):
+            require_writable(Path(name), None, source)
+    require_writable(Path("other"), source)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("propose", "model.mlir", "-o", "model.mlir"),
+        ("tune", "model.mlir", "-o", "model.mlir"),
+        ("tune", "model.mlir", "--db", "x.db", "-o", "x.db"),
+        ("schemes", "export", "--db", "x.db", "-o", "x.db"),
+    ],
+)
+def test_commands_refuse_to_replace_their_inputs(words, tiletune):
+    write(KINDS["matmul"])
+    assert "would replace" in tiletune(*words, code=2).err
+
+
+def test_a_dispatch_too_large_to_time_is_refused(tiletune):
+    assert "propose" in tiletune("tune", "matmul_100000x100000x100000_f32", code=2).err

@@ -1,0 +1,75 @@
+"""The request that the timing process gets, and the results that it returns."""
+
+from pathlib import Path
+
+from ...models.elements import ElementType
+from ...models.runtime_options import RuntimeOptions
+from ...models.values import Value
+from ...models.work import Status, Timing
+from ..system.machine import Machine
+
+
+class Tensor(Value):
+    """An input: the contents of a .npy file, or seeded values in a valid range."""
+
+    shape: tuple[int, ...]
+    type: ElementType
+    low: int = 0
+    high: int = 2
+    scale: float = 1
+    may_multiply: bool = False
+    """Whether it may hold fixed-point multipliers, which are near 2^30."""
+    file: Path | None = None
+    weights: bool = False
+    written: bool = False
+
+
+class Tolerance(Value):
+    relative: float
+    rounded_share: float = 0
+    """The share of integer results that may be off by one, because they were floats before."""
+
+
+class Runnable(Value):
+    """A compiled module, and the options under which a CPU runs it."""
+
+    module: Path
+    runtime: RuntimeOptions | None = None
+
+
+class Comparison(Value):
+    """Check each candidate against `reference`, and time it against `baseline`."""
+
+    machine: Machine
+    reference_machine: Machine
+    reference: Runnable
+    """The untuned build whose results count as right."""
+    baseline: Runnable
+    candidates: tuple[Runnable, ...]
+    check_function: str
+    time_function: str
+    inputs: tuple[Tensor, ...]
+    results: int
+    tolerance: Tolerance
+    seed: int
+    as_bytes: bool = False
+    """Whether the functions take and return raw buffers, as a probe's do."""
+    stateful: bool = False
+    repeats: int = 1
+    loads: int = 1
+    rounds: int = 6
+    """Pairs of runs in each load. With none, candidates are only checked."""
+    give_up_below: float = 0
+    """The speed-up under which a load's timing ends early."""
+    profile: bool = False
+
+
+class Result(Value):
+    """How one candidate of a comparison did."""
+
+    status: Status
+    detail: str | None = None
+    exact: bool = False
+    timing: Timing | None = None
+    profile: dict[str, float] = {}
+    """Seconds that one run spends in each dispatch."""

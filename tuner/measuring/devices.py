@@ -1,0 +1,33 @@
+"""The runtime options under which modules are timed, and the devices that have them."""
+
+from pathlib import Path
+from typing import Any
+
+from ...models.platform import Platform
+from ...models.runtime_options import RuntimeOptions
+from ...runtime.device import Options, open_device
+from ..system.machine import Machine
+from .comparison import Runnable
+
+# A device must outlive its buffers, so none is ever closed. A timing process opens only a few.
+_open_devices: dict[Options, Any] = {}
+
+
+def runnable(
+    platform: Platform, machine: Machine, module: Path, runtime: RuntimeOptions | None = None
+) -> Runnable:
+    """Pairs a module with its options: on this CPU, `runtime` or else the platform's default."""
+    if machine.tools:
+        return Runnable(module=module)
+    return Runnable(module=module, runtime=runtime or RuntimeOptions(threads=platform.threads))
+
+
+def options_of(runtime: RuntimeOptions) -> Options:
+    return Options(**runtime.model_dump())
+
+
+def device_for(runtime: RuntimeOptions) -> Any:
+    options = options_of(runtime)
+    if options not in _open_devices:
+        _open_devices[options] = open_device(options)
+    return _open_devices[options]

@@ -1,0 +1,64 @@
+"""What a run can tell at its start: that a model is too large, or its budget too short."""
+
+from collections.abc import Sequence
+
+import psutil
+
+from ...models.dispatch import Dispatch
+from ...models.errors import BadInput
+from ..system import host
+from ..system.children import GIB
+from .job import RunningJob
+
+# The timing process holds a dispatch's tensors as arrays, on the device, and as results.
+_COPIES = 3
+# At 10^10 iterations a second, one call would take a quarter of an hour.
+_MOST_ITERATIONS = 10**13
+# A rough figure for LLVM's work on one dispatch; scalar defaults take longer, copies less.
+_CODEGEN_S = 0.3
+_LEAST_BUILDS = 2
+_LEAST_TIMING_S = 6
+OVERRUN = 0.1
+"""The share of its budget by which a run may be late without having said so."""
+
+
+def require_timeable(dispatches: Sequence[Dispatch]) -> None:
+    """Raises BadInput if a dispatch cannot run in this machine's memory, or in bearable time."""
+    memory = psutil.virtual_memory().total
+    for dispatch in dispatches:
+        if (signature := dispatch.signature) is None:
+            continue
+        name = dispatch.name or signature.summary
+        if _COPIES * signature.memory_bytes > memory:
+            raise BadInput(
+                f"{name}: timing it takes {_COPIES * signature.memory_bytes / GIB:.0f} GiB, and "
+                f"this machine has {memory / GIB:.0f}; `tiletune propose` times nothing"
+            )
+        if signature.iterations > _MOST_ITERATIONS:
+            raise BadInput(
+                f"{name}: its loops have {signature.iterations:.0e} iterations, and the limit for "
+                f"timing is {_MOST_ITERATIONS:.0e}; `tiletune propose` times nothing"
+            )
+
+
+def least_seconds(dispatches: int, configuring_s: float) -> float:
+    """Estimates a run with no search: the untuned build, one other, and their timing.
+
+    `configuring_s` is what the front half of the compiler took for the untuned build.
+    """
+    build_s = configuring_s + _CODEGEN_S * dispatches / host.cores()
+    return _LEAST_BUILDS * build_s + _LEAST_TIMING_S
+
+
+def warn_of_short_budget(job: RunningJob, still_needed_s: float) -> str | None:
+    """Warns if the steps that are never skipped will overrun the budget, and returns the words."""
+    needed = job.spent_s + still_needed_s
+    if needed <= (1 + OVERRUN) * job.budget_s:
+        return None
+    message = (
+        f"the budget of {job.budget_s:.0f} s cannot be kept: building and checking this model "
+        f"takes an estimated {needed:.0f} s with no search, and a search needs about "
+        f"--budget {3 * needed:.0f}s"
+    )
+    job.warn(message)
+    return message

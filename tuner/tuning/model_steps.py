@@ -1,0 +1,228 @@
+"""The steps of a model's run, and what they hand on. `run.py` calls them in order."""
+
+import time
+from dataclasses import dataclass, field
+
+from ...models.dispatch import Dispatch
+from ...models.errors import BadInput
+from ...models.job import Progress, Report, Row
+from ...models.runtime_options import RuntimeOptions
+from ...models.tiles import Pick
+from ...models.wire import excess
+from ...models.work import ModelWork
+from ..advice.advisor import Advisor
+from ..building.builds import Builds
+from ..measuring.whole_models import assumed_sizes
+from ..reading.model_file import ModelFile, read_model, real_inputs
+from ..search.runner import Runner
+from ..system.machine_lock import machine_lock
+from ..system.module_cache import ModuleCache
+from ..targets.target import Target
+from ..variants.recipes import Recipe
+from . import final_check, limits
+from .final_check import Checked
+from .job import RunningJob
+from .recipe_race import Plan, Ranking, proposals, race
+from .request import JobRequest
+from .runtime_choice import alternatives, choose_runtime, default_runtime
+from .searching import Searcher, row_of
+from .whole_model import ModelTimer, Picks, build_of, quantizes
+
+_NO_GAIN = "nothing was shown to make the whole model faster, so it keeps IREE's defaults"
+# A bisection step is planned for only where it takes under this share of the budget.
+_BISECTION_SHARE = 0.15
+
+
+@dataclass(frozen=True)
+class Model:
+    builds: Builds
+    recipes: list[Recipe]
+    """Those worth a look, the likeliest winner first."""
+    timer: ModelTimer | None
+    """None where a service searches, and this machine cannot run the model."""
+
+
+@dataclass
+class ModelSteps:
+    request: JobRequest
+    file: ModelFile
+    target: Target
+    advisor: Advisor
+    searcher: Searcher
+    job: RunningJob
+    modules: ModuleCache
+    runner: Runner | None
+    _recipe: Recipe = ()
+    _dispatches: list[Dispatch] = field(default_factory=list[Dispatch])
+    _proposals: Picks = field(default_factory=Picks)
+    _checked: Checked | None = None
+    _notes: list[str] = field(default_factory=list[str])
+    _warned: bool = False
+
+    def read(self) -> Model:
+        """Imports the model and lists its dispatches. Refuses or warns if it is too large."""
+        file, request = self.file, self.request
+        self.job.report(Progress(phase="reading the model"))
+        with machine_lock():
+            model = read_model(file, self.target.backend, self.modules)
+            inputs = real_inputs(file, model, self.modules)
+            builds = Builds(self.target.backend, self.modules, model.module, file.function)
+            start = time.monotonic()
+            self._dispatches = builds.dispatches(())
+            configuring_s = time.monotonic() - start
+            recipes = builds.recipes() if request.recipe is None else [request.recipe]
+        for dispatch in self._dispatches if file.untrusted else ():
+            if dispatch.signature and (why := excess(dispatch.signature)):
+                raise BadInput(f"{dispatch.name}: {why}", "model")
+        if self.runner is None:
+            return Model(builds, recipes, None)
+        if not file.untrusted:
+            limits.require_timeable(self._dispatches)
+        self._warn_of_short_budget(limits.least_seconds(len(self._dispatches), configuring_s))
+        work = ModelWork(
+            platform=self.target.platform,
+            module=model.module,
+            function=file.function,
+            inputs=inputs,
+            candidates=(),
+            seed=request.effort.seed,
+        )
+        self._notes += assumed_sizes(work, self.modules)
+        return Model(builds, recipes, ModelTimer(self.runner, work))
+
+    def race_recipes(self, model: Model, timer: ModelTimer) -> tuple[Plan, ...]:
+        """Returns the plans to try, best first. A resumed job reuses its earlier race."""
+        if "plans" in (self.job.plan or {}):
+            ranking = Ranking.model_validate(self.job.plan)
+        else:
+            ranking = race(model.recipes, model.builds, self.advisor, timer, self.job)
+            self.job.save_plan(ranking.to_json())
+        timer.untuned_s, timer.tuned_s = ranking.untuned_s, ranking.tuned_s
+        timer.build_s = ranking.build_s
+        self._notes += ranking.notes
+        self._warn_of_short_budget(timer.seconds_to_compare(1, against_untuned=True))
+        return ranking.plans
+
+    def search(self, model: Model, plan: Plan, timer: ModelTimer) -> None:
+        """Searches under the plan's recipe, in the time that the later steps do not need."""
+        self._search(model, plan, self._seconds_after_search(timer))
+
+    def search_without_check(self, model: Model) -> Report:
+        self._search(model, Plan(recipe=model.recipes[0], proposals_hold=True), reserve=0)
+        note = "this machine cannot run the model, so it has not had the whole-model check"
+        return self._report(self._picks(), note)
+
+    def check(self, timer: ModelTimer) -> Checked:
+        """Holds the picks against the whole model, and stores which of them it kept."""
+        self.job.report(Progress(phase="checking the whole model"))
+        exact = [s.key for s, found in self.searcher.findings().items() if found.exact]
+        self._checked = checked = final_check.check(
+            timer, self._recipe, self._dispatches, self._picks(), exact, self.job.seconds_left
+        )
+        self._notes += checked.notes
+        if checked.pays and checked.outcome.status == "ok":
+            self.searcher.confirm(list(checked.kept))
+        elif self._recipe:
+            self._notes.append(f"recipe {'+'.join(self._recipe)} was not shown to pay")
+        return checked
+
+    def keep_untuned(self, timer: ModelTimer) -> Checked:
+        """Gives up the schemes of the last check, which was of IREE's default recipe."""
+        assert self._checked is not None
+        last, outcome = self._checked, self._checked.outcome
+        if last.kept:
+            [outcome] = timer.compare([build_of((), {})])
+        if last.kept or last.taken_back or self.request.recipe:
+            self._notes.append(_NO_GAIN)
+        lost = dict.fromkeys(last.kept, "its scheme was not shown to pay in the whole model")
+        return Checked((), {}, outcome, False, last.taken_back | lost, last.before, last.before)
+
+    def choose_runtime(self, timer: ModelTimer, checked: Checked) -> RuntimeOptions | None:
+        """Returns the options to record. If they are new, it times `checked` under them again."""
+        default = default_runtime(self.target)
+        if default is None or checked.outcome.timing is None:
+            return None
+        self.job.report(Progress(phase="timing the runtime's options"))
+        seconds = self.job.seconds_left() - timer.seconds_to_compare(1, against_untuned=True)
+        best = choose_runtime(timer, checked.recipe, checked.kept, default, seconds)
+        if best != default:
+            [outcome] = timer.compare([build_of(checked.recipe, checked.kept, best)])
+            checked.outcome, best = (
+                (outcome, best) if outcome.timing else (checked.outcome, default)
+            )
+        return None if best == default and default.threads == 1 else best
+
+    def report(self, checked: Checked, runtime: RuntimeOptions | None) -> Report:
+        picks = self._picks()
+        for key, reason in checked.taken_back.items():
+            picks[key] = Pick(evidence="taken-back", reason=reason)
+        for key in checked.kept if checked.outcome.status == "ok" else ():
+            picks[key] = picks[key].model_copy(update={"evidence": "model"})
+        report = self._report(picks)
+        before, after = checked.before, checked.after
+        rows = tuple(
+            row.model_copy(
+                update={
+                    "seconds_before": before.get(row.name),
+                    "seconds_after": after.get(row.name),
+                }
+            )
+            for row in report.rows
+        )
+        outcome = checked.outcome
+        update = {"check": outcome.status, "timing": outcome.timing, "runtime": runtime}
+        in_model = {"rows": rows, "timed_in_model": True} if after else {}
+        return report.model_copy(update=update | in_model)
+
+    def so_far(self) -> Report | None:
+        if not self._dispatches:
+            return None
+        return self._report(self._picks(), "these tiles have not had the whole-model check")
+
+    def _search(self, model: Model, plan: Plan, reserve: float) -> None:
+        def left() -> float:
+            return self.job.seconds_left() - reserve
+
+        with_probes = self.request.server is None and left() > 0
+        with machine_lock():
+            dispatches = model.builds.dispatches(plan.recipe, with_probes)
+            picks = proposals(self.advisor, dispatches) if plan.proposals_hold else {}
+        self._recipe, self._dispatches, self._proposals = plan.recipe, dispatches, picks
+        self.searcher.run(dispatches, quantizes(dispatches), left)
+
+    def _seconds_after_search(self, timer: ModelTimer) -> float:
+        """Estimates the check with one step of bisection, and the choice of the runtime."""
+        against_untuned = timer.seconds_to_compare(1, against_untuned=True)
+        step = timer.build_s + timer.seconds_to_compare(1)
+        seconds = timer.seconds_to_check() + against_untuned
+        seconds += step if step < _BISECTION_SHARE * self.job.budget_s else 0
+        if default := default_runtime(self.target):
+            seconds += timer.seconds_to_compare(len(alternatives(default))) + against_untuned
+        return seconds
+
+    def _warn_of_short_budget(self, still_needed_s: float) -> None:
+        if not self._warned and (words := limits.warn_of_short_budget(self.job, still_needed_s)):
+            self._warned = True
+            self._notes.append(words)
+
+    def _picks(self) -> Picks:
+        """Returns what the searches found, and the proposals for what they did not reach."""
+        found = {s.key: f.pick for s, f in self.searcher.findings().items() if f.pick}
+        own = {dispatch.tunable.key for dispatch in self._dispatches if dispatch.tunable}
+        return {key: pick for key, pick in (self._proposals | found).items() if key in own}
+
+    def _report(self, picks: Picks, *notes: str) -> Report:
+        findings = self.searcher.findings()
+        rows: list[Row] = []
+        for number, dispatch in enumerate(self._dispatches):
+            signature = dispatch.tunable
+            pick = picks.get(signature.key) if signature else None
+            pick = pick or Pick(reason=dispatch.reason or "no scheme was found for it in time")
+            finding = findings.get(signature) if signature else None
+            rows.append(row_of(dispatch, number, pick, finding))
+        return Report(
+            platform=self.target.platform,
+            recipe=self._recipe,
+            rows=tuple(rows),
+            notes=tuple(dict.fromkeys([*self._notes, *notes])),
+        )

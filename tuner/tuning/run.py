@@ -1,0 +1,70 @@
+"""The two kinds of run, step by step."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from ...models.job import Report, Row
+from ..advice.advisor import Advisor
+from .job import RunningJob
+from .model_steps import ModelSteps
+from .request import JobRequest
+from .searching import Searcher, row_of
+
+
+class Tuning(Protocol):
+    def run(self) -> Report: ...
+
+    def so_far(self) -> Report | None:
+        """Returns the best that is known, after `run` was interrupted."""
+        ...
+
+
+@dataclass
+class ModelTuning:
+    """Tunes a whole model."""
+
+    steps: ModelSteps
+
+    def run(self) -> Report:
+        steps = self.steps
+        model = steps.read()
+        if model.timer is None:
+            return steps.search_without_check(model)
+        for plan in steps.race_recipes(model, model.timer):  # The last is IREE's default.
+            steps.search(model, plan, model.timer)
+            checked = steps.check(model.timer)
+            if checked.pays:
+                break
+        else:
+            checked = steps.keep_untuned(model.timer)
+        runtime = steps.choose_runtime(model.timer, checked)
+        return steps.report(checked, runtime)
+
+    def so_far(self) -> Report | None:
+        return self.steps.so_far()
+
+
+@dataclass
+class SignatureTuning:
+    """Searches on stand-ins, or on a simulator. There is no model to check."""
+
+    request: JobRequest
+    advisor: Advisor
+    searcher: Searcher
+    job: RunningJob
+
+    def run(self) -> Report:
+        self.searcher.run(self.request.dispatches, self.request.exact_only, self.job.seconds_left)
+        return self.so_far()
+
+    def so_far(self) -> Report:
+        findings = self.searcher.findings()
+        rows: list[Row] = []
+        for number, dispatch in enumerate(self.request.dispatches):
+            finding = findings.get(dispatch.signature) if dispatch.signature else None
+            if dispatch.signature and finding and finding.pick:
+                pick = self.advisor.with_caveat(dispatch.signature, finding.pick)
+            else:
+                pick = self.advisor.pick(dispatch)
+            rows.append(row_of(dispatch, number, pick, finding))
+        return Report(platform=self.request.platform, rows=tuple(rows))
