@@ -39,7 +39,7 @@ def time_by_dispatch(report: Report) -> Chart | None:
             row.seconds_before and row.seconds_before * 1e3 for row in rows
         ],
     }
-    unit, source = "ms, all calls", "measured"
+    unit, source = "ms, all calls", "measured" if report.timed_in_model else "derived"
     if not rows[0].seconds_before:
         series = {"tuned": [row.pick.cycles for row in rows]}
         unit, source = "cycles", " and ".join(sorted({row.pick.source for row in rows}))

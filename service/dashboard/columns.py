@@ -33,6 +33,11 @@ STUDY_FIELDS = select(
     *(Study.id, Study.summary, Study.signature_key, Study.platform, Study.scheme, Study.source),
     *(Study.evidence, Study.timing, Study.cycles, Study.updated, _SEARCH_TRIALS),
 )
+# Trials are numbered from 1 among those that the query selects.
+TRIAL_FIELDS = select(
+    *(Trial.scheme, Trial.status, Trial.seconds, Trial.speedup, Trial.cycles, Trial.source),
+    *(Trial.detail, func.row_number().over(order_by=Trial.number).label("place")),
+)
 EVENT_FIELDS = select(
     *(Event.number, Event.lineage, Event.summary, Event.device, Event.compiler, Event.kind),
     *(Event.speedup, Event.source, Event.detail, Event.created, Study.signature_key),
@@ -115,13 +120,15 @@ def uses(of_jobs: Sequence[Job]) -> list[Column[Use]]:
     ]
 
 
-def trials(winner: Json | None) -> list[Column[Trial]]:
-    def result(trial: Trial) -> str:
+def trials(winner: Json | None) -> list[Column[Any]]:
+    """For rows of `TRIAL_FIELDS`."""
+
+    def result(trial: Any) -> str:
         won = winner and trial.scheme == winner and trial.status == "ok"
         return "winner" if won else trial.status
 
     return [
-        Column("Trial", lambda trial: trial.number, style="number", sql=Trial.number),
+        Column("Trial", lambda trial: trial.place, style="number", sql=Trial.number),
         Column("Scheme", lambda trial: scheme_text(trial.scheme)),
         Column("Status", result, style="label"),
         Column("Time", lambda trial: trial.seconds, **_TIME, sql=Trial.seconds),

@@ -1,7 +1,6 @@
 """The list of dispatches, and all that is known of one."""
 
 from fastapi import APIRouter, Request, Response
-from sqlalchemy import select
 
 from ...db.studies import lineage
 from ...db.tables import Job, Trial
@@ -34,7 +33,7 @@ def dispatch(study: Digest, request: Request, service: Serving) -> Response:
     uses = reports.uses(study)[:_MOST_USES]
     jobs = database.all(jobs_in_brief().where(Job.id.in_({use.job for use in uses})))
     order = "Cycles" if insight.unit == "cycles" else "-Speed-up"
-    own, shown = select(Trial).where(Trial.study_id == study), columns.trials(found.scheme)
+    own, shown = columns.TRIAL_FIELDS.where(Trial.study_id == study), columns.trials(found.scheme)
     searched = any(point.scheme for point in insight.points)
     return page_or_csv(
         request,

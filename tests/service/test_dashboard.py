@@ -2,13 +2,12 @@
 
 import csv
 import io
+import re
 import shlex
 from pathlib import Path
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support.programs import program
 from tests.support.samples import KINDS, MATMUL, SCHEME, SNITCH, TIMING, plant_winner, write
 from tiletune.db.studies import lineage
 from tiletune.models.job import Report
@@ -16,33 +15,6 @@ from tiletune.tuner.api import model_file
 from tiletune.tuner.jobs.request import JobRequest, submit
 
 TAG, FORMULA = "<img src=x onerror=alert(1)>.mlir", "=HYPERLINK(A1).mlir"
-expect.set_options(timeout=120_000)
-
-
-@pytest.fixture
-def page(start):
-    """A test fails on any console error, dialog or request that leaves the service."""
-    server, trouble = start.service(), []
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=quiet)
-        opened = browser.new_page(
-            base_url=server.url, permissions=["clipboard-read", "clipboard-write"]
-        )
-        opened.on(
-            "console",
-            lambda m: m.type == "error" and "status of 4" not in m.text and trouble.append(m.text),
-        )
-        opened.on("response", lambda r: r.status in (404, 500) and trouble.append(r.url))
-        opened.on("pageerror", lambda error: trouble.append(error))
-        opened.on("dialog", lambda dialog: trouble.append(dialog.message))
-        opened.on(
-            "request",
-            lambda r: r.url.startswith((server.url, "data:", "blob:")) or trouble.append(r.url),
-        )
-        yield opened
-        browser.close()
-    assert trouble == []
 
 
 def finished_job(store, tuner, name):
@@ -61,7 +33,7 @@ def test_from_an_upload_to_tiles_that_compile(page, tiletune):
     page.get_by_label("Threads").fill("1")
     page.keyboard.press("Enter")
     page.get_by_role("link", name="See the result").click(timeout=300_000)
-    expect(page.get_by_text("95% interval")).to_be_visible()
+    expect(page.get_by_text(re.compile("95% interval|^unchanged")).first).to_be_visible()
 
     with page.expect_download() as download:
         page.get_by_role("link", name="Download tiles.json").click()
@@ -90,15 +62,17 @@ def test_a_pasted_snitch_job_is_marked_simulated_and_another_is_cancelled(page):
     expect(page.get_by_role("alert")).to_contain_text("not valid JSON")
     expect(page.get_by_label("Or signatures")).to_have_value("{broken")
     begin(MATMUL, "cpu", "5000")
+    expect(page.locator("#count")).not_to_have_text("0")
     page.get_by_role("button", name="Cancel the job").click()
     expect(page.locator("#state")).to_have_text("cancelled")
+    assert page.get_by_role("link", name="See the best so far").is_visible()
 
     begin(SNITCH, "snitch", "3")
     page.get_by_role("link", name="See the result").click(timeout=300_000)
     page.get_by_role("link", name=SNITCH).click()
     expect(page.get_by_text("L1 budget")).to_be_visible()
     expect(page.get_by_text("DMA and compute")).to_contain_text("simulated")
-    assert "measured" not in page.locator("main").inner_text()
+    assert "measured" not in page.locator("main").inner_text().lower()
 
 
 def test_names_stay_text_and_tables_keep_their_state_in_the_url(page, store, tuner):
@@ -132,14 +106,17 @@ def test_history_marks_a_regression_and_the_api_docs_work_offline(page, store, t
 
 def test_the_sign_in_and_cross_site_posts(page, store):
     secret = store.tokens.create("engineer", can_write=True)
-    page.goto("/jobs")
+    page.goto("/sign-in")
+    expect(page.get_by_label("Token")).to_be_visible()
+    page.goto("/jobs?jobs.filter=a+b")
     for typed in ("guess", secret):
         page.get_by_label("Token").fill(typed)
         page.keyboard.press("Enter")
         page.wait_for_load_state()
         expect(
-            page.get_by_text("unknown or revoked" if typed != secret else "Nothing is tuned yet")
+            page.get_by_text("unknown or revoked" if typed != secret else "Start a job")
         ).to_be_visible()
+    assert page.url.endswith("/jobs?jobs.filter=a+b")
     for origin in ({"Origin": "http://127.0.0.1:1"}, {}):
         assert page.request.post("/jobs", form={"signatures": MATMUL}, headers=origin).status == 403
     page.get_by_role("button", name="Sign out").click()

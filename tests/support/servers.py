@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from tests.support.programs import program
+from tests.support.programs import ROOT, program
 
 TILETUNE = [sys.executable, "-m", "tiletune.cli"]
 
@@ -30,6 +30,14 @@ def wait_for(condition, seconds=120):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def certificate():
+    """Writes a self-signed certificate for 127.0.0.1, and returns its file and its key's."""
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout key.pem -out cert.pem"
+    command = [program("openssl"), *request.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run(command, check=True, capture_output=True)
+    return "cert.pem", "key.pem"
 
 
 def is_alive(process):
@@ -86,6 +94,13 @@ class Starter(ExitStack):
         command = [program("redis-server"), "--port", port, "--bind", "127.0.0.1", "--save", ""]
         url = f"redis://127.0.0.1:{port}/0"
         return self.process(command, lambda: self.listens(port), url, stdout=subprocess.DEVNULL)
+
+    def tls_proxy(self, url):
+        """Takes TLS in front of a service, and passes each request on as it is."""
+        port = free_port()
+        ends = [port, url.rpartition(":")[2], *certificate()]
+        command = [sys.executable, ROOT / "tests/support/tls_proxy.py", *ends]
+        return self.process(command, lambda: self.listens(port), f"https://127.0.0.1:{port}")
 
     def postgres(self):
         folder, port = Path(self.enter_context(tempfile.TemporaryDirectory())), free_port()

@@ -61,7 +61,7 @@ class Insight:
         self.is_partial = study.trials > MOST_TRIALS
         # Measurements and simulations never share a chart.
         self.source = min((t.source for t in trials if t.status == "ok"), default=study.source)
-        self._trials = [trial for trial in trials if trial.source == self.source]
+        self._trials = {n: t for n, t in enumerate(trials, 1) if t.source == self.source}
         self.unit = "cycles" if self._target.unit == "cycles" else "ms"
         self.winner, self.default = self.parse(study.scheme), self.parse(study.default_scheme)
         self.has_default = not self._target.space.needs_scheme
@@ -69,8 +69,8 @@ class Insight:
     @cached_property
     def points(self) -> list[Point]:
         return [
-            Point(t.number, self.parse(t.scheme), t.cycles or (t.seconds or 0) * 1e3, t.speedup)
-            for t in self._trials
+            Point(number, self.parse(t.scheme), t.cycles or (t.seconds or 0) * 1e3, t.speedup)
+            for number, t in self._trials.items()
             if t.status == "ok" and (t.cycles or t.seconds)
         ]
 
@@ -84,7 +84,7 @@ class Insight:
     def limit(self) -> tuple[str, float] | None:
         """What bounds the dispatch, and the share of that nominal limit that it reaches."""
         space, timing = self._target.space, self._study.timing
-        baselines = [trial.timing["baseline_seconds"] for trial in self._trials if trial.timing]
+        baselines = [t.timing["baseline_seconds"] for t in self._trials.values() if t.timing]
         seconds = timing["seconds"] if timing else median(baselines or [0])
         cycles = self._study.cycles or seconds * space.cycles_a_second
         cause, least = max(space.least_cycles(self.signature).items(), key=lambda term: term[1])

@@ -1,0 +1,88 @@
+"""What a wrapped command can reach, tried on the test's own files and listener."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.programs import require
+from tests.support.samples import write
+from tests.support.servers import is_alive, wait_for
+from tiletune.tuner.system import children, sandbox
+from tiletune.tuner.system.settings import Settings
+
+PROBE = """
+import glob, json, os, socket, sys
+marker, upload, port = sys.argv[1:]
+def works(action):
+    try:
+        return action() is not False
+    except OSError:
+        return False
+def has_secret():
+    return any(b"marker-secret" in open(x, "rb").read() for x in glob.glob("/proc/*/environ"))
+print(json.dumps([name for name, action in {
+    "read its upload": lambda: open(upload).read(),
+    "write its folder": lambda: open("result", "w").close(),
+    "write its upload": lambda: open(upload, "a").close(),
+    "read the marker": lambda: open(marker).read(),
+    "link to the marker": lambda: os.symlink(marker, "link"),
+    "make a pipe": lambda: os.mkfifo("pipe"),
+    "connect": lambda: socket.create_connection(("127.0.0.1", port)).close(),
+    "see the secret": lambda: "TILETUNE_TOKEN" in os.environ or has_secret(),
+    "see other processes": lambda: len(glob.glob("/proc/[0-9]*")) > 2,
+}.items() if works(action)]))
+"""
+
+
+@pytest.fixture
+def box():
+    require(not sandbox.obstacle(), f"a sandbox ({sandbox.obstacle()})")
+    Path("job").mkdir()
+    return sandbox.Sandbox(Path("job"), (write("weights", "upload"),))
+
+
+def test_a_command_reaches_its_upload_and_its_folder_and_nothing_else(box, monkeypatch):
+    monkeypatch.setenv("TILETUNE_TOKEN", "marker-secret")
+    files = [write("marker", "other-upload").absolute(), Path("upload").absolute()]
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        command = [sys.executable, "-c", PROBE, *files, str(listener.getsockname()[1])]
+        inside = json.loads(subprocess.check_output(box.wrap(command)))
+        assert inside == ["read its upload", "write its folder"]
+        assert Path("job/result").exists()
+        assert len(json.loads(subprocess.check_output(command))) == 9
+
+
+def test_a_command_keeps_its_cores_and_its_way_of_ending(box):
+    def run(code):
+        return subprocess.run(
+            box.wrap([sys.executable, "-c", code]), capture_output=True, text=True
+        )
+
+    assert run("import os; print(os.sched_getaffinity(0))").stdout == f"{os.sched_getaffinity(0)}\n"
+    limit = run("import resource as r; print(r.getrlimit(r.RLIMIT_NPROC)[1])").stdout
+    assert int(limit) == sandbox.MOST_THREADS
+    assert run("exit(3)").returncode == 3
+    assert run("import os; os.abort()").returncode == -signal.SIGABRT
+
+
+def test_nothing_inside_outlives_its_command(box):
+    child = children.spawn(box.wrap(["sh", "-c", "setsid sleep 600 & touch started; sleep 600"]))
+    wait_for(Path("job/started").exists)
+    inside = psutil.Process(child.pid).children(recursive=True)
+    children.end(child)
+    wait_for(lambda: not any(map(is_alive, inside)))
+
+
+def test_confining_leaves_the_machine_lock_where_it_was(box, monkeypatch):
+    monkeypatch.delenv("TILETUNE_LOCK")
+    lock = Settings().lock
+    with sandbox.confining(box):
+        assert sandbox.current() is box and Settings().lock == lock
+    assert sandbox.current() is None
