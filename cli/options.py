@@ -24,10 +24,10 @@ iree_flags = ContextVar[tuple[str, ...]]("iree_flags", default=())
 _SECONDS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 
 
-def option(name: str, description: str, *short: str, **details: Any) -> Any:
-    """An option that TILETUNE_… sets too."""
+def option(name: str, description: str, *aliases: str, **details: Any) -> Any:
+    """An option that an environment variable sets too: TILETUNE_DB for --db."""
     variable = f"TILETUNE_{name.removeprefix('--').replace('-', '_').upper()}"
-    return typer.Option(name, *short, help=description, envvar=variable, **details)
+    return typer.Option(name, *aliases, help=description, envvar=variable, **details)
 
 
 def duration(text: str) -> float:
@@ -49,7 +49,7 @@ Subjects = Annotated[
     typer.Argument(
         metavar="MODEL",
         help="An MLIR or ONNX file; or dispatch names that spell out their operation, "
-        "or a Quidditch tiles file that lists them.",
+        "or a Snitch tiles file that lists them.",
     ),
 ]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
@@ -62,15 +62,23 @@ Strict = Annotated[bool, option("--strict", "Treat warnings about the tiles file
 RecipeName = Annotated[
     str | None, option("--recipe", "Fix the recipe: steps joined by commas, or `none`.")
 ]
-Quidditch = Annotated[
-    Path | None, option("--quidditch", "Measure with this Quidditch checkout.", metavar="CHECKOUT")
+Checkout = Annotated[
+    Path | None,
+    option(
+        "--quidditch",
+        "Measure with this checkout: Quidditch, or snitch_cluster for snitch-gemm.",
+        "--checkout",
+        metavar="FOLDER",
+    ),
 ]
+Quidditch = Checkout
 
 
 @dataclass(frozen=True)
 class Where:
     target: Annotated[
-        str | None, option("--target", "cpu (the default), apple-m1, apple-m1-gpu or snitch.")
+        str | None,
+        option("--target", "cpu (the default), apple-m1, apple-m1-gpu, snitch or snitch-gemm."),
     ] = None
     device: Annotated[
         str | None, option("--device", "The CPU to build for: the tiles file's, else this one.")

@@ -1,4 +1,4 @@
-"""The tilings worth a look for one shape. All of them fit."""
+"""The tilings worth a look for one shape. All of them fit, and none has a hazard."""
 
 from collections.abc import Iterator
 from itertools import islice, product
@@ -17,7 +17,7 @@ _EXACT_DEPTHS, _PADDED_DEPTHS = 4, 2
 def tilings(
     shape: Triple, l1_bytes: int, order: tuple[int, ...] = MEASURED_ORDER
 ) -> Iterator[Tiling]:
-    """For each tile of the output, the deepest that fit: a shallower one only adds overhead."""
+    """The deepest tilings that fit, for each tile of the output. Shallower ones add overhead."""
     exact = [k for k in reversed(divisors(shape[K], _LARGEST_TILE)) if k >= LEAST_DEPTH]
     cuts = {max(ceil_div(shape[K], count), LEAST_DEPTH) for count in range(1, 33)}
     padded = sorted((cuts | {2, 4, 8, 12, 20, 28, 40, 60, 100, 200}) - set(exact), reverse=True)
@@ -28,7 +28,8 @@ def tilings(
             options = (
                 Tiling(shape, (m, n, k), order, dual) for k in depths if 8 * k * (m + n) < l1_bytes
             )
-            fitting = (t for t in options if t.l1_bytes < l1_bytes and (t.loops or not dual))
+            safe = (t for t in options if not t.hazard and (t.loops or not dual))
+            fitting = (t for t in safe if t.l1_bytes < l1_bytes)
             yield from islice(fitting, most)
 
 
@@ -41,7 +42,7 @@ def shares_evenly(tiling: Tiling) -> bool:
 
 
 def _sides(size: int) -> list[int]:
-    """Sizes that divide, and whole shares for all cores, which may need padding."""
+    """Tile sizes for M or N: divisors, and multiples of the core count, which may pad."""
     shares = {
         *range(1, MOST_INTERLEAVED + 1),
         *(ceil_div(size, CORES * n) for n in range(1, _MOST_CUTS)),

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from ..regression import Regression
 from ..scheme import divisors
 from ..values import Value
-from .hardware import BANKS, FMA_LATENCY, LINE_WORDS, MOST_INTERLEAVED
+from .hardware import BANKS, FMA_LATENCY, MOST_INTERLEAVED
 from .tiling import M, N, Tiling
 from .transfers import Transfer
 
@@ -109,9 +109,4 @@ def kernel_cycles(kernel: Kernel, costs: Costs) -> float:
 
 def transfer_cycles(transfer: Transfer, costs: Costs) -> float:
     """How long the engine is busy."""
-    if transfer.rows is None:
-        return costs.line * transfer.length / LINE_WORDS
-    # Rows start at every multiple of this many words within a line, equally often.
-    alignment = gcd(transfer.rows.source_stride, transfer.rows.target_stride, LINE_WORDS)
-    lines = 1 + max(transfer.length - alignment, 0) / LINE_WORDS
-    return transfer.rows.size * (costs.row + costs.line * lines)
+    return costs.row * transfer.row_count + costs.line * transfer.lines

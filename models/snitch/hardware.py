@@ -1,4 +1,4 @@
-"""A Snitch cluster, as Quidditch's toolchain builds it."""
+"""The Snitch cluster. The constants hold for both Snitch targets; the L1 budget is Quidditch's."""
 
 from pydantic import Field
 

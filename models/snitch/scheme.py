@@ -9,14 +9,14 @@ from .tiling import MEASURED_ORDER, K, M, N, Tiling, Triple
 
 # Quidditch reads the first number of each list, and reads out of bounds if there is none.
 _First = Annotated[tuple[Tile, ...], Field(min_length=1, max_length=8)]
-_Three = Annotated[tuple[_First, ...], Field(min_length=3, max_length=3)]
+ThreeLists = Annotated[tuple[_First, ...], Field(min_length=3, max_length=3)]
 
 
 class SnitchScheme(Scheme):
     model_config = ConfigDict(extra="ignore", validate_by_name=False)
 
-    tile_sizes: _Three
-    loop_order: _Three
+    tile_sizes: ThreeLists
+    loop_order: ThreeLists
     dual_buffer: StrictBool
 
     @classmethod

@@ -16,7 +16,6 @@ from .hardware import BANKS, CORES, LINE_WORDS, WORD_BYTES, SnitchHardware
 from .scheme import SnitchScheme
 from .tiling import MEASURED_ORDER, K, M, N, Tiling, Triple
 
-_OPERANDS = [(("d0", "d2"), "f64"), (("d1", "d2"), "f64"), (("d0", "d1"), "f64")]
 _SHORTLISTED, _SEARCHED = 48, 400
 # The published measurements reach this far, in M, N and K, and in the tile's depth.
 _MEASURED_SHAPES, _MEASURED_DEPTHS = (120, 1200, 945), range(8, 217)
@@ -24,6 +23,20 @@ _MEASURED_SHAPES, _MEASURED_DEPTHS = (120, 1200, 945), range(8, 217)
 
 def shape_of(signature: Signature) -> Triple:
     return signature.sizes[M], signature.sizes[N], signature.sizes[K]
+
+
+def is_f64_matmul(signature: Signature, transposed: bool) -> bool:
+    """Whether it is a plain matmul in f64, with B as [N,K] if `transposed` and else as [K,N]."""
+    maps = [("d0", "d2"), ("d1", "d2") if transposed else ("d2", "d1"), ("d0", "d1")]
+    operands = [(operand.map, operand.type) for operand in signature.operands]
+    plain = len(signature.loops) == 3 and signature.is_contraction
+    return plain and operands == [(loops, "f64") for loops in maps]
+
+
+def least_cluster_cycles(signature: Signature) -> Terms:
+    """The cycles that the FPUs need at their peak, and the DMA engine at its peak."""
+    moving = signature.memory_bytes / WORD_BYTES / LINE_WORDS
+    return {"arithmetic": signature.iterations / CORES, "DMA": moving}
 
 
 @dataclass(frozen=True)
@@ -43,8 +56,9 @@ class SnitchSpace:
         return costs.fitted().correction
 
     def refusal(self, signature: Signature) -> str | None:
-        operands = [(operand.map, operand.type) for operand in signature.operands]
-        if operands != _OPERANDS or len(signature.loops) != 3 or not signature.is_contraction:
+        if is_f64_matmul(signature, transposed=False):
+            return "Quidditch takes tiles for f64 matmul_transpose_b only; try snitch-gemm"
+        if not is_f64_matmul(signature, transposed=True):
             return "Quidditch takes tiles for f64 matmul_transpose_b only"
         least = candidates.smallest(shape_of(signature)).l1_bytes
         if least >= self.hardware.l1_bytes:
@@ -74,7 +88,7 @@ class SnitchSpace:
         return None
 
     def baseline(self, signature: Signature) -> SnitchScheme:
-        """The best that needs neither padding nor a pipeline, where the least can go wrong."""
+        """The fastest scheme with no padding and no pipeline, since it checks the others."""
         ranked = _ranked(shape_of(signature), self.hardware, MEASURED_ORDER)
         return SnitchScheme.of_tiling(min(ranked, key=lambda t: t.dual_buffer + t.pads(M, N, K)))
 
@@ -82,8 +96,7 @@ class SnitchSpace:
         return 0
 
     def least_cycles(self, signature: Signature) -> Terms:
-        moving = signature.memory_bytes / WORD_BYTES / LINE_WORDS
-        return {"arithmetic": signature.iterations / CORES, "DMA": moving}
+        return least_cluster_cycles(signature)
 
     def counts(self, signature: Signature, scheme: SnitchScheme) -> tuple[float, ...]:
         """Causes of stalls first; then, as in Myrtle, stream set-ups and loads of sums."""
@@ -133,14 +146,16 @@ class SnitchSpace:
             f"a tile that {CORES} cores share unevenly": not candidates.shares_evenly(tiling),
         }
         reasons = [what for what, applies in unknown.items() if applies]
-        return (
-            f"the published measurements do not cover {' or '.join(reasons)}" if reasons else None
-        )
+        uncovered = f"the published measurements do not cover {' or '.join(reasons)}"
+        return "; ".join(filter(None, (tiling.hazard, uncovered if reasons else None))) or None
 
 
 @memoized(256)
 def _ranked(shape: Triple, hardware: SnitchHardware, order: tuple[int, ...]) -> list[Tiling]:
-    """Every measured tile was shared evenly by the cores, so others are a last resort."""
+    """The candidates, the fastest first.
+
+    Tiles that the cores share unevenly count only if there are no others: none was measured.
+    """
     found = list(candidates.tilings(shape, hardware.l1_bytes, order)) or [
         candidates.smallest(shape)
     ]

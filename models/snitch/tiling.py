@@ -40,6 +40,16 @@ class Tiling:
     def pads(self, *loops: int) -> bool:
         return any(self.shape[loop] % self.tile[loop] for loop in loops)
 
+    @property
+    def hazard(self) -> str | None:
+        """Why Quidditch may compute wrong results with this tiling, or None."""
+        if self.dual_buffer and self.pads(K):
+            return (
+                "a dual-buffered tile that pads K can give wrong results, "
+                "according to Quidditch's source"
+            )
+        return None
+
     def depth(self, name: Input) -> int:
         """How many loops lie around an input's fetch: it leaves those that it does not vary in."""
         return max(

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import gcd
 from typing import NamedTuple, Self
+
+from .hardware import LINE_WORDS
 
 
 class Axis(NamedTuple):
@@ -21,6 +24,20 @@ class Transfer:
     target_offset: int
     length: int
     rows: Axis | None
+
+    @property
+    def row_count(self) -> int:
+        """How many rows the engine steps through; none in a 1-D transfer."""
+        return self.rows.size if self.rows else 0
+
+    @property
+    def lines(self) -> float:
+        """How many 64-byte lines it touches, on average over where its rows can start."""
+        if self.rows is None:
+            return self.length / LINE_WORDS
+        # Rows start at every multiple of this many words within a line, equally often.
+        alignment = gcd(self.rows.source_stride, self.rows.target_stride, LINE_WORDS)
+        return self.rows.size * (1 + max(self.length - alignment, 0) / LINE_WORDS)
 
     @classmethod
     def canonical(

@@ -1,1 +1,1 @@
-"""Snitch with snitch_cluster's GEMM kernel: tiles, schedule and cycles."""
+"""Tiles and cost models for snitch_cluster's hand-written GEMM, on the cluster of `snitch`."""

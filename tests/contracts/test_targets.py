@@ -14,7 +14,13 @@ from tiletune.tuner.system.module_cache import ModuleCache
 from tiletune.tuner.targets.registry import TARGETS, resolve, target_for
 from tiletune.tuner.targets.target import LocalOptions
 
-SIGNATURES = {"cpu": MATMUL, "apple-m1": MATMUL, "apple-m1-gpu": MATMUL, "snitch": SNITCH}
+SIGNATURES = {
+    "cpu": MATMUL,
+    "apple-m1": MATMUL,
+    "apple-m1-gpu": MATMUL,
+    "snitch": SNITCH,
+    "snitch-gemm": "matmul_100x128x130_f64",
+}
 
 
 @pytest.fixture(params=TARGETS)

@@ -25,6 +25,28 @@ CMAKE_LISTS = """iree_turbine(SRC fakeNN.py DST fakeNN.mlirbc M 1 N 2 K 3)
 quidditch_module(SRC fakeNN.mlirbc DST fakenn FLAGS --iree-quidditch-time-disp=old)
 quidditch_module(SRC fakeNN.mlirbc LLVM DST fakenn_llvm)
 """
+PLACE = "<eval_with_key>.0 from venv/torch/fx/proxy_tensor.py:551 in wrapped:47:0"
+
+
+def untranslated(operation, *shapes):
+    """The warning that xDSL failed, which prints one core's kernel and names no dispatch."""
+    types = [f"memref<{shape}xf64, strided<[1], offset: ?>>" for shape in shapes]
+    return f"""{PLACE}: warning: Failed to translate kernel with xDSL
+model.py:90:0: note: called from
+{PLACE}: note: see current operation:
+quidditch_snitch.memref.microkernel(<<UNKNOWN SSA VALUE>>) : {", ".join(types)} {{
+  {operation} ins(%arg0, %arg1) outs(%arg2)
+}}
+{PLACE}: note: stderr:
+Traceback (most recent call last):
+"""
+
+
+ACTIVATION = untranslated('linalg.generic {iterator_types = ["parallel"]}', 50, 50)
+
+
+def untranslated_matmul(columns, depth):
+    return untranslated("linalg.matmul_transpose_b", f"1x{depth}", f"{columns}x{depth}")
 
 
 def create(checkout):
@@ -34,9 +56,19 @@ def create(checkout):
         (checkout / "runtime/samples" / sample / "CMakeLists.txt").write_text(CMAKE_LISTS)
     header = "".join(f"#define {letter}Dim 1\n" for letter in "mnk")
     (checkout / "runtime/samples/fakeNN/fakeNN_util.h").write_text(header)
+    (checkout / "venv").mkdir()
+    (checkout / "venv/pyvenv.cfg").write_text("")
     this = f"'{sys.executable}' -S '{__file__}'"
     roles = ("CONFIGURE", "BUILD", "SIMULATOR")
     return {f"TILETUNE_QUIDDITCH_{role}": f"{this} {role} {{checkout}}" for role in roles}
+
+
+def configure(checkout):
+    """Notes where the real one would install its packages."""
+    if "VIRTUAL_ENV" not in os.environ:
+        sys.exit("CMake Error: no virtual environment is active")
+    first_on_path = os.environ["PATH"].split(os.pathsep)[0]
+    checkout.with_suffix(".pip").write_text(json.dumps([os.environ["VIRTUAL_ENV"], first_on_path]))
 
 
 def build(checkout):
@@ -54,12 +86,15 @@ def build(checkout):
         n = next(iter(sizes.values()))[1] if program == "FakeNN" else None
         if n == 32:
             sys.exit("ninja: build stopped: subcommand failed.")
-        print(
-            {
-                8: "warning: kernel does not fit into L1 memory and cannot be compiled",
-                16: "warning: Failed to translate kernel with xDSL",
-            }.get(n, "")
-        )
+        print(f"[1/2] Generating {sample}/module.h")
+        if n == 8:
+            print(f"{PLACE}: warning: \nkernel does not fit into L1 memory and cannot be compiled")
+        if program == "GrapeFruit":
+            print(ACTIVATION * 3)
+        for _, columns, depth in sizes.values():
+            if columns == 16:
+                print(untranslated_matmul(columns // 8, depth))
+        print(f"[2/2] Linking C executable {program}")
         (Path("runtime/samples") / sample).mkdir(parents=True, exist_ok=True)
         (Path("runtime/samples") / sample / program).write_text(json.dumps(sizes))
 
@@ -86,4 +121,4 @@ def simulate(checkout, program):
 
 if __name__ == "__main__":
     role, *paths = sys.argv[1:]
-    {"CONFIGURE": lambda _: None, "BUILD": build, "SIMULATOR": simulate}[role](*map(Path, paths))
+    {"CONFIGURE": configure, "BUILD": build, "SIMULATOR": simulate}[role](*map(Path, paths))

@@ -16,6 +16,7 @@ TARGETS = {
     "apple-m1": "apple_m1.target:AppleCpuTarget",
     "apple-m1-gpu": "apple_m1_gpu.target:AppleGpuTarget",
     "snitch": "snitch.target:SnitchTarget",
+    "snitch-gemm": "snitch_gemm.target:GemmTarget",
 }
 
 

@@ -1,11 +1,12 @@
-"""The seam between the tuner and a family of hardware."""
+"""The interface between the tuner and a family of hardware."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from ...models.platform import PartialPlatform, Platform
+from ...models.scheme import Scheme
 from ...models.signature import Signature
 from ...models.space import Space
 from ...models.tiles import Tiles
@@ -20,6 +21,7 @@ class LocalOptions(Value):
 
     flags: tuple[str, ...] = ()
     quidditch: Path | None = None
+    """The checkout of a toolchain to measure with, for a target that has one."""
     emulate: bool = False
     fixed: dict[str, Json] = {}
     """By name, the schemes of the dispatches that a worker must build beside the one it times."""
@@ -37,7 +39,12 @@ class Figure:
 
 
 class Target(Protocol):
-    """Built from a platform, never from the host, so that a laptop can compile for a server."""
+    """One family of hardware: its schemes, its tiles file, and how to time a scheme on it.
+
+    The registry calls `complete` to get a platform, and builds the target from that. It is never
+    built from the host, so that a laptop can compile for a server. A search then calls
+    `require_timing` once, and `measure` for each batch.
+    """
 
     def __init__(self, platform: Platform, options: LocalOptions) -> None: ...
 
@@ -57,7 +64,7 @@ class Target(Protocol):
 
     @property
     def unit(self) -> Literal["seconds", "cycles"]:
-        """Times in cycles repeat exactly, so finalists need no second timing."""
+        """What `measure` counts. Cycles repeat exactly, so finalists need no second timing."""
         ...
 
     @property
@@ -65,7 +72,7 @@ class Target(Protocol):
 
     @property
     def backend(self) -> Backend:
-        """For reading and compiling models. Raises BadInput if IREE does not serve the target."""
+        """What reads and compiles models. Raises BadInput if IREE does not serve the target."""
         ...
 
     def signature_of(self, name: str) -> Signature | None:
@@ -83,7 +90,7 @@ class Target(Protocol):
     def dump_tiles(self, tiles: Tiles) -> Json: ...
 
     def load_tiles(self, data: Any) -> Tiles:
-        """Raises BadInput, naming the entry."""
+        """Reads what `dump_tiles` writes. Raises BadInput, naming the entry that is wrong."""
         ...
 
     def scheme_for(self, signature: Signature, tiles: tuple[int, ...], choices: Json) -> Json:
@@ -95,3 +102,15 @@ class Target(Protocol):
         ...
 
     def figures(self, signature: Signature, scheme: Any) -> list[Figure]: ...
+
+
+@runtime_checkable
+class HasHazards(Protocol):
+    """A target whose compiler accepts some schemes that it may then compile wrongly."""
+
+    def hazard(self, signature: Signature, scheme: Any) -> str | None: ...
+
+
+def hazard_of(target: Target, signature: Signature, scheme: Scheme) -> str | None:
+    """Why a legal scheme may give wrong results, or None. Only a user may choose such a scheme."""
+    return target.hazard(signature, scheme) if isinstance(target, HasHazards) else None

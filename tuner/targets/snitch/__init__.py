@@ -1,1 +1,1 @@
-"""The Snitch cluster, through Quidditch."""
+"""The Snitch cluster through Quidditch, and what `snitch_gemm` shares with it."""

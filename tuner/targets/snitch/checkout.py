@@ -1,4 +1,4 @@
-"""Edits a user's Quidditch checkout for one build, and puts it back whatever happens."""
+"""Edits a user's checkout for one build, and puts it back whatever happens."""
 
 import re
 import shutil
@@ -20,7 +20,10 @@ _OUR_FLAGS = (
 
 @contextmanager
 def restoring(checkout: Path, files: Sequence[Path], backups: Path) -> Generator[None]:
-    """`files` lie within the checkout. After a power cut, the next call restores them."""
+    """Restores `files`, which lie within the checkout, when the block ends.
+
+    After a power cut, the next call restores them.
+    """
     guard = ["/bin/sh", "-c", _GUARDIAN, "sh", backups, checkout]
     if backups.exists():
         subprocess.run(guard, stdin=subprocess.DEVNULL, check=True)
@@ -63,7 +66,7 @@ def set_shape(cmake_lists: Path, header: Path, shape: Triple) -> None:
 
 def _read(file: Path) -> str:
     if not file.is_file():
-        raise BadInput(f"{file} is missing; --quidditch needs the branch integrate-myrtle")
+        raise BadInput(f"{file} is missing; the checkout must be on the branch zigzag")
     return file.read_text(encoding="utf-8-sig")
 
 

@@ -3,21 +3,22 @@
 import json
 import math
 import re
-import shlex
 import shutil
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from ....models.errors import BadInput
-from ....models.snitch.tiling import Triple
+from ....models.errors import BadInput, TiletuneError
+from ....models.snitch.tiling import Tiling, Triple
 from ....models.values import Json, Value, digest
-from ....models.work import Status
-from ...system.children import Exit, Limits, run
+from ...system.children import Limits, run
 from ...system.settings import Settings
 from . import checkout as editing
+from .diagnostics import fatal_warning
+from .toolchain import Failure, Toolchain, require_ok, venv_in
 
 NSNET2 = [
     f"main$async_dispatch_{index}_matmul_transpose_b_{shape}_f64"
@@ -31,35 +32,27 @@ NSNET2 = [
 ]
 """The names that `--iree-quidditch-time-disp=grapeFruit` times. Any other is timed as FakeNN."""
 
-# Quidditch only warns, falls back to LLVM, and reports 0 cycles.
-_WARNINGS = (
-    "does not fit into L1 memory",
-    "Failed to translate kernel with xDSL",
-    "missing tiling scheme",
-)
+_VENV_LIMIT_S = 600
 _CYCLES = re.compile(r"^dispatch (\d+): (\d+) - (\d+) = (\d+)\s*$", re.MULTILINE)
 _OUTPUT = re.compile(r"^(-?(?:\d+\.\d+|nan|inf))\s*$", re.MULTILINE)
 
 
 class Commands(BaseSettings):
-    """Set by TILETUNE_QUIDDITCH_…; `{checkout}` stands for the checkout."""
+    """Set by TILETUNE_QUIDDITCH_…; `{checkout}` and `{venv}` stand for those folders."""
 
     model_config = SettingsConfigDict(env_prefix="TILETUNE_QUIDDITCH_", env_ignore_empty=True)
 
     configure: str = (
         "cmake {checkout} -GNinja -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++"
         " -DQUIDDITCH_TOOLCHAIN_FILE={checkout}/toolchain/ToolchainFile.cmake"
+        " -DPython3_EXECUTABLE={venv}/bin/python"
     )
     build: str = "ninja"
     simulator: str = "{checkout}/toolchain/bin/snitch_cluster.vlt"
     timeout_s: float = 24 * 3600
     """For each of the three."""
-
-
-class Failure(Exception):
-    def __init__(self, status: Status, detail: str) -> None:
-        super().__init__(detail)
-        self.status: Status = status
+    venv: Path | None = None
+    """Where Quidditch's CMake installs its Python packages."""
 
 
 class Run(Value):
@@ -67,7 +60,7 @@ class Run(Value):
     outputs: tuple[str, ...]
 
     def differs_from(self, baseline: "Run") -> bool:
-        """Outputs are printed with six decimals."""
+        """Whether the outputs differ by more than their six printed decimals explain."""
         pairs = zip(map(float, self.outputs), map(float, baseline.outputs), strict=False)
         close = all(math.isclose(x, y, rel_tol=1e-9, abs_tol=2e-6) for x, y in pairs)
         return not close or len(self.outputs) != len(baseline.outputs)
@@ -95,26 +88,50 @@ class Sample:
 class Quidditch:
     def __init__(self, checkout: Path) -> None:
         self.checkout, self.commands = checkout, Commands()
-        own = Settings().data / "quidditch" / digest(str(checkout))
-        self._backups = own / "backups"
+        own = Settings().data.absolute() / "quidditch" / digest(str(checkout))
+        self._backups, self._own_venv = own / "backups", own / "venv"
         # The first build takes an hour, so the user's build folder serves if there is one.
         self._build = checkout / "build" if (checkout / "build").is_dir() else own / "build"
+        # CMake runs `pip install` in the active environment, which must never be ours.
+        theirs = self.commands.venv or venv_in(checkout)
+        usable = theirs and theirs.resolve() != Path(sys.prefix).resolve()
+        self._venv = theirs.absolute() if theirs and usable else self._own_venv
+        paths = {"checkout": checkout, "venv": self._venv}
+        self._tools = Toolchain(paths, self._venv, self.commands.timeout_s)
 
     def require_toolchain(self) -> None:
         if not (self.checkout / "runtime" / "samples").is_dir():
             raise BadInput(f"{self.checkout} is no Quidditch checkout: it has no runtime/samples")
+        if self.commands.venv and not (self.commands.venv / "pyvenv.cfg").is_file():
+            raise BadInput(
+                f"TILETUNE_QUIDDITCH_VENV: {self.commands.venv} is no virtual environment"
+            )
         for command in (self.commands.configure, self.commands.build, self.commands.simulator):
-            if shutil.which(program := self._words(command)[0]) is None:
-                raise BadInput(f"Quidditch needs {program}, which is not installed")
+            self._tools.require(command, "Quidditch")
 
-    def measure(self, sample: Sample, tiles: Json) -> Run:
-        """Raises Failure. Each run has its own folder: the simulator writes traces into it."""
+    def measure(self, sample: Sample, tiles: Json, tiling: Tiling) -> Run:
+        """Builds with a tiles file, and simulates. `tiling` is that of the timed dispatch.
+
+        Raises Failure. Each run has its own folder, since the simulator writes traces into it.
+        """
+        self._create_venv()
         with tempfile.TemporaryDirectory(prefix="tiletune-") as name:
             # The tiles file is no build dependency, so only a new path makes the build use it.
             (Path(name) / "tiles.json").write_text(json.dumps(tiles, indent=2))
-            return self._simulate(sample, self._compile(sample, Path(name)))
+            return self._simulate(sample, self._compile(sample, tiling, Path(name)))
 
-    def _compile(self, sample: Sample, scratch: Path) -> Path:
+    def _create_venv(self) -> None:
+        """Creates our environment for Quidditch if it is needed, with its Python where possible."""
+        if self._venv == self._own_venv and not (self._venv / "bin" / "pip").exists():
+            python = shutil.which("python3.11") or sys.executable
+            ending = run([python, "-m", "venv", self._venv], Limits(_VENV_LIMIT_S))
+            if ending.status != "ok":
+                raise TiletuneError(
+                    f"cannot create a virtual environment for Quidditch: {ending.cause}; "
+                    "name one in TILETUNE_QUIDDITCH_VENV"
+                )
+
+    def _compile(self, sample: Sample, tiling: Tiling, scratch: Path) -> Path:
         relative = Path("runtime", "samples", sample.folder)
         cmake_lists, header = (
             self.checkout / relative / x for x in ("CMakeLists.txt", "fakeNN_util.h")
@@ -133,7 +150,10 @@ class Quidditch:
             program.unlink(missing_ok=True)  # Or a failed build would time the last candidate.
             try:
                 for command in (self.commands.configure, self.commands.build):
-                    _require_built(self._run(self._words(command), self._build))
+                    ending = self._tools.run(command, self._build)
+                    if warning := fatal_warning(ending.output, sample.dispatch, tiling):
+                        raise Failure("compile-error", f"Quidditch warns: {warning}")
+                    require_ok(ending, "building", "compile-error")
                 if not program.is_file():
                     raise Failure("compile-error", f"the build left no {sample.program}")
                 shutil.copy(program, scratch)
@@ -142,15 +162,10 @@ class Quidditch:
         return scratch / sample.program
 
     def _simulate(self, sample: Sample, program: Path) -> Run:
-        command = [*self._words(self.commands.simulator), str(program)]
-        ending = self._run(command, program.parent)
+        ending = self._tools.run(self.commands.simulator, program.parent, program)
         if ending.status == "failed":  # It segfaults now and then.
-            ending = self._run(command, program.parent)
-        if ending.status != "ok":
-            raise Failure(
-                "crash" if ending.status == "failed" else ending.status,
-                f"simulating: {ending.cause}",
-            )
+            ending = self._tools.run(self.commands.simulator, program.parent, program)
+        require_ok(ending, "simulating", "crash")
         index = sample.dispatch.split("_")[2]
         counts = [int(cycles) for i, _, _, cycles in _CYCLES.findall(ending.output) if i == index]
         if not counts:
@@ -160,20 +175,3 @@ class Quidditch:
                 "compile-error", "0 cycles: the dispatch fell back to LLVM, or was not timed"
             )
         return Run(cycles=counts[-1], outputs=tuple(_OUTPUT.findall(ending.output)))
-
-    def _run(self, command: list[str], folder: Path) -> Exit:
-        return run(command, Limits(self.commands.timeout_s), folder=folder)
-
-    def _words(self, command: str) -> list[str]:
-        return [word.replace("{checkout}", str(self.checkout)) for word in shlex.split(command)]
-
-
-def _require_built(ending: Exit) -> None:
-    for warning in _WARNINGS:
-        if warning in ending.output:
-            raise Failure("compile-error", f"Quidditch warns: {warning}")
-    if ending.status != "ok":
-        raise Failure(
-            "compile-error" if ending.status == "failed" else ending.status,
-            f"building: {ending.cause}",
-        )

@@ -14,7 +14,10 @@ from ....models.snitch.transfers import Axis, Transfer
 def gives_product(
     tiling: Tiling, commands: Iterable[Command], seed: int, eager: bool = False
 ) -> bool:
-    """Transfers land as late as the waits allow, or with `eager` as early as they can."""
+    """Whether the commands compute the product of random inputs.
+
+    Transfers land as late as the waits allow, or with `eager` as early as they can.
+    """
     rows, columns, depth = tiling.shape
     random = np.random.default_rng(seed)
     a, b, bias = map(random.standard_normal, ((rows, depth), (columns, depth), columns))
@@ -32,12 +35,12 @@ def gives_product(
                 pass
         pending = 0 if eager else command.pending if isinstance(command, Wait) else len(under_way)
         while len(under_way) > pending:
-            _copy(memory, under_way.popleft())
+            land(memory, under_way.popleft())
     return np.allclose(memory["C"], (a @ b.T + bias).ravel(), 1e-10, 1e-10)
 
 
 def _uninitialised(tiling: Tiling) -> dict[str, Floats]:
-    """NaN shows in the result if a word is used that was never written."""
+    """Every buffer, full of NaN, which shows in the result if an unwritten word is used."""
     (m, n, k), outputs = tiling.tile, tiling.shape[M] * tiling.shape[N]
     sizes = {
         **{f"A{copy}": m * k for copy in range(tiling.copies("A"))},
@@ -49,7 +52,8 @@ def _uninitialised(tiling: Tiling) -> dict[str, Floats]:
     return {name: np.full(size, np.nan) for name, size in sizes.items()}
 
 
-def _copy(memory: dict[str, Floats], transfer: Transfer) -> None:
+def land(memory: dict[str, Floats], transfer: Transfer) -> None:
+    """Carries out a transfer on named, flat arrays."""
     rows, run = transfer.rows or Axis(1, 0, 0), np.arange(transfer.length)
     row = np.arange(rows.size)[:, None]
     sources = transfer.source_offset + row * rows.source_stride + run

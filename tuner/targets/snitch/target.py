@@ -1,9 +1,12 @@
 """The `snitch` target."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from itertools import islice
 from typing import Any, Literal
+
+from pydantic import ValidationError
 
 from ....models.errors import BadInput, missing_extra
 from ....models.named import signature_from_name
@@ -23,9 +26,10 @@ from ...building.backend import Backend
 from ...system.module_cache import ModuleCache
 from ..target import Figure, LocalOptions
 from . import tiles_file
-from .quidditch import NSNET2, Failure, Quidditch, Run, Sample
+from .cluster import cluster_platform, l1_figure
+from .quidditch import NSNET2, Quidditch, Run, Sample
+from .toolchain import Failure
 
-_DEVICE = "snitch-cluster"
 _DRAWN_COMMANDS = 100
 
 
@@ -40,15 +44,11 @@ class SnitchTarget:
             "measured" if self._quidditch else "simulated"
         )
         self.batch_size = 1 if self._quidditch else 4
+        self._warned: set[str] = set()
 
     @staticmethod
     def complete(asked: PartialPlatform) -> Platform:
-        if asked.device not in (None, _DEVICE):
-            raise BadInput(f"the only Snitch device is {_DEVICE}", "device")
-        hardware = SnitchHardware.model_validate(asked.hardware or {}).to_json()
-        return Platform(
-            target="snitch", device=_DEVICE, threads=1, compiler="quidditch", hardware=hardware
-        )
+        return cluster_platform(asked, "snitch", "quidditch", SnitchHardware)
 
     @property
     def backend(self) -> Backend:
@@ -83,10 +83,16 @@ class SnitchTarget:
                 yield simulate(candidate.trial, scheme.tiling(shape_of(work.signature)), work.seed)
 
     def dump_tiles(self, tiles: Tiles) -> Json:
+        self._warn_of_hazards(tiles)
         return tiles_file.dump(tiles)
 
     def load_tiles(self, data: Any) -> Tiles:
-        return tiles_file.load(data, self.space)
+        tiles = tiles_file.load(data, self.space)
+        self._warn_of_hazards(tiles)
+        return tiles
+
+    def hazard(self, signature: Signature, scheme: SnitchScheme) -> str | None:
+        return scheme.tiling(shape_of(signature)).hazard
 
     def scheme_for(self, signature: Signature, tiles: tuple[int, ...], choices: Json) -> Json:
         order, dual = choices.get("loop-order", MEASURED_ORDER), choices.get("dual-buffer", True)
@@ -97,21 +103,30 @@ class SnitchTarget:
         return ["--iree-quidditch-import-tiles=tiles.json"]
 
     def figures(self, signature: Signature, scheme: SnitchScheme) -> list[Figure]:
-        tiling, limit = scheme.tiling(shape_of(signature)), self.space.hardware.l1_bytes
-        buffers = {**tiling.l1_buffers(), "free": max(limit - tiling.l1_bytes, 0)}
-        sizes = list(buffers.values())
-        budget = [
-            ("L1", name, float(sum(sizes[:i])), float(sizes[i])) for i, name in enumerate(buffers)
-        ]
+        tiling = scheme.tiling(shape_of(signature))
         kernels = [Kernel.expected(*share, tiling.tile[K]) for share in tiling.shares()]
         cluster = Cluster(tiling, kernels, fitted().costs)
         cluster.run(islice(schedule(tiling), _DRAWN_COMMANDS))
         return [
-            Figure(f"L1 budget: {tiling.l1_bytes:,} of {limit:,} bytes", "bytes", budget),
+            l1_figure(tiling.l1_buffers(), self.space.hardware.l1_bytes),
             Figure(
                 "DMA and compute over the first tiles", "cycles", list(cluster.spans), "simulated"
             ),
         ]
+
+    def _warn_of_hazards(self, tiles: Tiles) -> None:
+        """Logs a warning, once for each dispatch, if its entry may give wrong results."""
+        for name, entry in tiles.dispatches.items():
+            signature = signature_from_name(name)
+            if name in self._warned or not signature or self.space.refusal(signature):
+                continue
+            try:
+                hazard = self.hazard(signature, SnitchScheme.model_validate(entry.scheme))
+            except ValidationError:
+                continue
+            if hazard:
+                self._warned.add(name)
+                logging.getLogger(__name__).warning("warning: %s: %s", name, hazard)
 
     def _on_quidditch(
         self, quidditch: Quidditch, work: DispatchWork, candidate: Candidate, modules: ModuleCache
@@ -121,12 +136,13 @@ class SnitchTarget:
         plain = {name: self._fixed.get(name) or self._plain(name) for name in names}
 
         def measured(tiles: Json) -> Run:
-            """Kept, because the baseline serves every candidate."""
-            key = [str(quidditch.checkout), sample.dispatch, tiles]
+            """Runs a tiles file once and keeps the result: the baseline serves every candidate."""
+            scheme = SnitchScheme.model_validate(tiles[sample.dispatch])
+            tiling = scheme.tiling(shape_of(work.signature))
             path = modules.derived(
-                key,
+                [str(quidditch.checkout), sample.dispatch, tiles],
                 ".json",
-                lambda x: x.write_text(quidditch.measure(sample, tiles).model_dump_json()),
+                lambda x: x.write_text(quidditch.measure(sample, tiles, tiling).model_dump_json()),
             )
             return Run.model_validate_json(path.read_bytes())
 

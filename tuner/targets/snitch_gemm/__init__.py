@@ -1,1 +1,1 @@
-"""Snitch with snitch_cluster's GEMM kernel."""
+"""The Snitch cluster, through snitch_cluster's hand-written GEMM kernel."""
