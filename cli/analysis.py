@@ -1,5 +1,6 @@
 """How time depends on tiles: `estimate`, `sweep` and `import-csv`."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,10 +9,10 @@ import typer
 
 from .options import (
     AsJson,
+    Checkout,
     Mode,
     ModeName,
     Output,
-    Quidditch,
     Reading,
     RecipeName,
     Seed,
@@ -24,7 +25,7 @@ from .options import (
 if TYPE_CHECKING:
     from ..models.values import Json
 
-Tiles = Annotated[
+TileSizes = Annotated[
     list[str] | None, typer.Option("--tiles", metavar="M,N,K", help="One size a loop; repeat it.")
 ]
 DispatchName = Annotated[
@@ -56,20 +57,22 @@ def estimate(
     where: Where,
     reading: Reading,
     choices: Choices,
-    tiles: Tiles = None,
+    tiles: TileSizes = None,
     dispatch: DispatchName = None,
     mode: Mode = ModeName.auto,
     as_json: AsJson = False,
 ) -> None:
     """Predict the cycles of some tiles, and explain each figure."""
     from ..models.spelling import tiles_of
+    from ..tuner.advice.advisor import Advisor
     from ..tuner.analysis.estimates import estimates
     from .printing import print_json, print_table, warn
 
     tuner = where.tuner()
     sizes = [tiles_of(text) for text in tiles or ()]
-    subject = reading.subject(tuner, subjects)
-    found = estimates(tuner, subject, dispatch, sizes, choices.fields(), mode.value)
+    dispatches = tuner.inspect(reading.subject(tuner, subjects))
+    advisor = Advisor(tuner.target, tuner.store, mode.value)
+    found = estimates(advisor, dispatches, dispatch, sizes, choices.fields())
     if as_json:
         return print_json([x.model_dump(mode="json") for x in found])
     for warning in dict.fromkeys(x.warning for x in found if x.warning):
@@ -91,7 +94,7 @@ def sweep(
     choices: Choices,
     output: Output = Path("sweep.csv"),
     dispatch: DispatchName = None,
-    tiles: Tiles = None,
+    tiles: TileSizes = None,
     trials: Annotated[
         int, option("--trials", "Without --tiles, how many to spread over the space.", min=1)
     ] = 32,
@@ -100,22 +103,31 @@ def sweep(
     ] = None,
     recipe: RecipeName = None,
     seed: Seed = 0,
-    quidditch: Quidditch = None,
+    checkout: Checkout = None,
 ) -> None:
     """Vary one dispatch's tiles while the rest stay fixed; write a CSV and a plot. It resumes."""
     from ..models.spelling import tiles_of
     from ..tuner.analysis.sweeps import Plan, run_sweep
+    from ..tuner.api import ModelFile
     from ..tuner.system.files import require_writable
+    from ..tuner.targets.registry import target_for
     from .printing import progress_bar
 
     plot = plot or output.with_suffix(".html")
     require_writable(output)
     require_writable(plot)
-    tuner = where.tuner(quidditch=quidditch)
+    tuner = where.tuner(quidditch=checkout)
     sizes = [tiles_of(text) for text in tiles or ()]
     plan = Plan(dispatch, sizes, choices.fields(), trials, recipe_of(recipe) or (), seed)
-    with progress_bar() as listener:
-        count = run_sweep(tuner, reading.subject(tuner, subjects), plan, output, plot, listener)
+    subject = reading.subject(tuner, subjects)
+    target = target_for(tuner.platform, tuner.options_for(subject))
+    target.require_timing()
+    is_model = isinstance(subject, ModelFile)
+    with (
+        progress_bar() as listener,
+        tuner.builds(subject) if is_model else nullcontext(tuner.inspect(subject)) as source,
+    ):
+        count = run_sweep(target, tuner.store, source, plan, output, plot, listener)
     print(f"{output}: {count} tiles, {tuner.target.source}; plot in {plot}")
 
 
@@ -127,7 +139,8 @@ def import_csv(
     from ..tuner.analysis.measurements import import_measurements
     from .printing import warn
 
-    imported = import_measurements(where.tuner(), file)
+    tuner = where.tuner()
+    imported = import_measurements(tuner.target, tuner.store, file)
     for note in imported.notes:
         warn(note)
     print(f"{file}: {imported.stored} new measurements of {imported.dispatches} dispatches")

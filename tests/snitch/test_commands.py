@@ -6,6 +6,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.samples import SNITCH, write
+from tiletune.models.errors import BadInput
+from tiletune.models.snitch.scheme import SnitchScheme
+from tiletune.tuner.analysis.spreadsheets import whole_number
+from tiletune.tuner.api import Tuner
 from tiletune.tuner.targets.snitch.quidditch import NSNET2
 
 ON_SNITCH = ("--target", "snitch")
@@ -128,6 +132,41 @@ def test_imported_measurements_change_the_next_pick(table, tiletune):
         "measured",
         1200,
     )
+
+
+@pytest.mark.parametrize("text", ["1.82659E+05", "1,82659e5", "1.826590E+05"])
+def test_an_exponent_is_read_when_no_digit_is_lost(text):
+    assert whole_number(text) == 182_659
+
+
+@pytest.mark.parametrize("text", ["1.83E+05", "1.82659E+06", "1.826595E+05", "1E+999", "1E-1"])
+def test_a_rounded_or_fractional_count_is_refused(text):
+    with pytest.raises(BadInput, match="all of its digits"):
+        whole_number(text)
+
+
+@pytest.mark.parametrize("shape", [(1, 400, 161), (1, 1200, 397), (8, 320, 943)])
+def test_no_offered_tile_both_pads_k_and_is_dual_buffered(shape):
+    target = Tuner("snitch").target
+    signature = target.signature_of("matmul_transpose_b_{}x{}x{}_f64".format(*shape))
+    offered = [*target.space.schemes(signature), *target.space.shortlist(signature)]
+    depths = {scheme.tiling(shape).tile[2] for scheme in offered if scheme.dual_buffer}
+    assert offered and all(shape[2] % depth == 0 for depth in depths)
+
+
+def test_an_imported_tile_that_may_be_wrong_wins_with_one_warning(tiletune, caplog):
+    padding = SnitchScheme.of((0, 40, 82)).to_json()
+    file = write({NSNET2[0]: padding}, "in.json")
+    tiletune("propose", NSNET2[0], *ON_SNITCH, "--import-tiles", file)
+    [warning] = caplog.messages
+    assert saved()[NSNET2[0]] == padding and NSNET2[0] in warning and "wrong results" in warning
+
+
+def test_a_measured_tile_that_may_be_wrong_does_not_become_the_pick(tiletune):
+    table = f"dispatch,tiles,cycles\n{SNITCH},1x24x20,1200\n{SNITCH},1x24x30,900\n"
+    assert "line 3: a dual" in tiletune("import-csv", write(table, "runs.csv"), *ON_SNITCH).err
+    tiletune("propose", SNITCH, *ON_SNITCH)
+    assert saved()[SNITCH] == SCHEME
 
 
 def test_a_bad_row_stores_nothing(tiletune, store):

@@ -1,11 +1,15 @@
 import csv
 import json
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.support import quidditch_stand_in as stand_in
+from tests.support.samples import write
 from tests.support.servers import wait_for
+from tiletune.models.snitch.scheme import SnitchScheme
 from tiletune.tuner.targets.snitch.quidditch import NSNET2, Commands
 
 NAME = "main$async_dispatch_3_matmul_transpose_b_1x200x40_f64"
@@ -73,6 +77,27 @@ def test_nsnet2_is_built_whole_while_one_dispatch_varies(tiletune):
     tiletune(*SWEEP, "tiles.json", "--dispatch", 7, "--tiles", "1,24,50")
     assert simulations() == [fixed | {NSNET2[2]: [0, 24, 50]}]
     assert rows()[24]["cycles"] == "9290"
+
+
+def test_a_kernel_that_xdsl_cannot_translate_fails_only_its_own_dispatch(tiletune):
+    write({NSNET2[1]: SnitchScheme.of((0, 16, 100)).to_json()}, "in.json")
+    tiletune("propose", *NSNET2, "--target", "snitch", "--import-tiles", "in.json")
+    tiletune(*SWEEP, "tiles.json", "--dispatch", 7, "--tiles", "1,24,50", "--tiles", "1,16,50")
+    assert rows()[24]["status"] == "ok"
+    assert rows()[16]["status"] == "compile-error" and "xDSL" in rows()[16]["detail"]
+
+
+@pytest.mark.parametrize("has_venv", [True, False])
+def test_cmake_never_installs_into_our_environment(has_venv, tiletune, monkeypatch):
+    monkeypatch.setenv("VIRTUAL_ENV", sys.prefix)
+    shutil.copytree("Quidditch", "copy")
+    if not has_venv:
+        shutil.rmtree("copy/venv")
+    tiletune("sweep", NAME, "--target", "snitch", "--checkout", "copy", *tiles(40))
+    venv, first_on_path = map(Path, json.loads(Path("copy.pip").read_text()))
+    assert venv.is_relative_to(Path("copy" if has_venv else "data").absolute())
+    assert (venv / "pyvenv.cfg").is_file() and first_on_path == venv / "bin"
+    assert rows()[40]["status"] == "ok"
 
 
 def test_a_folder_that_is_no_checkout(tiletune):

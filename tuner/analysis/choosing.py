@@ -13,7 +13,7 @@ from ..targets.target import Target
 
 
 def one_dispatch(dispatches: Sequence[Dispatch], wanted: str | None) -> tuple[Dispatch, Signature]:
-    """`wanted` is a name, or a part of one; or the number after `dispatch_`."""
+    """Finds the dispatch for a name, a part of one, or the number after `dispatch_`."""
     text = (wanted or "").strip().lower()
     part = f"dispatch_{text}_" if text.isdecimal() else text
     named = [(d, d.signature) for d in dispatches if d.signature]
@@ -30,6 +30,7 @@ def one_dispatch(dispatches: Sequence[Dispatch], wanted: str | None) -> tuple[Di
 def scheme_of(
     target: Target, signature: Signature, tiles: tuple[int, ...], choices: Json
 ) -> Scheme:
+    """Builds the scheme for a user's tile sizes and further choices. It may be illegal."""
     if len(tiles) != len(signature.loops):
         spelled = ",".join(map(str, tiles))
         raise BadInput(f"{spelled} has {len(tiles)} sizes for {len(signature.loops)} loops")

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Literal
 
 from ...models.cost import Mode
+from ...models.dispatch import Dispatch
 from ...models.errors import BadInput
 from ...models.values import Json, Value
 from ..advice.advisor import Advisor
-from ..api import Subject, Tuner
 from .choosing import one_dispatch, scheme_of
 
 
@@ -26,17 +26,16 @@ class Estimate(Value):
 
 
 def estimates(
-    tuner: Tuner,
-    subject: Subject,
+    advisor: Advisor,
+    dispatches: Sequence[Dispatch],
     wanted: str | None,
     sizes: Sequence[tuple[int, ...]],
     choices: Json,
-    mode: Mode,
 ) -> list[Estimate]:
-    """One for each of `sizes`, in order. With none, for the cost model's own pick."""
-    dispatch, signature = one_dispatch(tuner.inspect(subject), wanted)
-    space, model = tuner.target.space, Advisor(tuner.target, tuner.store, mode).model
-    schemes = [scheme_of(tuner.target, signature, tiles, choices) for tiles in sizes]
+    """Returns an estimate for each of `sizes`, or with none, for the cost model's own pick."""
+    dispatch, signature = one_dispatch(dispatches, wanted)
+    space, model = advisor.target.space, advisor.model
+    schemes = [scheme_of(advisor.target, signature, tiles, choices) for tiles in sizes]
     if dispatch.reason and not (schemes and all(space.violation(signature, s) for s in schemes)):
         raise BadInput(f"{dispatch.name}: {dispatch.reason}")
     if not schemes:

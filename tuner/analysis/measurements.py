@@ -6,21 +6,26 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from ...db.store import Store
 from ...db.studies import study_id
 from ...models.dispatch import Dispatch
 from ...models.errors import BadInput
+from ...models.named import matmul_signature
 from ...models.scheme import Scheme
 from ...models.signature import Signature
 from ...models.spelling import loop_order_of, tiles_of
 from ...models.values import Json, digest, first_problem
 from ...models.work import Outcome, Timing
 from ..advice.advisor import Advisor
-from ..api import Tuner
 from ..search.search import Context, Search
+from ..targets.target import Target, hazard_of
 from .choosing import scheme_of
 from .spreadsheets import read_table, real_number, whole_number
+from .winners import store_fastest
 
 Row = dict[str, str]
+_LOOPS = "mnk"
+_IMPORTED: Json = {"trial": digest(), "status": "ok", "detail": "imported from a CSV file"}
 _SWITCH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -31,79 +36,98 @@ class Imported:
     notes: list[str]
 
 
-def import_measurements(tuner: Tuner, path: Path) -> Imported:
-    """Every row is checked before any is stored. Repeats of a tile count by their median."""
+def import_measurements(target: Target, store: Store, path: Path) -> Imported:
+    """Checks every row, and then stores them all. Repeats of a tile count by their median."""
     found = defaultdict[Signature, defaultdict[Scheme, list[Outcome]]](lambda: defaultdict(list))
-    skipped = 0
-    for line, row in read_table(path, "dispatch"):
+    wanted, figures_of = _FIGURES[target.unit]
+    skipped, hazards = 0, defaultdict[str, list[int]](list)
+    for line, row in read_table(path, [("dispatch",), tuple(_LOOPS)]):
         try:
-            if outcome := _outcome(row, tuner.target.unit):
-                signature = _signature(tuner, row)
-                found[signature][_scheme(tuner, signature, row)].append(outcome)
-            skipped += outcome is None
+            figures = figures_of(row) if _is_measurement(row) else None
+            if figures is None:
+                skipped += 1
+                continue
+            signature = _signature(target, store, row)
+            scheme = _scheme(target, signature, row)
+            found[signature][scheme].append(Outcome(**_IMPORTED, **figures))
         except (BadInput, ValidationError) as error:
             cause = first_problem(error) if isinstance(error, ValidationError) else error
             raise BadInput(f"{path}: line {line}: {cause}") from None
+        if hazard := hazard_of(target, signature, scheme):
+            hazards[hazard].append(line)
     if not found:
-        wanted = "cycles" if tuner.target.unit == "cycles" else "speedup and seconds"
-        raise BadInput(f"{path}: no row has measured {wanted}, which {tuner.platform.target} needs")
-    context = Context(tuner.store, tuner.target, Advisor(tuner.target, None), None, "measured")
+        raise BadInput(
+            f"{path}: no row has measured {wanted}, which {target.platform.target} needs"
+        )
+    context = Context(store, target, Advisor(target, None), None, "measured")
     stored = sum(_store(context, signature, schemes) for signature, schemes in found.items())
     notes = [f"{skipped} rows hold no measurement, and were left out"] if skipped else []
+    for hazard, (first, *more) in hazards.items():
+        where = f"line {first} and {len(more)} more" if more else f"line {first}"
+        notes.append(f"warning: {where}: {hazard}; it is stored, but does not become the pick")
     return Imported(stored, len(found), notes)
 
 
-def _outcome(row: Row, unit: str) -> Outcome | None:
-    """Quidditch reports 0 cycles for a dispatch that it could not compile."""
-    if row.get("status", "ok").lower() != "ok" or row.get("source", "").lower() in (
-        "simulated",
-        "predicted",
-    ):
-        return None
-    fields: Json = {"trial": digest(), "status": "ok", "detail": "imported from a CSV file"}
-    if unit == "cycles":
-        cycles = whole_number(row.get("kernel_cycles") or row.get("cycles", "0"))
-        return Outcome(**fields, cycles=cycles) if cycles else None
+def _is_measurement(row: Row) -> bool:
+    source = row.get("source", "").lower()
+    return row.get("status", "ok").lower() == "ok" and source not in ("simulated", "predicted")
+
+
+def _cycles(row: Row) -> Json | None:
+    """The row's cycle count, or None for 0, which a dispatch that did not compile reports."""
+    cycles = whole_number(row.get("kernel_cycles") or row.get("cycles", "0"))
+    return {"cycles": cycles} if cycles else None
+
+
+def _timing(row: Row) -> Json | None:
     if "speedup" not in row or "seconds" not in row:
         return None
     speedup, seconds = real_number(row["speedup"]), real_number(row["seconds"])
-    return Outcome(
-        **fields,
-        timing=Timing(seconds=seconds, baseline_seconds=seconds * speedup, speedup=speedup),
-    )
+    return {"timing": Timing(seconds=seconds, baseline_seconds=seconds * speedup, speedup=speedup)}
 
 
-def _signature(tuner: Tuner, row: Row) -> Signature:
-    study = (
-        tuner.store.studies.get(study_id(tuner.platform, row["signature"]))
-        if "signature" in row
-        else None
-    )
-    signature = (
-        Signature(**study.signature)
-        if study
-        else tuner.target.signature_of(row.get("dispatch", ""))
-    )
+_FIGURES = {"cycles": ("cycles", _cycles), "seconds": ("speedup and seconds", _timing)}
+"""By a target's unit: the columns that it needs, and what reads them."""
+
+
+def _signature(target: Target, store: Store, row: Row) -> Signature:
+    """The row's operation: from a stored signature, its name, or its sizes, in that order."""
+    key = row.get("signature")
+    if study := store.studies.get(study_id(target.platform, key)) if key else None:
+        signature = Signature(**study.signature)
+    elif "dispatch" not in row and all(loop in row for loop in _LOOPS):
+        signature = _only_matmul(target, [whole_number(row[loop]) for loop in _LOOPS])
+    else:
+        signature = target.signature_of(row.get("dispatch", ""))
     if signature is None:
         raise BadInput(f"{row.get('dispatch', '')!r} does not spell out its operation")
-    if refusal := tuner.target.space.refusal(signature):
+    if refusal := target.space.refusal(signature):
         raise BadInput(refusal)
     return signature
 
 
-def _scheme(tuner: Tuner, signature: Signature, row: Row) -> Scheme:
-    space = tuner.target.space
+def _only_matmul(target: Target, sizes: list[int]) -> Signature:
+    """The f64 matmul of these sizes, for a target that takes just one of the two layouts of B."""
+    forms = [matmul_signature(sizes, "f64", "f64", transposed) for transposed in (False, True)]
+    refusals = [target.space.refusal(form) for form in forms]
+    if refusals.count(None) != 1:
+        raise BadInput("; ".join(filter(None, refusals)) or "sizes are not enough; add `dispatch`")
+    return forms[refusals.index(None)]
+
+
+def _scheme(target: Target, signature: Signature, row: Row) -> Scheme:
+    space = target.space
     if "scheme" in row:
         scheme = space.scheme_type.model_validate_json(row["scheme"])
     else:
-        scheme = scheme_of(tuner.target, signature, _tiles(row), _choices(row))
+        scheme = scheme_of(target, signature, _tiles(row), _choices(row))
     if violation := space.violation(signature, scheme):
         raise BadInput(f"this tile cannot have run: {violation}")
     return scheme
 
 
 def _tiles(row: Row) -> tuple[int, ...]:
-    columns = [f"tile_{letter}" for letter in "mnk"]
+    columns = [f"tile_{letter}" for letter in _LOOPS]
     if all(column in row for column in columns):
         return tuple(whole_number(row[column]) for column in columns)
     if "tiles" not in row:
@@ -127,8 +151,5 @@ def _store(context: Context, signature: Signature, schemes: dict[Scheme, list[Ou
         trial = search.candidate(scheme.to_json()).trial
         outcome = ordered[(len(ordered) - 1) // 2].model_copy(update={"trial": trial})
         stored += context.store.studies.replace(search.study.id, scheme.to_json(), outcome)
-    if context.target.unit == "cycles":
-        # A time in seconds must beat the noise here before it wins; it only teaches the models.
-        search.refresh()
-        search.settle()
+    store_fastest(search)
     return stored

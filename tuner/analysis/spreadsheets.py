@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from pathlib import Path
 
 from ...models.errors import BadInput
@@ -12,10 +13,14 @@ from ..system.files import read_text
 MAX_ROWS = 100_000
 _MOST_TITLE_ROWS = 20
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \u00a0\u202f]\d{3})+")
+_SCIENTIFIC = re.compile(r"\+?[0-9]([.,][0-9]{1,17})?[eE]\+?[0-9]{1,3}")
 
 
-def read_table(path: Path, key_column: str) -> Iterator[tuple[int, dict[str, str]]]:
-    """Line numbers and rows. Column names come in lower case, with `_` between words."""
+def read_table(path: Path, keys: Sequence[Sequence[str]]) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yields line numbers and rows. Column names come in lower case, with `_` between words.
+
+    The header is the first row that has all the columns of one of `keys`.
+    """
     text = read_text(path)
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
@@ -24,7 +29,7 @@ def read_table(path: Path, key_column: str) -> Iterator[tuple[int, dict[str, str
                 [_name(cell) for cell in row]
                 for row, _ in zip(reader, range(_MOST_TITLE_ROWS), strict=False)
             )
-            header = next((row for row in titles if key_column in row and len(row) > 1), None)
+            header = next((row for row in titles if _is_header(row, keys)), None)
             rows = (
                 [(reader.line_num, row) for row in reader if any(map(str.strip, row))]
                 if header
@@ -35,24 +40,37 @@ def read_table(path: Path, key_column: str) -> Iterator[tuple[int, dict[str, str
         if header:
             yield from _records(path, header, rows)
             return
-    raise BadInput(f"{path}: no header row with a column named {key_column}")
+    wanted = ", or ".join(" and ".join(key) for key in keys)
+    raise BadInput(f"{path}: no header row with a column named {wanted}")
 
 
 def whole_number(text: str) -> int:
-    """`89866`, `89,866`, `89 866` or `89866.0`."""
+    """Reads `89866`, `89,866`, `89 866`, `89866.0` or `8.9866E+04`.
+
+    `8.99E+04` is refused, because a spreadsheet has rounded its last digits away.
+    """
     if _GROUPED.fullmatch(text):
         return int(re.sub(r"\D", "", text))
     if found := re.fullmatch(r"\+?([0-9]{1,18})([.,]0*)?", text):
         return int(found[1])
-    raise BadInput(f"{text!r} is no whole number; save it without rounding or an exponent")
+    if _SCIENTIFIC.fullmatch(text):
+        number = Decimal(text.replace(",", "."))
+        shows_units = int(number.as_tuple().exponent) <= 0
+        if shows_units and number == int(number):
+            return int(number)
+    raise BadInput(f"{text!r} is no exact whole number; save it with all of its digits")
 
 
 def real_number(text: str) -> float:
-    """For figures that are far below a thousand, so that a comma can only be a decimal one."""
+    """Reads a number with a decimal point or comma. It is for figures far below a thousand."""
     try:
         return float(text.replace(",", "."))
     except ValueError:
         raise BadInput(f"{text!r} is no number") from None
+
+
+def _is_header(row: list[str], keys: Sequence[Sequence[str]]) -> bool:
+    return len(row) > 1 and any(set(key) <= set(row) for key in keys)
 
 
 def _records(

@@ -1,12 +1,12 @@
 """Times many tiles of one dispatch. Each trial is stored as it ends, so a sweep resumes."""
 
 import json
-from collections.abc import Generator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...db.store import Store
 from ...db.tables import Trial
 from ...models.dispatch import Dispatch
 from ...models.errors import BadInput
@@ -15,16 +15,17 @@ from ...models.scheme import Scheme
 from ...models.signature import Signature
 from ...models.values import Json
 from ..advice.advisor import Advisor
-from ..api import ModelFile, Subject, Tuner
+from ..building.builds import Builds
 from ..search.runner import LocalRunner
 from ..search.search import Context, Search
 from ..system.files import csv_text, write_text
 from ..system.module_cache import ModuleCache
 from ..system.settings import Settings
-from ..targets.registry import target_for
+from ..targets.target import Target, hazard_of
 from ..variants.recipes import normalized
 from .choosing import one_dispatch, scheme_of
 from .sweep_plot import plot_page
+from .winners import store_fastest
 
 
 @dataclass(frozen=True)
@@ -38,69 +39,71 @@ class Plan:
 
 
 def run_sweep(
-    tuner: Tuner, subject: Subject, plan: Plan, table: Path, plot: Path, listener: Listener
+    target: Target,
+    store: Store,
+    subject: Builds | Sequence[Dispatch],
+    plan: Plan,
+    table: Path,
+    plot: Path,
+    listener: Listener,
 ) -> int:
-    """Writes the CSV after every batch, and returns the number of its rows."""
-    target = target_for(tuner.platform, tuner.options_for(subject))
-    target.require_timing()
-    with _dispatches(tuner, subject, plan) as (dispatches, modules):
-        dispatch, signature = one_dispatch(dispatches, plan.dispatch)
-        if dispatch.reason:
-            raise BadInput(f"{dispatch.name}: {dispatch.reason}")
-        advisor = Advisor(target, None, "scyc")
-        context = Context(tuner.store, target, advisor, None, target.source, plan.seed)
-        search = Search(context, signature, [dispatch])
-        schemes = [scheme_of(target, signature, tiles, plan.choices) for tiles in plan.sizes]
-        chosen = {
-            search.candidate(s.to_json()).trial: s
-            for s in schemes or _spread(context, signature, plan)
-        }
+    """Times the plan's tiles, writes the CSV after every batch, and returns its number of rows."""
+    dispatches, modules = _dispatches(subject, plan)
+    dispatch, signature = one_dispatch(dispatches, plan.dispatch)
+    if dispatch.reason:
+        raise BadInput(f"{dispatch.name}: {dispatch.reason}")
+    advisor = Advisor(target, None, "scyc")
+    context = Context(store, target, advisor, None, target.source, plan.seed)
+    search = Search(context, signature, [dispatch])
+    schemes = [scheme_of(target, signature, tiles, plan.choices) for tiles in plan.sizes]
+    chosen = {
+        search.candidate(s.to_json()).trial: s for s in schemes or _spread(context, signature, plan)
+    }
 
-        def write() -> list[dict[str, Any]]:
-            search.refresh()
-            done = [t for t in search.trials if t.id in chosen]
-            rows = [_row(dispatch, chosen[t.id], t, search.trials) for t in done]
-            write_text(table, csv_text(list(rows[0]), (x.values() for x in rows)) if rows else "")
-            return rows
+    def write() -> list[dict[str, Any]]:
+        search.refresh()
+        done = [t for t in search.trials if t.id in chosen]
+        rows = [_row(dispatch, chosen[t.id], t, search.trials) for t in done]
+        write_text(table, csv_text(list(rows[0]), (x.values() for x in rows)) if rows else "")
+        return rows
 
-        done = {trial.id for trial in search.trials}
-        left = [search.candidate(s.to_json()) for trial, s in chosen.items() if trial not in done]
-        for start in range(0, len(left), target.batch_size):
-            listener(Progress(phase=f"{len(left) - start} of {len(chosen)} tiles to go"), None)
-            # Every tile gets its full timing, the clear losers too.
-            work = search.work(left[start : start + target.batch_size], "search")
-            work = work.model_copy(update={"best_speedup": 0, "known_binaries": ()})
-            for outcome in LocalRunner(target, modules).run(work):
-                search.record(work, outcome)
-            write()
-        rows = write()
-    if target.unit == "cycles" and target.source == "measured":
-        search.settle()
+    done = {trial.id for trial in search.trials}
+    left = [search.candidate(s.to_json()) for trial, s in chosen.items() if trial not in done]
+    for start in range(0, len(left), target.batch_size):
+        listener(Progress(phase=f"{len(left) - start} of {len(chosen)} tiles to go"), None)
+        # Every tile gets its full timing, the clear losers too.
+        work = search.work(left[start : start + target.batch_size], "search")
+        work = work.model_copy(update={"best_speedup": 0, "known_binaries": ()})
+        for outcome in LocalRunner(target, modules).run(work):
+            search.record(work, outcome)
+        write()
+    rows = write()
+    store_fastest(search)
     write_text(plot, plot_page(dispatch.name or "", target.unit, target.source, rows))
     return len(rows)
 
 
-@contextmanager
 def _dispatches(
-    tuner: Tuner, subject: Subject, plan: Plan
-) -> Generator[tuple[list[Dispatch], ModuleCache]]:
-    if isinstance(subject, ModelFile):
-        with tuner.builds(subject) as builds:
-            yield builds.dispatches(normalized(plan.recipe), with_probes=True), builds.modules
-    else:
-        # A folder that lasts, since a baseline can take hours to simulate.
-        folder = Settings().data / "sweeps"
-        folder.mkdir(parents=True, exist_ok=True)
-        yield tuner.inspect(subject), ModuleCache(folder)
+    subject: Builds | Sequence[Dispatch], plan: Plan
+) -> tuple[Sequence[Dispatch], ModuleCache]:
+    if isinstance(subject, Builds):
+        return subject.dispatches(normalized(plan.recipe), with_probes=True), subject.modules
+    # A folder that lasts, since a baseline can take hours to simulate.
+    folder = Settings().data / "sweeps"
+    folder.mkdir(parents=True, exist_ok=True)
+    return subject, ModuleCache(folder)
 
 
 def _spread(context: Context, signature: Signature, plan: Plan) -> list[Scheme]:
     """Distinct tiles from the predicted best to the worst, closer together among the good."""
-    target = context.target
-    ranked = context.advisor.model.rank(signature, target.space.schemes(signature, simulated=True))
-    sizes = dict.fromkeys(scheme.main_tiles for scheme in ranked)
-    schemes = [scheme_of(target, signature, tiles, plan.choices) for tiles in sizes]
-    legal = [scheme for scheme in schemes if not target.space.violation(signature, scheme)]
+    target, schemes = context.target, dict[tuple[int, ...], Scheme]()
+    offered = target.space.schemes(signature, simulated=True)
+    for known in context.advisor.model.rank(signature, offered):
+        scheme = scheme_of(target, signature, known.main_tiles, plan.choices)
+        # The default choices can add a hazard that the space's own scheme does not have.
+        unasked = not plan.choices and hazard_of(target, signature, scheme)
+        schemes.setdefault(known.main_tiles, known if unasked else scheme)
+    legal = [x for x in schemes.values() if not target.space.violation(signature, x)]
     count, spare = min(plan.trials, len(legal)), max(len(legal) - plan.trials, 0)
     return [legal[i + round(spare * (i / count) ** 2)] for i in range(count)]
 
@@ -108,9 +111,9 @@ def _spread(context: Context, signature: Signature, plan: Plan) -> list[Scheme]:
 def _row(
     dispatch: Dispatch, scheme: Scheme, trial: Trial, others: Sequence[Trial]
 ) -> dict[str, Any]:
-    """A duplicate shows the figures of its twin."""
-    twins = (t for t in others if t.binary == trial.binary and t.status == "ok")
-    timed = next(twins, trial) if trial.status == "duplicate" else trial
+    """One row of the CSV. A duplicate shows the figures of the trial with the same binary."""
+    alike = (t for t in others if t.binary == trial.binary and t.status == "ok")
+    timed = next(alike, trial) if trial.status == "duplicate" else trial
     return {
         "dispatch": dispatch.name,
         "tiles": "x".join(map(str, scheme.main_tiles)),
