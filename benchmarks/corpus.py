@@ -2,6 +2,7 @@
 
 from . import kernels as k
 
+# None may have the shape of a layer of a model in `models.py`, as those report on the fit.
 FITTED = [
     k.matmul(256, 256, 256),
     k.matmul(512, 1024, 512),
@@ -12,17 +13,13 @@ FITTED = [
     k.matmul(1, 2048, 512),
     k.matmul(640, 24, 144),
     k.matmul(128, 256, 256, "f16"),
-    k.matmul(128, 384, 384, "i8", "i32"),
     k.matmul(96, 200, 128, "i32"),
     k.matmul_transpose_b(128, 512, 256),
     k.matmul_transpose_b(50, 300, 777),
     k.matmul_transpose_b(4, 1024, 1024),
-    k.batch_matmul(6, 197, 197, 64),
-    k.batch_matmul(6, 197, 64, 197),
     k.batch_matmul(32, 16, 48, 64),
     k.matvec(1024, 1024),
     k.matvec(1000, 333),
-    k.rescaled_matmul(128, 384, 384),
     k.rescaled_matmul(196, 96, 64),
     k.conv(28, 64, 64),
     k.conv(30, 24, 48),
@@ -41,16 +38,13 @@ FITTED = [
     k.reduce(512, 768, axis=0),
     k.reduce(301, 500, axis=0, op="arith.maximumf"),
     k.reduce(2048, 64, op="arith.maximumf"),
-    k.softmax(788, 197),
     k.softmax(64, 1024),
     k.softmax(512, 64),
-    k.rms_norm(197, 768),
     k.rms_norm(256, 1000),
     k.elementwise(512, 512),
     k.elementwise(331, 257, "math.exp"),
     k.elementwise(1024, 512, "arith.negf"),
     k.transpose((512, 512), (1, 0)),
-    k.transpose((197, 768), (1, 0)),
     k.transpose((300, 500), (1, 0)),
     k.transpose((64, 12, 64), (1, 0, 2)),
     k.transpose((48, 28, 28), (1, 2, 0)),

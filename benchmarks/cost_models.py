@@ -36,24 +36,28 @@ def summary(split, results):
         yield split, mode, *(f"{x:.1%}" for x in figures), f"{np.median(spearman):.2f}"
 
 
+def folds(records, fitted_on=(32, 64), tested_on=(32, 64)):
+    """Yields records to fit and to test, by vector width. No shape is in both, at any width."""
+    shapes = sorted({record.signature.sizes for record in records})
+    for left_out in (set(shapes[k::FOLDS]) for k in range(FOLDS)):
+        train = [r for r in records if r.signature.sizes not in left_out]
+        test = [r for r in records if r.signature.sizes in left_out]
+        yield (
+            [r for r in train if r.hardware.vector_bytes in fitted_on],
+            [r for r in test if r.hardware.vector_bytes in tested_on],
+        )
+
+
 def main():
     records = [r for r in recordings.load(recordings.SAMPLES) if len(r.speedups) >= 8]
-
-    def fold(record):
-        # By shape, so that no dispatch is fitted on one vector width and judged on the other.
-        return hash(record.signature.sizes) % FOLDS
-
-    by_shape = [
-        result
-        for k in range(FOLDS)
-        for result in held_out(
-            [r for r in records if fold(r) != k], [r for r in records if fold(r) == k]
-        )
-    ]
-    wide, narrow = ([r for r in records if r.hardware.vector_bytes == n] for n in (64, 32))
+    splits = {
+        "shapes left out": folds(records),
+        "shapes left out, fitted on AVX-512, tested on AVX2": folds(records, [64], [32]),
+    }
     rows = [
-        *summary("shapes left out", by_shape),
-        *summary("fitted on AVX-512, judged on AVX2", list(held_out(wide, narrow))),
+        row
+        for name, split in splits.items()
+        for row in summary(name, [result for fold in split for result in held_out(*fold)])
     ]
     print_table(["split", "model", "median regret", "mean", "90th percentile", "Spearman"], rows)
 

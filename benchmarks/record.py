@@ -1,4 +1,4 @@
-"""Measures CPU schemes, and adds them to the recordings in benchmarks/data.
+"""Measures CPU schemes, and writes a file of benchmarks/data anew.
 
 `samples` are what the cost models are fitted to. `curves` are what searches are replayed on.
 """
@@ -13,9 +13,10 @@ from tiletune.models.cost import Analytic
 from tiletune.models.cpu.scheme import CpuScheme
 
 BATCH = 20
+# The file, its dispatches, the schemes of each, and the devices: one for each vector width.
 KINDS = {
-    "samples": (recordings.SAMPLES, corpus.FITTED, 16),
-    "curves": (recordings.CURVES, corpus.SEARCHED, 300),
+    "samples": (recordings.SAMPLES, corpus.FITTED, 16, ("host", "x86-64-v3")),
+    "curves": (recordings.CURVES, corpus.SEARCHED, 300, ("host",)),
 }
 
 
@@ -43,17 +44,16 @@ def record(lone, count, chooser):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=KINDS)
-    parser.add_argument("--device")
-    options = parser.parse_args()
-    path, texts, count = KINDS[options.kind]
-    found = recordings.load(path) if path.exists() else []
-    known = {(recording.hardware, recording.signature) for recording in found}
-    with fresh_tuner(device=options.device) as tuner:
-        for lone in kernels_of(tuner, texts):
-            if (tuner.target.space.hardware, lone.signature) not in known:
+    path, texts, count, devices = KINDS[parser.parse_args().kind]
+    found = []
+    for device in devices:
+        with fresh_tuner(device=device) as tuner:
+            if tuner.target.space.hardware.vector_bytes in {r.hardware.vector_bytes for r in found}:
+                continue
+            for lone in kernels_of(tuner, texts):
                 found.append(record(lone, count, random.Random(len(found))))
-                recordings.save(found, path)
                 print(lone.signature.summary, len(found[-1].speedups), flush=True)
+    recordings.save(found, path)
 
 
 if __name__ == "__main__":

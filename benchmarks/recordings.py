@@ -1,4 +1,4 @@
-"""Recorded measurements of CPU schemes: the data that cost models are fitted and judged on."""
+"""Recorded measurements of CPU schemes: the data that cost models are fitted and tested on."""
 
 import gzip
 import json
