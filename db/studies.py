@@ -28,7 +28,7 @@ def lineage(study: Study) -> str:
 
 
 def winners_query(*conditions: Any) -> Select[Study]:
-    """The most recent first."""
+    """Selects the studies that have a winning scheme, the most recent first."""
     query = select(Study).where(Study.scheme.is_not(None), Study.evidence != "taken-back")
     return query.where(*conditions).order_by(Study.updated.desc())
 
@@ -113,7 +113,7 @@ class Studies:
         return True
 
     def replace(self, study: str, scheme: Json, outcome: Outcome) -> bool:
-        """As `record`, but a later figure corrects a stored one. True if either happened."""
+        """Stores a trial, or corrects the stored one's figure. Returns whether either happened."""
         timing = outcome.timing
         figures = {"cycles": outcome.cycles, "speedup": timing.speedup if timing else None}
         differs = or_(*(getattr(Trial, name).is_distinct_from(x) for name, x in figures.items()))
@@ -164,7 +164,7 @@ class Studies:
                 session.add(_event(study, event, scheme, source, timing, None))
 
     def retire(self, study: Study, scheme: Json, timing: Timing | None, why: str) -> None:
-        """Leaves the study open to a new search, and voids whole-model verdicts that may use it."""
+        """Clears the winner. Models on its platform then no longer count as tuned already."""
         cleared = {
             "scheme": None,
             "source": "default",
@@ -192,7 +192,7 @@ class Studies:
         return self._db.all(select(func.coalesce(func.sum(Study.trials), 0)))[0]
 
     def elsewhere(self, platform: Platform, signature: Signature) -> list[Study]:
-        """Winners for the same signature on the target's other platforms."""
+        """Returns winners for the same signature on the target's other platforms."""
         found = self._db.all(select(Study).where(Study.signature_key == signature.key))
         usable = (s for s in found if s.scheme and s.evidence != "taken-back")
         others = (
@@ -205,7 +205,7 @@ class Studies:
         return self.winners(*same, limit=limit)
 
     def richest(self, target: str, least_trials: int, limit: int) -> list[Study]:
-        """The target's latest studies that have enough trials to learn from."""
+        """Returns the target's latest studies that have enough trials to learn from."""
         query = select(Study).where(Study.target == target, Study.trials >= least_trials)
         return self._db.all(query.order_by(Study.updated.desc()).limit(limit))
 

@@ -29,14 +29,16 @@ def test_a_ranking_is_a_repeatable_order_of_the_same_schemes(case, mode):
 
 
 def test_svrcyc_learns_from_other_schemes_and_auto_notices(case):
-    """The truth is the estimate, slowed by the feature that most favours the estimate's pick."""
+    """The truth is the estimate, slowed by the feature that marks the estimate's favourites."""
     space, signature, _ = case
     analytic = Analytic(space)
     schemes = analytic.rank(signature, space.schemes(signature))[:96]
     features = np.array([space.features(signature, scheme) for scheme in schemes])
     spreads = (features - features.mean(axis=0)) / np.maximum(features.std(axis=0), 0.1)
-    slowed = np.clip(spreads[:, np.abs(spreads[0]).argmax()], -1.5, 1.5)
-    times = np.array(analytic.cycles(signature, schemes)) * np.exp(slowed * np.sign(slowed[0]))
+    slowed = np.clip(spreads[:, np.abs(spreads[:8].mean(axis=0)).argmax()], -1.5, 1.5)
+    times = np.array(analytic.cycles(signature, schemes)) * np.exp(
+        slowed * np.sign(slowed[:8].mean())
+    )
     held_out = Sweep(space, signature, schemes[::3], times[::3].tolist())
     others = [i for i in range(len(schemes)) if i % 3]
     parts = [[i for i in others if i not in others[k::6]] for k in range(6)]

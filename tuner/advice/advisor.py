@@ -141,7 +141,7 @@ class Advisor:
 
 
 def sweep_of(store: Store, study: Study) -> Sweep:
-    """A study's measured schemes, with times in cycles or as shares of the baseline's."""
+    """Returns a study's measured schemes, with times in cycles or as shares of the baseline's."""
     space = target_for(Platform.model_validate(study.platform)).space
     shares: dict[Scheme, list[float]] = {}
     for trial in store.studies.trials(study.id):

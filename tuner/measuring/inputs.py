@@ -51,13 +51,13 @@ def _is_vector(signature: Signature, buffer: Buffer) -> bool:
 
 
 def model_input(shape: tuple[int, ...], element: ElementType) -> Tensor:
-    """Wide integers are token ids, indices or masks, for all of which 0 and 1 are valid."""
+    """Describes a seeded input. Wide integers are 0 or 1: valid as ids, indices and masks."""
     low, high = (-128, 128) if element == "i8" else (0, 2)
     return Tensor(shape=shape, type=element, low=low, high=high)
 
 
 def dispatch_tolerance(signature: Signature) -> Tolerance:
-    """Summing n terms in another order moves the result by about sqrt(n) roundings."""
+    """Returns the allowed error. Reordering a sum of n terms costs about sqrt(n) roundings."""
     return _tolerance([signature], 16 + 4 * sqrt(_reduction_length(signature)), 0.1)
 
 

@@ -17,7 +17,10 @@ def speedup(pairs: list[Pair]) -> float:
 
 
 def summarize(loads: list[list[Pair]], repeats: int) -> Timing:
-    """Runs within a load share its luck, so the interval counts each load as one sample."""
+    """Returns the speed-up and its 95% interval.
+
+    Runs of one load share its placement in memory, so each load counts as one sample.
+    """
     samples = [log(speedup(pairs)) for pairs in loads]
     centre = fmean(samples)
     low = high = None
@@ -35,6 +38,6 @@ def summarize(loads: list[list[Pair]], repeats: int) -> Timing:
 
 
 def spread(pairs: list[Pair]) -> float:
-    """How far a typical pair's ratio lies from the median one, as a share of it."""
+    """Returns how far a typical pair's ratio lies from the median one, as a share of it."""
     centre = speedup(pairs)
     return median(abs(baseline / candidate / centre - 1) for baseline, candidate in pairs)

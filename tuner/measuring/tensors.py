@@ -35,7 +35,7 @@ def generate(tensors: Sequence[Tensor], seed: int, fallback: bool) -> list[Array
 
 
 def is_informative(outputs: Sequence[Array]) -> bool:
-    """Whether a wrong kernel would be likely to give something else."""
+    """Returns whether the outputs vary, so that a wrong kernel would likely give others."""
 
     def varies(output: Array) -> bool:
         values = output.astype(np.float64).ravel()

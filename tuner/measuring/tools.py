@@ -49,7 +49,7 @@ class ToolSession:
         return run
 
     def profile(self, build: Runnable, runs: int) -> dict[str, float]:
-        """Seconds that one run spends in each dispatch; empty if the runtime cannot tell."""
+        """Returns one run's seconds by dispatch; empty if the runtime cannot tell."""
         flags = [
             "--device_profiling_mode=host-execution,executable-metadata",
             "--device_profiling_output=profile",

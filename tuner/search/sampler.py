@@ -58,7 +58,7 @@ class Sampler:
         return scheme in self._positions
 
     def ask(self) -> Scheme:
-        """A scheme that was neither asked for nor told of before. Needs `exhausted` to be false."""
+        """Returns a scheme that was neither asked for nor told of. `exhausted` must be false."""
         taken = [*self._values, *self._asked]
         trial = None
         if len(self._values) >= _OPENING and len(taken) % _TPE_EVERY == 0:
@@ -74,7 +74,7 @@ class Sampler:
         return self._schemes[position]
 
     def tell(self, scheme: Scheme, speedup: float | None) -> None:
-        """Also refills a new sampler from stored trials. None is a failure."""
+        """Records a result, also one from the store that was never asked for. None is a failure."""
         position = self._positions.get(scheme)
         if position is None or position in self._values:
             return
@@ -103,7 +103,7 @@ class Sampler:
             self._study.tell(trial, state=optuna.trial.TrialState.FAIL)
 
     def _optimistic_times(self, taken: list[int]) -> Floats:
-        """Predicted log times, moved by the errors seen nearby, less what is still unknown."""
+        """Returns predicted log times, corrected by nearby errors, less their uncertainty."""
         score = self._predicted.copy()
         if not taken:
             return score
@@ -124,14 +124,14 @@ class Sampler:
         return _MODEL_ERROR**2 * np.exp(-distances / _REACH)
 
     def _weights(self) -> Floats:
-        """The outermost level's tiles span many doublings, and each matters less."""
+        """Returns each knob's weight in a distance. The outermost level's tiles matter less."""
         outermost = next(iter(self._schemes[0].levels()))
         several = len(self._schemes[0].levels()) > 1
         return np.array([0.2 if several and n.startswith(outermost) else 1.0 for n in self._names])
 
 
 def coordinates(signature: Signature, schemes: Sequence[Scheme]) -> tuple[list[str], Floats]:
-    """A column for each knob that varies; a switch or an optional level is 0 or 1."""
+    """Returns a column for each knob that varies; a switch or an optional level is 0 or 1."""
     common = set[str].intersection(*(set(s.levels()) for s in schemes)) if schemes else set[str]()
     rows: list[dict[str, float]] = []
     for scheme in schemes:

@@ -37,7 +37,7 @@ class Exit:
 
     @property
     def cause(self) -> str:
-        """The line that says what went wrong."""
+        """The line of the output that says what went wrong."""
         if self.status in ("timeout", "out-of-memory"):
             return f"it passed its {'time' if self.status == 'timeout' else 'memory'} limit"
         lines = [line.strip() for line in self.output.splitlines() if line.strip()]

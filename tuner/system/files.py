@@ -102,7 +102,7 @@ def file_digest(path: Path) -> str:
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
-    """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
+    """Returns CSV. Text that a spreadsheet would take for a formula gets an apostrophe."""
 
     def guarded(cell: object) -> object:
         risky = isinstance(cell, str) and (

@@ -19,6 +19,7 @@ class ModuleCache:
     """Gets a module that is not here yet, on a worker."""
 
     def add(self, write: Callable[[Path], object]) -> str:
+        """Stores the file that `write` makes, and returns its name: a digest of its content."""
         with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
             draft = Path(scratch) / "module"
             write(draft)
@@ -37,7 +38,7 @@ class ModuleCache:
         return path
 
     def derived(self, key: Any, suffix: str, write: Callable[[Path], object]) -> Path:
-        """The file for a key of JSON data, written on first use."""
+        """Returns the file for a key of JSON data. On first use, `write` makes it."""
         path = self.folder / f"{digest(key)}{suffix}"
         if not path.exists():
             with replacing(path) as draft:

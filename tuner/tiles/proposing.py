@@ -1,4 +1,4 @@
-"""Proposals for a whole model: the recipe and the picks, with nothing timed."""
+"""Proposes a whole model's recipe and picks, with nothing timed."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -116,8 +116,14 @@ class ModelSteps:
         """Holds the picks against the whole model, and stores which of them it kept."""
         self.job.report(Progress(phase="checking the whole model"))
         exact = [s.key for s, found in self.searcher.findings().items() if found.exact]
+        spare = self._overrun_s - self._seconds_for_runtime(timer)
         self._checked = checked = final_check.check(
-            timer, self._recipe, self._dispatches, self._picks(), exact, self.job.seconds_left
+            timer,
+            self._recipe,
+            self._dispatches,
+            self._picks(),
+            exact,
+            lambda: self.job.seconds_left() + spare,
         )
         self._notes += checked.notes
         if checked.pays and checked.outcome.status == "ok":
@@ -143,7 +149,7 @@ class ModelSteps:
         if default is None or checked.outcome.timing is None:
             return None
         self.job.report(Progress(phase="timing the runtime's options"))
-        seconds = self.job.seconds_left() - timer.seconds_to_compare(1, against_untuned=True)
+        seconds = self.job.seconds_left() + self._overrun_s
         best = choose_runtime(timer, checked.recipe, checked.kept, default, seconds)
         if best != default:
             [outcome] = timer.compare([build_of(checked.recipe, checked.kept, best)])
@@ -191,14 +197,23 @@ class ModelSteps:
         self.searcher.run(dispatches, quantizes(dispatches), left)
 
     def _seconds_after_search(self, timer: ModelTimer) -> float:
-        """Estimates the check with one step of bisection, and the choice of the runtime."""
-        against_untuned = timer.seconds_to_compare(1, against_untuned=True)
+        """Estimates the check and the choice of the runtime.
+
+        Most checks need no bisection, so its first step is paid from the overrun where that does.
+        """
         step = timer.build_s + timer.seconds_to_compare(1)
-        seconds = timer.seconds_to_check() + against_untuned
-        seconds += step if step < _BISECTION_SHARE * self.job.budget_s else 0
-        if default := default_runtime(self.target):
-            seconds += timer.seconds_to_compare(len(alternatives(default))) + against_untuned
-        return seconds
+        bisection = step - self._overrun_s if step < _BISECTION_SHARE * self.job.budget_s else 0
+        checking = timer.seconds_to_check() + timer.seconds_to_compare(1, against_untuned=True)
+        return checking + max(bisection, 0) + self._seconds_for_runtime(timer)
+
+    def _seconds_for_runtime(self, timer: ModelTimer) -> float:
+        default = default_runtime(self.target)
+        return timer.seconds_to_compare(len(alternatives(default))) if default else 0
+
+    @property
+    def _overrun_s(self) -> float:
+        """What the check may spend beyond the budget. The rest of the margin is for bad guesses."""
+        return limits.OVERRUN / 2 * self.job.budget_s
 
     def _warn_of_short_budget(self, still_needed_s: float) -> None:
         if not self._warned and (words := limits.warn_of_short_budget(self.job, still_needed_s)):

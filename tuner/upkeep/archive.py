@@ -32,7 +32,7 @@ def read_archive(path: Path) -> SchemeArchive:
 
 
 def import_archive(store: Store, archive: SchemeArchive) -> int:
-    """All are checked before any is stored. Returns how many were new."""
+    """Stores the winners that are new, and returns their count. All are checked first."""
     for number, entry in enumerate(archive.schemes):
         target = target_for(resolve(entry.platform.partial))
         refused = target.space.refusal(entry.signature) or entry.evidence in ("none", "taken-back")

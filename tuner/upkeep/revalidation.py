@@ -1,4 +1,4 @@
-"""Holds stored winners against the installed compiler, on stand-ins for their dispatches."""
+"""Checks and times stored winners under the installed compiler, on stand-ins."""
 
 import uuid
 from collections.abc import Iterator
@@ -50,7 +50,7 @@ def revalidate(
 
 
 def _latest_winners(store: Store, target: str | None) -> Iterator[Study]:
-    """Of the studies that differ in their compiler alone, the last to have won."""
+    """Yields the latest winner of each set of studies that differ in their compiler alone."""
     seen: set[str] = set()
     for study in store.studies.winners(*([Study.target == target.lower()] if target else [])):
         if lineage(study) not in seen:
@@ -114,7 +114,7 @@ class _Checker:
         return Search(context, signature, [Dispatch(signature=signature)])
 
     def _measure(self, search: Search, old: Study) -> Outcome:
-        """A scheme that seems to have lost gets a longer timing, so that noise cannot retire it."""
+        """Times the old winner; for longer if it seems to lose, so that noise cannot retire it."""
 
         def timed(rounds: int) -> Outcome:
             candidate = Candidate(trial=uuid.uuid4().hex, scheme=old.scheme)
