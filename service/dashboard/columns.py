@@ -1,6 +1,6 @@
 """What each table of the dashboard shows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -96,7 +96,7 @@ def studies(reports: ReportIndex) -> list[Column[Any]]:
     def names(study: Any) -> str:
         return " ".join({use.dispatch for use in reports.uses(study.id)})
 
-    def of_pick(field: str) -> Any:
+    def of_pick(field: str) -> Callable[[Any], Any]:
         return lambda study: getattr(pick_in_use(study, reports), field)
 
     return [

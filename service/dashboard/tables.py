@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 from urllib.parse import urlencode
 
 from fastapi import Request, Response
@@ -14,6 +14,7 @@ from ...tuner.system.files import csv_text
 from .rendering import page
 
 Row = TypeVar("Row")
+_Query: TypeAlias = "Select[*tuple[Any, ...]]"
 PAGE_ROWS = 25
 _MOST_CSV_ROWS = 100_000
 
@@ -51,7 +52,7 @@ class Table(Generic[Row]):
         self.exporting = self._parameters.get("csv") == name
         self.page = Page[Row]([], 0)
 
-    def of_query(self, database: Database, query: Select[Any]) -> "Table[Row]":
+    def of_query(self, database: Database, query: _Query) -> "Table[Row]":
         """Takes a query for whole rows of one table, or for some fields.
 
         A filter reads every row, because it matches the text as shown, which SQL cannot spell.
@@ -75,7 +76,7 @@ class Table(Generic[Row]):
         self.page = Page(ordered[offset : offset + limit], len(ordered))
         return self
 
-    def _sql_order(self, query: Select[Any]) -> list[Any]:
+    def _sql_order(self, query: _Query) -> list[Any]:
         ties = list(query.column_descriptions[0]["entity"].__table__.primary_key)
         if (key := self.sorted_by.sql) is None:
             return ties
@@ -124,7 +125,7 @@ class Table(Generic[Row]):
         return Response(text.encode("utf-8-sig"), headers=saved_as, media_type="text/csv")
 
 
-def _rows(database: Database, query: Select[Any]) -> list[Any]:
+def _rows(database: Database, query: _Query) -> list[Any]:
     with database.transaction() as session:
         result = session.execute(query)
         return list(result.scalars() if len(query.column_descriptions) == 1 else result)

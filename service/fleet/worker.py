@@ -21,10 +21,10 @@ from ...models.work import Outcome, Work
 from ...tuner.client import Client, ServerDown
 from ...tuner.search.runner import LocalRunner
 from ...tuner.system import sandbox
-from ...tuner.system.children import Stopped, stopping
 from ...tuner.system.files import file_digest
 from ...tuner.system.module_cache import ModuleCache
 from ...tuner.system.settings import Settings
+from ...tuner.system.stopping import Stopped, stopping
 from ...tuner.targets.registry import target_for
 from ...tuner.targets.target import LocalOptions, Target
 from .broker import TASK, celery_app
@@ -123,11 +123,13 @@ class Worker:
             for outcome in self.measure(work, modules):
                 left.remove(outcome.trial)
                 yield outcome
-        except TiletuneError as error:
+        except (TiletuneError, OSError) as error:
+            # A full disk says nothing of the candidates, and a disturbed trial is never stored.
+            status = "disturbed" if isinstance(error, OSError) else "crash"
             detail, source = f"on {self.info.name}: {error}"[:2000], self.info.source
-            yield from (
-                Outcome(trial=t, status="crash", source=source, detail=detail) for t in left
-            )
+            _log.warning("%s", detail)
+            stopping.wait(_RETRY_S)
+            yield from (Outcome(trial=t, status=status, source=source, detail=detail) for t in left)
 
     def _modules(self, batch: str, job: str) -> ModuleCache:
         def fetch(module: str, path: Path) -> None:

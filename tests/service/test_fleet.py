@@ -75,6 +75,19 @@ def test_a_worker_that_ends_a_batch_while_the_broker_is_down_takes_the_next(star
     assert ended(server.http, second)["trials"] == 1 and len(searched(store)) == 2
 
 
+def test_a_workers_full_disk_is_not_held_against_a_candidate(start, store):
+    broker = start.redis()
+    server = start.service("--broker", broker.url)
+    Path("disk-is-full").touch()
+    sleeper(start, broker, server, 0)
+    request = {"target": "snitch", "signatures": [SNITCH], "trials": 2}
+    assert (
+        ended(server.http, server.http.post("/v1/jobs", json=request).json()["id"])["trials"] == 2
+    )
+    assert {trial.status for trial in searched(store)} == {"ok"}
+    assert not Path("disk-is-full").exists()
+
+
 def test_a_candidate_that_kills_workers_is_given_up(start, store, tiletune, monkeypatch):
     monkeypatch.setenv("TILETUNE_MISSED_HEARTBEATS_S", "3")
     broker = start.redis()

@@ -4,10 +4,12 @@ import json
 import os
 import sys
 import time
+from pathlib import Path
 
 from tiletune.models.work import Outcome
 from tiletune.service.fleet.worker import Worker
 from tiletune.tuner.api import Tuner
+from tiletune.tuner.system.faults import MachineFault
 
 
 class SleepingWorker(Worker):
@@ -17,6 +19,9 @@ class SleepingWorker(Worker):
         for candidate in work.candidates:
             if candidate.scheme == self.deadly:
                 os._exit(1)
+            if Path("disk-is-full").exists():
+                Path("disk-is-full").unlink()
+                raise MachineFault("No space left on device")
             time.sleep(self.seconds)
             yield Outcome(trial=candidate.trial, status="ok", source="simulated", cycles=1000)
 
