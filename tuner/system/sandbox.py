@@ -57,6 +57,7 @@ class Sandbox:
         folder = str(self.folder.absolute())
         variables = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": "/tmp", "TMPDIR": folder}
         variables |= {"TILETUNE_PROC": OUTER_PROC, **(environment or {})}
+        variables |= {"TILETUNE_SERVICE_PID": str(self.observed)} if self.observed else {}
         options = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
         options += ["--seccomp", "9", "--proc", "/proc", "--dev", "/dev"]
         options += ["--size", str(_PRIVATE_TMP_BYTES), "--tmpfs", "/tmp"]
