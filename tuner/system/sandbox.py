@@ -26,7 +26,7 @@ MOST_THREADS = 4096
 OUTER_PROC = "/run/proc"
 """Where a command finds the `stat` files of the machine and of `Sandbox.observed`."""
 
-_PRIVATE_TMP_BYTES = 2**28
+_PRIVATE_TMP_BYTES = 2**30
 _SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", "/etc/alternatives")
 _HARDWARE = ("/sys/devices/system/cpu", "/sys/devices/system/node", "/sys/kernel/mm")
 # By architecture: its audit number, and its calls that make links, pipes or an io_uring.
@@ -55,7 +55,8 @@ class Sandbox:
     ) -> list[str]:
         """Returns the command that runs `command` inside, and ends as that does."""
         folder = str(self.folder.absolute())
-        variables = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": "/tmp", "TMPDIR": folder}
+        # TMPDIR stays unset, because IREE hands that path to a shell without quoting it.
+        variables = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": "/tmp"}
         variables |= {"TILETUNE_PROC": OUTER_PROC, **(environment or {})}
         variables |= {"TILETUNE_SERVICE_PID": str(self.observed)} if self.observed else {}
         options = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
