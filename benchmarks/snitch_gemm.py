@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import least_squares
 from scipy.stats import spearmanr
 
-from benchmarks.snitch import CREDIT
+from benchmarks.snitch import CREDIT, LEAST
 from benchmarks.tables import print_table
 from tiletune.models.cost import Analytic, Filter, Learned, Sweep, fit_correction, regret
 from tiletune.models.named import matmul_signature
@@ -60,7 +60,10 @@ def fit_costs(shapes):
         return [sum(cycles(t, constants).values()) / count - 1 for t, count in counts.items()]
 
     start = np.log(list(START.values()))
-    best = least_squares(errors, start, loss="soft_l1", f_scale=SCATTER, ftol=1e-4)
+    least = np.log([LEAST.get(name, 1e-4) for name in START])
+    best = least_squares(
+        errors, start, bounds=(least, 9), loss="soft_l1", f_scale=SCATTER, ftol=1e-4
+    )
     return Costs(**{name: round(x, 4) for name, x in costs_of(best.x).to_json().items()})
 
 

@@ -106,20 +106,24 @@ def sweep(
     checkout: Checkout = None,
 ) -> None:
     """Vary one dispatch's tiles while the rest stay fixed; write a CSV and a plot. It resumes."""
+    from ..db.database import sqlite_file
     from ..models.spelling import tiles_of
     from ..tuner.analysis.sweeps import Plan, run_sweep
     from ..tuner.api import ModelFile
     from ..tuner.system.files import require_writable
+    from ..tuner.system.settings import Settings
     from ..tuner.targets.registry import target_for
     from .printing import progress_bar
 
     plot = plot or output.with_suffix(".html")
-    require_writable(output)
-    require_writable(plot)
     tuner = where.tuner(quidditch=checkout)
     sizes = [tiles_of(text) for text in tiles or ()]
     plan = Plan(dispatch, sizes, choices.fields(), trials, recipe_of(recipe) or (), seed)
     subject = reading.subject(tuner, subjects)
+    inputs = [sqlite_file(where.db or Settings().database), Path(subjects[0])]
+    inputs += subject.parameters.values() if isinstance(subject, ModelFile) else ()
+    require_writable(output, *inputs)
+    require_writable(plot, output, *inputs)
     target = target_for(tuner.platform, tuner.options_for(subject))
     target.require_timing()
     is_model = isinstance(subject, ModelFile)

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import snitch_cluster_stand_in as stand_in
 from tests.support.samples import write
+from tests.support.servers import wait_for
 from tiletune.models.errors import BadInput
 from tiletune.tuner.targets.snitch_gemm.params_file import export_params
 
@@ -84,6 +85,24 @@ def test_an_imported_measurement_becomes_the_pick(table, tiletune):
     assert (saved()[NAME], row["pick"]["cycles"]) == (entry(24, 24, 65), 182_659)
 
 
+def test_a_sweep_does_not_replace_its_tiles_file(tiletune):
+    file = write({NAME: entry(8, 8, 10)}, "tiles.json")
+    assert "replace the input" in tiletune("sweep", file, *ON_GEMM, "-o", file, code=2).err
+    assert saved() == {NAME: entry(8, 8, 10)}
+
+
+def test_the_service_answers_queries_and_runs_jobs(start):
+    http = start.service().http
+    answer = http.post("/v1/tiles/query", json={"target": "snitch-gemm", "dispatch": NAME}).json()
+    assert answer["source"] == "predicted" and answer["cycles"] > 100 * 128 * 130 / 8
+    request = {"target": "snitch-gemm", "signatures": [NAME], "trials": 2}
+    job = http.post("/v1/jobs", json=request).json()["id"]
+    wait_for(lambda: http.get(f"/v1/jobs/{job}").json()["state"] == "done")
+    [row] = http.get(f"/v1/jobs/{job}").json()["report"]["rows"]
+    assert row["pick"]["source"] == "simulated"
+    assert "L1 budget" in http.get(f"/dispatches/{row['study']}").text
+
+
 def test_myrtles_newer_command_line(tiletune):
     command = [sys._base_executable, "-S", tiletune("myrtle-script").out.strip(), NAME, "svrcyc"]
     subprocess.run([*command, "out.json", "prune", "regSPM"], check=True)
@@ -113,7 +132,7 @@ def test_params_hold_tile_counts_and_padded_sizes():
         ({NAME: entry(8, 12, 10)}, "p.json", "multiple of 8"),
         ({"matmul_transpose_b_8x8x8_f64": entry(8, 8, 8)}, "p.json", "f64 matmul only"),
         ({"gemm": entry(8, 8, 8)}, "p.json", "spell out"),
-        ({NAME: entry(8, 8, 10)}, "tiles.json", "the tiles file itself"),
+        ({NAME: entry(8, 8, 10)}, "tiles.json", "replace the input"),
     ],
 )
 def test_params_are_not_written_from_a_wrong_file(content, output, cause):

@@ -17,7 +17,7 @@ from ...models.spelling import loop_order_of, tiles_of
 from ...models.values import Json, digest, first_problem
 from ...models.work import Outcome, Timing
 from ..advice.advisor import Advisor
-from ..search.search import Context, Search
+from ..search.trials import Context, Trials
 from ..targets.target import Target, hazard_of
 from .choosing import scheme_of
 from .spreadsheets import read_table, real_number, whole_number
@@ -145,11 +145,11 @@ def _choices(row: Row) -> Json:
 
 
 def _store(context: Context, signature: Signature, schemes: dict[Scheme, list[Outcome]]) -> int:
-    search, stored = Search(context, signature, [Dispatch(signature=signature)]), 0
+    trials, stored = Trials(context, signature, [Dispatch(signature=signature)]), 0
     for scheme, repeats in schemes.items():
         ordered = sorted(repeats, key=lambda x: x.cycles or (x.timing.speedup if x.timing else 0))
-        trial = search.candidate(scheme.to_json()).trial
+        trial = trials.candidate(scheme.to_json()).trial
         outcome = ordered[(len(ordered) - 1) // 2].model_copy(update={"trial": trial})
-        stored += context.store.studies.replace(search.study.id, scheme.to_json(), outcome)
-    store_fastest(search)
+        stored += context.store.studies.replace(trials.study.id, scheme.to_json(), outcome)
+    store_fastest(trials)
     return stored

@@ -17,7 +17,7 @@ from ...models.values import Json
 from ..advice.advisor import Advisor
 from ..building.builds import Builds
 from ..search.runner import LocalRunner
-from ..search.search import Context, Search
+from ..search.trials import Context, Trials
 from ..system.files import csv_text, write_text
 from ..system.module_cache import ModuleCache
 from ..system.settings import Settings
@@ -54,31 +54,31 @@ def run_sweep(
         raise BadInput(f"{dispatch.name}: {dispatch.reason}")
     advisor = Advisor(target, None, "scyc")
     context = Context(store, target, advisor, None, target.source, plan.seed)
-    search = Search(context, signature, [dispatch])
+    trials = Trials(context, signature, [dispatch])
     schemes = [scheme_of(target, signature, tiles, plan.choices) for tiles in plan.sizes]
     chosen = {
-        search.candidate(s.to_json()).trial: s for s in schemes or _spread(context, signature, plan)
+        trials.candidate(s.to_json()).trial: s for s in schemes or _spread(context, signature, plan)
     }
 
     def write() -> list[dict[str, Any]]:
-        search.refresh()
-        done = [t for t in search.trials if t.id in chosen]
-        rows = [_row(dispatch, chosen[t.id], t, search.trials) for t in done]
+        trials.refresh()
+        done = [t for t in trials.trials if t.id in chosen]
+        rows = [_row(dispatch, chosen[t.id], t, trials.trials) for t in done]
         write_text(table, csv_text(list(rows[0]), (x.values() for x in rows)) if rows else "")
         return rows
 
-    done = {trial.id for trial in search.trials}
-    left = [search.candidate(s.to_json()) for trial, s in chosen.items() if trial not in done]
+    done = {trial.id for trial in trials.trials}
+    left = [trials.candidate(s.to_json()) for trial, s in chosen.items() if trial not in done]
     for start in range(0, len(left), target.batch_size):
         listener(Progress(phase=f"{len(left) - start} of {len(chosen)} tiles to go"), None)
         # Every tile gets its full timing, the clear losers too.
-        work = search.work(left[start : start + target.batch_size], "search")
+        work = trials.work(left[start : start + target.batch_size], "search")
         work = work.model_copy(update={"best_speedup": 0, "known_binaries": ()})
         for outcome in LocalRunner(target, modules).run(work):
-            search.record(work, outcome)
+            trials.record(work, outcome)
         write()
     rows = write()
-    store_fastest(search)
+    store_fastest(trials)
     write_text(plot, plot_page(dispatch.name or "", target.unit, target.source, rows))
     return len(rows)
 

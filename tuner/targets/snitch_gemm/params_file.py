@@ -23,10 +23,8 @@ def export_params(tiles: Path, output: Path, dispatch: str | None = None) -> str
     `dispatch` is a name or a part of one. It is needed if there are several entries, since the
     kernel is built for one shape.
     """
-    require_writable(output)
+    require_writable(output, tiles)
     data = read_json(tiles)
-    if output.exists() and output.samefile(tiles):
-        raise BadInput(f"{output} is the tiles file itself; choose another output")
     try:
         entries = tiles_file.load(data, _SPACE)
         name = _one_name(entries, dispatch)
