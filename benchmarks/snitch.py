@@ -1,4 +1,4 @@
-"""The Snitch cost models beside Myrtle's, on the cycle counts that Myrtle's authors published.
+"""The `snitch` cost models beside the Myrtle of July 2025, on the cycles that it published.
 
 Each shape is left out of the fit in turn. With --fit, writes models/snitch/constants.json instead.
 """
