@@ -54,7 +54,6 @@ def _race(builds: Builds, file: ModelFile, tiles: Tiles, seed: int) -> tuple[Rac
         tuned=Entrant(module=builds.module(tiles.recipe, schemes), options=options),
         function=entry_name(load(builds.modules.path(builds.model)), file.function),
         onnx=file.path if file.is_onnx and onnx_runtime.is_installed() else None,
-        dims=file.dims,
         inputs=file.inputs,
         threads=platform.threads,
         seed=seed,

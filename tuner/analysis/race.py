@@ -14,7 +14,7 @@ from pydantic import Field
 from ...models.errors import BadInput
 from ...models.values import Value
 from ...models.work import Timing
-from ...runtime import CallError, LoadError, Model, Options, load
+from ...runtime import CallError, LoadError, Model, Options, TensorSpec, load
 from ...runtime.buffers import Array
 from ..measuring.statistics import summarize
 from ..reading import onnx_runtime
@@ -39,7 +39,6 @@ class Race(Value):
     default: Entrant | None = None
     function: str
     onnx: Path | None = None
-    dims: dict[str, int]
     inputs: dict[str, Path]
     threads: int
     seed: int
@@ -91,7 +90,7 @@ def hold(race: Race) -> Comparison:
         runners.append(_iree("IREE's default", default, inputs))
     if race.onnx:
         try:
-            runners.append(_best_onnx_runtime(race, race.onnx, inputs))
+            runners.append(_best_onnx_runtime(race, race.onnx, tuned.inputs, inputs))
         except Exception as error:  # Its errors share no narrower class.
             notes.append(f"ONNX Runtime cannot run this model: {str(error).splitlines()[0][:300]}")
     outputs += [runner.run() for runner in runners[1:]]
@@ -131,9 +130,13 @@ def _iree(name: str, model: Model, inputs: Mapping[str, Array]) -> _Runner:
     return _Runner(name, f"{threads} thread{'s' * (threads > 1)}", run)
 
 
-def _best_onnx_runtime(race: Race, model: Path, inputs: Mapping[str, Array]) -> _Runner:
+def _best_onnx_runtime(
+    race: Race, model: Path, specs: Sequence[TensorSpec], inputs: Mapping[str, Array]
+) -> _Runner:
+    sizes = onnx_runtime.fixed_sizes(model, specs)
+
     def opened(settings: onnx_runtime.Settings) -> _Runner:
-        run = onnx_runtime.runner(model, inputs, race.dims, settings)
+        run = onnx_runtime.runner(model, inputs, sizes, settings)
         run()
         return _Runner("ONNX Runtime", str(settings), run)
 

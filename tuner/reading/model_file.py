@@ -1,5 +1,6 @@
 """From the file that a user names to one self-contained module."""
 
+import mmap
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import Field
 
-from ...models.errors import BadInput
+from ...models.errors import BadInput, missing_extra
 from ...models.values import Value, digest
 from ...runtime.description import Interface
 from ..building.backend import Backend
@@ -20,12 +21,14 @@ from ..system.children import run
 from ..system.files import file_digest, read_text, require_file
 from ..system.module_cache import ModuleCache
 from .entry import Entry, entry_name, fix_sizes, read_entry
+from .failures import layer_at_fault, unsupported_message, unsupported_operators
 from .importer import ImportRequest, ImportResult
 from .interface import describe_functions, interface_of
 from .locations import keep_layer_names
 
 MAX_MODEL_BYTES = 16 * 2**30
 _BYTECODE_MAGIC = b"ML\xefR"
+_EXTERNAL_DATA_KEY = b"\x08location"
 
 
 class ModelFile(Value):
@@ -52,7 +55,7 @@ class ModelFile(Value):
 
     def identity(self) -> str:
         """The same for every copy of a model, wherever it lies."""
-        files = [self.path, *self.parameters.values()]
+        files = [self.path, *self.parameters.values(), *_weight_files(self)]
         contents = [file_digest(require_file(path, MAX_MODEL_BYTES)) for path in files]
         return digest(contents, self.function, {name.lower(): n for name, n in self.dims.items()})
 
@@ -153,8 +156,7 @@ def _lower(file: ModelFile, backend: Backend, source: _Source, output: Path) -> 
             # Braces keep the pass option's parser from splitting the path at spaces and commas.
             transform_file(output, output, [f"--iree-io-import-parameters=paths={{{path}}}"])
     except CompileError as error:
-        cause = error.ending.cause.replace(str(source.path.absolute()), file.name)
-        raise BadInput(f"IREE cannot read {file.name}: {cause}", "model") from None
+        raise BadInput(_why_unreadable(file, backend, source, error), "model") from None
     module = load(output)
     _require_weights(module)
     named = file.function or not list(walk(module, "util.func"))
@@ -164,6 +166,33 @@ def _lower(file: ModelFile, backend: Backend, source: _Source, output: Path) -> 
     describe_functions(module, chosen, source.interface, source.text)
     keep_layer_names(module, source.path)
     save(module, output)
+
+
+def _why_unreadable(file: ModelFile, backend: Backend, source: _Source, error: CompileError) -> str:
+    flags = flags_for(backend, "--compile-to=abi")
+    if file.is_onnx and (obstacles := unsupported_operators(source.path, flags)):
+        return f"{file.name}: {unsupported_message(obstacles)}"
+    if fault := layer_at_fault(error.ending):
+        return f"IREE cannot read {file.name} {fault}"
+    cause = error.ending.cause.replace(str(source.path.absolute()), file.name)
+    return f"IREE cannot read {file.name}: {cause}"
+
+
+def _weight_files(file: ModelFile) -> list[Path]:
+    """Parsing a large model is slow, so only one that may name a file is parsed."""
+    if not file.is_onnx or file.untrusted:
+        return []
+    with (
+        require_file(file.path, MAX_MODEL_BYTES).open("rb") as opened,
+        mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as contents,
+    ):
+        if contents.find(_EXTERNAL_DATA_KEY) < 0:
+            return []
+    try:
+        from .onnx_models import weight_files
+    except ModuleNotFoundError:
+        raise missing_extra("Reading ONNX", "onnx") from None
+    return weight_files(file.path)
 
 
 def _require_weights(module: Operation) -> None:

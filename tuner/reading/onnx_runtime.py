@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from ...runtime import TensorSpec
 from ...runtime.buffers import Array
 
 
@@ -28,6 +29,15 @@ def is_installed() -> bool:
 def settings_to_try(threads: int) -> list[Settings]:
     several = [Settings(threads, spinning=True), Settings(threads)] if threads > 1 else []
     return [*several, Settings(1)]
+
+
+def fixed_sizes(model: Path, specs: Sequence[TensorSpec]) -> dict[str, int]:
+    """The sizes that have a name in the file and a value in the module, whose inputs these are."""
+    from .onnx_models import size_names
+
+    names = size_names(model)
+    pairs = (pair for x in specs for pair in zip(names[x.name], x.shape or (), strict=False))
+    return {name: size for name, size in pairs if isinstance(name, str) and isinstance(size, int)}
 
 
 def runner(
