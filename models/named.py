@@ -17,7 +17,7 @@ _NAME = re.compile(
 
 
 def signature_from_name(name: str) -> Signature | None:
-    """For `…_matmul_128x384x512_f32`, and its `batch_` and `_transpose_b` forms."""
+    """Reads `…_matmul_128x384x512_f32` and its `batch_` and `_transpose_b` forms, else None."""
     found = _NAME.search(name.strip())
     if found is None:
         return None

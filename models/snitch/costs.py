@@ -14,7 +14,7 @@ from .transfers import Transfer
 
 
 class Costs(Value):
-    """Cycles, unless said otherwise."""
+    """The fitted constants, in cycles unless said otherwise."""
 
     dispatch: float
     tiled: float

@@ -58,7 +58,7 @@ def cycles(tiling: Tiling, costs: Costs) -> Terms:
 
 
 def _around_the_loops(tiling: Tiling, costs: Costs) -> Terms:
-    """Clearing the sums, adding the bias, and sending the result out."""
+    """The cycles outside the loops: clearing the sums, adding the bias, and storing the result."""
     outputs = tiling.shape[M] * tiling.shape[N]
     words = tiling.padded(M) * tiling.padded(N) + tiling.shape[N] + outputs
     unpadding = costs.issue + costs.line * outputs / LINE_WORDS
@@ -80,7 +80,7 @@ def _load(tiling: Tiling, name: Input, costs: Costs) -> _Load:
 
 
 def _fetching(tiling: Tiling, name: Input, costs: Costs) -> float:
-    """Of the mean tile: the last ones along each loop may be shorter."""
+    """The mean time to fetch a tile of an input. The last along each loop may be shorter."""
     rows, last_k = INPUT_LOOPS[name][0], {K: tiling.trips[K] - 1}
     full, last = (transfer_cycles(fetch(tiling, name, at), costs) for at in ({}, last_k))
     filled = tiling.shape[rows] / tiling.trips[rows] / min(tiling.tile[rows], tiling.shape[rows])

@@ -12,7 +12,7 @@ ZEROS = "zeros"
 
 @dataclass(frozen=True)
 class Wait:
-    """For every transfer but the latest `pending`: the engine works in order."""
+    """Waits for all transfers but the latest `pending`. The engine finishes them in order."""
 
     pending: int = 0
 
@@ -58,7 +58,7 @@ def schedule(tiling: Tiling) -> Iterator[Command]:
 
 
 def fetch(tiling: Tiling, name: Input, at: Position) -> Transfer:
-    """The part of a tile that lies within its input."""
+    """The transfer that fetches the part of a tile that lies within its input."""
     loops, depth = INPUT_LOOPS[name], tiling.shape[K]
     row, column = (at.get(loop, 0) * tiling.tile[loop] for loop in loops)
     height = min(tiling.tile[loops[0]], tiling.shape[loops[0]] - row)
@@ -83,7 +83,7 @@ def _nest(tiling: Tiling, at: Position) -> Iterator[Command]:
 
 
 def _pipeline(tiling: Tiling, steps: list[Position]) -> Iterator[Command]:
-    """Each tile is computed while the next one arrives."""
+    """The commands of a dual-buffered loop, which computes a tile while the next one arrives."""
     yield from _fetches(tiling, steps[0])
     for step, following in zip(steps, [*steps[1:], None], strict=True):
         fetches = list(_fetches(tiling, following)) if following else []
@@ -93,7 +93,10 @@ def _pipeline(tiling: Tiling, steps: list[Position]) -> Iterator[Command]:
 
 
 def _fetches(tiling: Tiling, at: Position) -> Iterator[Command]:
-    """Padding in K adds to the sums, so it must be zero. Padding in M or N is thrown away."""
+    """The commands that fetch the inputs which change at this depth of the loops.
+
+    Padding in K adds to the sums, so it is cleared first. Padding in M or N is thrown away.
+    """
     for name, (rows, _) in INPUT_LOOPS.items():
         if tiling.depth(name) == len(at):
             if tiling.pads(rows, K):

@@ -17,7 +17,7 @@ class Span(NamedTuple):
 
 
 class Cluster:
-    """`now` is the DMA core's clock. It meets the other cores at each barrier."""
+    """Times a schedule. `now` is the DMA core's clock, which the others join at each barrier."""
 
     def __init__(self, tiling: Tiling, kernels: Sequence[Kernel], costs: Costs) -> None:
         """`kernels` has what each busy core runs of one tile."""

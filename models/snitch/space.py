@@ -99,7 +99,7 @@ class SnitchSpace:
         return least_cluster_cycles(signature)
 
     def counts(self, signature: Signature, scheme: SnitchScheme) -> tuple[float, ...]:
-        """Causes of stalls first; then, as in Myrtle, stream set-ups and loads of sums."""
+        """Counts causes of stalls; then, as Myrtle does, stream set-ups and loads of sums."""
         tiling = scheme.tiling(shape_of(signature))
         kernel, tiles = _kernel(tiling), tiling.runs(len(tiling.loops))
         stalls = (

@@ -31,7 +31,7 @@ class Tiling:
 
     @cached_property
     def loops(self) -> tuple[int, ...]:
-        """Outermost first. Loops of one trip fold away."""
+        """The loops that have more than one trip, outermost first. The others fold away."""
         return tuple(loop for loop in self.order if self.trips[loop] > 1)
 
     def padded(self, loop: int) -> int:
@@ -60,12 +60,12 @@ class Tiling:
         return prod(self.trips[loop] for loop in self.loops[:depth])
 
     def copies(self, name: Input) -> int:
-        """Only the innermost loop is pipelined."""
+        """How many buffers an input has: two if the innermost loop fetches it and is pipelined."""
         return 2 if self.dual_buffer and self.depth(name) == len(self.loops) > 0 else 1
 
     @property
     def split_loop(self) -> int:
-        """The larger of a tile's sides is shared out among the cores. A tie goes to M."""
+        """The loop that the cores share out: the tile's larger side, or M on a tie."""
         return M if self.tile[M] >= self.tile[N] else N
 
     def shares(self) -> list[tuple[int, int]]:

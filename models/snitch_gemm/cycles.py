@@ -46,8 +46,10 @@ def lower_bound(tiling: GemmTiling, costs: Costs) -> float:
     """Cycles that `cycles` never goes below. It is quick, so that most tiles need no more."""
     outputs = tiling.rows_a_core * tiling.shape[N]
     reloading = costs.reload * outputs / UNROLL * (tiling.trips[K] - 1)
-    conflicts = costs.conflict * tiling.shape[M] * tiling.shape[N] * tiling.shape[K] / CORES
-    return outputs * tiling.shape[K] + reloading + conflicts + (tiling.tile_count + 2) * costs.step
+    useful = tiling.shape[M] * tiling.shape[N] * tiling.shape[K] / CORES
+    stalls = reloading + costs.conflict * useful
+    stalls += tiling.crowded_share * max(costs.crowded_conflict * useful - stalls, 0)
+    return outputs * tiling.shape[K] + stalls + (tiling.tile_count + 2) * costs.step
 
 
 @memoized(1024)

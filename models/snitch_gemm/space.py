@@ -14,9 +14,8 @@ from ..values import memoized
 from . import candidates, costs, cycles
 from .hardware import LEAST_DEPTH, MEMORY_BYTES, UNROLL, GemmHardware
 from .scheme import GemmScheme
-from .tiling import GemmTiling
 
-_SHORTLISTED, _SEARCHED = 24, 128
+_SHORTLISTED, _SEARCHED = 16, 128
 # The sizes of the shapes that the constants were fitted to, and of their smallest tiles.
 _MEASURED_SIZES, _LEAST_MEASURED_SIDE = range(128, 385), 15
 _fastest = memoized(256)(candidates.fastest)
@@ -72,9 +71,9 @@ class GemmSpace:
         return least_cluster_cycles(signature)
 
     def counts(self, signature: Signature, scheme: GemmScheme) -> tuple[float, ...]:
-        """Causes of stalls first; then stream set-ups, and loads of sums."""
+        """Counts causes of stalls; then stream set-ups, and loads of sums."""
         tiling = scheme.tiling(shape_of(signature))
-        return (tiling.rows_a_core, _crowded_share(tiling), tiling.tile_count, tiling.trips[K])
+        return (tiling.rows_a_core, tiling.crowded_share, tiling.tile_count, tiling.trips[K])
 
     def cycles(self, signature: Signature, scheme: GemmScheme) -> Terms:
         return cycles.cycles(scheme.tiling(shape_of(signature)), costs.fitted().costs)
@@ -85,7 +84,7 @@ class GemmSpace:
         return [
             *(value / total for value in terms.values()),
             *map(log2, tiling.tile),
-            _crowded_share(tiling),
+            tiling.crowded_share,
             float(tiling.tile[N] % (BANKS // 2) == 0),
             float(tiling.tile[K] % LINE_WORDS == 0),
             float(tiling.tile[M] % CORES == 0),
@@ -107,10 +106,3 @@ class GemmSpace:
     def _fastest(self, signature: Signature, count: int) -> list[GemmScheme]:
         found = _fastest(shape_of(signature), self.hardware.l1_bytes, costs.fitted().costs, count)
         return [GemmScheme.of(tiling.tile) for tiling in found]
-
-
-def _crowded_share(tiling: GemmTiling) -> float:
-    """The share of C's columns that lie in tiles whose rows of B all start in one bank."""
-    full, rest = divmod(tiling.shape[N], tiling.tile[N])
-    crowded = full * tiling.tile[N] * (tiling.tile[N] % BANKS == 0) + rest * (rest % BANKS == 0)
-    return crowded / tiling.shape[N]

@@ -5,7 +5,7 @@ from functools import cached_property
 from math import prod
 
 from ..scheme import ceil_div
-from ..snitch.hardware import CORES, WORD_BYTES
+from ..snitch.hardware import BANKS, CORES, WORD_BYTES
 from ..snitch.tiling import K, M, N, Triple
 from .hardware import LEAST_DEPTH, UNROLL
 
@@ -40,6 +40,13 @@ class GemmTiling:
         """How many rows of C the busiest core computes, over all tiles along M."""
         full, rest = divmod(self.shape[M], self.tile[M])
         return full * ceil_div(self.tile[M], CORES) + ceil_div(rest, CORES)
+
+    @property
+    def crowded_share(self) -> float:
+        """The share of C's columns that lie in tiles whose rows of B all start in one bank."""
+        n, rest = self.tile[N], self.shape[N] % self.tile[N]
+        crowded = (self.shape[N] - rest) * (n % BANKS == 0) + rest * (rest % BANKS == 0)
+        return crowded / self.shape[N]
 
     def l1_buffers(self) -> dict[str, int]:
         """Bytes by operand. Each has two buffers."""

@@ -141,7 +141,7 @@ def test_an_exponent_is_read_when_no_digit_is_lost(text):
 
 @pytest.mark.parametrize("text", ["1.83E+05", "1.82659E+06", "1.826595E+05", "1E+999", "1E-1"])
 def test_a_rounded_or_fractional_count_is_refused(text):
-    with pytest.raises(BadInput, match="all of its digits"):
+    with pytest.raises(BadInput, match=r"all of its digits|no whole number"):
         whole_number(text)
 
 

@@ -55,10 +55,11 @@ def whole_number(text: str) -> int:
         return int(found[1])
     if _SCIENTIFIC.fullmatch(text):
         number = Decimal(text.replace(",", "."))
-        shows_units = int(number.as_tuple().exponent) <= 0
-        if shows_units and number == int(number):
+        if int(number.as_tuple().exponent) > 0:
+            raise BadInput(f"{text!r} may be rounded; save it with all of its digits")
+        if number == int(number):
             return int(number)
-    raise BadInput(f"{text!r} is no exact whole number; save it with all of its digits")
+    raise BadInput(f"{text!r} is no whole number")
 
 
 def real_number(text: str) -> float:

@@ -126,7 +126,7 @@ class SnitchTarget:
                 continue
             if hazard:
                 self._warned.add(name)
-                logging.getLogger(__name__).warning("warning: %s: %s", name, hazard)
+                logging.getLogger(__name__).warning("tiletune: warning: %s: %s", name, hazard)
 
     def _on_quidditch(
         self, quidditch: Quidditch, work: DispatchWork, candidate: Candidate, modules: ModuleCache
