@@ -12,7 +12,7 @@ from ..models.errors import TiletuneError
 from .options import AsJson, Mode, ModeName, Output, Reading, Seed, Strict, Where, option
 
 if TYPE_CHECKING:
-    from ..tuner.api import Comparison, Tiles, Tuner
+    from ..tuner.api import RaceResult, Tiles, Tuner
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An MLIR or ONNX file.")]
 TilesFile = Annotated[Path, typer.Argument(metavar="TILES", help="A tiles.json.")]
@@ -86,7 +86,7 @@ def check(
     from .printing import print_json, warn
 
     tuner, tiles = with_tiles(where, tiles_file, emulate=True)
-    opinions: list[Comparison] = []
+    opinions: list[RaceResult] = []
     outcome = tuner.check(reading.model(model), tiles, seed, outside=opinions.append)
     others = [contender for opinion in opinions for contender in opinion.others]
     for note in (note for opinion in opinions for note in opinion.notes):

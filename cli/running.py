@@ -32,7 +32,7 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a compiled module once."""
-    from ..tuner.analysis.single_run import run_once, save_arrays, summary
+    from ..tuner.measuring.single_run import run_once, save_arrays, summary
     from ..tuner.system.files import require_writable
     from .printing import print_json, print_table
 

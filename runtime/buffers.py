@@ -1,8 +1,10 @@
 """Passes memory between NumPy and IREE's CPU devices, with no copy where that is safe."""
 
 from functools import cache
+from math import prod
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,6 +15,7 @@ Array = NDArray[Any]
 
 # Compiled code takes every buffer to start at a multiple of this.
 _ALIGNMENT = 64
+_NIBBLES = frozenset(map(np.dtype, (ml_dtypes.int4, ml_dtypes.uint4)))
 _MEMORY = int(iree.MemoryType.DEVICE_LOCAL) | int(iree.MemoryType.HOST_VISIBLE)
 _USAGE = int(iree.BufferUsage.DEFAULT) | int(iree.BufferUsage.MAPPING)
 
@@ -28,6 +31,8 @@ class Transfer:
 
     def to_device(self, array: Array) -> Any:
         """A `HalBufferView`, which the array must outlive."""
+        if array.dtype in _NIBBLES:
+            return self._packed(array)
         element, flags = _element_type(array.dtype), array.flags
         if not flags.c_contiguous:
             array = np.ascontiguousarray(array)
@@ -44,6 +49,10 @@ class Transfer:
         shape = tuple(view.shape)
         if 0 in shape:
             return np.empty(shape, dtype)
+        if dtype in _NIBBLES:
+            pairs = np.frombuffer(view.get_buffer().map(), np.uint8)
+            codes = np.stack([pairs & 15, pairs >> 4], axis=-1).ravel()
+            return codes[: prod(shape)].reshape(shape).view(dtype)
         memory = _Memory(view.map(), self._device, shape, dtype)
         array = np.asarray(memory)
         array = array if array.dtype == dtype else array.view(dtype)
@@ -51,6 +60,13 @@ class Transfer:
         if not self._share or any(start <= memory.address < end for start, end in self._lent):
             return array.copy()
         return array
+
+    def _packed(self, array: Array) -> Any:
+        """NumPy gives a 4-bit integer a byte of its own, and IREE puts two in one."""
+        codes = np.pad(array.ravel().view(np.uint8) & 15, (0, array.size % 2))
+        pairs = codes[::2] | codes[1::2] << 4
+        buffer = self._allocator.allocate_buffer_copy(_MEMORY, _USAGE, self._device, pairs)
+        return iree.HalBufferView(buffer, array.shape, int(iree.HalElementType.INT_4))
 
 
 class _Memory:

@@ -24,7 +24,7 @@ _NUMPY_NAMES = {
     **{
         f"{prefix}{bits}": f"{kind}{bits}"
         for prefix, kind in (("i", "int"), ("si", "int"), ("ui", "uint"))
-        for bits in (8, 16, 32, 64)
+        for bits in (4, 8, 16, 32, 64)
     },
 }
 

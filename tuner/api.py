@@ -24,12 +24,14 @@ from ..models.values import first_problem
 from ..models.wire import BatchAnswer, BatchQuery, NewJob
 from ..models.work import Outcome
 from .advice.advisor import Advisor
-from .analysis.comparing import Comparison, compare_builds, second_opinion
 from .building.builds import Builds
 from .client import Client, ServerDown
+from .ir.compiler import CompileError
 from .jobs.execute import Interrupted, execute
 from .jobs.lease import Lease
 from .jobs.request import Effort, JobRequest, subject_of, submit
+from .measuring.race import RaceResult
+from .reading.failures import explained
 from .reading.model_file import ModelFile, read_model
 from .system.files import write_json
 from .system.module_cache import temporary_cache
@@ -39,18 +41,19 @@ from .targets.target import LocalOptions
 from .tiles.applying import overlaid, read_tiles
 from .tiles.compiling import Compiled, Exported, compile_model, export_spec
 from .tiles.proposing import Proposer, answer_batch
+from .tuning.build_race import compare_builds, second_opinion
 from .tuning.checking import check_model
 from .tuning.remote_searching import follow
 from .variants.recipes import normalized
 
 __all__ = [
     "Client",
-    "Comparison",
     "Compiled",
     "Effort",
     "Exported",
     "Interrupted",
     "ModelFile",
+    "RaceResult",
     "Report",
     "Subject",
     "Tiles",
@@ -223,7 +226,7 @@ class Tuner:
         tiles: Tiles,
         seed: int = 0,
         *,
-        outside: Callable[[Comparison], None] | None = None,
+        outside: Callable[[RaceResult], None] | None = None,
     ) -> Outcome:
         """Compares the tiled model with the untuned one. An emulator gives no timing.
 
@@ -238,7 +241,7 @@ class Tuner:
 
     def compare(
         self, model: ModelFile, tiles: Tiles, seconds: float = 10, seed: int = 0
-    ) -> Comparison:
+    ) -> RaceResult:
         """Races IREE's default, the tuned build and, for ONNX, ONNX Runtime if it is installed."""
         self.target.require_timing()
         with self.builds(model) as builds:
@@ -261,7 +264,10 @@ class Tuner:
         backend = self.target.backend
         with temporary_cache() as modules:
             module = read_model(model, backend, modules).module
-            yield Builds(backend, modules, module, None if whole else model.function)
+            try:
+                yield Builds(backend, modules, module, None if whole else model.function)
+            except CompileError as error:
+                raise explained(error, model.name, modules.folder) from None
 
     def _named(self, name: str) -> Dispatch:
         signature = self.target.signature_of(name)

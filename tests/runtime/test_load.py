@@ -24,7 +24,11 @@ func.func @main(%left: {ROWS}, // the first %term: of the sum
 func.func @echo(%x: {ROWS}) -> ({ROWS}, tensor<2xi32> {{iree.abi.name = "pair"}}) {{
   %pair = arith.constant dense<[1, 2]> : tensor<2xi32>
   return %x, %pair : {ROWS}, tensor<2xi32> }}
-func.func @kinds(%a: tensor<2xbf16>, %b: tensor<i1>, %n: i32) -> (tensor<2xbf16>, tensor<i1>, i32) {{
+func.func @nibbles(%a: tensor<8xi4>) -> (tensor<8xi32>, tensor<8xi4>) {{
+  %wide = arith.extsi %a : tensor<8xi4> to tensor<8xi32>
+  return %wide, %a : tensor<8xi32>, tensor<8xi4> }}
+func.func @kinds(%a: tensor<2xbf16>, %b: tensor<i1>, %n: i32)
+    -> (tensor<2xbf16>, tensor<i1>, i32) {{
   %twice = arith.addf %a, %a : tensor<2xbf16>
   %m = arith.addi %n, %n : i32
   return %twice, %b, %m : tensor<2xbf16>, tensor<i1>, i32 }}"""
@@ -72,6 +76,9 @@ def test_other_types(module):
     twice, flag, number = load(module, function="kinds")(np.ones(2, ml_dtypes.bfloat16), True, 21)
     assert (twice.dtype, twice.tolist()) == (ml_dtypes.bfloat16, [2, 2])
     assert (flag.dtype, flag.tolist(), number.tolist()) == (bool, True, 42)
+    codes = [-8, 7, 0, -1, 1, 2, -3, 5]
+    results = load(module, function="nibbles")(np.array(codes, ml_dtypes.int4))
+    assert [result.tolist() for result in results] == [codes, codes]
 
 
 @pytest.mark.parametrize(
@@ -140,12 +147,12 @@ def test_threads_share_models_with_different_options(module):
 
 @linux_only
 def test_only_a_waiting_caller_yields(module):
-    before = set(os.listdir("/proc/self/task")), os.sched_getaffinity(0)
+    before = set(Path("/proc/self/task").iterdir()), os.sched_getaffinity(0)
     model = load(module, 2)
     model(normal(4, 16), normal(4, 16))
     with calling(model.options):
         assert os.sched_getscheduler(0) == os.SCHED_BATCH
-    started = [int(task) for task in set(os.listdir("/proc/self/task")) - before[0]]
+    started = [int(task.name) for task in set(Path("/proc/self/task").iterdir()) - before[0]]
     assert {os.sched_getscheduler(task) for task in (0, *started)} == {os.SCHED_OTHER}
     assert os.sched_getaffinity(0) == before[1] and len(started) >= 2
     assert all(os.sched_getaffinity(task) <= before[1] for task in started)
@@ -163,7 +170,7 @@ def test_other_mistakes_in_loading(module):
     for arguments, cause in [
         ({"path": "gone.vmfb"}, "No such file"),
         ({"path": "."}, "directory"),
-        ({"path": module, "function": "tail"}, "main, echo, kinds"),
+        ({"path": module, "function": "tail"}, "main, echo, nibbles, kinds"),
         ({"path": module, "threads": 0}, "from 1"),
     ]:
         with pytest.raises(LoadError, match=cause):

@@ -15,6 +15,11 @@ _PROBING = Limits(seconds=120)
 _SHORT_CONSTANT = 4096
 _FAILED_PROBE = re.compile(r'error: .*"probe (\d+)"')
 _NAME = re.compile(r'"((?:[^"\\]|\\.)+)"')
+_OPEN_SIZES = (
+    "it cannot lower this with sizes that are known only when the model runs. If they follow "
+    "from an input's, fix that with --dim; if they depend on the data, cut the model before this "
+    "layer with onnx.utils.extract_model, and fix the sizes of the second part"
+)
 _ADVICE = (
     "Export the model without them, or cut it before them with onnx.utils.extract_model and "
     "compute the rest elsewhere"
@@ -57,8 +62,17 @@ def unsupported_operators(imported: Path, flags: Sequence[str]) -> list[Obstacle
         compile_file(probes, probes.with_suffix(".out"), [*flags, "--split-input-file"], _PROBING)
     except CompileError as error:
         failed = sorted({int(i) for i in _FAILED_PROBE.findall(error.ending.output)})
-        return [Obstacle(_operator(op), _layer(op), _use(op)) for i in failed for op in groups[i]]
+        return [Obstacle(_operator(op), _layer(op)) for i in failed for op in groups[i]]
     return []
+
+
+def explained(error: CompileError, model: str, scratch: Path) -> CompileError:
+    """The same error, naming the model and the layer in place of a scratch file."""
+    if fault := layer_at_fault(error.ending):
+        error.args = (f"IREE cannot compile {model} {fault}",)
+    else:
+        error.args = (re.sub(rf"{re.escape(str(scratch))}\S*", f"{model}:", str(error)),)
+    return error
 
 
 def layer_at_fault(ending: Exit) -> str | None:
@@ -68,7 +82,8 @@ def layer_at_fault(ending: Exit) -> str | None:
             names = [x for x in _NAME.findall(found[1]) if not x.startswith("graph:")]
             if names and "error" in line:
                 complaint = re.split(r"; see |: ['\"%(]| \(", found[2])[0][:200]
-                return f"at the layer {names[0]}: {complaint}"
+                is_dynamic = re.search(r"workgroup count hint|unbounded stack", complaint)
+                return f"at the layer {names[0]}: {_OPEN_SIZES if is_dynamic else complaint}"
     return None
 
 
@@ -103,14 +118,6 @@ def _short_constant(value: IrValue) -> Operation | None:
         return none
     op, sizes = made_by(value, "torch.operator"), re.findall(r"(\d+)[,\]]", str(value.type))
     return op if op and _is_constant(op) and prod(map(int, sizes)) <= _SHORT_CONSTANT else None
-
-
-def _use(op: Operation) -> str | None:
-    """An operator may be at fault only for what it is given."""
-    types = " ".join(str(value.type) for value in (*op.operands, *op.results))
-    if "vtensor<*" in types or re.search(r"vtensor<\[\?(,\?)+\]", types):
-        return "on sizes that are not known before it runs"
-    return None
 
 
 def _is_constant(op: Operation) -> bool:

@@ -11,16 +11,15 @@ from pydantic import Field
 
 from ...models.errors import BadInput, missing_extra
 from ...models.values import Value, digest
-from ...runtime.description import Interface
+from ...runtime.description import Interface, TensorSpec
 from ..building.backend import Backend
 from ..building.builds import flags_for
 from ..ir.compiler import BYTECODE, WHOLE_MODEL, CompileError, compile_file, transform_file
 from ..ir.mlir import Operation, ir, load, save, walk
-from ..measuring.tensors import DTYPES
 from ..system.children import run
 from ..system.files import file_digest, read_text, require_file
 from ..system.module_cache import ModuleCache
-from .entry import Entry, entry_name, fix_sizes, read_entry
+from .entry import entry_name, fix_sizes, read_entry
 from .failures import layer_at_fault, unsupported_message, unsupported_operators
 from .importer import ImportRequest, ImportResult
 from .interface import describe_functions, interface_of
@@ -89,8 +88,8 @@ def parameter_paths(file: ModelFile) -> list[str]:
 def real_inputs(file: ModelFile, model: Model, modules: ModuleCache) -> dict[int, str]:
     """Checks the user's inputs against the entry point, and adds them to the modules."""
     module = load(modules.path(model.module))
-    entry = read_entry(module, file.function)
-    names = [spec.name for spec in interface_of(module, entry.name).inputs]
+    specs = interface_of(module, read_entry(module, file.function).name).inputs
+    names = [spec.name for spec in specs]
     positions = {
         key.lower(): i for i, name in enumerate(names) for key in (str(i), f"arg{i}", name)
     }
@@ -98,23 +97,24 @@ def real_inputs(file: ModelFile, model: Model, modules: ModuleCache) -> dict[int
     for name, path in file.inputs.items():
         if name.lower() not in positions:
             raise BadInput(f"the model has no input {name!r}; it has {', '.join(names) or 'none'}")
-        _check_input(path, entry, positions[name.lower()])
+        _check_input(path, specs[positions[name.lower()]])
         found[positions[name.lower()]] = modules.copy(path)
     return found
 
 
-def _check_input(path: Path, entry: Entry, position: int) -> None:
+def _check_input(path: Path, spec: TensorSpec) -> None:
     try:
         array = np.lib.format.open_memmap(require_file(path), mode="r")
     except ValueError as error:
         raise BadInput(f"{path}: not a NumPy .npy file of numbers: {error}") from None
-    shape, element = entry.inputs[position]
+    shape = array.shape if spec.shape is None else spec.shape
     fits = len(shape) == array.ndim and all(
-        n < 0 or n == m for n, m in zip(shape, array.shape, strict=True)
+        not isinstance(n, int) or n == m for n, m in zip(shape, array.shape, strict=True)
     )
-    if not fits or not np.can_cast(array.dtype, DTYPES[element], "same_kind"):
-        wanted = "x".join([*(str(n) if n >= 0 else "?" for n in shape), element])
-        raise BadInput(f"{path}: holds {array.dtype} {array.shape}, but the model takes {wanted}")
+    takes_integers = spec.dtype is not None and "int" in spec.dtype.name
+    kinds = "b" if spec.element == "i1" else "biu" if takes_integers else "biuf"
+    if not fits or array.dtype.kind not in kinds:
+        raise BadInput(f"{path}: holds {array.dtype} {array.shape}, but the model takes {spec}")
 
 
 def _as_mlir(file: ModelFile, scratch: Path) -> _Source:

@@ -9,6 +9,7 @@ from ...runtime.description import BUILD, Build
 from ...runtime.device import Options
 from ..ir.mlir import SCRATCH_CONTEXT, Operation, ir, walk
 from ..ir.program import Function, Program
+from ..measuring.devices import options_of
 from ..reading.interface import callable_functions, set_reflection
 
 # Orders of magnitude for one core of today, and for IREE's task system. They are estimates.
@@ -46,8 +47,7 @@ def write_build(model: Operation, build: Build) -> None:
 
 def _options(program: Program, tiles: Tiles, platform: Platform) -> Options:
     if tiles.runtime:
-        threads = min(tiles.runtime.threads, platform.threads)
-        return Options(**tiles.runtime.model_dump() | {"threads": threads})
+        return options_of(tiles.runtime.on_at_most(platform.threads))
     tuned = any(entry.source == "measured" for entry in tiles.dispatches.values())
     return Options(platform.threads if tuned or _gains_from(program, platform.threads) else 1)
 

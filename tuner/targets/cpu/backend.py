@@ -10,8 +10,8 @@ from ....models.platform import Platform
 from ....models.signature import Signature
 from ...ir.annotations import Annotations
 from ...ir.mlir import Operation
-from ...measuring.contest import Machine
 from ...system import host
+from ...system.machine import Machine
 from ...variants.recipe_choice import cpu_recipes
 from ..iree_target import needs_machine
 from . import attributes, devices
@@ -49,11 +49,7 @@ class CpuBackend:
             raise needs_machine(f"a machine with {self.platform.device}", present)
         if threads > host.cores():
             raise BadInput(f"cannot time {threads} threads on {host.cores()} cores", "threads")
-        if threads == 1:
-            return Machine(driver="local-sync")
-        fast_cores = ("--task_topology_performance_level=high",) if host.apple_chip() else ()
-        flags = (f"--task_topology_max_group_count={threads}", *fast_cores)
-        return Machine(driver="local-task", flags=flags)
+        return Machine(driver="local-sync" if threads == 1 else "local-task")
 
     def reference(self) -> "CpuBackend":
         return self

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from ....models.errors import BadInput
-from ...measuring.contest import Machine
+from ...system.machine import Machine
 from ...system.settings import Settings
 
 _SYSROOT = Path("/usr/aarch64-linux-gnu")

@@ -70,11 +70,11 @@ def completed(
         if spec.shape is None or spec.dtype is None:
             raise BadInput(f"the module does not tell what {spec.name} holds; give it with --input")
         shape = [n if isinstance(n, int) else sizes.get(n or "", _DYNAMIC_SIZE) for n in spec.shape]
-        if spec.dtype.kind not in "biu":
+        if "float" in spec.dtype.name or spec.dtype.kind == "c":
             return random.standard_normal(shape).astype(spec.dtype)
         # Wide integers are token ids, indices or masks, for all of which 0 and 1 are valid.
-        is_byte = spec.dtype in (np.int8, np.uint8)
-        return random.integers(0, 256 if is_byte else 2, shape).astype(spec.dtype)
+        is_narrow = spec.dtype.itemsize == 1 and spec.dtype.kind != "b"
+        return random.integers(0, 256 if is_narrow else 2, shape).astype(spec.dtype)
 
     return {spec.name: given[spec.name] if spec.name in given else made_up(spec) for spec in specs}
 
@@ -97,6 +97,6 @@ def _read_array(path: Path, spec: TensorSpec) -> Array:
         array = np.lib.format.open_memmap(require_file(path), mode="r")
     except ValueError as error:
         raise BadInput(f"{path}: not a NumPy .npy file of numbers: {error}") from None
-    # The format has no bfloat16, so such an input comes as float32.
-    narrowed = spec.element == "bf16" and array.dtype == np.float32
+    # The format has no bfloat16 and no 4-bit integers, so those come in a wider type.
+    narrowed = spec.dtype is not None and spec.dtype.kind == "V" and array.dtype.kind in "fiu"
     return np.array(array, spec.dtype if narrowed else array.dtype.newbyteorder("="))

@@ -16,9 +16,9 @@ from ...models.values import Value
 from ...models.work import Timing
 from ...runtime import CallError, LoadError, Model, Options, TensorSpec, load
 from ...runtime.buffers import Array
-from ..measuring.statistics import summarize
 from ..reading import onnx_runtime
 from .single_run import completed, read_inputs
+from .statistics import summarize
 
 _TURN_S = 0.03
 _LEAST_ROUNDS = 6
@@ -67,7 +67,7 @@ class Contender(Value):
     difference: Difference | None = Field(default=None, description="From the tuned build.")
 
 
-class Comparison(Value):
+class RaceResult(Value):
     tuned: Contender
     others: tuple[Contender, ...]
     notes: tuple[str, ...] = ()
@@ -80,7 +80,7 @@ class _Runner:
     run: Callable[[], Sequence[Array]]
 
 
-def hold(race: Race) -> Comparison:
+def hold(race: Race) -> RaceResult:
     tuned = load(race.tuned.module, function=race.function, options=race.tuned.options)
     inputs = completed(tuned.inputs, read_inputs(tuned.inputs, race.inputs), race.seed)
     runners, notes = [_iree("tiletune", tuned, inputs)], list[str]()
@@ -105,7 +105,7 @@ def hold(race: Race) -> Comparison:
         )
         for i, runner in enumerate(runners)
     )
-    return Comparison(tuned=first, others=tuple(others), notes=tuple(notes))
+    return RaceResult(tuned=first, others=tuple(others), notes=tuple(notes))
 
 
 def difference(outputs: Sequence[Array], references: Sequence[Array]) -> Difference:

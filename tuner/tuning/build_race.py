@@ -8,6 +8,7 @@ from ...runtime.device import Options
 from ..building.builds import Builds
 from ..ir.mlir import load
 from ..ir.program import Program
+from ..measuring.race import Entrant, Race, RaceResult
 from ..reading import onnx_runtime
 from ..reading.entry import entry_name
 from ..reading.model_file import ModelFile
@@ -15,7 +16,6 @@ from ..system.children import Limits, run
 from ..system.machine_lock import machine_lock
 from ..tiles.applying import apply
 from ..tiles.deployment import build_for
-from .race import Comparison, Entrant, Race
 
 _SETTING_UP_S = 1800
 # NumPy's thread pool would spin beside the model that is being timed.
@@ -24,7 +24,7 @@ _QUIET = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 def compare_builds(
     builds: Builds, file: ModelFile, tiles: Tiles, seconds: float, seed: int
-) -> Comparison:
+) -> RaceResult:
     race, notes = _race(builds, file, tiles, seed)
     stock = Options(race.threads, allocator="heap", worker_spin_us=0, caller_yields=False)
     default = Entrant(module=builds.module((), {}), options=stock)
@@ -35,7 +35,7 @@ def compare_builds(
     return result.model_copy(update={"notes": (*notes, *result.notes)})
 
 
-def second_opinion(builds: Builds, file: ModelFile, tiles: Tiles, seed: int) -> Comparison | None:
+def second_opinion(builds: Builds, file: ModelFile, tiles: Tiles, seed: int) -> RaceResult | None:
     """The difference from ONNX Runtime, untimed. It can show a fault in the import itself."""
     if not file.is_onnx or not onnx_runtime.is_installed() or builds.backend.machine().tools:
         return None
@@ -61,11 +61,11 @@ def _race(builds: Builds, file: ModelFile, tiles: Tiles, seed: int) -> tuple[Rac
     return race, notes
 
 
-def _hold(race: Race) -> Comparison:
+def _hold(race: Race) -> RaceResult:
     command = [sys.executable, "-P", "-m", Race.__module__, race.model_dump_json()]
     ending = run(command, Limits(_SETTING_UP_S + 2 * race.seconds), environment=_QUIET)
     if ending.code == 2:
         raise BadInput(ending.output.splitlines()[-1])
     if ending.status != "ok":
         raise TiletuneError(f"the model did not run: {ending.cause}")
-    return Comparison.model_validate_json(ending.output.splitlines()[-1])
+    return RaceResult.model_validate_json(ending.output.splitlines()[-1])
