@@ -18,6 +18,12 @@ iree: Any = importlib.import_module("iree.runtime")
 # unbounded one. This one keeps up to 64 free buffers, while all buffers take under 1 GiB.
 _CACHING = "caching:*=*;1gib;64"
 _WORKERS_START_S = 2
+_STOCK_FLAGS = (
+    "--task_topology_group_count=0",
+    "--task_topology_max_group_count=64",
+    "--task_topology_performance_level=any",
+    "--task_worker_spin_us=0",
+)
 
 _flags_lock = threading.Lock()
 
@@ -63,10 +69,14 @@ def c_flags(options: Options) -> list[str]:
 
 def _worker_flags(options: Options) -> list[str]:
     """A plain count gives one pool. IREE's own choice of cores stops at one NUMA node."""
-    return [
-        f"--task_topology_group_count={options.threads}",
-        f"--task_worker_spin_us={options.worker_spin_us}",
-    ]
+    cores = [f"--task_topology_group_count={options.threads}"]
+    if sys.platform == "darwin":
+        # Threads cannot be pinned there, but IREE can ask for the fast cores.
+        cores = [
+            f"--task_topology_max_group_count={options.threads}",
+            "--task_topology_performance_level=high",
+        ]
+    return [*cores, f"--task_worker_spin_us={options.worker_spin_us}"]
 
 
 def _driver(name: str) -> Any:
@@ -84,7 +94,7 @@ def _task_driver(options: Options) -> Any:
         try:
             driver = _driver("local-task")
         finally:
-            iree.flags.parse_flags("--task_topology_group_count=0", "--task_worker_spin_us=0")
+            iree.flags.parse_flags(*_STOCK_FLAGS)
         _place_workers(_thread_ids() - before, options.threads)
     return driver
 

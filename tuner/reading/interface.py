@@ -1,9 +1,8 @@
 """Writes the names, types and shapes of a model's inputs and outputs into its module."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from ...runtime.description import INTERFACE, Interface, TensorSpec
 from ..ir.mlir import Operation, block_of, ir, walk
@@ -18,14 +17,13 @@ def describe_functions(
     """`declared` is what an ONNX file says. `text` is an MLIR file, whose argument names count."""
     stateful = is_stateful(model)
     for name, function in callable_functions(model).items():
-        interface = declared or Interface(_inputs(model, name, text), _outputs(model, name))
+        interface = declared or _from_ir(model, name, text or "")
         interface = replace(interface, stateful=stateful, chosen=name == chosen)
         set_reflection(function, INTERFACE, interface.to_text())
 
 
 def interface_of(model: Operation, name: str) -> Interface:
-    function = public_functions(model)[name]
-    return Interface.from_text(function.attributes[_REFLECTION][INTERFACE].value)
+    return Interface.from_text(_reflection(public_functions(model)[name])[INTERFACE])
 
 
 def callable_functions(model: Operation) -> dict[str, Operation]:
@@ -34,30 +32,35 @@ def callable_functions(model: Operation) -> dict[str, Operation]:
 
 def set_reflection(function: Operation, key: str, text: str) -> None:
     """The compiler copies these attributes into the module, where the runtime can read them."""
-    entries: dict[str, Any] = {}
-    if _REFLECTION in function.attributes:
-        entries = {entry.name: entry.attr for entry in function.attributes[_REFLECTION]}
-    entries[key] = ir.StringAttr.get(text, context=function.context)
-    function.attributes[_REFLECTION] = ir.DictAttr.get(entries, context=function.context)
+    entries = _reflection(function) | {key: text}
+    with function.context:
+        strings = {name: ir.StringAttr.get(value) for name, value in entries.items()}
+        function.attributes[_REFLECTION] = ir.DictAttr.get(strings)
 
 
-def _inputs(model: Operation, name: str, text: str | None) -> tuple[TensorSpec, ...]:
-    kinds = public_functions(model)[name].attributes["function_type"].value.inputs
-    imports, written = imports_of(model, name), _argument_names(text or "", name, len(kinds))
-    return tuple(
-        _spec(written[position], kind, imports.get(position), "target_encoding", r"input\d+")
-        for position, kind in enumerate(kinds)
-    )
-
-
-def _outputs(model: Operation, name: str) -> tuple[TensorSpec, ...]:
+def _from_ir(model: Operation, name: str, text: str) -> Interface:
     functions = public_functions(model)
-    kinds = functions[name].attributes["function_type"].value.results
-    exports = dict(_exports(functions.get(f"{name}$async", functions[name])))
-    return tuple(
-        _spec(f"output{position}", kind, exports.get(position), "source_encoding", r"output\d+")
-        for position, kind in enumerate(kinds)
+    function = functions[name]
+    kind, body = (
+        function.attributes["function_type"].value,
+        functions.get(f"{name}$async", function),
     )
+    imports, exports = imports_of(model, name), dict(_exports(body))
+    # A value that passes straight through has no op, so only IREE's declaration tells its type.
+    stock = Interface.declared(_reflection(function).get("iree.abi.declaration", ""))
+    names = _argument_names(text, name, len(kind.inputs))
+    inputs = (_spec(x, imports.get(i), stock.inputs[i : i + 1]) for i, x in enumerate(names))
+    outputs = (
+        _spec(f"output{i}", exports.get(i), stock.outputs[i : i + 1])
+        for i in range(len(kind.results))
+    )
+    return Interface(tuple(inputs), tuple(outputs))
+
+
+def _reflection(function: Operation) -> dict[str, str]:
+    if _REFLECTION not in function.attributes:
+        return {}
+    return {entry.name: str(entry.attr.value) for entry in function.attributes[_REFLECTION]}
 
 
 def _exports(function: Operation) -> Iterator[tuple[int, Operation]]:
@@ -66,16 +69,17 @@ def _exports(function: Operation) -> Iterator[tuple[int, Operation]]:
         yield from ((i, op) for i, value in enumerate(returned) if value == op.result)
 
 
-def _spec(name: str, kind: Any, op: Operation | None, encoding: str, automatic: str) -> TensorSpec:
+def _spec(name: str, op: Operation | None, declared: Sequence[TensorSpec]) -> TensorSpec:
     """`op` imports or exports the value, and holds the name that `iree.abi.name` gave it."""
     if op is None:
-        bare = not str(kind).startswith("!")
-        return TensorSpec(name, str(kind), (), scalar=True) if bare else TensorSpec(name)
-    if "name" in op.attributes and not re.fullmatch(automatic, op.attributes["name"].value):
-        name = op.attributes["name"].value
-    tensor = op.attributes[encoding].value
+        return replace(declared[0], name=name) if declared else TensorSpec(name)
+    given = op.attributes["name"].value if "name" in op.attributes else ""
+    is_import = op.name == "hal.tensor.import"
+    tensor = op.attributes["target_encoding" if is_import else "source_encoding"].value
     return TensorSpec(
-        name, str(tensor.element_type), tuple(None if n < 0 else n for n in tensor.shape)
+        name if re.fullmatch(r"((in|out)put\d+)?", given) else given,
+        str(tensor.element_type),
+        tuple(None if size < 0 else size for size in tensor.shape),
     )
 
 

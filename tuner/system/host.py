@@ -34,6 +34,8 @@ def apple_chip() -> str | None:
 
 def cores() -> int:
     """The fast physical cores that this process may use, within its cgroup's quota."""
+    if apple_chip():
+        return int(_sysctl("hw.perflevel0.physicalcpu") or 4)
     return topology.current().threads
 
 

@@ -140,7 +140,7 @@ def _grouped_query(e: Expansion) -> list[str]:
     def repeated(x: str) -> str:
         if heads == groups:
             return x
-        return e.op("Gather", x, np.arange(heads) // (heads // groups), axis=1)
+        return e.op("Gather", x, [head * groups // heads for head in range(heads)], axis=1)
 
     biases = [_visible_keys(e, q, k, earlier, places), bias]
     return [

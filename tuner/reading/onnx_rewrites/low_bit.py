@@ -69,7 +69,7 @@ def _matmul(e: Expansion) -> list[str]:
     x, *weights, order, bias = e.inputs(6)
     e.refuse("weight_prepacked")
     rows, columns, block = (e.attributes[name] for name in ("N", "K", "block_size"))
-    if order and not np.array_equal(e.constant(order)[:columns], np.arange(columns) // block):
+    if order and e.constant(order)[:columns].tolist() != [i // block for i in range(columns)]:
         raise Unsupported("with blocks reordered by g_idx")
     matrix = _values(e, _stored(e, weights, (rows, columns), e.attributes.get("bits", 4)))
     return [e.plus(e.op("MatMul", x, e.op("Transpose", matrix, perm=[1, 0])), bias)]
