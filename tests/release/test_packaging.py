@@ -105,3 +105,28 @@ def test_the_compose_file_is_valid_and_has_no_default_password():
     assert all("healthcheck" in service for service in services.values())
     for name in secrets:
         assert name in run(*command, **secrets | {name: ""}).stderr
+
+
+def test_revalidation_is_healthy_only_with_a_recent_report():
+    services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+    _, check = services["revalidate"]["healthcheck"]["test"]
+
+    def healthy():
+        return run("sh", "-c", check, HOME=str(Path.cwd())).returncode == 0
+
+    assert not healthy() and write("", "revalidation.json") and not healthy()
+    assert write("[]", "revalidation.json") and healthy()
+    os.utime("revalidation.json", (0, 0))
+    assert not healthy()
+
+
+@pytest.mark.parametrize(("virtual", "output"), [(0, "present=true\n"), (1, "")])
+def test_a_virtual_machines_metal_device_is_not_taken_for_a_gpu(virtual, output):
+    workflow = yaml.safe_load((ROOT / ".github/workflows/apple.yml").read_text())
+    [step] = [step for step in workflow["jobs"]["apple"]["steps"] if step.get("id") == "metal"]
+    Path(".venv/bin").mkdir(parents=True)
+    for name, answer in (("sysctl", virtual), ("iree-run-module", "metal://0")):
+        write(f"#!/bin/sh\necho {answer}", f".venv/bin/{name}").chmod(0o755)
+    files = {"GITHUB_OUTPUT": str(write("", "output")), "GITHUB_STEP_SUMMARY": "summary"}
+    run("bash", "-e", "-c", step["run"], PATH=f".venv/bin:{os.environ['PATH']}", **files)
+    assert Path("output").read_text() == output

@@ -7,11 +7,10 @@ import zipfile
 from pathlib import Path
 
 from playwright.sync_api import expect
-from sqlalchemy import update
 
 from tests.support.samples import KINDS, MATMUL, SNITCH, normal, onnx_model, write
-from tiletune.db.tables import Job
-from tiletune.models.job import Report
+from tiletune.models.job import Report, Row
+from tiletune.models.tiles import Pick
 from tiletune.service.dashboard.form_words import in_form_words
 
 DYNAMIC = """\ufefffunc.func @main(%x: tensor<4x?xf32>) -> tensor<4x?xf32> {\r
@@ -78,8 +77,8 @@ def test_a_model_that_is_tuned_already_can_be_searched_on(start, browse, store):
 
     upload()
     job = store.jobs.get(page.url.rpartition("/")[2])
-    store.database.change(update(Job).values(trials=4))
-    store.jobs.end(job.id, "done", report=Report(platform=job.platform, rows=()))
+    rows = [Row(name="one", calls=1, pick=Pick(), trials=4)]
+    store.jobs.end(job.id, "done", report=Report(platform=job.platform, rows=rows))
     upload()
     expect(page.get_by_text("is already tuned")).to_be_visible()
     page.get_by_role("button", name="Search on").click()

@@ -12,12 +12,15 @@ from kombu.exceptions import OperationalError
 from sqlalchemy import event
 
 from tests.support.programs import program
-from tests.support.samples import KINDS, MATMUL
+from tests.support.samples import KINDS, MATMUL, SCHEME, plant_winner
 from tests.support.servers import certificate, free_port
+from tiletune.db.store import Store
+from tiletune.models.work import Outcome
 from tiletune.service.app import create_app
 from tiletune.service.fleet.broker import TASK, celery_app
 from tiletune.service.state import Service
 from tiletune.tuner.system import sandbox
+from tiletune.tuner.upkeep.pruning import prune
 
 JOB = {"signatures": [MATMUL], "threads": 1}
 
@@ -126,3 +129,16 @@ def test_the_broker_is_the_one_given_and_has_a_timeout(start, monkeypatch):
         used = redis.connection_pool.connection_kwargs
         assert redis.llen("work") == 1 and f":{used['port']}/" in given.url
         assert used["socket_timeout"]
+
+
+def test_tables_sort_and_filter_and_pruning_runs_on_postgresql(start, tuner):
+    store = Store(start.postgres().url)
+    study = plant_winner(store, tuner.platform, tuner.target.signature_of(MATMUL))
+    loser = SCHEME | {"remainder": "mask"}
+    store.studies.record(study.id, loser, Outcome(trial="0" * 32, status="crash"), job="job")
+    http = TestClient(create_app(Service(store)), base_url="http://127.0.0.1")
+    for path, table in (("/dispatches", "dispatches"), ("/history", "events")):
+        for query in ("sort=Trials", "sort=-Platform", "sort=Speed-up", "filter=64x96"):
+            assert study.summary in http.get(f"{path}?{table}.{query}").text
+    assert "1 trials" in http.get(f"/dispatches/{study.id}").text
+    assert [pruned.trials for pruned in prune(store, 0, dry_run=False)] == [1]
