@@ -206,11 +206,16 @@ def test_half_precision_is_summed_in_f32():
     assert str(load("net.vmfb").inputs[0]) == "x0: float16[1, 4096]"
 
 
-def test_the_short_time_fourier_transform():
+def test_signals():
     n = Net()
     signal = n.input(n.normal(2, 50))
     n.add("STFT", signal, np.int64(5), n.normal(20), np.int64(20), domain="")
     n.add("STFT", signal, np.int64(8), "", np.int64(16), domain="", onesided=0)
+    x = n.input(n.normal(1, 4, 12))
+    for factor in (3, 0.25):
+        n.add("Resize", x, "", np.float32([1, 1, factor]), domain="", mode="linear")
+    window = {"group": 4, "strides": [2], "pads": [1, 1], "output_padding": [1]}
+    n.add("ConvTranspose", x, n.normal(4, 1, 3), n.normal(4), domain="", **window)
     n.check()
 
 
@@ -267,3 +272,18 @@ def test_external_weights_are_part_of_a_models_identity():
     before = model_file("net.onnx").identity()
     Path("weights").write_bytes(Path("weights").read_bytes()[::-1])
     assert model_file("net.onnx").identity() != before
+
+
+def test_a_length_that_depends_on_the_data():
+    n = Net()
+
+    def op(kind, *operands, **attributes):
+        return n.add(kind, *operands, domain="", **attributes)
+
+    length = op("Cast", op("ReduceSum", n.input(np.float32([3, 4, 2])), keepdims=0), to=7)
+    steps = op("Range", np.float32(0), op("Cast", length, to=1), np.float32(1))
+    signal = op("Mul", op("Unsqueeze", op("Sin", steps), np.int64([0, 1])), n.normal(1, 4, 1))
+    for dilation in (1, 2):
+        signal = op("Conv", signal, n.normal(4, 4, 3), pads=[dilation] * 2, dilations=[dilation])
+    n.outputs = [signal]
+    n.check()

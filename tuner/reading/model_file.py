@@ -19,6 +19,7 @@ from ..ir.mlir import Operation, ir, load, save, walk
 from ..system.children import run
 from ..system.files import file_digest, read_text, require_file
 from ..system.module_cache import ModuleCache
+from .computed_sizes import seal_computed_sizes
 from .entry import entry_name, fix_sizes, read_entry
 from .failures import layer_at_fault, unsupported_message, unsupported_operators
 from .importer import ImportRequest, ImportResult
@@ -163,6 +164,7 @@ def _lower(file: ModelFile, backend: Backend, source: _Source, output: Path) -> 
     chosen = entry_name(module, file.function) if named else None
     if file.dims and not file.is_onnx:
         fix_sizes(module, file.function, file.dims)
+    seal_computed_sizes(module)
     describe_functions(module, chosen, source.interface, source.text)
     keep_layer_names(module, source.path)
     save(module, output)

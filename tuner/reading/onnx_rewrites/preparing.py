@@ -24,16 +24,21 @@ from .sizes import fix_sizes
 _converter: Any = importlib.import_module("onnx.version_converter")
 _inliner: Any = importlib.import_module("onnx.inliner")
 
-RULES: dict[str, Rule] = {
-    **activations.RULES,
-    **attention.RULES,
-    **half_precision.RULES,
-    **low_bit.RULES,
-    **normalization.RULES,
-    **quantized.RULES,
-    **rotary.RULES,
-    **signals.RULES,
-    **unsigned.RULES,
+_FAMILIES = (
+    activations,
+    attention,
+    half_precision,
+    low_bit,
+    normalization,
+    quantized,
+    rotary,
+    signals,
+    unsigned,
+)
+_RULES: dict[str, list[Rule]] = {
+    name: [other.RULES[name] for other in _FAMILIES if name in other.RULES]
+    for family in _FAMILIES
+    for name in family.RULES
 }
 
 # IREE's lowering of several ops starts at opset 17, and unpacking weights needs BitwiseAnd.
@@ -74,7 +79,7 @@ def _raise_opset(graph: Graph) -> None:
     for node in nodes:
         # ONNX Runtime writes a few operators of its own into the standard domain.
         is_known = node.domain or onnx.defs.has(node.op_type, graph.opset)
-        if not is_known and f"{_VENDOR}.{node.op_type}" in RULES:
+        if not is_known and f"{_VENDOR}.{node.op_type}" in _RULES:
             node.domain = _VENDOR
     domains = {"", *(node.domain for node in nodes)}
     keep(imports, lambda entry: entry.domain in domains)
@@ -92,13 +97,13 @@ def _raise_opset(graph: Graph) -> None:
 def _expand(graph: Graph) -> tuple[bool, dict[str, str]]:
     """One pass of the rules. A node that needs types which are still unknown waits for the next."""
     nodes, refusals, changed = list[Node](), dict[str, str](), False
-    used = {name for node in nested(graph.proto.node) for name in node.input}
+    used = {name for node in nested(graph.proto.node) for name in node.input if name}
     used |= {value.name for value in graph.proto.output}
     for node in graph.proto.node:
         replacement = None
         try:
-            if rule := RULES.get(_operator(node)):
-                replacement = _replacement(rule, Expansion(graph, node), used - {""})
+            for rule in _RULES.get(_operator(node), ()):
+                replacement = replacement or _replacement(rule, Expansion(graph, node), used)
         except Unsupported as use:
             refusals[node.name] = str(use)
         except (KeyError, IndexError, ValueError, TypeError, ZeroDivisionError):

@@ -1,4 +1,4 @@
-"""The short-time Fourier transform, as a convolution."""
+"""Operators on signals that IREE does not lower."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ _LONGEST_FRAME = 4096
 
 
 def _stft(e: Expansion) -> list[str] | None:
-    """For a real signal with a constant step and window."""
+    """A convolution, for a real signal with a constant step and window."""
     signal, *settings = e.inputs(4)
     step, window, length = (e.graph.constant(name) for name in settings)
     if window is None and length is not None and not settings[1]:
@@ -27,4 +27,43 @@ def _stft(e: Expansion) -> list[str] | None:
     return [e.op("Reshape", by_frame, [0, 0, spectra.shape[1], 2])]
 
 
-RULES: dict[str, Rule] = {"STFT": _stft}
+def _resize(e: Expansion) -> list[str] | None:
+    """IREE interpolates only images, so a signal becomes an image of one row."""
+    x, _, scales, sizes = e.inputs(4)
+    crops = e.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    if e.attributes.get("mode") != "linear" or len(e.shape(x)) != 3:
+        return None
+    if crops or "axes" in e.attributes:
+        return None
+    vector, one = (sizes, np.ones(1, np.int64)) if sizes else (scales, np.ones(1, np.float32))
+    with_row = e.op("Concat", e.sliced(vector, 0, 2), one, e.sliced(vector, 2, 3), axis=0)
+    targets = (None, with_row) if sizes else (with_row,)
+    image = e.op("Resize", e.op("Unsqueeze", x, [2]), None, *targets, **e.attributes)
+    return [e.op("Squeeze", image, [2])]
+
+
+def _depthwise_transposed(e: Expansion) -> list[str] | None:
+    """A plain convolution with the filter reversed, over the signal with zeros put between."""
+    x, weights, bias = e.inputs(3)
+    filters, group = e.graph.constant(weights), e.attributes.get("group", 1)
+    if filters is None or group == 1 or filters.shape[:-1] != (group, 1):
+        return None
+    if "output_shape" in e.attributes or e.attributes.get("auto_pad", "NOTSET") != "NOTSET":
+        return None
+    [stride], [dilation] = (e.attributes.get(name, [1]) for name in ("strides", "dilations"))
+    [before, after], [extra] = (
+        e.attributes.get("pads", [0, 0]),
+        e.attributes.get("output_padding", [0]),
+    )
+    reach = dilation * (filters.shape[-1] - 1)
+    # The last sample is followed by stride - 1 zeros already.
+    pads = [reach - before, reach - after + extra - (stride - 1)]
+    if min(pads) < 0:
+        return None
+    spread = e.op("Pad", e.op("Unsqueeze", x, [3]), [0] * 7 + [stride - 1])
+    row = e.op("Reshape", spread, [0, 0, 1, -1])
+    window = {"group": group, "dilations": [1, dilation], "pads": [0, pads[0], 0, pads[1]]}
+    return [e.op("Squeeze", e.op("Conv", row, filters[:, :, None, ::-1], bias, **window), [2])]
+
+
+RULES: dict[str, Rule] = {"STFT": _stft, "Resize": _resize, "ConvTranspose": _depthwise_transposed}
