@@ -63,7 +63,7 @@ def test_a_file_as_an_editor_saves_it(tiletune):
         (lambda: tiles({"tile-sizes": {"distribution": [0, 0, 8]}}), [MATMUL, "reduction"]),
         (lambda: tiles({"tile-sizes": {"distribution": [-1, 0, 0]}}), [MATMUL, "distribution"]),
         (lambda: tiles(SCHEME | {"flags": ["--x"]}), [MATMUL, "flags"]),
-        (lambda: tiles(version=2), ["newer"]),
+        (lambda: tiles(version=3), ["newer"]),
         (lambda: tiles(recipe=["--iree-hal-dump-executable-files-to=x"]), ["unknown recipe"]),
         (lambda: write('{"dispatches": {', "tiles.json"), ["not valid JSON"]),
         (lambda: write('{"version": 1, "version": 2}', "tiles.json"), ["'version' appears twice"]),
