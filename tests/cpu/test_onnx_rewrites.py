@@ -285,5 +285,5 @@ def test_a_length_that_depends_on_the_data():
     signal = op("Mul", op("Unsqueeze", op("Sin", steps), np.int64([0, 1])), n.normal(1, 4, 1))
     for dilation in (1, 2):
         signal = op("Conv", signal, n.normal(4, 4, 3), pads=[dilation] * 2, dilations=[dilation])
-    n.outputs = [signal]
+    n.outputs = [op("Pad", signal, np.int64([0, 0, 2, 0, 0, 3]), mode="reflect")]
     n.check()

@@ -66,4 +66,22 @@ def _depthwise_transposed(e: Expansion) -> list[str] | None:
     return [e.op("Squeeze", e.op("Conv", row, filters[:, :, None, ::-1], bias, **window), [2])]
 
 
-RULES: dict[str, Rule] = {"STFT": _stft, "Resize": _resize, "ConvTranspose": _depthwise_transposed}
+def _reflecting_pad(e: Expansion) -> list[str] | None:
+    """IREE cannot mirror the ends of a signal whose length is dynamic."""
+    x, pads, _, axes = e.inputs(4)
+    if e.attributes.get("mode") != "reflect" or axes or e.shape(x)[-1] is not None:
+        return None
+    counts, last = e.constant(pads).reshape(2, -1), len(e.shape(x)) - 1
+    if counts[:, :last].any() or counts.min() < 0:
+        return None
+    ends = list(range(counts[0, last], 0, -1)), [-2 - i for i in range(counts[1, last])]
+    before, after = ([e.op("Gather", x, end, axis=last)] if end else [] for end in ends)
+    return [e.op("Concat", *before, x, *after, axis=last)]
+
+
+RULES: dict[str, Rule] = {
+    "Pad": _reflecting_pad,
+    "STFT": _stft,
+    "Resize": _resize,
+    "ConvTranspose": _depthwise_transposed,
+}
