@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self, cast
 from pydantic import Field, computed_field, model_validator
 
 from .elements import ElementType, width
+from .kernels.families import Kernel, memory_bytes
 from .values import Value, digest
 
 MAX_LOOPS = 12
@@ -177,13 +178,23 @@ class Signature(Op):
 
     before: tuple[Op, ...] = Field(default=(), max_length=MAX_OPS)
     after: tuple[Op, ...] = Field(default=(), max_length=MAX_OPS)
+    kernel: Kernel | None = Field(
+        default=None,
+        description="What a generated kernel computes. The other fields then follow from it.",
+    )
 
     @cached_property
     def ops(self) -> tuple[Op, ...]:
         return (*self.before, self, *self.after)
 
+    @property
+    def iterations(self) -> int:
+        return prod(self.sizes) * (self.kernel.repeats if self.kernel else 1)
+
     @cached_property
     def key(self) -> str:
+        if self.kernel:
+            return digest(self.kernel.family, self.kernel.model_dump(mode="json", exclude_defaults=True))
         return digest(self.model_dump(mode="json", exclude_defaults=True, exclude=set(_DERIVED)))
 
     def __hash__(self) -> int:
@@ -197,7 +208,8 @@ class Signature(Op):
     def op_counts(self) -> dict[str, dict[str, int]]:
         """How often each scalar op occurs with each result type, fused ops included."""
         counts: dict[str, Counter[str]] = {}
-        for step in (step for op in self.ops for step in op.body):
+        fused = [x for x in self.kernel.program.steps if "." in x.op] if self.kernel else []
+        for step in (*fused, *(step for op in self.ops for step in op.body)):
             counts.setdefault(step.op, Counter())[step.type] += 1
         return {name: dict(types) for name, types in sorted(counts.items())}
 
@@ -218,6 +230,8 @@ class Signature(Op):
     @cached_property
     def family(self) -> str:
         """What a person would call it."""
+        if self.kernel:
+            return self.kernel.name
         if self.packing:
             return self.kind
         if self.windows:
@@ -241,6 +255,8 @@ class Signature(Op):
     @cached_property
     def memory_bytes(self) -> int:
         """The least that the dispatch must load and store."""
+        if self.kernel:
+            return memory_bytes(self.kernel)
         loaded = dict.fromkeys(x for op in self.ops for x in op.operands if x.in_memory)
         return sum(operand.bytes for operand in loaded) + self.ops[-1].result.bytes
 
@@ -261,3 +277,17 @@ class Signature(Op):
 
 
 _DERIVED = ("op_counts", "is_reduction", "is_transpose")
+
+
+def kernel_signature(kernel: Kernel) -> Signature:
+    """Its loops are the rows, columns and depth that the kernel's schemes tile."""
+    rows, columns, depth = kernel.sizes
+    result = kernel.program.steps[kernel.program.results[0]].type
+    return Signature(
+        loops=(Loop(size=rows), Loop(size=columns), Loop(size=depth, kind="reduction")),
+        operands=(
+            Operand(shape=(), type=kernel.element, map=()),
+            Operand(shape=(), type=result, map=(), origin="empty", output=True),
+        ),
+        kernel=kernel,
+    )

@@ -3,38 +3,107 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from ...models.scheme import ceil_div
+from .mlir import Operation, ir, parse, walk
 
 Dims = Sequence[str]
+
+_RESOURCE = "tiletune.resource"
+_ALIGNMENT = 64
 
 
 @dataclass(frozen=True)
 class Tensor:
     name: str
     shape: tuple[int, ...]
+    """A size that is known only at run time is -1."""
     element: str
     scalar: bool = False
+    dims: tuple[str, ...] = ()
+    """The names of those sizes."""
 
     @property
     def type(self) -> str:
         if self.scalar:
             return self.element
-        return f"tensor<{'x'.join([*map(str, self.shape), self.element])}>"
+        sizes = ("?" if size < 0 else str(size) for size in self.shape)
+        return f"tensor<{'x'.join([*sizes, self.element])}>"
+
+    @property
+    def sized_type(self) -> str:
+        """As IREE's own ops spell it."""
+        return f"{self.type}{{{', '.join(self.dims)}}}" if self.dims else self.type
+
+    def dim(self, axis: int) -> str:
+        return self.dims[sum(size < 0 for size in self.shape[:axis])]
 
 
 class Builder:
     def __init__(self) -> None:
         self.lines: list[str] = []
+        self._resources: list[NDArray[np.int8]] = []
 
-    def emit(self, shape: Sequence[int], element: str, text: str) -> Tensor:
+    def emit(self, shape: Sequence[int], element: str, text: str, dims: Dims = ()) -> Tensor:
         """Appends an op. `$type` in its text stands for the type of its result."""
-        result = Tensor(f"%v{len(self.lines)}", tuple(shape), element)
+        result = Tensor(f"%v{len(self.lines)}", tuple(shape), element, dims=tuple(dims))
         self.lines.append(f"{result.name} = {text.replace('$type', result.type)}")
         return result
+
+    def emit_several(self, results: Sequence[Tensor], text: str) -> list[Tensor]:
+        """Appends an op with results of these types."""
+        name = f"%v{len(self.lines)}"
+        self.lines.append(f"{name}:{len(results)} = {text}")
+        return [replace(result, name=f"{name}#{i}") for i, result in enumerate(results)]
+
+    def function(
+        self, name: str, arguments: Sequence[Tensor], results: Sequence[Tensor], public: bool = False
+    ) -> str:
+        """The text of a function whose body is all that was appended. The builder starts anew."""
+        listed = ", ".join(f"{x.name}: {x.type}" for x in arguments)
+        names, types = (", ".join(getattr(x, part) for x in results) for part in ("name", "type"))
+        body, self.lines = "\n".join(self.lines), []
+        return (
+            f"\nutil.func {'public' if public else 'private'} @{name}({listed}) -> ({types}) {{\n"
+            f"{body}\nutil.return {names} : {types}\n}}"
+        )
+
+    def parse(self, text: str, context: Any = None) -> Operation:
+        """A module from text that this builder wrote, with the contents of its resources."""
+        module = parse(text, context)
+        for op in (x for x in walk(module, "arith.constant") if _RESOURCE in x.attributes):
+            data = self._resources[op.attributes[_RESOURCE].value]
+            op.attributes["value"] = ir.DenseResourceElementsAttr.get_from_buffer(
+                data, "packed", op.results[0].type, _ALIGNMENT, context=module.context
+            )
+            del op.attributes[_RESOURCE]
+        return module
+
+    def resource(self, array: NDArray[Any]) -> Tensor:
+        """An array's bytes as a constant. They never pass through text."""
+        memory = np.empty(array.nbytes + _ALIGNMENT, np.int8)
+        data = memory[-memory.ctypes.data % _ALIGNMENT :][: array.nbytes]
+        data.view(array.dtype).reshape(array.shape)[...] = array
+        self._resources.append(data)
+        marker = f"{{{_RESOURCE} = {len(self._resources) - 1}}}"
+        return self.emit(data.shape, "i8", f"arith.constant {marker} dense<0> : $type")
+
+    def index(self, text: str) -> str:
+        """Appends an op that gives an index, and returns its name."""
+        return self.emit((), "index", text).name
+
+    def sized(self, x: Tensor) -> Tensor:
+        """The same tensor, with names for its run-time sizes."""
+        axes = [self.index(f"arith.constant {i} : index") for i, n in enumerate(x.shape) if n < 0]
+        return replace(x, dims=tuple(self.index(f"tensor.dim {x.name}, {i} : {x.type}") for i in axes))
+
+    def reshape(self, x: Tensor, like: Tensor) -> Tensor:
+        text = f"flow.tensor.reshape {x.name} : {x.sized_type} -> {like.sized_type}"
+        return self.emit(like.shape, like.element, text, like.dims)
 
     def scalar(self, op: str, *operands: Tensor | float) -> Tensor:
         """An f32 op inside a loop body."""
@@ -46,8 +115,8 @@ class Builder:
         ]
         return replace(self.emit((), "f32", f"{op} {', '.join(names)} : f32"), scalar=True)
 
-    def empty(self, shape: Sequence[int], element: str) -> Tensor:
-        return self.emit(shape, element, "tensor.empty() : $type")
+    def empty(self, shape: Sequence[int], element: str, dims: Dims = ()) -> Tensor:
+        return self.emit(shape, element, f"tensor.empty({', '.join(dims)}) : $type", dims)
 
     def zeros(self, shape: Sequence[int], element: str) -> Tensor:
         zero, empty = self._zero(element), self.empty(shape, element)
@@ -60,10 +129,11 @@ class Builder:
         return self.emit(array.shape, "f32", text)
 
     def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
-        empty = self.empty([x.shape[axis] for axis in order], x.element)
+        dims = [x.dim(axis) for axis in order if x.shape[axis] < 0]
+        empty = self.empty([x.shape[axis] for axis in order], x.element, dims)
         operands = f"ins({x.name} : {x.type}) outs({empty.name} : $type)"
         text = f"linalg.transpose {operands} permutation = {list(order)}"
-        return self.emit(empty.shape, x.element, text)
+        return self.emit(empty.shape, x.element, text, dims)
 
     def pack(self, x: Tensor, panel: int) -> Tensor:
         """Turns [..., k, n] into [..., n / panel, k, panel]. IREE would fuse a transpose away."""
@@ -137,7 +207,7 @@ class Builder:
             f"^bb0({scalars}%out: {result.element}):\n{body}\n"
             f"linalg.yield %y : {result.element}\n}} -> $type"
         )
-        return self.emit(result.shape, result.element, text)
+        return self.emit(result.shape, result.element, text, result.dims)
 
     def contract(
         self, loops: Dims, a: tuple[Tensor, Dims], b: tuple[Tensor, Dims], out: tuple[Tensor, Dims]
@@ -148,12 +218,18 @@ class Builder:
 
     def elementwise(self, inputs: Sequence[Tensor], element: str, body: str) -> Tensor:
         loops = [f"d{axis}" for axis in range(len(inputs[0].shape))]
-        out = self.empty(inputs[0].shape, element)
+        out = self.empty(inputs[0].shape, element, inputs[0].dims)
         return self.generic(loops, [(x, loops) for x in inputs], (out, loops), body)
 
     def barrier(self, x: Tensor) -> Tensor:
-        """Keeps IREE from fusing or reshaping across this point."""
-        return self.emit(x.shape, x.element, f"util.optimization_barrier {x.name} : $type")
+        """Keeps IREE from fusing or reshaping across this point.
+
+        `util.optimization_barrier` would too, but makes the host wait for the device there.
+        """
+        for side in ("end", "start"):
+            text = f"iree_tensor_ext.compute_barrier.{side} {x.name} : $type -> $type"
+            x = self.emit(x.shape, x.element, text)
+        return x
 
     def named(self, op: str, inputs: Sequence[Tensor], out: Tensor) -> Tensor:
         text = f"{op} {_ins(inputs)} outs({out.name} : $type) -> $type"

@@ -9,6 +9,8 @@ from .annotations import Annotations
 from .mlir import Operation, children, load, symbol, walk
 from .signatures import Untunable, read_signature
 
+KERNEL_ATTRIBUTE, SCHEME_ATTRIBUTE = "tiletune.kernel", "tiletune.scheme"
+
 
 @dataclass(frozen=True)
 class Function:

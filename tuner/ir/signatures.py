@@ -53,7 +53,7 @@ def _read_op(op: Operation, ops: list[Operation]) -> Op:
         return _read_packing(op, ops)
     if not op.regions:
         raise Untunable(f"it holds {op.name}, which has no tiling space here")
-    maps = _indexing_maps(op)
+    maps = indexing_maps(op)
     first_output = len(op.operands) - len(op.results)
     operands = tuple(
         _read_operand(value, [str(result) for result in maps[i].results], i >= first_output, ops)
@@ -81,7 +81,7 @@ def _read_op(op: Operation, ops: list[Operation]) -> Op:
     )
 
 
-def _indexing_maps(op: Operation) -> list[Any]:
+def indexing_maps(op: Operation) -> list[Any]:
     from iree.compiler.dialects import linalg
 
     return [attribute.value for attribute in cast(Any, linalg).get_indexing_maps(op)]

@@ -1,0 +1,161 @@
+"""The schemes worth trying for a kernel, from its sizes and the processor alone."""
+
+from collections.abc import Iterator
+from itertools import product
+
+from ..scheme import ceil_div, divisors
+from ..values import memoized
+from . import cycles
+from .blocks import winograd_squares
+from .families import Attention, Channelwise, Kernel, Matmul, Rows
+from .legal import suits_winograd, violation
+from .processor import Processor
+from .scheme import KernelScheme, KernelTileSizes, Variant
+
+Tile = tuple[int, int, int]
+
+# More rows would need more addresses than there are registers for.
+_MOST_TILE_ROWS = 12
+_KEPT_TILES = 5
+_BLOCK_TILES = (1, 2, 4, 8, 16, 32, 64)
+_WORKGROUPS_A_THREAD = (1, 2, 4, 8)
+_LEAST_WINOGRAD_CHANNELS = 8
+
+
+@memoized(1024)
+def ranked(kernel: Kernel, processor: Processor) -> list[KernelScheme]:
+    """All candidates, the lowest predicted time first."""
+    schemes = [
+        shared
+        for variant in _variants(kernel)
+        for tile in _best_tiles(kernel, variant, processor)
+        for block in _blocks(kernel, variant, tile, processor)
+        for shared in _shares(kernel, _scheme(variant, tile, block), processor)
+        if not violation(kernel, shared, processor)
+    ]
+    return sorted(dict.fromkeys(schemes), key=lambda scheme: _cost(kernel, scheme, processor))
+
+
+def best_with(kernel: Kernel, tile: Tile, processor: Processor) -> KernelScheme:
+    """The direct scheme with this register tile and the best blocks, legal or not."""
+    if violation(kernel, plain := _scheme("direct", tile), processor):
+        return plain
+    blocked = (_scheme("direct", tile, x) for x in _blocks(kernel, "direct", tile, processor))
+    schemes = (shared for scheme in blocked for shared in _shares(kernel, scheme, processor))
+    return min(schemes, key=lambda scheme: _cost(kernel, scheme, processor))
+
+
+def _variants(kernel: Kernel) -> list[Variant]:
+    if suits_winograd(kernel) and min(kernel.sizes[1:]) >= _LEAST_WINOGRAD_CHANNELS:
+        return ["direct", "winograd-2", "winograd-4"]
+    return ["direct"]
+
+
+def _best_tiles(kernel: Kernel, variant: Variant, processor: Processor) -> list[Tile]:
+    def cost(tile: Tile) -> float:
+        return cycles.cycles(kernel, _scheme(variant, tile), processor)["arithmetic"]
+
+    tiles = list(_tiles(kernel, variant, processor))
+    if isinstance(kernel, Rows | Channelwise):
+        return tiles
+    best = sorted(tiles, key=cost)[:_KEPT_TILES]
+    return [(rows, columns, unrolled) for rows, columns, _ in best for unrolled in (2, 4)]
+
+
+def _tiles(kernel: Kernel, variant: Variant, processor: Processor) -> Iterator[Tile]:
+    columns, registers = kernel.sizes[1], processor.hardware.registers
+    lanes = processor.lanes_for(columns if _has_fixed_columns(kernel) else processor.lanes)
+    widths = [v for v in range(1, registers // 4 + 1) if v == 1 or (v - 1) * lanes < columns]
+    if isinstance(kernel, Rows):
+        yield from ((1, v * lanes, 1) for v in (1, 2, 4) if v in widths)
+    elif isinstance(kernel, Channelwise):
+        pixels = {min(x, kernel.windows[1].outputs) for x in (1, 2, 4, 7)}
+        for rows, vectors, unrolled in product(sorted(pixels), widths[:2], (1, 2)):
+            yield from [(rows, vectors * lanes, unrolled)] * (2 * rows * vectors < registers)
+    else:
+        most = min(_MOST_TILE_ROWS, _loop_rows(kernel, variant) or _MOST_TILE_ROWS)
+        spare = _spare_registers(kernel, processor)
+        for rows, vectors in product(range(1, most + 1), widths):
+            yield from [(rows, vectors * lanes, 4)] * ((rows + 1) * vectors + spare <= registers)
+
+
+def _has_fixed_columns(kernel: Kernel) -> bool:
+    if isinstance(kernel, Rows):
+        return isinstance(kernel.program.loops[-1], int)
+    return not isinstance(kernel, Attention) or isinstance(kernel.queries, int)
+
+
+def _loop_rows(kernel: Matmul | Attention, variant: Variant) -> int | None:
+    """The most rows that a tile can be given; None if only the run time tells."""
+    if isinstance(kernel, Attention) or not isinstance(kernel.rows, int):
+        return None
+    return kernel.sizes[0] if variant == "direct" else winograd_squares(kernel, int(variant[-1]))
+
+
+def _spare_registers(kernel: Kernel, processor: Processor) -> int:
+    """For the broadcast input, and for bytes a constant and a product besides."""
+    if kernel.element == "f32":
+        return 1
+    return 2 if processor.bytes_a_step == 4 else 3
+
+
+def _blocks(kernel: Kernel, variant: Variant, tile: Tile, processor: Processor) -> list[Tile]:
+    if isinstance(kernel, Rows | Channelwise):
+        return [(0, 0, 0)]
+    rows = kernel.sizes[0]
+    if isinstance(kernel, Matmul) and variant != "direct":
+        rows = winograd_squares(kernel, int(variant[-1]))
+    tiles = ceil_div(rows, tile[0])
+    # Blocks are evened out, so that the last one is not much shorter than the others.
+    counts = {ceil_div(tiles, x) for x in _BLOCK_TILES} | {1, processor.threads}
+    heights = sorted({ceil_div(tiles, count) * tile[0] for count in counts})
+    if isinstance(kernel, Matmul | Attention) and _grows(kernel):
+        heights = sorted({*heights, *(x * tile[0] for x in _BLOCK_TILES[3:])})
+    depths = [0]
+    if isinstance(kernel, Matmul) and variant == "direct":
+        depths += _cache_depths(kernel, tile, processor)
+    return [(height, 0, depth) for height in heights for depth in depths]
+
+
+def _grows(kernel: Matmul | Attention) -> bool:
+    return not isinstance(kernel.rows if isinstance(kernel, Matmul) else kernel.keys, int)
+
+
+def _cache_depths(kernel: Matmul, tile: Tile, processor: Processor) -> list[int]:
+    """The deepest blocks of a panel that leave room in the first and the second cache."""
+    each = 1 if kernel.input == "f32" else processor.bytes_a_step
+    caches = (processor.hardware.l1_bytes * 3 // 4, processor.hardware.l2_bytes // 4)
+    limits = (size * each // (4 * tile[1] * kernel.taps) for size in caches)
+    step = max(each, kernel.weight_block, 16)
+    fitting = (
+        [x for x in divisors(kernel.depth, limit) if x % step == 0][-1:]
+        for limit in limits
+        if limit < kernel.depth
+    )
+    return [depth for found in fitting for depth in found]
+
+
+def _shares(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> list[KernelScheme]:
+    """One workgroup, which wakes no thread, and some for each thread."""
+    threads, units = processor.threads, cycles.units(kernel, scheme, processor)
+    counts = {min(threads * each, units) for each in _WORKGROUPS_A_THREAD if threads > 1}
+    if _has_run_time_size(kernel):
+        counts = {max(count, threads) for count in counts} or {1}
+    else:
+        counts.add(1)
+    return [scheme.model_copy(update={"workgroups": count}) for count in sorted(counts)]
+
+
+def _has_run_time_size(kernel: Kernel) -> bool:
+    """Such a kernel may be given far more work than it is tuned for."""
+    return any(not isinstance(size, int) for size in kernel.program.loops)
+
+
+def _scheme(variant: Variant, tile: Tile, block: Tile = (0, 0, 0)) -> KernelScheme:
+    return KernelScheme(
+        variant=variant, tile_sizes=KernelTileSizes(cache=block, vector=tile), workgroups=1
+    )
+
+
+def _cost(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> float:
+    return sum(cycles.cycles(kernel, scheme, processor).values())

@@ -1,0 +1,247 @@
+"""Predicts a kernel's cycles from its loop nest. The constants are typical of cores since 2019,
+and none is fitted.
+"""
+
+from dataclasses import dataclass
+from math import prod
+
+from ..scheme import ceil_div
+from ..space import Terms
+from .blocks import block_rows, product_rows
+from .families import Attention, Channelwise, Kernel, Matmul, Rows, memory_bytes
+from .processor import Processor
+from .program import REDUCTIONS, FusedProgram, typical
+from .scheme import KernelScheme
+
+_LATENCY = 4
+"""Cycles until a multiply-add's result can be used."""
+_INSTRUCTIONS_A_CYCLE = 4
+_LOADS_A_CYCLE = 2
+_LOOP_INSTRUCTIONS = 3
+_LOOP_EXIT = 10
+"""Cycles to set up a loop's addresses and to leave it."""
+L2_BYTES_A_CYCLE, L3_BYTES_A_CYCLE, MEMORY_BYTES_A_CYCLE = 32, 16, 8
+_UNHIDDEN = 0.25
+"""The share of the shorter of loading and computing that does not overlap with the longer."""
+_WAKING = 10_000
+"""Cycles until other threads work on a dispatch, and until the last of them has left it."""
+_WORKGROUP_START = 400
+_SPEED_SPREAD = 0.1
+"""How much threads differ in speed. Smaller workgroups even that out."""
+_INSTRUCTIONS_A_PRODUCT = {"vnni": 1, "sdot": 1, "pmadd": 1.5, "portable": 4}
+_STEP_INSTRUCTIONS = {"math.erf": 18, "math.tanh": 18, "math.exp": 16, "exp-nonpositive": 12}
+_WEIGHT_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "u4": 0.5}
+
+
+@dataclass(frozen=True)
+class _Work:
+    """A kernel's cycles on one thread, and how finely it can be shared."""
+
+    arithmetic: float
+    fused: float
+    memory: float
+    units: int
+    each_workgroup: float = 0
+    """Cycles that every workgroup spends, on work that the others repeat."""
+
+
+def cycles(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Terms:
+    work = _work(kernel, scheme, processor)
+    computing = work.arithmetic + work.fused
+    waiting = max(work.memory - computing, 0) + _UNHIDDEN * min(work.memory, computing)
+    workgroups, threads = scheme.workgroups, processor.threads
+    alone = computing + waiting
+    longest = alone * ceil_div(work.units, workgroups) / work.units + work.each_workgroup
+    elapsed = (longest + _WORKGROUP_START) * ceil_div(workgroups, threads)
+    if min(workgroups, threads) > 1:
+        elapsed += _WAKING + _SPEED_SPREAD * longest
+    return {
+        "arithmetic": work.arithmetic / threads,
+        "fused ops": work.fused / threads,
+        "caches": waiting / threads,
+        "idle threads": elapsed - alone / threads,
+    }
+
+
+def units(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> int:
+    """Into how many pieces the workgroups can divide the work."""
+    return _work(kernel, scheme, processor).units
+
+
+def least_cycles(kernel: Kernel, processor: Processor) -> Terms:
+    """What the arithmetic units and the caches allow at best, for the direct variant."""
+    each = processor.lanes * processor.hardware.vector_pipes * processor.threads
+    if isinstance(kernel, Matmul) and kernel.input != "f32":
+        each *= processor.bytes_a_step
+    return {
+        "arithmetic": prod(kernel.sizes) * kernel.repeats / each,
+        "memory": memory_bytes(kernel) / L2_BYTES_A_CYCLE / processor.threads,
+    }
+
+
+def _work(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> _Work:
+    match kernel:
+        case Matmul():
+            return (_winograd if scheme.winograd_side else _matmul)(kernel, scheme, processor)
+        case Attention():
+            return _attention(kernel, scheme, processor)
+        case Channelwise():
+            return _channelwise(kernel, scheme, processor)
+        case Rows():
+            return _rows(kernel, scheme, processor)
+
+
+def _matmul(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Work:
+    rows, columns, depth = kernel.sizes
+    hardware, floats = processor.hardware, kernel.input == "f32"
+    each = 1 if floats else processor.bytes_a_step
+    matrices, panels = kernel.repeats // kernel.taps, ceil_div(columns, scheme.tile_columns)
+    block, block_depth = block_rows(rows, scheme), scheme.block_depth or depth
+    row_blocks, depth_blocks = ceil_div(rows, block), depth // block_depth
+    steps = kernel.taps * ceil_div(block_depth, each)
+    panel_bytes = 4 * steps * scheme.tile_columns
+
+    cost = 1 if floats else _INSTRUCTIONS_A_PRODUCT[processor.instructions]
+    tiles = _tiles(rows, steps, kernel.taps, scheme, processor, cost, panel_bytes)
+    staged = not kernel.constant_weights or kernel.weights in ("f16", "bf16", "u4")
+    staging = staged * row_blocks * steps * each * 3 * _vectors(scheme, processor)
+    arithmetic = matrices * panels * depth_blocks * (tiles + staging)
+
+    weight_bytes = _WEIGHT_BYTES.get(kernel.weights, 4 / each)
+    weights = matrices * kernel.taps * depth * panels * scheme.tile_columns * weight_bytes
+    row_bytes = depth * (4 if floats else 1)
+    block_fits = block * row_bytes + panel_bytes < hardware.l2_bytes * 0.75
+    inputs = matrices * rows * row_bytes * (1 if block_fits else panels)
+    # A result that is written a panel at a time comes back from farther than whole rows do.
+    results = kernel.epilogue.memory_bytes * (1 if block * columns * 8 < hardware.l2_bytes else 1.5)
+    memory = _weight_cycles(weights, row_blocks, processor) + (inputs + results) / L3_BYTES_A_CYCLE
+    fused = _fused(kernel.epilogue, scheme.tile_columns, processor)
+    again = min(block, rows) * row_bytes / L3_BYTES_A_CYCLE * _UNHIDDEN
+    return _Work(arithmetic, fused, memory, matrices * row_blocks * panels, again)
+
+
+def _winograd(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Work:
+    assert scheme.winograd_side
+    squares, depth = product_rows(kernel, scheme), kernel.depth
+    points, block = (scheme.winograd_side + 2) ** 2, block_rows(squares, scheme)
+    panels, blocks = ceil_div(kernel.columns, scheme.tile_columns), ceil_div(squares, block)
+    columns = panels * scheme.tile_columns
+    tiles = _tiles(squares, depth, 1, scheme, processor, 1, 4 * depth * scheme.tile_columns)
+    # Two passes of about as many additions a point as the square has rows, a load and a store.
+    a_vector = points * (scheme.winograd_side + 3) / processor.hardware.vector_pipes
+    forward, back = (a_vector * ceil_div(x, processor.lanes) for x in (depth, columns))
+    transformed = 4 * points * block * (depth + scheme.tile_columns)
+    spilled = max(0, 1 - processor.hardware.l2_bytes / 2 / transformed)
+    traffic = memory_bytes(kernel) + 2 * spilled * transformed * blocks * panels
+    memory = _weight_cycles(4 * points * depth * columns, blocks, processor)
+    return _Work(
+        arithmetic=panels * points * tiles + squares * (forward + back),
+        fused=_fused(kernel.epilogue, scheme.tile_columns, processor),
+        memory=memory + traffic / L3_BYTES_A_CYCLE,
+        units=blocks * panels,
+        each_workgroup=min(block, squares) * forward * (blocks % scheme.workgroups > 0),
+    )
+
+
+def _attention(kernel: Attention, scheme: KernelScheme, processor: Processor) -> _Work:
+    keys, queries, _ = kernel.sizes
+    block, columns = min(block_rows(keys, scheme), keys), scheme.tile_columns
+    pieces = kernel.repeats * ceil_div(queries, columns)
+    scores = _tiles(keys, kernel.depth, 1, scheme, processor, 1, 4 * kernel.depth * columns)
+    values = _tiles(kernel.value_depth, block, 1, scheme, processor, 1, 4 * block * columns)
+    softmax = keys * (_instructions(kernel.scores) + _STEP_INSTRUCTIONS["exp-nonpositive"] + 4)
+    transposes = 6 * (kernel.depth + kernel.value_depth)
+    between = (softmax + transposes) * _vectors(scheme, processor) / processor.hardware.vector_pipes
+    rescaling = ceil_div(keys, block) * kernel.value_depth * _vectors(scheme, processor)
+    return _Work(
+        arithmetic=pieces * (scores + values * keys / block + rescaling),
+        fused=pieces * between,
+        memory=(memory_bytes(kernel) + 4 * pieces * keys * kernel.sizes[2]) / L2_BYTES_A_CYCLE,
+        units=pieces,
+    )
+
+
+def _channelwise(kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> _Work:
+    (down, across), pixels, taps = kernel.windows, scheme.tile_rows, kernel.sizes[2]
+    tiles = typical(kernel.images) * down.outputs * ceil_div(across.outputs, pixels)
+    span = (pixels - 1) * across.stride + across.taps
+    inputs = min(down.taps * span, taps * pixels) if scheme.unrolled > 1 else taps * pixels
+    addresses = inputs * (1 if scheme.unrolled > 1 else 4) / _INSTRUCTIONS_A_CYCLE
+    vectors = _vectors(scheme, processor)
+    issue = vectors * max(inputs + taps, taps * pixels) / processor.hardware.vector_pipes
+    a_tile = max(issue + addresses, taps * _LATENCY / 2) * kernel.channels / scheme.tile_columns
+    return _Work(
+        arithmetic=tiles * (a_tile + 2 * inputs),
+        fused=_fused(kernel.epilogue, scheme.tile_columns, processor),
+        memory=memory_bytes(kernel) / L3_BYTES_A_CYCLE,
+        units=tiles,
+    )
+
+
+def _rows(kernel: Rows, scheme: KernelScheme, processor: Processor) -> _Work:
+    rows, columns, _ = kernel.sizes
+    reductions = sum(step.op in REDUCTIONS for step in kernel.program.steps)
+    # A reduction's additions wait for each other, along the row and then across the lanes.
+    chain = ceil_div(columns, scheme.tile_columns) + 2 * scheme.tile_columns.bit_length()
+    return _Work(
+        arithmetic=rows * reductions * chain * _LATENCY,
+        fused=_fused(kernel.program, scheme.tile_columns, processor),
+        memory=memory_bytes(kernel) / L2_BYTES_A_CYCLE,
+        units=rows,
+    )
+
+
+def _tiles(
+    rows: int,
+    steps: int,
+    loops: int,
+    scheme: KernelScheme,
+    processor: Processor,
+    product_cost: float,
+    panel_bytes: int,
+) -> float:
+    """The register tiles that take so many rows through one panel, in `loops` inner loops."""
+    hardware, vectors = processor.hardware, _vectors(scheme, processor)
+    rate = L2_BYTES_A_CYCLE if panel_bytes < hardware.l2_bytes / 2 else L3_BYTES_A_CYCLE
+    streaming = 4 * scheme.tile_columns / rate * (panel_bytes > hardware.l1_bytes)
+
+    def tile(height: int) -> float:
+        products, loads = height * vectors * product_cost, height + vectors
+        instructions = products + loads + _LOOP_INSTRUCTIONS / scheme.unrolled
+        limits = sorted(
+            [
+                products / hardware.vector_pipes,
+                loads / _LOADS_A_CYCLE,
+                instructions / _INSTRUCTIONS_A_CYCLE / max(hardware.vector_pipes // 2, 1),
+                streaming,
+                _LATENCY,
+            ]
+        )
+        step = limits[-1] + _UNHIDDEN * limits[-2] ** 2 / limits[-1]
+        return steps * step + loops * (_LOOP_EXIT + height) + height * vectors
+
+    whole, rest = divmod(rows, scheme.tile_rows)
+    return whole * tile(scheme.tile_rows) + (tile(rest) if rest else 0)
+
+
+def _weight_cycles(weight_bytes: float, passes: int, processor: Processor) -> float:
+    """Other layers have pushed the weights out of the caches since the last call."""
+    near = weight_bytes < processor.hardware.l2_bytes / 2
+    again = weight_bytes / (L2_BYTES_A_CYCLE * 4 if near else L3_BYTES_A_CYCLE)
+    return weight_bytes / MEMORY_BYTES_A_CYCLE + (passes - 1) * again
+
+
+def _fused(program: FusedProgram, columns: int, processor: Processor) -> float:
+    """A program over all its loops, `columns` at a time."""
+    pieces = typical(*program.loops[:-1]) * ceil_div(typical(program.loops[-1]), columns)
+    issue = _instructions(program) / processor.hardware.vector_pipes
+    return pieces * (issue * ceil_div(columns, processor.lanes) + issue / 2 + _LOOP_INSTRUCTIONS)
+
+
+def _instructions(program: FusedProgram) -> int:
+    steps = (step for i, step in enumerate(program.steps) if program.is_vector(i))
+    return 1 + sum(_STEP_INSTRUCTIONS.get(step.op, 1) for step in steps)
+
+
+def _vectors(scheme: KernelScheme, processor: Processor) -> int:
+    return ceil_div(scheme.tile_columns, processor.lanes)

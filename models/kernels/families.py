@@ -1,0 +1,278 @@
+"""What a kernel of each family computes. With a scheme, that is all that its generator needs."""
+
+from math import prod
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ..elements import ElementType, width
+from ..values import Value
+from .program import Count, Extent, FusedProgram, Layout, typical
+
+InputType = Literal["f32", "i8", "u8"]
+WeightType = Literal["f32", "f16", "bf16", "i8", "u8", "u4"]
+Tensors = dict[str, tuple[tuple[Extent, ...], ElementType]]
+"""By name, the extents and the stored type of what a kernel reads besides its program's."""
+
+
+def stored_type(kind: InputType | WeightType) -> ElementType:
+    """MLIR's integers have no sign."""
+    return "i8" if kind in ("i8", "u8", "u4") else kind
+
+
+class Window(Value):
+    """How a filter slides along one axis of an image."""
+
+    inputs: Count
+    outputs: Count
+    taps: Count
+    stride: Count = 1
+    dilation: Count = 1
+    padding: int = Field(default=0, ge=0, le=2**16, description="Before the first input.")
+    spacing: Count = Field(
+        default=1, description="Between inputs, with zeros in the gaps: a transposed convolution."
+    )
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether any tap falls outside the image."""
+        last = (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation
+        return self.spacing > 1 or self.padding > 0 or last >= self.inputs
+
+    @property
+    def used_taps(self) -> int:
+        """How many taps meet an input, and not a gap, for one output."""
+        return -(-self.taps // self.spacing)
+
+
+Windows = Annotated[tuple[Window, ...], Field(max_length=3)]
+
+
+class Matmul(Value):
+    """A matrix product; with windows, a convolution.
+
+    image    [batch, rows, window inputs…, groups, depth]
+    weights  [batch, groups, window taps…, depth, columns]
+    result   [batch, rows, window outputs…, groups, columns], through the epilogue
+    """
+
+    family: Literal["matmul"] = "matmul"
+    batch: Extent = 1
+    rows: Extent = Field(description="For a convolution, the number of images.")
+    columns: Count
+    depth: Count
+    groups: Count = 1
+    windows: Windows = ()
+    planar: bool = Field(default=False, description="Whether the image has its depth outermost.")
+    input: InputType = "f32"
+    weights: WeightType = "f32"
+    constant_weights: bool = True
+    weight_block: Count = Field(
+        default=1, description="How many 4-bit weights of a column share a scale and a zero point."
+    )
+    fill: int | None = Field(
+        default=None, ge=0, description="The epilogue's step that gives the padding, if not 0."
+    )
+    epilogue: FusedProgram
+
+    @property
+    def name(self) -> str:
+        return "convolution" if self.windows else "matmul"
+
+    @property
+    def program(self) -> FusedProgram:
+        return self.epilogue
+
+    @property
+    def taps(self) -> int:
+        return prod(window.used_taps for window in self.windows)
+
+    @property
+    def phases(self) -> int:
+        """How many interleaved convolutions a transposed one consists of."""
+        return prod(window.spacing for window in self.windows)
+
+    @property
+    def pixels(self) -> int:
+        """The outputs of one image in one phase."""
+        return prod(window.outputs for window in self.windows) // self.phases
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """The rows, columns and depth that a scheme tiles."""
+        return typical(self.rows) * self.pixels, self.columns, self.depth
+
+    @property
+    def repeats(self) -> int:
+        """How often those loops run."""
+        return typical(self.batch) * self.groups * self.phases * self.taps
+
+    @property
+    def tensors(self) -> Tensors:
+        pixels, taps = prod(w.inputs for w in self.windows), [w.taps for w in self.windows]
+        weights = (self.batch, self.groups, *taps, self.depth, self.columns)
+        return {
+            "image": ((self.batch, self.rows, pixels, self.groups, self.depth), self.element),
+            "weights": (weights, stored_type(self.weights)),
+        }
+
+    @property
+    def element(self) -> ElementType:
+        return stored_type(self.input)
+
+
+class Channelwise(Value):
+    """A depthwise convolution or a pool: a window over each channel alone.
+
+    image    [images, window inputs…, channels]
+    weights  [window taps…, channels], constant, in the type of the sums
+    result   [images, window outputs…, channels], through the epilogue
+    """
+
+    family: Literal["channelwise"] = "channelwise"
+    operation: Literal["weighted", "sum", "max"]
+    images: Extent
+    channels: Count
+    windows: tuple[Window, Window]
+    input: InputType = "f32"
+    fill: int | None = Field(default=None, ge=0, description="As for a matmul.")
+    epilogue: FusedProgram
+
+    @property
+    def name(self) -> str:
+        return "depthwise convolution" if self.operation == "weighted" else "pooling"
+
+    @property
+    def program(self) -> FusedProgram:
+        return self.epilogue
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """The pixels, channels and taps that a scheme tiles."""
+        down, across = self.windows
+        pixels = typical(self.images) * down.outputs * across.outputs
+        return pixels, self.channels, down.taps * across.taps
+
+    @property
+    def repeats(self) -> int:
+        return 1
+
+    @property
+    def tensors(self) -> Tensors:
+        pixels = prod(window.inputs for window in self.windows)
+        found: Tensors = {"image": ((self.images, pixels, self.channels), self.element)}
+        if self.operation == "weighted":
+            found["weights"] = ((self.sizes[2], self.channels), self.sum_type)
+        return found
+
+    @property
+    def element(self) -> ElementType:
+        return stored_type(self.input)
+
+    @property
+    def sum_type(self) -> ElementType:
+        return "f32" if self.input == "f32" else "i32"
+
+
+class Attention(Value):
+    """softmax(scores(queries x keys)) x values, in f32.
+
+    The layouts number the loops thus: those of `heads`, query, key, depth, value depth.
+    """
+
+    family: Literal["attention"] = "attention"
+    heads: tuple[Extent, ...] = Field(max_length=4, description="The batch and the heads.")
+    queries: Extent
+    keys: Extent
+    depth: Count
+    value_depth: Count
+    query_layout: Layout
+    key_layout: Layout
+    value_layout: Layout
+    scores: FusedProgram = Field(description="Scale and mask, over the heads, keys and queries.")
+    masked_rows_are_zero: bool = Field(
+        default=False, description="Whether a query with every key masked gives 0, and not NaN."
+    )
+    epilogue: FusedProgram = Field(description="Its rows are in the order of the queries' layout.")
+
+    @property
+    def name(self) -> str:
+        return "attention"
+
+    @property
+    def program(self) -> FusedProgram:
+        return self.epilogue
+
+    @property
+    def loops(self) -> tuple[Extent, ...]:
+        return (*self.heads, self.queries, self.keys, self.depth, self.value_depth)
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """The keys, queries and depth of both products, which a scheme tiles."""
+        return typical(self.keys), typical(self.queries), self.depth + self.value_depth
+
+    @property
+    def repeats(self) -> int:
+        return typical(*self.heads)
+
+    @property
+    def layouts(self) -> dict[str, tuple[int, ...]]:
+        return {"queries": self.query_layout, "keys": self.key_layout, "values": self.value_layout}
+
+    @property
+    def tensors(self) -> Tensors:
+        return {name: (tuple(self.loops[i] for i in x), "f32") for name, x in self.layouts.items()}
+
+    @property
+    def element(self) -> ElementType:
+        return "f32"
+
+
+class Rows(Value):
+    """Elementwise steps and reductions along rows: a norm, a softmax or a quantization."""
+
+    family: Literal["rows"] = "rows"
+    program: FusedProgram
+
+    @property
+    def name(self) -> str:
+        steps = self.program
+        if steps.has("exp-nonpositive"):
+            return "softmax"
+        if not steps.is_vector(steps.results[0]):
+            return "row reduction"
+        if steps.has("sum"):
+            return "norm"
+        return "quantization" if steps.has("math.roundeven") else "elementwise"
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        return typical(*self.program.loops[:-1]), typical(self.program.loops[-1]), 1
+
+    @property
+    def repeats(self) -> int:
+        return 1
+
+    @property
+    def tensors(self) -> Tensors:
+        return {}
+
+    @property
+    def element(self) -> ElementType:
+        return self.program.steps[self.program.results[0]].type
+
+
+Kernel = Annotated[Matmul | Channelwise | Attention | Rows, Field(discriminator="family")]
+
+
+def programs_of(kernel: Kernel) -> dict[str, FusedProgram]:
+    """By the name with which their operands' names begin."""
+    scores = {"scores": kernel.scores} if isinstance(kernel, Attention) else {}
+    return scores | {"fused": kernel.program}
+
+
+def memory_bytes(kernel: Kernel) -> int:
+    """The least that a kernel must load and store."""
+    own = sum(typical(*extents) * width(element) for extents, element in kernel.tensors.values())
+    return own + kernel.program.memory_bytes

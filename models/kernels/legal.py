@@ -1,0 +1,83 @@
+"""The rules that a kernel's scheme must keep, so that the generated code is right and compiles."""
+
+from .blocks import block_rows, product_rows
+from .families import Attention, Channelwise, Kernel, Matmul, Rows
+from .processor import Processor
+from .scheme import KernelScheme
+
+MAX_UNROLLED = 8
+MAX_UNROLLED_TAPS = 49
+_MOST_VECTORS = 64
+_MOST_SCRATCH_BYTES = 2**28
+
+
+def violation(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> str | None:
+    rows, columns, unrolled = scheme.tile_sizes.vector
+    lanes = processor.lanes_for(max(columns, 1))
+    if not rows or not columns or not 1 <= unrolled <= MAX_UNROLLED:
+        return f"a vector tile needs rows, columns, and 1 to {MAX_UNROLLED} unrolled steps"
+    if columns % lanes:
+        return f"the vector tile's {columns} columns are no multiple of {lanes} lanes"
+    if rows * columns // lanes > _MOST_VECTORS:
+        return f"the vector tile has over {_MOST_VECTORS} vectors"
+    if scheme.tile_sizes.cache[1]:
+        return "a block's columns are those of the vector tile; give 0"
+    if scheme.block_rows % rows:
+        return f"a block of {scheme.block_rows} rows is no multiple of the vector tile's {rows}"
+    if scheme.winograd_side and not suits_winograd(kernel):
+        return "Winograd needs a plain 3x3 convolution with constant f32 weights"
+    match kernel:
+        case Matmul():
+            return _matmul_violation(kernel, scheme, processor)
+        case Attention():
+            return _attention_violation(kernel, scheme)
+        case Channelwise():
+            return _channelwise_violation(kernel, scheme)
+        case Rows():
+            plain = rows == unrolled == 1 and not any(scheme.tile_sizes.cache)
+            fits = plain and columns.bit_count() == 1
+            return None if fits else "rows take one vector tile: 1, a power of two, 1"
+
+
+def suits_winograd(kernel: Kernel) -> bool:
+    return (
+        isinstance(kernel, Matmul)
+        and [(w.taps, w.stride, w.dilation, w.spacing) for w in kernel.windows] == [(3, 1, 1, 1)] * 2
+        and (kernel.weights, kernel.groups, kernel.batch, kernel.fill) == ("f32", 1, 1, None)
+        and kernel.constant_weights
+        and not kernel.planar
+    )
+
+
+def _matmul_violation(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> str | None:
+    depth, each = scheme.block_depth, 1 if kernel.input == "f32" else processor.bytes_a_step
+    if depth and scheme.winograd_side:
+        return "Winograd has no blocks of the depth"
+    if depth and (kernel.depth % depth or depth % each or depth % kernel.weight_block):
+        return f"a block of depth {depth} must divide {kernel.depth}, in whole steps"
+    rows = block_rows(product_rows(kernel, scheme), scheme)
+    points = (scheme.winograd_side + 2) ** 2 if scheme.winograd_side else 0
+    waiting = rows * (scheme.tile_columns * bool(depth) + points * (kernel.depth + scheme.tile_columns))
+    return _too_much(waiting, scheme)
+
+
+def _attention_violation(kernel: Attention, scheme: KernelScheme) -> str | None:
+    if scheme.block_depth:
+        return "attention has no blocks of the depth"
+    return _too_much(block_rows(kernel.sizes[0], scheme) * scheme.tile_columns, scheme)
+
+
+def _channelwise_violation(kernel: Channelwise, scheme: KernelScheme) -> str | None:
+    if any(scheme.tile_sizes.cache):
+        return "a window over single channels has no blocks"
+    if scheme.tile_rows > kernel.windows[1].outputs:
+        return "the vector tile has more pixels than a line of the result"
+    if scheme.unrolled > 1 and kernel.sizes[2] > MAX_UNROLLED_TAPS:
+        return f"only windows of up to {MAX_UNROLLED_TAPS} taps are unrolled"
+    return None
+
+
+def _too_much(elements: int, scheme: KernelScheme) -> str | None:
+    if 4 * elements * scheme.workgroups > _MOST_SCRATCH_BYTES:
+        return f"its blocks need over {_MOST_SCRATCH_BYTES // 2**20} MiB of scratch memory"
+    return None

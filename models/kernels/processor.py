@@ -1,0 +1,41 @@
+"""What a kernel's generator and its cost model know about the machine."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ..cpu.hardware import CpuHardware
+
+InstructionSetName = Literal["vnni", "pmadd", "sdot", "portable"]
+_LEAST_LANES = 4
+
+
+def instruction_set(features: frozenset[str]) -> InstructionSetName:
+    """The best way to multiply bytes, from a processor's features as LLVM names them."""
+    wide = "avx512f" in features
+    if "avx512vnni" in features or ("avxvnni" in features and not wide):
+        return "vnni"
+    if "avx512bw" in features or ("avx2" in features and not wide):
+        return "pmadd"
+    return "sdot" if "dotprod" in features else "portable"
+
+
+@dataclass(frozen=True)
+class Processor:
+    hardware: CpuHardware
+    threads: int
+    instructions: InstructionSetName
+    """Derived from the hardware's name and features, so it is no part of a platform's key."""
+
+    @property
+    def lanes(self) -> int:
+        """How many 32-bit values a vector register holds."""
+        return self.hardware.vector_bytes // 4
+
+    def lanes_for(self, columns: int) -> int:
+        """The lanes of the narrowest register that holds so many columns, or of the widest."""
+        return min(self.lanes, max(_LEAST_LANES, 1 << (columns - 1).bit_length()))
+
+    @property
+    def bytes_a_step(self) -> int:
+        """How many products of bytes one instruction adds to each lane."""
+        return 4 if self.instructions in ("vnni", "sdot") else 2

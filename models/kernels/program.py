@@ -1,0 +1,150 @@
+"""The elementwise work that is fused into a kernel, as plain data."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from math import prod
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import Field, model_validator
+
+from ..elements import ElementType, width
+from ..values import Value
+
+MAX_LOOPS = 8
+MAX_OPERANDS = 16
+MAX_STEPS = 256
+
+Count = Annotated[int, Field(ge=1, le=2**31)]
+Layout = Annotated[tuple[Annotated[int, Field(ge=0, lt=16)], ...], Field(max_length=16)]
+"""The loops over which a tensor is dense, the outermost in memory first."""
+
+
+class RunTimeSize(Value):
+    argument: int = Field(ge=0, lt=16, description="Which of the sizes that the caller passes.")
+    typical: Count = Field(description="The size that the kernel is tuned for.")
+
+
+Extent = Count | RunTimeSize
+
+
+def typical(*extents: Extent) -> int:
+    """The product of some extents, each at its typical size."""
+    return prod(x if isinstance(x, int) else x.typical for x in extents)
+
+
+Leaf = Literal["read", "literal", "scalar", "sums", "row-sums", "column-sums"]
+Reduction = Literal["sum", "max", "min"]
+Function = Literal["exp-nonpositive", "overall-max", "overall-min"]
+_SCALAR_OPS = {
+    "arith": "addf addi andi cmpf cmpi divf extf extsi extui fptosi fptoui maximumf maxnumf maxsi"
+    " maxui minimumf minnumf minsi minui mulf muli negf ori select shli shrsi shrui sitofp subf"
+    " subi truncf trunci uitofp xori",
+    "math": "absf ceil erf exp floor fma log roundeven rsqrt sqrt tanh",
+}
+SCALAR_OPS = frozenset(f"{x}.{op}" for x, ops in _SCALAR_OPS.items() for op in ops.split())
+REDUCTIONS: tuple[Reduction, ...] = get_args(Reduction)
+_OPS = SCALAR_OPS.union(get_args(Leaf), REDUCTIONS, get_args(Function))
+
+
+class FusedOperand(Value):
+    type: ElementType
+    layout: Layout
+    constant: bool = False
+    elements: Extent | None = Field(
+        default=None, description="For an operand that is reduced whole, and has no layout."
+    )
+
+
+class FusedStep(Value):
+    """One value of a program.
+
+    | op | value |
+    |---|---|
+    | `read`, `overall-max`, `overall-min` | an element, or the extreme, of operand `number` |
+    | `literal` | the whole number `number` |
+    | `scalar` | entry `number` of the floats that the caller passes |
+    | `sums`, `row-sums`, `column-sums` | what the kernel itself computed |
+    | `sum`, `max`, `min` | its argument, reduced along the last loop |
+    | `exp-nonpositive` | the exponential of an argument that is at most 0 |
+    | `arith.…`, `math.…` | that op of MLIR's; `number` is a comparison's predicate |
+    """
+
+    op: str = Field(max_length=32)
+    type: ElementType
+    args: tuple[Annotated[int, Field(ge=0)], ...] = Field(default=(), max_length=3)
+    number: int = Field(default=0, ge=-(2**63), lt=2**63)
+
+
+class FusedProgram(Value):
+    """Steps that are evaluated at each point of some loops. Vectors run along the last loop."""
+
+    loops: tuple[Extent, ...] = Field(min_length=1, max_length=MAX_LOOPS)
+    operands: tuple[FusedOperand, ...] = Field(default=(), max_length=MAX_OPERANDS)
+    steps: tuple[FusedStep, ...] = Field(min_length=1, max_length=MAX_STEPS)
+    results: tuple[Annotated[int, Field(ge=0)], ...] = Field(min_length=1, max_length=2)
+
+    @cached_property
+    def varies(self) -> tuple[frozenset[int], ...]:
+        """For each step, the loops along which its value changes."""
+        every, found = frozenset(range(len(self.loops))), list[frozenset[int]]()
+        for step in self.steps:
+            loops = frozenset[int]().union(*(found[arg] for arg in step.args))
+            if step.op == "read":
+                loops = frozenset(self.operands[step.number].layout)
+            elif step.op.endswith("sums"):
+                loops = every
+            elif step.op in REDUCTIONS:
+                loops = every - {len(self.loops) - 1}
+            found.append(loops)
+        return tuple(found)
+
+    def is_vector(self, step: int) -> bool:
+        return len(self.loops) - 1 in self.varies[step]
+
+    def has(self, op: str) -> bool:
+        return any(step.op == op for step in self.steps)
+
+    def needed_for(self, steps: Iterable[int]) -> set[int]:
+        """These steps, and those that they use short of a reduction's argument."""
+        needed = set(steps)
+        for position in reversed(range(len(self.steps))):
+            if position in needed and self.steps[position].op not in REDUCTIONS:
+                needed.update(self.steps[position].args)
+        return needed
+
+    def operand_extents(self, operand: FusedOperand) -> tuple[Extent, ...]:
+        whole = (operand.elements,) if operand.elements else ()
+        return whole or tuple(self.loops[loop] for loop in operand.layout)
+
+    def result_extents(self, result: int) -> tuple[Extent, ...]:
+        """A result that does not vary along the last loop has one value a row."""
+        return self.loops if self.is_vector(result) else self.loops[:-1]
+
+    @property
+    def scalars(self) -> int:
+        return max((s.number + 1 for s in self.steps if s.op == "scalar"), default=0)
+
+    @cached_property
+    def memory_bytes(self) -> int:
+        read = (typical(*self.operand_extents(x)) * width(x.type) for x in self.operands)
+        written = (
+            typical(*self.result_extents(x)) * width(self.steps[x].type) for x in self.results
+        )
+        return sum(read) + sum(written)
+
+    @model_validator(mode="after")
+    def _check_references(self) -> Self:
+        for position, step in enumerate(self.steps):
+            if step.op not in _OPS:
+                raise ValueError(f"a kernel cannot compute {step.op}")
+            if any(arg >= position for arg in step.args):
+                raise ValueError("a step uses a value before it is computed")
+            reads = step.op == "read" or step.op.startswith("overall")
+            most = len(self.operands) if reads else MAX_STEPS
+            if (reads or step.op == "scalar") and not 0 <= step.number < most:
+                raise ValueError("a step reads an operand that does not exist")
+        if any(loop >= len(self.loops) for x in self.operands for loop in x.layout):
+            raise ValueError("an operand's layout names a loop that does not exist")
+        if any(result >= len(self.steps) for result in self.results):
+            raise ValueError("a result names a step that does not exist")
+        return self

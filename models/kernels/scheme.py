@@ -1,0 +1,59 @@
+"""A kernel's scheme: its variant, register tile, cache blocks and split over threads."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ..scheme import Scheme
+from ..values import Hyphenated
+
+Variant = Literal["direct", "winograd-2", "winograd-4"]
+_Size = Annotated[int, Field(ge=0, le=2**31 - 1, strict=True)]
+
+
+class KernelTileSizes(Hyphenated):
+    cache: tuple[_Size, _Size, _Size] = Field(description="A block; 0 is the whole loop.")
+    vector: tuple[_Size, _Size, _Size] = Field(
+        description="The rows and columns held in registers, and how many steps are unrolled."
+    )
+
+
+class KernelScheme(Scheme):
+    variant: Variant
+    tile_sizes: KernelTileSizes
+    workgroups: int = Field(ge=1, le=4096, description="They share the blocks evenly.")
+
+    @property
+    def tile_rows(self) -> int:
+        return self.tile_sizes.vector[0]
+
+    @property
+    def tile_columns(self) -> int:
+        return self.tile_sizes.vector[1]
+
+    @property
+    def unrolled(self) -> int:
+        return self.tile_sizes.vector[2]
+
+    @property
+    def block_rows(self) -> int:
+        return self.tile_sizes.cache[0]
+
+    @property
+    def block_depth(self) -> int:
+        return self.tile_sizes.cache[2]
+
+    @property
+    def winograd_side(self) -> int | None:
+        """The side of the square of outputs that one Winograd transform gives."""
+        return None if self.variant == "direct" else int(self.variant[-1])
+
+    def levels(self) -> dict[str, tuple[int, ...]]:
+        return {"cache": self.tile_sizes.cache, "vector": self.tile_sizes.vector}
+
+    @property
+    def main_tiles(self) -> tuple[int, ...]:
+        return self.tile_sizes.vector
+
+    def switches(self) -> dict[str, str]:
+        return {"variant": self.variant, "workgroups": f"{self.workgroups} workgroups"}

@@ -1,0 +1,162 @@
+"""Attention in one pass, with a running maximum, so that the scores never reach memory.
+
+Vectors run along the queries. The softmax then needs no sums across lanes, and both products
+read the keys and the values where they lie.
+
+for each head and block of queries in this workgroup's share:
+    transpose the queries
+    for each block of keys:
+        scores = keys x queries, scaled and masked
+        weights = exp(scores - running maximum)
+        sums = sums * the change in the maximum + values^T x weights
+    transpose the sums, divide, and the epilogue
+"""
+
+import numpy as np
+
+from ...models.kernels.families import Attention
+from ...models.kernels.processor import Processor
+from ...models.kernels.scheme import KernelScheme
+from ...models.kernels.blocks import block_rows
+from .code import Code, Index, Pointer, ceil_div, digits, flat
+from .functions import exp_nonpositive, larger, transposed
+from .fused import Fused, vectors
+from .register_tile import FloatMultiplier, RegisterTile, each_height
+
+# Finite, so that a block whose keys are all masked gives weights of 0, and not NaN.
+_LOWEST = float(np.finfo(np.float32).min)
+
+
+def generate(code: Code, kernel: Attention, scheme: KernelScheme, processor: Processor) -> None:
+    _Attention(code, kernel, scheme, processor).write()
+
+
+class _Attention:
+    def __init__(self, code: Code, kernel: Attention, scheme: KernelScheme, processor: Processor):
+        self.code, self.kernel, self.scheme = code, kernel, scheme
+        self.columns = columns = scheme.tile_columns
+        self.lanes = processor.lanes_for(columns)
+        self.sizes = [code.extent(size) for size in kernel.loops]
+        *self.heads, self.queries, self.keys, _, _ = self.sizes
+        self.block = block_rows(kernel.sizes[0], scheme)
+        self.scoring = Fused(code, kernel.scores, "scores")
+        self.epilogue = Fused(code, kernel.epilogue)
+        depth, self.value_depth = (ceil_div(x, self.lanes) * self.lanes for x in self.sizes[-2:])
+        assert isinstance(depth, int) and isinstance(self.value_depth, int)
+        self.turned_queries = code.scratch(depth * columns, "f32")
+        self.scores = code.scratch(self.block * columns, "f32")
+        self.sums = code.scratch(self.value_depth * columns, "f32")
+        self.results = code.scratch(self.value_depth * self.lanes, "f32")
+        self.maximum, self.total, self.factors = (code.scratch(columns, "f32") for _ in range(3))
+
+    def write(self) -> None:
+        code, columns = self.code, self.columns
+        blocks = ceil_div(self.queries, columns)
+        for unit in code.share(code.extent(*self.kernel.heads) * blocks):
+            *head, block = digits(unit, [*self.heads, blocks])
+            query = block * columns
+            self._start(head, query)
+            for first in code.range(0, self.keys, self.block):
+                count = code.least(self.block, self.keys - first)
+                self._multiply_keys(head, first, count)
+                self._soften(head, query, first, count)
+                self._multiply_values(head, first, count)
+            self._finish(head, query)
+
+    def _start(self, head: list[Index], query: Index) -> None:
+        """Lanes past the last query repeat it."""
+        code, columns, lanes = self.code, self.columns, self.lanes
+        for column in code.range(0, columns, lanes):
+            numbers = [code.least(query + column + i, self.queries - 1) for i in range(lanes)]
+            rows = [self._element("queries", head, query=number) for number in numbers]
+            for depth, used in vectors(code, self.kernel.depth, lanes):
+                picks = [min(lane, used - 1) for lane in range(lanes)]
+                square = [(x := row.at(depth).load(used)).shuffle(x, picks) for row in rows]
+                for i, vector in enumerate(transposed(square)):
+                    self.turned_queries.at((depth + i) * columns + column).store(vector)
+        zeros = code.constant(0, "f32", columns)
+        for row in code.range(0, self.value_depth):
+            self.sums.at(row * columns).store(zeros)
+        self.total.store(zeros)
+        self.maximum.store(zeros.like(_LOWEST))
+
+    def _multiply_keys(self, head: list[Index], first: Index, count: Index) -> None:
+        code, scheme = self.code, self.scheme
+        stride = self._stride(self.kernel.key_layout, len(self.heads) + 2)
+        for row in code.range(0, count, scheme.tile_rows):
+            for height in each_height(code, count - row, self.keys, scheme.tile_rows):
+                numbers = [first + row + i for i in range(height)]
+                if not isinstance(self.keys, int):
+                    numbers = [code.least(number, self.keys - 1) for number in numbers]
+                keys = [self._element("keys", head, key=number) for number in numbers]
+                tile = RegisterTile(code, FloatMultiplier(), height, self.columns, self.lanes)
+                queries, depth = self.turned_queries, self.kernel.depth
+                tile.multiply(keys, queries, depth, stride=stride, unrolled=scheme.unrolled)
+                tile.store(self.scores.at(row * self.columns))
+
+    def _soften(self, head: list[Index], query: Index, first: Index, count: Index) -> None:
+        """Turns the block's scores into weights."""
+        code, columns, [result] = self.code, self.columns, self.kernel.scores.results
+        even = isinstance(self.queries, int) and self.queries % columns == 0
+        valid = None if even else self.queries - query
+        before = self.maximum.load(columns)
+        running = code.variable(before)
+        for key in code.range(0, count):
+            scores = self.scores.at(key * columns)
+            known = self.scoring.given({"sums": scores.load(columns)})
+            position = [*head, first + key, query]
+            score = self.scoring.evaluate([result], position, columns, known, valid)[result]
+            scores.store(score)
+            running.set(larger(running.get(), score))
+        maximum = running.get()
+        factors = exp_nonpositive(before - maximum)
+        total = code.variable(self.total.load(columns) * factors)
+        for key in code.range(0, count):
+            scores = self.scores.at(key * columns)
+            weights = exp_nonpositive(scores.load(columns) - maximum)
+            scores.store(weights)
+            total.set(total.get() + weights)
+        self.maximum.store(maximum)
+        self.factors.store(factors)
+        self.total.store(total.get())
+
+    def _multiply_values(self, head: list[Index], first: Index, count: Index) -> None:
+        code, scheme, kernel = self.code, self.scheme, self.kernel
+        stride = self._stride(kernel.value_layout, len(self.heads) + 1)
+        for row in code.range(0, kernel.value_depth, scheme.tile_rows):
+            left = kernel.value_depth - row
+            for height in each_height(code, left, kernel.value_depth, scheme.tile_rows):
+                values = [self._element("values", head, key=first, depth=row + i) for i in range(height)]
+                tile = RegisterTile(code, FloatMultiplier(), height, self.columns, self.lanes)
+                tile.load(self.sums.at(row * self.columns), self.factors)
+                tile.multiply(values, self.scores, count, stride=stride, unrolled=scheme.unrolled)
+                tile.store(self.sums.at(row * self.columns))
+
+    def _finish(self, head: list[Index], query: Index) -> None:
+        code, columns, lanes = self.code, self.columns, self.lanes
+        for column in code.range(0, code.least(columns, self.queries - query), lanes):
+            total = self.total.at(column).load(lanes)
+            share = total.like(1) / total
+            if self.kernel.masked_rows_are_zero:
+                share = total.compare(">", 0).select(share, 0)
+            for depth in code.range(0, self.value_depth, lanes):
+                rows = [self.sums.at((depth + i) * columns + column) for i in range(lanes)]
+                for i, vector in enumerate(transposed([row.load(lanes) * share for row in rows])):
+                    self.results.at(i * self.value_depth + depth).store(vector)
+            for i in code.range(0, code.least(lanes, self.queries - query - column)):
+                position, layout = [*head, query + column + i], self.kernel.query_layout[:-1]
+                row = flat([position[x] for x in layout], [self.sizes[x] for x in layout])
+                for depth, used in vectors(code, self.kernel.value_depth, 4 * lanes):
+                    sums = self.results.at(i * self.value_depth + depth).load(used)
+                    self.epilogue.store(row, depth, used, {"sums": sums})
+
+    def _element(
+        self, name: str, head: list[Index], query: Index = 0, key: Index = 0, depth: Index = 0
+    ) -> Pointer:
+        layout, position = self.kernel.layouts[name], [*head, query, key, depth, depth]
+        offset = flat([position[x] for x in layout], [self.sizes[x] for x in layout])
+        return self.code.input(name, "f32").at(offset)
+
+    def _stride(self, layout: tuple[int, ...], loop: int) -> Index:
+        inner = layout[layout.index(loop) + 1 :] if loop in layout else ()
+        return self.code.extent(*(self.kernel.loops[x] for x in inner))

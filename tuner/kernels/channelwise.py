@@ -1,0 +1,73 @@
+"""Depthwise convolutions and pools, with vectors along the channels.
+
+for each tile of neighbouring pixels in this workgroup's share:
+    for each vector of channels:
+        for each tap: take it in, for every pixel of the tile
+        the epilogue
+"""
+
+from collections.abc import Iterable
+from math import inf
+
+from ...models.kernels.families import Channelwise
+from ...models.kernels.processor import Processor
+from ...models.kernels.scheme import KernelScheme
+from .code import Code, Index, Pointer, Value, digits, flat
+from .functions import fma, maximum
+from .fused import Fused, vectors
+from .images import Image, corner_of
+
+
+def generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> None:
+    down, across = kernel.windows
+    epilogue, pixels = Fused(code, kernel.epilogue), scheme.tile_rows
+    fill = None if kernel.fill is None else epilogue.uniform[kernel.fill]
+    source = Image(code, code.input("image", kernel.element), kernel.windows, kernel.channels, fill)
+    loops = [code.extent(kernel.images), down.outputs, -(-across.outputs // pixels)]
+
+    def taps(count: int) -> Iterable[Index]:
+        """Unrolled, neighbouring pixels share the inputs that their windows overlap in."""
+        return range(count) if scheme.unrolled > 1 else code.range(0, count)
+
+    for unit in code.share(loops[0] * loops[1] * loops[2]):
+        image, y, tile = digits(unit, loops)
+        # The last tile of a line moves left until it fits, and computes some pixels again.
+        x = code.least(tile * pixels, across.outputs - pixels)
+        corner = [corner_of(down, y)[0], corner_of(across, x)[0]]
+        for channel, lanes in vectors(code, kernel.channels, scheme.tile_columns):
+            start = code.constant(_start(kernel), kernel.sum_type, lanes)
+            totals = [code.variable(start) for _ in range(pixels)]
+            for i in taps(down.taps):
+                for j in taps(across.taps):
+                    weights = _weights(code, kernel, i * across.taps + j, channel, lanes)
+                    for pixel, total in enumerate(totals):
+                        offsets = [i * down.dilation, pixel * across.stride + j * across.dilation]
+                        inputs = source.pixel(image, corner, offsets).at(channel)
+                        total.set(_take_in(kernel, total.get(), inputs, weights))
+            row = flat([image, y, x], [1, down.outputs, across.outputs])
+            for pixel, total in enumerate(totals):
+                epilogue.store(row + pixel, channel, lanes, {"sums": total.get()})
+
+
+def _start(kernel: Channelwise) -> float:
+    if kernel.operation != "max":
+        return 0
+    return -inf if kernel.input == "f32" else -128
+
+
+def _weights(code: Code, kernel: Channelwise, tap: Index, channel: Index, lanes: int) -> Value | None:
+    if kernel.operation != "weighted":
+        return None
+    return code.input("weights", kernel.sum_type).at(tap * kernel.channels + channel).load(lanes)
+
+
+def _take_in(kernel: Channelwise, total: Value, inputs: Pointer, weights: Value | None) -> Value:
+    x = inputs.load(total.lanes)
+    if kernel.input == "f32":
+        if kernel.operation == "max":
+            return maximum(total, x)
+        return fma(x, weights, total) if weights else total + x
+    x = x.apply("arith.extui" if kernel.input == "u8" else "arith.extsi", to="i32")
+    if kernel.operation == "max":
+        return total.apply("arith.maxsi", x)
+    return total + (x * weights if weights else x)

@@ -1,0 +1,354 @@
+"""Writes a kernel's loop nest as MLIR, so that a generator reads like the code that it makes.
+
+    for row in code.range(0, rows):
+        total.set(total.get() + source.at(row * columns).load(lanes))
+
+Python's integers fold as the code is written, and `Value` stands for what is known at run time.
+"""
+
+import struct
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from operator import mul
+from typing import overload
+
+from ...models.elements import ElementType, is_float, width
+from ...models.kernels.program import Extent
+
+CACHE_LINE = 64
+_POINTER = "!llvm.ptr"
+_FLOAT_PREDICATES = {"==": 1, ">": 2, ">=": 3, "<": 4, "<=": 5, "unordered": 14}
+# Unsigned, so that a negative position is past the end as well.
+_INDEX_PREDICATES = {"==": 0, "<": 6, "<=": 7, ">": 8, ">=": 9}
+
+
+def type_text(element: ElementType, lanes: int) -> str:
+    """With no lanes, a scalar."""
+    return f"vector<{lanes}x{element}>" if lanes else element
+
+
+@dataclass(frozen=True)
+class Value:
+    code: "Code"
+    name: str
+    element: ElementType
+    lanes: int = 0
+
+    @property
+    def type(self) -> str:
+        return type_text(self.element, self.lanes)
+
+    def __add__(self, other: "Value | float") -> "Value":
+        return self if other == 0 else self._arithmetic("addf", "addi", other)
+
+    def __sub__(self, other: "Value | float") -> "Value":
+        return self if other == 0 else self._arithmetic("subf", "subi", other)
+
+    def __mul__(self, other: "Value | float") -> "Value":
+        return self if other == 1 else self._arithmetic("mulf", "muli", other)
+
+    def __truediv__(self, other: "Value | float") -> "Value":
+        return self.apply("arith.divf", other)
+
+    def __floordiv__(self, other: "Value | int") -> "Value":
+        return self if other == 1 else self.apply("arith.divui", other)
+
+    def __mod__(self, other: "Value | int") -> "Value":
+        return self.apply("arith.remui", other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: float) -> "Value":
+        return self.like(other) - self
+
+    def __rfloordiv__(self, other: int) -> "Value":
+        return self.like(other) // self
+
+    def __rmod__(self, other: int) -> "Value":
+        return self.like(other) % self
+
+    def like(self, other: "Value | float") -> "Value":
+        """A number as a constant of this type, or a scalar with this many lanes."""
+        if isinstance(other, Value):
+            return other.broadcast(self.lanes)
+        return self.code.constant(other, self.element, self.lanes)
+
+    def broadcast(self, lanes: int) -> "Value":
+        if self.lanes or not lanes:
+            return self
+        return self.code.op("vector.broadcast", [self], self.element, lanes)
+
+    def apply(self, op: str, *others: "Value | float", to: ElementType | None = None) -> "Value":
+        """An elementwise op, with this as its first operand."""
+        operands = [self, *(x if isinstance(x, Value) else self.like(x) for x in others)]
+        return self.code.elementwise(op, operands, to or self.element)
+
+    def compare(self, relation: str, other: "Value | float") -> "Value":
+        floats = is_float(self.element)
+        number = (_FLOAT_PREDICATES if floats else _INDEX_PREDICATES)[relation]
+        op = "arith.cmpf" if floats else "arith.cmpi"
+        return self.code.elementwise(op, [self, self.like(other)], "i1", number)
+
+    def select(self, yes: "Value", no: "Value | float") -> "Value":
+        return self.code.elementwise("arith.select", [self, yes, yes.like(no)], yes.element)
+
+    def bitcast(self, element: ElementType) -> "Value":
+        lanes = self.lanes * width(self.element) // width(element)
+        return self.code.op("vector.bitcast" if lanes else "arith.bitcast", [self], element, lanes)
+
+    def shuffle(self, other: "Value", picks: Sequence[int]) -> "Value":
+        """Lanes of this vector and the other, which are numbered on after its own."""
+        mask = f"mask = array<i64: {', '.join(map(str, picks))}>"
+        return self.code.op("vector.shuffle", [self, other], self.element, len(picks), mask)
+
+    def first_lane(self) -> "Value":
+        position = "static_position = array<i64: 0>"
+        return self.code.op("vector.extract", [self], self.element, 0, position)
+
+    def _arithmetic(self, floats: str, integers: str, other: "Value | float") -> "Value":
+        return self.apply(f"arith.{floats if is_float(self.element) else integers}", other)
+
+
+Index = Value | int
+
+
+@dataclass(frozen=True)
+class Pointer:
+    code: "Code"
+    name: str
+    element: ElementType
+    type = _POINTER
+
+    def at(self, offset: Index) -> "Pointer":
+        """So many elements further."""
+        if offset == 0:
+            return self
+        steps = self.code.index(offset * width(self.element))
+        text = f"llvm.getelementptr {self.name}[{steps.name}] : ({_POINTER}, i64) -> {_POINTER}, i8"
+        return Pointer(self.code, self.code.define(text), self.element)
+
+    def to(self, element: ElementType) -> "Pointer":
+        return Pointer(self.code, self.name, element)
+
+    def otherwise(self, valid: Value | None, other: "Pointer") -> "Pointer":
+        """This one where `valid` holds or is None, and else the other."""
+        if valid is None:
+            return self
+        text = f"llvm.select {valid.name}, {self.name}, {other.name} : i1, {_POINTER}"
+        return Pointer(self.code, self.code.define(text), self.element)
+
+    def load(self, lanes: int = 0) -> Value:
+        if self.element == "i1":  # IREE keeps each in a byte.
+            return self.to("i8").load(lanes).apply("arith.trunci", to="i1")
+        return self.code.op("llvm.load", [self], self.element, lanes, "alignment = 1 : i64")
+
+    def load_first(self, count: Index, lanes: int) -> Value:
+        """A vector of which only `count` lanes are read. The others are 0."""
+        code, stored = self.code, self.to("i8") if self.element == "i1" else self
+        size = code.define(f"arith.index_cast {code.index(count).name} : i64 to index")
+        mask = code.define(f"vector.create_mask {size} : vector<{lanes}xi1>")
+        operands = [stored, Value(code, mask, "i1", lanes), code.constant(0, stored.element, lanes)]
+        value = code.op(
+            "llvm.intr.masked.load", operands, stored.element, lanes, "alignment = 1 : i32"
+        )
+        return value if stored is self else value.apply("arith.trunci", to="i1")
+
+    def store(self, value: Value) -> None:
+        value = value.apply("arith.extui", to="i8") if value.element == "i1" else value
+        self.code.effect("llvm.store", [value, self], "alignment = 1 : i64")
+
+    def prefetch(self) -> None:
+        """Asks for this cache line in the second-level cache. Any address will do."""
+        self.code.effect(
+            "llvm.intr.prefetch", [self], "rw = 0 : i32, hint = 2 : i32, cache = 1 : i32"
+        )
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A value that a loop changes. LLVM keeps it in a register."""
+
+    place: Pointer
+    lanes: int
+
+    def get(self) -> Value:
+        return self.place.load(self.lanes)
+
+    def set(self, value: Value) -> None:
+        self.place.store(value.broadcast(self.lanes))
+
+
+class Code:
+    """The body of one kernel, and the buffers and sizes that it asks its caller for."""
+
+    def __init__(self, workgroups: int) -> None:
+        self.workgroups = workgroups
+        self.inputs: list[str] = []
+        self.outputs: list[str] = []
+        self.sizes: set[int] = set()
+        self.scratch_bytes = 0
+        """Of one workgroup."""
+        self._prologue: list[str] = []
+        self._lines: list[str] = []
+        self._constants: dict[str, str] = {}
+        self._names = 0
+
+    def input(self, name: str, element: ElementType) -> Pointer:
+        self.inputs += [name] * (name not in self.inputs)
+        return Pointer(self, f"%{name}", element)
+
+    def output(self, name: str, element: ElementType) -> Pointer:
+        self.outputs += [name] * (name not in self.outputs)
+        return Pointer(self, f"%{name}", element)
+
+    def scratch(self, elements: int, element: ElementType) -> Pointer:
+        """Memory of this workgroup's own. IREE's threads have too small a stack for it."""
+        start = self.scratch_bytes
+        self.scratch_bytes += -(-elements * width(element) // CACHE_LINE) * CACHE_LINE
+        return Pointer(self, "%own_scratch", "i8").at(start).to(element)
+
+    def variable(self, initial: Value) -> Variable:
+        one, name = self.index(1), self._name()
+        self._prologue.append(
+            f'{name} = "llvm.alloca"({one.name}) <{{elem_type = {initial.type}}}>'
+            f" : (i64) -> {_POINTER}"
+        )
+        variable = Variable(Pointer(self, name, initial.element), initial.lanes)
+        variable.set(initial)
+        return variable
+
+    def extent(self, *extents: Extent) -> Index:
+        """The product of some extents."""
+        self.sizes.update(x.argument for x in extents if not isinstance(x, int))
+        factors = (
+            x if isinstance(x, int) else Value(self, f"%size{x.argument}", "i64") for x in extents
+        )
+        return reduce(mul, factors, 1)
+
+    def constant(self, number: float, element: ElementType, lanes: int = 0) -> Value:
+        literal = _literal(number, element)
+        kind = type_text(element, lanes)
+        text = f"arith.constant {f'dense<{literal}>' if lanes else literal} : {kind}"
+        if text not in self._constants:
+            self._constants[text] = self._name()
+            self._prologue.append(f"{self._constants[text]} = {text}")
+        return Value(self, self._constants[text], element, lanes)
+
+    def index(self, number: Index) -> Value:
+        return number if isinstance(number, Value) else self.constant(number, "i64")
+
+    def least(self, a: Index, b: Index) -> Index:
+        if isinstance(a, int) and isinstance(b, int):
+            return min(a, b)
+        return self.index(a).apply("arith.minsi", b)
+
+    def range(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
+        """A loop in the kernel. Python's body runs once, to write it; it must not `break`."""
+        static = isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)
+        if static and stop - start <= step:
+            yield from range(start, stop, step)
+            return
+        counter = Value(self, self._name(), "i64")
+        first, last, by = (self.index(x).name for x in (start, stop, step))
+        self._lines.append(f"scf.for {counter.name} = {first} to {last} step {by} : i64 {{")
+        yield counter
+        self._lines.append("}")
+
+    def share(self, units: Index) -> Iterator[Index]:
+        """A loop over this workgroup's even share of some units of work."""
+        number: Index = Value(self, "%workgroup", "i64") if self.workgroups > 1 else 0
+        start = number * units // self.workgroups if self.workgroups > 1 else 0
+        return self.range(start, (number + 1) * units // self.workgroups)
+
+    @contextmanager
+    def when(self, condition: Value | None) -> Generator[None]:
+        """Code that runs only if the condition holds, or is None."""
+        self._lines += [f"scf.if {condition.name} {{"] if condition else []
+        yield
+        self._lines += ["}"] if condition else []
+
+    def elementwise(
+        self, op: str, operands: Sequence[Value], to: ElementType, predicate: int | None = None
+    ) -> Value:
+        """Scalars among the operands are broadcast to the lanes of the others."""
+        lanes = max(x.lanes for x in operands)
+        properties = "" if predicate is None else f"predicate = {predicate} : i64"
+        return self.op(op, [x.broadcast(lanes) for x in operands], to, lanes, properties)
+
+    def intrinsic(self, name: str, operands: Sequence[Value], like: Value) -> Value:
+        """Calls one of LLVM's, which reach instructions that MLIR has no op for."""
+        names, types = _listed(operands)
+        text = f'llvm.call_intrinsic "llvm.{name}"({names}) : ({types}) -> {like.type}'
+        return Value(self, self.define(text), like.element, like.lanes)
+
+    def op(
+        self,
+        name: str,
+        operands: Sequence[Value | Pointer],
+        element: ElementType,
+        lanes: int,
+        properties: str = "",
+    ) -> Value:
+        text = _generic(name, operands, properties, type_text(element, lanes))
+        return Value(self, self.define(text), element, lanes)
+
+    def effect(self, name: str, operands: Sequence[Value | Pointer], properties: str) -> None:
+        self._lines.append(_generic(name, operands, properties, "()"))
+
+    def define(self, text: str) -> str:
+        name = self._name()
+        self._lines.append(f"{name} = {text}")
+        return name
+
+    @property
+    def text(self) -> str:
+        return "\n".join([*self._prologue, *self._lines])
+
+    def _name(self) -> str:
+        self._names += 1
+        return f"%v{self._names}"
+
+
+@overload
+def digits(number: int, sizes: Sequence[int]) -> list[int]: ...
+@overload
+def digits(number: Index, sizes: Sequence[Index]) -> list[Index]: ...
+def digits(number: Index, sizes: Sequence[Index]) -> list[Index] | list[int]:
+    """The position in nested loops of these sizes, from the count of their iterations."""
+    found: list[Index] = []
+    for loop in reversed(range(len(sizes))):
+        outermost = all(size == 1 for size in sizes[:loop])
+        found.insert(0, 0 if sizes[loop] == 1 else number if outermost else number % sizes[loop])
+        number = 0 if outermost else number // sizes[loop]
+    return found
+
+
+def flat(position: Sequence[Index], sizes: Sequence[Index]) -> Index:
+    """The inverse of `digits`: an element's offset in a dense tensor."""
+    offset: Index = 0
+    for index, size in zip(position, sizes, strict=True):
+        offset = index if offset == 0 else offset * size + index
+    return offset
+
+
+def ceil_div(number: Index, by: int) -> Index:
+    return (number + (by - 1)) // by
+
+
+def _listed(operands: Sequence[Value | Pointer]) -> tuple[str, str]:
+    return ", ".join(x.name for x in operands), ", ".join(x.type for x in operands)
+
+
+def _generic(name: str, operands: Sequence[Value | Pointer], properties: str, result: str) -> str:
+    """MLIR's generic form of an op, which changes less between releases than the custom ones."""
+    names, types = _listed(operands)
+    inherent = f" <{{{properties}}}>" if properties else ""
+    return f'"{name}"({names}){inherent} : ({types}) -> {result}'
+
+
+def _literal(number: float, element: ElementType) -> str:
+    if element == "f32":
+        return f"0x{struct.pack('>f', number).hex()}"
+    return f"{number:.17e}" if is_float(element) else str(int(number))

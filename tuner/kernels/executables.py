@@ -1,0 +1,136 @@
+"""From a kernel and a scheme to an executable that the stock compiler takes as it is."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...models.kernels.families import Kernel, Matmul
+from ...models.kernels.processor import Processor
+from ...models.kernels.scheme import KernelScheme
+from ...models.signature import kernel_signature
+from ...models.values import memoized
+from ..ir.builder import Builder, Tensor
+from ..ir.mlir import quoted
+from ..ir.program import KERNEL_ATTRIBUTE, SCHEME_ATTRIBUTE
+from . import attention, channelwise, matmul, rows, winograd
+from .code import Code
+from .panels import Arrays
+
+_GENERATORS: dict[str, Callable[[Code, Any, KernelScheme, Processor], None]] = {
+    "matmul": matmul.generate,
+    "channelwise": channelwise.generate,
+    "attention": attention.generate,
+    "rows": rows.generate,
+}
+SCRATCH = "scratch"
+
+
+@dataclass(frozen=True)
+class Executable:
+    """A dispatch passes the inputs, then the sizes, and gets the outputs."""
+
+    name: str
+    text: str
+    inputs: tuple[str, ...]
+    sizes: tuple[int, ...]
+    outputs: tuple[str, ...]
+    scratch_bytes: int
+    """If there are any, they are a last output, which nothing reads."""
+
+
+def kernel_name(kernel: Kernel) -> str:
+    sizes = "x".join(map(str, kernel.sizes))
+    words = f"{kernel.name} {sizes} {kernel.element} {kernel_signature(kernel).key[:6]}"
+    return f"kernel_{words.replace(' ', '_')}"
+
+
+@memoized(256)
+def executable(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Executable:
+    code = Code(scheme.workgroups)
+    generate = winograd.generate if scheme.winograd_side else _GENERATORS[kernel.family]
+    generate(code, kernel, scheme, processor)
+    name, sizes, outputs = kernel_name(kernel), sorted(code.sizes), sorted(code.outputs)
+    written = [*outputs, *[SCRATCH] * bool(code.scratch_bytes)]
+    arguments = [
+        *(f"%{x}_binding: !stream.binding" for x in code.inputs),
+        *(f"%size{x}_index: index" for x in sizes),
+        *(f"%{x}_binding: !stream.binding" for x in written),
+    ]
+    attributes = (
+        f"{KERNEL_ATTRIBUTE} = {quoted(kernel.model_dump_json())}, "
+        f"{SCHEME_ATTRIBUTE} = {quoted(scheme.model_dump_json())}, "
+        "translation_info = #iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline>"
+    )
+    text = f"""
+stream.executable private @{name} {{
+  stream.executable.export public @{name} workgroups() -> (index, index, index) {{
+    %count = arith.constant {scheme.workgroups} : index
+    %one = arith.constant 1 : index
+    stream.return %count, %one, %one : index, index, index
+  }}
+  builtin.module {{
+    func.func @{name}({", ".join(arguments)}) attributes {{{attributes}}} {{
+{_entry([*code.inputs, *written], sizes, code.scratch_bytes)}
+{code.text}
+      return
+    }}
+  }}
+}}"""
+    scratch_bytes = code.scratch_bytes * scheme.workgroups
+    return Executable(name, text, tuple(code.inputs), tuple(sizes), tuple(outputs), scratch_bytes)
+
+
+def dispatch(
+    build: Builder,
+    built: Executable,
+    inputs: Sequence[Tensor],
+    sizes: Sequence[str],
+    results: Sequence[Tensor],
+    in_place: bool = False,
+) -> list[Tensor]:
+    """Calls the executable. `results` give the types; in place, they are also written to."""
+    scratch = [Tensor("", (built.scratch_bytes,), "i8")] * bool(built.scratch_bytes)
+    tied = results if in_place else []
+    names = [*(x.name for x in inputs), *sizes, *(x.name for x in tied)]
+    types = [*(x.sized_type for x in inputs), *["index"] * len(sizes), *(x.sized_type for x in tied)]
+    outputs = [x.name if in_place else x.sized_type for x in results] + [x.type for x in scratch]
+    text = (
+        f"flow.dispatch @{built.name}::@{built.name}({', '.join(names)})"
+        f" : ({', '.join(types)}) -> ({', '.join(outputs)})"
+    )
+    return build.emit_several([*results, *scratch], text)[: len(results)]
+
+
+def packed(arrays: Arrays, kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Arrays:
+    """A kernel's constants, with the weights laid out as its code reads them."""
+    if isinstance(kernel, Matmul):
+        pack = winograd.pack if scheme.winograd_side else matmul.pack
+        return arrays | pack(arrays, kernel, scheme, processor)
+    return arrays
+
+
+def _entry(buffers: list[str], sizes: list[int], scratch_bytes: int) -> str:
+    """Defines the names that `Code` uses: a pointer for each buffer, and i64 numbers."""
+    lines = [
+        "%start = arith.constant 0 : index",
+        "%workgroup_index = stream.dispatch.workgroup.id[0] : index",
+    ]
+    for x in buffers:
+        lines += [
+            f"%{x}_span = stream.binding.subspan %{x}_binding[%start]"
+            " : !stream.binding -> memref<1xi8>",
+            f"%{x}_index = memref.extract_aligned_pointer_as_index %{x}_span"
+            " : memref<1xi8> -> index",
+            f"%{x}_address = arith.index_cast %{x}_index : index to i64",
+            f"%{x} = llvm.inttoptr %{x}_address : i64 to !llvm.ptr",
+        ]
+    for x in ("workgroup", *(f"size{size}" for size in sizes)):
+        lines.append(f"%{x} = arith.index_cast %{x}_index : index to i64")
+    if scratch_bytes:
+        lines += [
+            f"%share = arith.constant {scratch_bytes} : i64",
+            "%before = arith.muli %workgroup, %share : i64",
+            f"%own_scratch = llvm.getelementptr %{SCRATCH}[%before]"
+            " : (!llvm.ptr, i64) -> !llvm.ptr, i8",
+        ]
+    return "\n".join(lines)

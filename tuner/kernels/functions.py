@@ -1,0 +1,72 @@
+"""Arithmetic on vectors that MLIR lacks, or that IREE lowers to more instructions than it needs."""
+
+from collections.abc import Sequence
+from functools import reduce
+from math import factorial, log
+
+from .code import Value
+
+# erf(x) = x P(x^2) / Q(x^2) up to the point where f32 rounds it to 1: a minimax fit of the relative
+# error, highest power first. Evaluated in f32, it lies within 5e-7 of erf.
+SATURATION = 3.92
+NUMERATOR = (2.05008622e-6, 2.8488344e-4, 3.76563939e-3, 5.27487931e-2, 0.190406961, 1.12837915)
+DENOMINATOR = (3.80917414e-5, 1.16254134e-3, 1.49692614e-2, 0.11410932, 0.502076516, 1.0)
+
+# Adding this leaves a whole number n in the low bits of an f32, as the exponent field of 2^n.
+_ROUNDER = 1.5 * 2**23 + 127
+_MANTISSA_BITS = 23
+# From here down, that exponent field is 0 and so is the result.
+_UNDERFLOW = -88.0
+_EXP_SERIES = tuple(1 / factorial(power) for power in range(6, -1, -1))
+
+
+def fma(a: Value, b: Value | float, c: Value | float) -> Value:
+    return a.apply("math.fma", b, c)
+
+
+def larger(x: Value, bound: Value | float) -> Value:
+    """One instruction. It keeps a NaN in `x`, and ignores one in `bound`."""
+    return x.compare("<", bound).select(x.like(bound), x)
+
+
+def smaller(x: Value, bound: Value | float) -> Value:
+    return x.compare(">", bound).select(x.like(bound), x)
+
+
+def maximum(a: Value, b: Value) -> Value:
+    """NaN if either is. `arith.maximumf` also orders the two zeros, at twice the cost."""
+    return b.compare("unordered", b).select(b, larger(a, b))
+
+
+def minimum(a: Value, b: Value) -> Value:
+    return b.compare("unordered", b).select(b, smaller(a, b))
+
+
+def erf(x: Value) -> Value:
+    x = larger(smaller(x, SATURATION), -SATURATION)
+    square = x * x
+    return x * _polynomial(square, NUMERATOR) / _polynomial(square, DENOMINATOR)
+
+
+def exp_nonpositive(x: Value) -> Value:
+    """e^x = 2^n e^r with |r| <= ln(2) / 2. Softmax needs no guard against overflow."""
+    x = larger(x, _UNDERFLOW)
+    shifted = fma(x, 1 / log(2), _ROUNDER)
+    rest = fma(shifted - _ROUNDER, -log(2), x)
+    power = shifted.bitcast("i32").apply("arith.shli", _MANTISSA_BITS).bitcast("f32")
+    return _polynomial(rest, _EXP_SERIES) * power
+
+
+def transposed(rows: Sequence[Value]) -> list[Value]:
+    """The columns of a square of vectors, by log2(lanes) rounds of interleaving."""
+    lanes, found = len(rows), list(rows)
+    pairs = [lane + side for lane in range(lanes) for side in (0, lanes)]
+    for _ in range(lanes.bit_length() - 1):
+        halves = zip(found[: lanes // 2], found[lanes // 2 :], strict=True)
+        found = [a.shuffle(b, x) for a, b in halves for x in (pairs[:lanes], pairs[lanes:])]
+    return found
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    first = fma(x, coefficients[0], coefficients[1])
+    return reduce(lambda total, next_one: fma(total, x, next_one), coefficients[2:], first)

@@ -1,0 +1,226 @@
+"""A matmul's weights as panels: a register tile's columns, for one step after another.
+
+Constant weights are laid out when the model is built. Others, and those that are stored in fewer
+bits than the arithmetic takes, are staged: the kernel writes each panel to scratch memory first.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...models.elements import ElementType
+from ...models.kernels.families import Matmul, stored_type
+from ...models.scheme import ceil_div
+from .code import Code, Index, Pointer, Value, flat
+from .functions import fma
+from .register_tile import ByteMultiplier, Multiplier, Prefetch
+
+Arrays = dict[str, NDArray[Any]]
+_STORED_BITS = {"f16": 16, "bf16": 16, "u4": 4}
+
+
+@dataclass(frozen=True)
+class Panels:
+    """The layout [matrix, panel, depth block, tap, step, column]."""
+
+    kernel: Matmul
+    multiplier: Multiplier
+    columns: int
+    block_depth: int
+
+    @property
+    def count(self) -> int:
+        return ceil_div(self.kernel.columns, self.columns)
+
+    @property
+    def blocks(self) -> int:
+        return self.kernel.depth // self.block_depth
+
+    @property
+    def tap_steps(self) -> int:
+        return ceil_div(self.block_depth, self.multiplier.depth)
+
+    @property
+    def block_steps(self) -> int:
+        return self.kernel.taps * self.tap_steps
+
+    @property
+    def step_bytes(self) -> int:
+        """As stored."""
+        return self.columns * _STORED_BITS.get(self.kernel.weights, 32) // 8
+
+    def pack(self, arrays: Arrays) -> Arrays:
+        """What the kernel reads in place of constant weights."""
+        weights = self._by_phase(arrays["weights"])
+        if self.kernel.weights == "u4":
+            codes = self._in_panels(weights, 2)
+            scales = arrays["weight_scales"]
+            pairs = np.stack([scales, -arrays["weight_zero_points"] * scales], axis=-2)
+            pairs = self._split_columns(pairs.reshape(len(weights), -1, self.kernel.columns))
+            return {"weights": codes[..., 0] | codes[..., 1] << 4, "weight_scales": pairs}
+        if not isinstance(self.multiplier, ByteMultiplier):
+            return {"weights": self._in_panels(weights, 1)}
+        sums = weights.sum(axis=(1, 2), dtype=np.int32)[:, None]
+        words = weights.astype(np.int8 if self.multiplier.depth == 4 else np.int16)
+        packed = self._in_panels(words, self.multiplier.depth)
+        return {"weights": packed, "column_sums": self._split_columns(sums)}
+
+    def _by_phase(self, weights: NDArray[Any]) -> NDArray[Any]:
+        """[matrix, tap, depth, column], where each phase has a matrix of the taps that it uses."""
+        kernel, windows = self.kernel, self.kernel.windows
+        weights = weights.reshape(-1, *(w.taps for w in windows), kernel.depth, kernel.columns)
+        if kernel.phases > 1:
+            extra = [(0, w.used_taps * w.spacing - w.taps) for w in windows]
+            sides = [size for w in windows for size in (w.used_taps, w.spacing)]
+            weights = np.pad(weights, [(0, 0), *extra, (0, 0), (0, 0)])
+            weights = weights.reshape(len(weights), *sides, -1)
+            weights = np.moveaxis(weights, range(2, len(sides) + 1, 2), range(1, len(windows) + 1))
+        return weights.reshape(-1, kernel.taps, kernel.depth, kernel.columns)
+
+    def _in_panels(self, weights: NDArray[Any], each: int) -> NDArray[Any]:
+        matrices, taps, _, columns = weights.shape
+        blocks = weights.reshape(matrices, taps, self.blocks, self.block_depth, columns)
+        extra = [(0, -self.block_depth % each), (0, -columns % self.columns)]
+        if any(after for _, after in extra):
+            blocks = np.pad(blocks, [(0, 0)] * 3 + extra)
+        split = blocks.reshape(matrices, taps, self.blocks, -1, each, self.count, self.columns)
+        return split.transpose(0, 5, 2, 1, 3, 6, 4)
+
+    def _split_columns(self, table: NDArray[Any]) -> NDArray[Any]:
+        """[matrix, row, column] as [matrix, panel, row, column]."""
+        table = np.pad(table, [(0, 0), (0, 0), (0, -table.shape[2] % self.columns)])
+        return table.reshape(*table.shape[:2], self.count, self.columns).transpose(0, 2, 1, 3)
+
+
+class PanelReader:
+    """The kernel's side of `Panels`."""
+
+    def __init__(self, code: Code, panels: Panels) -> None:
+        self._code, self._panels, self._kernel = code, panels, panels.kernel
+        self._source = code.input("weights", stored_type(panels.kernel.weights))
+        self._word: ElementType = panels.multiplier.sum_type
+        self._is_staged = not self._kernel.constant_weights or self._kernel.weights in _STORED_BITS
+        if self._is_staged:
+            self._staged = code.scratch(panels.block_steps * panels.columns, self._word)
+            self._staged_sums = code.scratch(panels.columns, "i32")
+
+    def block(self, matrix: Index, panel: Index, block: Index) -> Pointer:
+        """The steps of one depth block, staged first where need be."""
+        if not self._is_staged:
+            return self._stored(matrix, panel, block).to(self._word)
+        if not self._kernel.constant_weights:
+            for lanes in panel_widths(self._code, self._kernel.columns, self._panels.columns, panel):
+                self._stage_computed(matrix, panel, block, lanes)
+        elif self._kernel.weights == "u4":
+            self._stage_codes(matrix, panel, block)
+        else:
+            self._stage_halves(self._stored(matrix, panel, block).to(self._source.element))
+        return self._staged
+
+    def column_sums(self, matrix: Index, panel: Index) -> Pointer:
+        """Of integer weights, once all blocks of the panel are done."""
+        if self._is_staged:
+            return self._staged_sums
+        start = (matrix * self._panels.count + panel) * self._panels.columns
+        return self._code.input("column_sums", "i32").at(start)
+
+    def prefetch(
+        self, matrix: Index, panel: Index, block: Index, tile: Index, tiles: int
+    ) -> Prefetch | None:
+        """One tile's share of the next block, which lies right after this one."""
+        if not self._kernel.constant_weights:
+            return None
+        next_block = Prefetch(
+            self._stored(matrix, panel, block + 1), ceil_div(self._panels.step_bytes, tiles)
+        )
+        return next_block.after(tile * self._panels.block_steps)
+
+    def _stored(self, matrix: Index, panel: Index, block: Index) -> Pointer:
+        panels = self._panels
+        number = flat([matrix, panel, block], [1, panels.count, panels.blocks])
+        return self._source.to("i8").at(number * (panels.block_steps * panels.step_bytes))
+
+    def _stage_halves(self, source: Pointer) -> None:
+        columns = self._panels.columns
+        for at in self._code.range(0, self._panels.block_steps * columns, columns):
+            self._staged.at(at).store(source.at(at).load(columns).apply("arith.extf", to="f32"))
+
+    def _stage_codes(self, matrix: Index, panel: Index, block: Index) -> None:
+        """A byte holds a column's codes for two steps. A weight is code * scale + offset."""
+        code, panels, columns = self._code, self._panels, self._panels.columns
+        source, run = self._stored(matrix, panel, block), self._kernel.weight_block
+        runs = panels.block_depth // run
+        first_run = flat([matrix, panel, block], [1, panels.count, panels.blocks]) * runs
+        for number in code.range(0, runs):
+            pair = code.input("weight_scales", "f32").at((first_run + number) * (2 * columns))
+            scale, offset = pair.load(columns), pair.at(columns).load(columns)
+            for step in code.range(number * run, number * run + run, 2):
+                both = source.at(step * (columns // 2)).load(columns).apply("arith.extui", to="i32")
+                for i, codes in enumerate((both.apply("arith.andi", 15), both // 16)):
+                    weights = fma(codes.apply("arith.sitofp", to="f32"), scale, offset)
+                    self._staged.at((step + i) * columns).store(weights)
+
+    def _stage_computed(self, matrix: Index, panel: Index, block: Index, lanes: int) -> None:
+        code, kernel, panels = self._code, self._kernel, self._panels
+        each, columns = panels.multiplier.depth, panels.columns
+        sums = code.variable(code.constant(0, "i32", columns))
+
+        def stage(tap: Index, step: Index, count: int) -> None:
+            row = (matrix * kernel.taps + tap) * kernel.depth + block * panels.block_depth
+            first = self._source.at((row + step * each) * kernel.columns + panel * columns)
+            rows = [_widened(first.at(i * kernel.columns).load(lanes), columns) for i in range(count)]
+            word = rows[0]
+            if each > 1:
+                signed = [self._signed(x) for x in rows]
+                sums.set(sum(signed, sums.get()))
+                word = _joined(signed, 32 // each)
+            self._staged.at((tap * panels.tap_steps + step) * columns).store(word)
+
+        whole, rest = divmod(panels.block_depth, each)
+        for tap in code.range(0, kernel.taps):
+            for step in code.range(0, whole):
+                stage(tap, step, each)
+            if rest:
+                stage(tap, whole, rest)
+        if each > 1:
+            if panels.blocks > 1:
+                with code.when(code.index(block).compare(">", 0)):
+                    sums.set(sums.get() + self._staged_sums.load(columns))
+            self._staged_sums.store(sums.get())
+
+    def _signed(self, weights: Value) -> Value:
+        """Unsigned weights count 128 less, which the epilogue makes up for."""
+        if self._kernel.weights == "u8":
+            weights = weights.apply("arith.xori", -128)
+        return weights.apply("arith.extsi", to="i32")
+
+
+def _widened(vector: Value, lanes: int) -> Value:
+    if vector.lanes == lanes:
+        return vector
+    return vector.shuffle(vector.like(0), [min(lane, vector.lanes) for lane in range(lanes)])
+
+
+def _joined(fields: list[Value], bits: int) -> Value:
+    """Each lane's low bits from all the vectors, side by side in one lane."""
+    word = fields[0].apply("arith.andi", 2**bits - 1)
+    for i, field in enumerate(fields[1:], 1):
+        moved = field.apply("arith.andi", 2**bits - 1).apply("arith.shli", bits * i)
+        word = word.apply("arith.ori", moved)
+    return word
+
+
+def panel_widths(code: Code, columns: int, width: int, panel: Index) -> Iterator[int]:
+    """The code for a full panel and for the last, narrower one; `panel` says which runs."""
+    whole, rest = divmod(columns, width)
+    both = bool(whole and rest)
+    if whole:
+        with code.when(code.index(panel).compare("<", whole) if both else None):
+            yield width
+    if rest:
+        with code.when(code.index(panel).compare("==", whole) if both else None):
+            yield rest

@@ -1,0 +1,91 @@
+"""Norms, softmax and quantization: one pass over a row for each level of reductions."""
+
+from ...models.kernels.families import Rows
+from ...models.kernels.processor import Processor
+from ...models.kernels.program import REDUCTIONS, FusedProgram
+from ...models.kernels.scheme import KernelScheme
+from .code import Code, Index, Value, digits
+from .fused import Fused, Known, reduced, vectors
+
+
+def generate(code: Code, kernel: Rows, scheme: KernelScheme, processor: Processor) -> None:
+    program, fused = kernel.program, Fused(code, kernel.program)
+    for row in code.share(code.extent(*program.loops[:-1])):
+        passes = _RowPasses(fused, row, scheme.tile_columns)
+        for reductions in _levels(program):
+            passes.reduce(reductions)
+        passes.write_results()
+
+
+class _RowPasses:
+    """The row stays in the first-level cache, so each pass computes its terms anew."""
+
+    def __init__(self, fused: Fused, row: Index, lanes: int) -> None:
+        self._fused, self._program, self._row, self._lanes = fused, fused.program, row, lanes
+        self._position, self._columns = digits(row, fused.sizes[:-1]), fused.sizes[-1]
+        self._scalars: Known = {}
+        self._saved: int | None = None
+        """An exponential, which waits in the result's memory because it is slow to compute."""
+
+    def reduce(self, reductions: list[int]) -> None:
+        steps = [self._program.steps[reduction] for reduction in reductions]
+        terms = [step.args[0] for step in steps]
+        self._evaluate_scalars(terms)
+        saving = self._worth_saving(terms)
+
+        def terms_at(column: Index, lanes: int) -> list[Value]:
+            values = self._evaluate(terms, column, lanes)
+            if saving is not None:
+                self._fused.result(0).at(self._offset(column)).store(values[saving])
+            return [values[term] for term in terms]
+
+        kinds, code = [step.op for step in steps], self._fused.code
+        totals = reduced(code, kinds, self._columns, self._lanes, terms_at)
+        self._scalars.update(zip(reductions, totals, strict=True))
+        self._saved = self._saved if saving is None else saving
+
+    def write_results(self) -> None:
+        self._evaluate_scalars(list(self._program.results))
+        for number, result in enumerate(self._program.results):
+            output = self._fused.result(number)
+            if not self._program.is_vector(result):
+                output.at(self._row).store(self._scalars[result])
+                continue
+            for column, lanes in vectors(self._fused.code, self._columns, self._lanes):
+                value = self._evaluate([result], column, lanes)[result]
+                output.at(self._offset(column)).store(value)
+
+    def _evaluate(self, steps: list[int], column: Index, lanes: int) -> Known:
+        known = dict(self._scalars)
+        if self._saved is not None:
+            known[self._saved] = self._fused.result(0).at(self._offset(column)).load(lanes)
+        return self._fused.evaluate(steps, [*self._position, column], lanes, known)
+
+    def _evaluate_scalars(self, users: list[int]) -> None:
+        """Before a pass, what it needs that is the same for the whole row."""
+        needed = sorted(self._program.needed_for(users))
+        scalars = [step for step in needed if not self._program.is_vector(step)]
+        self._scalars = self._fused.evaluate(scalars, self._position, 0, self._scalars)
+
+    def _worth_saving(self, terms: list[int]) -> int | None:
+        program, result = self._program, self._program.results[0]
+        if self._saved is not None or not program.is_vector(result):
+            return None
+        twice = program.needed_for(terms) & program.needed_for([result])
+        exponentials = (x for x in sorted(twice) if "exp" in program.steps[x].op)
+        fitting = (x for x in exponentials if program.steps[x].type == program.steps[result].type)
+        return next(filter(program.is_vector, fitting), None)
+
+    def _offset(self, column: Index) -> Index:
+        return self._row * self._columns + column
+
+
+def _levels(program: FusedProgram) -> list[list[int]]:
+    """The reductions, grouped so that each group needs only those before it."""
+    depths: list[int] = []
+    levels: dict[int, list[int]] = {}
+    for position, step in enumerate(program.steps):
+        depths.append(max((depths[arg] for arg in step.args), default=0) + (step.op in REDUCTIONS))
+        if step.op in REDUCTIONS:
+            levels.setdefault(depths[-1], []).append(position)
+    return [levels[depth] for depth in sorted(levels)]

@@ -1,0 +1,174 @@
+"""Winograd's F(m x m, 3 x 3): a 3x3 convolution in 2.25 (m = 2) or 4 (m = 4) times fewer products.
+
+Each m x m square of the output is A^T [(G g G^T) * (B^T d B)] A, for the filter g and the
+(m + 2) x (m + 2) patch d of the image. Summed over the channels, each point of that elementwise
+product is a matmul. The filter is transformed when the model is built.
+
+for each block of squares and panel of columns in this workgroup's share:
+    if the block is new: transform its patches
+    for each point, and each tile of squares: multiply, in registers
+    for each square: transform back, and the epilogue
+"""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...models.kernels.families import Matmul
+from ...models.kernels.processor import Processor
+from ...models.kernels.scheme import KernelScheme
+from ...models.kernels.blocks import block_rows, winograd_squares
+from .code import CACHE_LINE, Code, Index, Pointer, Value, ceil_div, digits, flat
+from .functions import fma
+from .fused import Fused, vectors
+from .images import Image
+from .panels import Arrays, panel_widths
+from .register_tile import FloatMultiplier, Prefetch, RegisterTile, each_height
+
+Matrix = NDArray[np.float64]
+
+# Interpolation points, besides infinity. Small ones, and reciprocals, keep rounding errors low.
+_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}
+
+
+@cache
+def matrices(m: int) -> tuple[Matrix, Matrix, Matrix]:
+    """A^T, G and B^T, by the Toom-Cook construction."""
+
+    def evaluation(terms: int) -> Matrix:
+        at_points = np.vander(np.array(_POINTS[m], np.float64), terms, increasing=True)
+        return np.vstack([at_points, np.eye(terms)[-1]])
+
+    interpolation = np.linalg.inv(evaluation(m + 2)).T
+    # Moving each row's scale to G leaves B^T with entries that f32 holds exactly.
+    scale = np.where(np.abs(interpolation) > 1e-9, np.abs(interpolation), np.inf).min(axis=1)
+    data: Matrix = (interpolation / scale[:, None]).round(9)
+    return evaluation(m).T, evaluation(3) * scale[:, None], data
+
+
+def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
+    _Winograd(code, kernel, scheme, processor).write()
+
+
+def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Arrays:
+    """The transformed filter, as [panel, point, depth, column]."""
+    assert scheme.winograd_side
+    transform, columns = matrices(scheme.winograd_side)[1], scheme.tile_columns
+    points = np.kron(transform, transform).astype(np.float32) @ arrays["weights"].reshape(9, -1)
+    points = np.pad(points.reshape(-1, kernel.columns), [(0, 0), (0, -kernel.columns % columns)])
+    return {"weights": points.reshape(len(points), -1, columns).transpose(1, 0, 2)}
+
+
+class _Winograd:
+    def __init__(self, code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor):
+        assert scheme.winograd_side
+        self.code, self.kernel, self.scheme, self.side = code, kernel, scheme, scheme.winograd_side
+        self.lanes, self.points = processor.lanes_for(scheme.tile_columns), (self.side + 2) ** 2
+        self.epilogue = Fused(code, kernel.epilogue)
+        self.sides = [-(-window.outputs // self.side) for window in kernel.windows]
+        # The last square may overhang the output, and its patch the padding.
+        pairs = zip(kernel.windows, self.sides, strict=True)
+        windows = [w.model_copy(update={"outputs": count * self.side}) for w, count in pairs]
+        self.image = Image(code, code.input("image", "f32"), windows, kernel.depth, None)
+        self.squares = code.extent(kernel.rows, *self.sides)
+        self.block = block_rows(winograd_squares(kernel, self.side), scheme)
+        # One more cache line keeps the points from sharing the same cache sets.
+        self.patch_stride = self.block * kernel.depth + CACHE_LINE // 4
+        self.product_stride = self.block * scheme.tile_columns + CACHE_LINE // 4
+        self.patches = code.scratch(self.points * self.patch_stride, "f32")
+        self.products = code.scratch(self.points * self.product_stride, "f32")
+        self.outputs = code.scratch(self.side**2 * scheme.tile_columns, "f32")
+
+    def write(self) -> None:
+        code, panels = self.code, -(-self.kernel.columns // self.scheme.tile_columns)
+        blocks = ceil_div(self.squares, self.block)
+        transformed = code.variable(code.index(0))
+        for unit in code.share(blocks * panels):
+            block, panel = digits(unit, [blocks, panels])
+            first = block * self.block
+            count = code.least(self.block, self.squares - first)
+            with code.when(transformed.get().compare("<=", block)):
+                transformed.set(code.index(block + 1))
+                for square in code.range(0, count):
+                    self._transform_patch(first, square)
+            for point in code.range(0, self.points):
+                self._multiply(panel, point, count)
+            for square in code.range(0, count):
+                self._transform_back(square)
+                self._finish(first + square, panel)
+
+    def _transform_patch(self, first: Index, square: Index) -> None:
+        image, *corner = self._corner(first + square)
+        corner = [x - window.padding for x, window in zip(corner, self.kernel.windows, strict=True)]
+        span = range(self.side + 2)
+        pixels = [[self.image.pixel(image, corner, [y, x]) for x in span] for y in span]
+        for channel, lanes in vectors(self.code, self.kernel.depth, self.lanes):
+            target = self.patches.at(square * self.kernel.depth + channel)
+            patch = [[pixel.at(channel) for pixel in row] for row in pixels]
+            _transform(matrices(self.side)[2], patch, lanes, target, self.patch_stride)
+
+    def _multiply(self, panel: Index, point: Index, count: Index) -> None:
+        code, scheme, depth = self.code, self.scheme, self.kernel.depth
+        columns, tiles = scheme.tile_columns, self.block // scheme.tile_rows
+        weights = code.input("weights", "f32").at((panel * self.points + point) * (depth * columns))
+        next_point = Prefetch(weights.at(depth * columns), -(-4 * columns // tiles))
+        for row in code.range(0, count, scheme.tile_rows):
+            for height in each_height(code, count - row, self.squares, scheme.tile_rows):
+                tile = RegisterTile(code, FloatMultiplier(), height, columns, self.lanes)
+                first = self.patches.at(point * self.patch_stride + row * depth)
+                tile.multiply(
+                    [first.at(i * depth) for i in range(height)],
+                    weights,
+                    depth,
+                    unrolled=scheme.unrolled,
+                    prefetch=next_point.after(row // scheme.tile_rows * depth),
+                )
+                tile.store(self.products.at(point * self.product_stride + row * columns))
+
+    def _transform_back(self, square: Index) -> None:
+        columns, span = self.scheme.tile_columns, range(self.side + 2)
+        for column in self.code.range(0, columns, self.lanes):
+            first = self.products.at(square * columns + column)
+            points = [[first.at((y * len(span) + x) * self.product_stride) for x in span] for y in span]
+            _transform(matrices(self.side)[0], points, self.lanes, self.outputs.at(column), columns)
+
+    def _finish(self, square: Index, panel: Index) -> None:
+        code, columns = self.code, self.scheme.tile_columns
+        image, top, left = self._corner(square)
+        height, width = (window.outputs for window in self.kernel.windows)
+        for lanes in panel_widths(code, self.kernel.columns, columns, panel):
+            for y in code.range(0, code.least(self.side, height - top)):
+                for x in code.range(0, code.least(self.side, width - left)):
+                    sums = self.outputs.at((y * self.side + x) * columns).load(lanes)
+                    row = flat([image, top + y, left + x], [1, height, width])
+                    self.epilogue.store(row, panel * columns, lanes, {"sums": sums})
+
+    def _corner(self, square: Index) -> list[Index]:
+        """A square's image, and its first row and column in the output."""
+        image, y, x = digits(square, [self.code.extent(self.kernel.rows), *self.sides])
+        return [image, y * self.side, x * self.side]
+
+
+def _transform(
+    matrix: Matrix, square: Sequence[Sequence[Pointer]], lanes: int, target: Pointer, stride: int
+) -> None:
+    """Stores matrix x square x matrix^T in row-major order, `stride` elements apart."""
+    columns = zip(*square, strict=True)
+    half = [_times(matrix, [x.load(lanes) for x in column]) for column in columns]
+    for y, row in enumerate(zip(*half, strict=True)):
+        for x, value in enumerate(_times(matrix, row)):
+            target.at((y * len(matrix) + x) * stride).store(value)
+
+
+def _times(matrix: Matrix, vector: Sequence[Value]) -> list[Value]:
+    """The matrix is known, so zeros cost nothing and ones no multiplication."""
+    found: list[Value] = []
+    for row in matrix.tolist():
+        terms = sorted(((c, x) for c, x in zip(row, vector, strict=True) if c), key=lambda t: t[0] != 1)
+        total = terms[0][1] * terms[0][0]
+        for factor, x in terms[1:]:
+            total = total + x if factor == 1 else total - x if factor == -1 else fma(x, factor, total)
+        found.append(total)
+    return found

@@ -1,0 +1,80 @@
+"""Decides how a product's weights are stored, and computes those that are constant."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ....models.kernels.families import WeightType
+from .axes import Axis, Unsupported, size_of
+from .constants import evaluate
+from .layer import Operands, require_fixed
+from .quantized import Factor
+from .terms import Term
+
+_CODES = 16
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The kernel multiplies by `stored`. The model's weights are (stored - zero) * scale."""
+
+    kind: WeightType
+    constant: bool
+    zero: Term | None = None
+    scale: Term | None = None
+    block: int = 1
+
+
+def float_weights(operands: Operands, term: Term, order: list[Axis], depth: list[Axis]) -> Weights:
+    """Constants keep the fewer bits that the model gives them."""
+    if term.is_constant and term.op == "arith.extf" and term.args[0].type in ("f16", "bf16"):
+        operands.add("weights", term.args[0], order)
+        return Weights("f16" if term.args[0].type == "f16" else "bf16", True)
+    if term.is_constant and (block := _add_codes(operands, term, order, depth)):
+        return Weights("u4", True, block=block)
+    if term.type != "f32":
+        raise Unsupported
+    operands.add("weights", term, order)
+    return Weights("f32", term.is_constant)
+
+
+def byte_weights(operands: Operands, factor: Factor, order: list[Axis]) -> Weights:
+    """As signed bytes. A constant zero point is subtracted now, if the result still fits."""
+    terms, unsigned = operands.tracer.terms, factor.kind == "u8"
+    if factor.kind not in ("i8", "u8") or factor.fill:
+        raise Unsupported
+    moved = terms.binary("sub", factor.zero, 128 * unsigned)
+    if not factor.stored.is_constant:
+        operands.add("weights", factor.stored, order)
+        return Weights(factor.kind, False, moved, factor.scale)
+    stored = evaluate(factor.stored, require_fixed(order))
+    values = (stored.view(np.uint8) if unsigned else stored).astype(np.int16)
+    if factor.zero.is_constant:
+        centred = values - evaluate(factor.zero, order)
+        if centred.min() >= -128 and centred.max() <= 127:
+            operands.arrays["weights"] = centred.astype(np.int8)
+            return Weights("i8", True, None, factor.scale)
+    operands.arrays["weights"] = (values - 128 * unsigned).astype(np.int8)
+    return Weights("i8", True, moved, factor.scale)
+
+
+def _add_codes(operands: Operands, term: Term, order: list[Axis], depth: list[Axis]) -> int | None:
+    """Stores whole numbers times a scale in 4 bits, if 16 values span each block of the depth."""
+    if term.op != "arith.mulf" or term.type != "f32" or order[: len(depth)] != depth:
+        return None
+    scale, whole = sorted(term.args, key=lambda arg: size_of(arg.free_axes()))
+    within = [axis for axis in depth if axis not in scale.free_axes()]
+    block = size_of(within)
+    if block % 2 or within != depth[len(depth) - len(within) :]:
+        return None
+    shape = (size_of(depth) // block, block, -1)
+    values = evaluate(whole, order).reshape(shape)
+    codes = values - (lowest := values.min(axis=1, keepdims=True))
+    if codes.max() >= _CODES or not np.array_equal(codes, np.rint(codes)):
+        return None
+    operands.arrays["weights"] = codes.astype(np.uint8)
+    operands.arrays["weight_scales"] = evaluate(scale, [x for x in order if x not in within]).reshape(
+        shape[0], -1
+    )
+    operands.arrays["weight_zero_points"] = -lowest[:, 0]
+    return block
