@@ -47,7 +47,7 @@ def runner_of(lone, scheme):
     backend, program = lone.tuner.target.backend, Program(lone.modules.path(lone.dispatch.module))
     kernel = program.functions[0]
     if scheme:
-        apply_scheme(backend, kernel, backend.space.scheme_type.model_validate(scheme))
+        apply_scheme(backend, kernel, backend.space.parse(scheme))
     tiled, module = (lone.modules.folder / f"{lone.signature.key}.{x}" for x in ("mlirbc", "vmfb"))
     save(program.module, tiled)
     Builds(backend, lone.modules, "").finish(tiled, module)

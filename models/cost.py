@@ -89,7 +89,7 @@ class Learned(Analytic):
     def cycles(self, signature: Signature, schemes: Sequence[Scheme]) -> list[float]:
         cycles = np.array(super().cycles(signature, schemes))
         features = [self.space.features(signature, scheme) for scheme in schemes]
-        for correction in self.corrections if schemes else ():
+        for correction in self.corrections if schemes and not signature.kernel else ():
             cycles *= np.exp(correction.predict(features))
         return cycles.tolist()
 

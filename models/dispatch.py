@@ -12,6 +12,9 @@ class Dispatch(Value):
     signature: Signature | None = None
     reason: str | None = Field(default=None, description="Why it keeps the compiler's default.")
     default_scheme: Json | None = Field(default=None, description="What the compiler would choose.")
+    layers: tuple[str, ...] = Field(
+        default=(), exclude_if=lambda names: not names, description="The model's own names."
+    )
     module: Digest | None = Field(default=None, description="Its probe, while a job runs.")
 
     @property

@@ -9,9 +9,9 @@ from .dispatch import Dispatch
 from .platform import Platform
 from .runtime_options import RuntimeOptions
 from .tiles import Entry, Pick, Tiles, version_for
-from .values import Digest, Value
+from .values import Digest, Value, is_none
 from .wording import scheme_text
-from .work import Status, Timing, is_none
+from .work import Status, Timing
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 ENDED: tuple[State, ...] = ("done", "failed", "cancelled")
@@ -47,6 +47,10 @@ class Row(Value):
     def of(cls, dispatch: Dispatch, number: int, pick: Pick) -> Self:
         """Returns a row with no times. `number` names a dispatch that has no name."""
         signature = dispatch.signature
+        if signature and signature.kernel and pick.scheme is None and dispatch.default_scheme:
+            # A kernel's default is the cost model's favourite, which a later release may change.
+            source = "predicted" if pick.evidence in ("none", "taken-back") else "measured"
+            pick = Pick(scheme=dispatch.default_scheme, source=source, evidence=pick.evidence)
         return cls(
             name=dispatch.name or f"signature_{number}",
             calls=dispatch.calls,

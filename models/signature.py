@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, Self, cast
 from pydantic import Field, computed_field, model_validator
 
 from .elements import ElementType, width
-from .kernels.families import Kernel, memory_bytes
-from .values import Value, digest
+from .kernels.families import Kernel, memory_bytes, run_time_sizes
+from .values import Value, digest, is_none
 
 MAX_LOOPS = 12
 MAX_OPS = 32
@@ -180,6 +180,7 @@ class Signature(Op):
     after: tuple[Op, ...] = Field(default=(), max_length=MAX_OPS)
     kernel: Kernel | None = Field(
         default=None,
+        exclude_if=is_none,
         description="What a generated kernel computes. The other fields then follow from it.",
     )
 
@@ -267,6 +268,14 @@ class Signature(Op):
         if not isinstance(data, dict):
             return data
         return {k: v for k, v in cast(dict[str, Any], data).items() if k not in _DERIVED}
+
+    @model_validator(mode="after")
+    def _check_kernel(self) -> Self:
+        if self.kernel:
+            sizes = run_time_sizes(self.kernel)
+            if self.sizes != self.kernel.sizes or len(sizes) > len({x.argument for x in sizes}):
+                raise ValueError("a kernel's sizes contradict each other, or its signature's loops")
+        return self
 
     @model_validator(mode="after")
     def _check_origins(self) -> Self:

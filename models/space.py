@@ -1,7 +1,7 @@
 """The pure half of a target: which schemes exist, and what they should cost."""
 
 from collections.abc import Sequence
-from typing import Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from .regression import Regression
 from .scheme import Scheme
@@ -15,9 +15,6 @@ Terms = dict[str, float]
 
 class Space(Protocol[S]):
     """Built from a hardware description and a thread count, never from the host."""
-
-    @property
-    def scheme_type(self) -> type[S]: ...
 
     @property
     def needs_scheme(self) -> bool:
@@ -37,6 +34,10 @@ class Space(Protocol[S]):
     @property
     def validated_mode(self) -> Literal["scyc", "svrcyc"]:
         """What `auto` means until the store holds enough to validate on."""
+        ...
+
+    def parse(self, data: Any) -> S:
+        """A scheme from its JSON, legal or not. Raises pydantic's ValidationError."""
         ...
 
     def refusal(self, signature: Signature) -> str | None:

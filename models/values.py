@@ -34,6 +34,11 @@ class Hyphenated(Value):
     model_config = ConfigDict(alias_generator=lambda name: name.replace("_", "-"))
 
 
+def is_none(value: object) -> bool:
+    """For `exclude_if`: released readers refuse a field that they do not know, even as null."""
+    return value is None
+
+
 def digest(*parts: Any) -> str:
     """A stable key for JSON data. Keys are stored, so this must never change."""
     text = json.dumps(parts, sort_keys=True, separators=(",", ":"))

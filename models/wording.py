@@ -36,8 +36,10 @@ def scheme_text(scheme: Json | None) -> str:
     return ", ".join(_field_text(*field) for field in (levels | others).items() if field[1])
 
 
-def _field_text(name: str, value: str | bool | list[int] | list[list[int]]) -> str:
+def _field_text(name: str, value: str | int | list[int] | list[list[int]]) -> str:
     if isinstance(value, list):
         numbers = (str(item[0] if isinstance(item, list) else item) for item in value)
         return f"{name} {('-' if 'order' in name else 'x').join(numbers)}"
+    if name == "workgroups":
+        return f"{value} workgroup{'s' * (value != 1)}"
     return name if value is True else str(value)

@@ -7,7 +7,8 @@ from pydantic import Field
 from .platform import Platform
 from .runtime_options import RuntimeOptions
 from .signature import Signature
-from .values import Digest, Json, Value
+from .typical import Case
+from .values import Digest, Json, Value, is_none
 
 Source = Literal["measured", "simulated", "predicted", "imported", "default"]
 Evidence = Literal["none", "stand-in", "dispatch", "model", "taken-back"]
@@ -27,11 +28,6 @@ Stage = Literal["search", "final"]
 
 # Two loads of one binary can differ by a little for as long as they stay loaded.
 LEAST_GAIN = 1.02
-
-
-def is_none(value: object) -> bool:
-    """For `exclude_if`: released readers refuse a field that they do not know, even as null."""
-    return value is None
 
 
 class Timing(Value):
@@ -95,6 +91,9 @@ class ModelWork(Value):
     candidates: tuple[Build, ...]
     baseline: Build | None = Field(
         default=None, exclude_if=is_none, description="What to time against, if not the untuned."
+    )
+    sizes: Case | None = Field(
+        default=None, exclude_if=is_none, description="For dynamic sizes; None is the tuned case."
     )
     loads: int = 1
     rounds: int = 2

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from math import log, log2, prod
-from typing import Literal
+from typing import Any, Literal
 
 from ..elements import is_float, width
 from ..regression import Regression
@@ -45,7 +45,6 @@ class CpuSpace:
     hardware: CpuHardware
     threads: int
 
-    scheme_type = CpuScheme
     needs_scheme = False
     cycles_a_second = 3.5e9
 
@@ -57,6 +56,9 @@ class CpuSpace:
     def shipped_correction(self) -> Regression | None:
         """It was fitted on x86-64, and nothing has shown that it carries over."""
         return cycles.fitted().correction if self.hardware.architecture == "x86_64" else None
+
+    def parse(self, data: Any) -> CpuScheme:
+        return CpuScheme.model_validate(data)
 
     def refusal(self, signature: Signature) -> str | None:
         if signature.kind == "fill":

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from math import log, log2, prod
-from typing import Literal
+from typing import Any, Literal
 
 from ..elements import width
 from ..regression import Regression
@@ -23,7 +23,6 @@ _SHORTLISTED_TILES, _SHORTLISTED = 3, 64
 class GpuSpace:
     hardware: GpuHardware
 
-    scheme_type = GpuScheme
     needs_scheme = False
 
     @property
@@ -38,7 +37,12 @@ class GpuSpace:
     def shipped_correction(self) -> Regression | None:
         return None
 
+    def parse(self, data: Any) -> GpuScheme:
+        return GpuScheme.model_validate(data)
+
     def refusal(self, signature: Signature) -> str | None:
+        if signature.kernel:
+            return "kernels are generated for CPUs only"
         if signature.kind == "fill" or signature.iterations < _LEAST_ITERATIONS:
             return "it is too small for tiles to matter"
         if any(x.type not in ("f16", "f32", "i32") for x in signature.operands):

@@ -1,13 +1,13 @@
 """What a kernel of each family computes. With a scheme, that is all that its generator needs."""
 
 from math import prod
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ..elements import ElementType, width
 from ..values import Value
-from .program import Count, Extent, FusedProgram, Layout, typical
+from .program import Count, Extent, FusedProgram, Layout, RunTimeSize, typical
 
 InputType = Literal["f32", "i8", "u8"]
 WeightType = Literal["f32", "f16", "bf16", "i8", "u8", "u4"]
@@ -43,6 +43,19 @@ class Window(Value):
     def used_taps(self) -> int:
         """How many taps meet an input, and not a gap, for one output."""
         return -(-self.taps // self.spacing)
+
+
+def _check_epilogue(epilogue: FusedProgram, rows: tuple[Extent, ...], columns: int) -> None:
+    """Signatures come from the network too, and the code trusts its sizes."""
+    fits = typical(*epilogue.loops[:-1]) == typical(*rows) and epilogue.loops[-1] == columns
+    if not fits or len(epilogue.results) != 1 or not epilogue.is_vector(epilogue.results[0]):
+        raise ValueError("the epilogue must give one result for each of the kernel's sums")
+
+
+def _check_fill(epilogue: FusedProgram, fill: int | None, element: ElementType) -> None:
+    fitting = [i for i, x in enumerate(epilogue.steps) if x.type == element and not epilogue.varies[i]]
+    if fill not in (None, *fitting):
+        raise ValueError("the padding must be one number of the image's type")
 
 
 Windows = Annotated[tuple[Window, ...], Field(max_length=3)]
@@ -120,6 +133,26 @@ class Matmul(Value):
     def element(self) -> ElementType:
         return stored_type(self.input)
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        outputs = (window.outputs for window in self.windows)
+        _check_epilogue(self.epilogue, (self.batch, self.rows, *outputs), self.groups * self.columns)
+        _check_fill(self.epilogue, self.fill, self.element)
+        floats, plain = self.input == "f32", self.weights == "f32"
+        rules = (
+            floats == (self.weights not in ("i8", "u8")),
+            self.constant_weights or plain or not floats,
+            not self.constant_weights or (isinstance(self.batch, int) and self.weights != "u8"),
+            not self.planar or (floats and self.groups == 1),
+            all(w.outputs % w.spacing == 0 for w in self.windows),
+            self.phases == 1 or (floats and self.constant_weights),
+            self.weights != "u4" or (self.repeats == 1 and self.weight_block % 2 == 0),
+            self.depth % self.weight_block == 0,
+        )
+        if not all(rules):
+            raise ValueError("no kernel multiplies operands of these types and layouts")
+        return self
+
 
 class Channelwise(Value):
     """A depthwise convolution or a pool: a window over each channel alone.
@@ -172,6 +205,15 @@ class Channelwise(Value):
     @property
     def sum_type(self) -> ElementType:
         return "f32" if self.input == "f32" else "i32"
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        outputs = (window.outputs for window in self.windows)
+        _check_epilogue(self.epilogue, (self.images, *outputs), self.channels)
+        _check_fill(self.epilogue, self.fill, self.element)
+        if any(window.spacing > 1 for window in self.windows):
+            raise ValueError("no kernel computes a transposed depthwise convolution")
+        return self
 
 
 class Attention(Value):
@@ -228,6 +270,23 @@ class Attention(Value):
     def element(self) -> ElementType:
         return "f32"
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        _check_epilogue(self.epilogue, (*self.heads, self.queries), self.value_depth)
+        query, key, depth, value_depth = range(len(self.heads), len(self.heads) + 4)
+        wanted = {"queries": {query, depth}, "keys": {key, depth}, "values": {key, value_depth}}
+        for name, layout in self.layouts.items():
+            longer = {loop for loop in wanted[name] if self.loops[loop] != 1}
+            longer |= set(range(query)) if name == "queries" else set[int]()
+            allowed = wanted[name] | set(range(query))
+            if len(set(layout)) < len(layout) or not longer <= set(layout) <= allowed:
+                raise ValueError(f"the layout of the {name} names the wrong loops")
+        if self.query_layout[-1:] != (depth,):
+            raise ValueError("the queries must have their depth innermost")
+        if self.scores.loops != (*self.heads, self.keys, self.queries):
+            raise ValueError("the scores' loops are the heads, the keys and the queries")
+        return self
+
 
 class Rows(Value):
     """Elementwise steps and reductions along rows: a norm, a softmax or a quantization."""
@@ -264,6 +323,13 @@ class Rows(Value):
 
 
 Kernel = Annotated[Matmul | Channelwise | Attention | Rows, Field(discriminator="family")]
+
+
+def run_time_sizes(kernel: Kernel) -> set[RunTimeSize]:
+    own = [size for extents, _ in kernel.tensors.values() for size in extents]
+    programs = programs_of(kernel).values()
+    fused = [size for x in programs for size in (*x.loops, *(y.elements for y in x.operands))]
+    return {size for size in (*own, *fused) if isinstance(size, RunTimeSize)}
 
 
 def programs_of(kernel: Kernel) -> dict[str, FusedProgram]:

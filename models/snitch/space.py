@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import permutations
 from math import gcd, log2
-from typing import Literal
+from typing import Any, Literal
 
 from ..regression import Regression
 from ..signature import Signature
@@ -43,7 +43,6 @@ def least_cluster_cycles(signature: Signature) -> Terms:
 class SnitchSpace:
     hardware: SnitchHardware
 
-    scheme_type = SnitchScheme
     needs_scheme = True
     cycles_a_second = 1e9
 
@@ -54,6 +53,9 @@ class SnitchSpace:
     @property
     def shipped_correction(self) -> Regression | None:
         return costs.fitted().correction
+
+    def parse(self, data: Any) -> SnitchScheme:
+        return SnitchScheme.model_validate(data)
 
     def refusal(self, signature: Signature) -> str | None:
         if is_f64_matmul(signature, transposed=False):

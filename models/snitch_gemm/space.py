@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from math import log2
-from typing import Literal
+from typing import Any, Literal
 
 from ..regression import Regression
 from ..signature import Signature
@@ -25,7 +25,6 @@ _fastest = memoized(256)(candidates.fastest)
 class GemmSpace:
     hardware: GemmHardware
 
-    scheme_type = GemmScheme
     needs_scheme = True
     cycles_a_second = 1e9
 
@@ -36,6 +35,9 @@ class GemmSpace:
     @property
     def shipped_correction(self) -> Regression | None:
         return costs.fitted().correction
+
+    def parse(self, data: Any) -> GemmScheme:
+        return GemmScheme.model_validate(data)
 
     def refusal(self, signature: Signature) -> str | None:
         if not is_f64_matmul(signature, transposed=False):

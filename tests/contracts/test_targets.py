@@ -48,7 +48,7 @@ def test_schemes_are_legal_distinct_and_survive_json(target, signature):
     assert space.refusal(signature) is None and len(set(schemes)) == len(schemes) > 10
     for scheme in [*schemes[::7], *space.shortlist(signature)]:
         assert space.violation(signature, scheme) is None
-        assert space.scheme_type.model_validate(scheme.to_json()) == scheme
+        assert space.parse(scheme.to_json()) == scheme
 
 
 def test_no_estimate_beats_the_hardwares_limit(target, signature):
@@ -60,7 +60,7 @@ def test_no_estimate_beats_the_hardwares_limit(target, signature):
 def test_main_tiles_name_a_scheme(target, signature):
     tiles = target.space.shortlist(signature)[0].main_tiles
     assert (
-        target.space.scheme_type.model_validate(target.scheme_for(signature, tiles, {})).main_tiles
+        target.space.parse(target.scheme_for(signature, tiles, {})).main_tiles
         == tiles
     )
 

@@ -47,7 +47,11 @@ class Advisor:
         versions = [(study.id, study.updated) for study in studies]
         if self._model is None or versions != self._fitted_to:
             sweeps = [sweep_of(store, study) for study in studies if store]
-            usable = [sweep for sweep in sweeps if len(sweep.schemes) >= _LEAST_TRIALS]
+            usable = [
+                sweep
+                for sweep in sweeps
+                if len(sweep.schemes) >= _LEAST_TRIALS and not sweep.signature.kernel
+            ]
             self._model, self._fitted_to = cost_model(self._space, self._mode, usable), versions
         return self._model
 
@@ -114,14 +118,14 @@ class Advisor:
     def parse(self, signature: Signature, data: Json | None) -> Scheme | None:
         """Returns None unless it is a legal scheme for this signature."""
         try:
-            scheme = self._space.scheme_type.model_validate(data)
+            scheme = self._space.parse(data)
         except ValidationError:
             return None
         return None if self._space.violation(signature, scheme) else scheme
 
     def _default(self, signature: Signature, known: Json | None) -> Scheme:
         try:
-            scheme = self._space.scheme_type.model_validate(known)
+            scheme = self._space.parse(known)
         except ValidationError:
             return self._space.baseline(signature)
         fits = all(len(tiles) == len(signature.loops) for tiles in scheme.levels().values())
@@ -147,7 +151,7 @@ def sweep_of(store: Store, study: Study) -> Sweep:
     for trial in store.studies.trials(study.id):
         time = trial.cycles or (trial.speedup and 1 / trial.speedup)
         if trial.status == "ok" and trial.source == "measured" and trial.scheme and time:
-            scheme = space.scheme_type.model_validate(trial.scheme)
+            scheme = space.parse(trial.scheme)
             shares.setdefault(scheme, []).append(time)
     schemes = list(shares)[:: 1 + len(shares) // _MOST_SCHEMES]
     signature = Signature.model_validate(study.signature)

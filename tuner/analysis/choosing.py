@@ -35,6 +35,6 @@ def scheme_of(
         spelled = ",".join(map(str, tiles))
         raise BadInput(f"{spelled} has {len(tiles)} sizes for {len(signature.loops)} loops")
     try:
-        return target.space.scheme_type.model_validate(target.scheme_for(signature, tiles, choices))
+        return target.space.parse(target.scheme_for(signature, tiles, choices))
     except ValidationError as error:
         raise BadInput(first_problem(error)) from None

@@ -113,7 +113,7 @@ class Insight:
         return found
 
     def parse(self, scheme: Json | None) -> Scheme | None:
-        return self._target.space.scheme_type.model_validate(scheme) if scheme else None
+        return self._target.space.parse(scheme) if scheme else None
 
 
 def _ranks(values: dict[int, float]) -> dict[int, float]:

@@ -118,7 +118,7 @@ def _only_matmul(target: Target, sizes: list[int]) -> Signature:
 def _scheme(target: Target, signature: Signature, row: Row) -> Scheme:
     space = target.space
     if "scheme" in row:
-        scheme = space.scheme_type.model_validate_json(row["scheme"])
+        scheme = space.parse(TypeAdapter(Json).validate_json(row["scheme"]))
     else:
         scheme = scheme_of(target, signature, _tiles(row), _choices(row))
     if violation := space.violation(signature, scheme):

@@ -15,7 +15,7 @@ def store_fastest(trials: Trials) -> None:
     def may_win(trial: Trial) -> bool:
         if not trial.cycles or (trial.status, trial.source) != ("ok", "measured"):
             return False
-        scheme = target.space.scheme_type.model_validate(trial.scheme)
+        scheme = target.space.parse(trial.scheme)
         return hazard_of(target, trials.signature, scheme) is None
 
     studies = trials.context.store.studies

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from ...models.kernels.processor import Processor
 from ...models.platform import Platform
 from ...models.scheme import Scheme
 from ...models.signature import Signature
@@ -35,6 +36,11 @@ class Backend(Protocol):
     @property
     def panel(self) -> int:
         """How many f32 columns a register tile covers, for recipes that lay out weights."""
+        ...
+
+    @property
+    def processor(self) -> Processor | None:
+        """What kernels are generated for. None if the target takes no generated kernels."""
         ...
 
     def recipes(self, model: Operation) -> list[tuple[str, ...]]:

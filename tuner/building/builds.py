@@ -9,16 +9,25 @@ from pydantic import TypeAdapter
 
 from ...models.dispatch import Dispatch
 from ...models.errors import BadInput, TiletuneError
+from ...models.kernels.families import Kernel
+from ...models.kernels.scheme import KernelScheme
 from ...models.scheme import Scheme
+from ...models.signature import Signature, kernel_signature
 from ...models.values import Json
 from ..ir import probe
 from ..ir.compiler import BYTECODE, CONFIGURED, MARK_ROOTS, compile_file
 from ..ir.mlir import load, save
 from ..ir.program import Function, Program
+from ..ir.dynamic_sizes import read_dynamic_sizes
+from ..kernels.executables import kernel_name
 from ..system.module_cache import ModuleCache
 from ..variants import recipes, rewriting
+from ..variants.layers.replacing import replace_layers
 from ..variants.recipes import Recipe
 from .backend import Backend
+
+Schemes = Mapping[str, Json]
+"""By signature key."""
 
 _DISPATCHES = TypeAdapter(list[Dispatch])
 
@@ -32,11 +41,17 @@ def flags_for(backend: Backend, *more: str) -> list[str]:
     ]
 
 
-def apply_scheme(backend: Backend, function: Function, scheme: Scheme) -> None:
-    """Checks the scheme, sets it, and reads it back."""
-    assert function.signature is not None
-    if violation := backend.space.violation(function.signature, scheme):
+def require_legal(backend: Backend, signature: Signature, scheme: Scheme) -> None:
+    if violation := backend.space.violation(signature, scheme):
         raise BadInput(f"the scheme does not fit its dispatch: {violation}")
+
+
+def apply_scheme(backend: Backend, function: Function, scheme: Scheme) -> None:
+    """Checks the scheme, sets it, and reads it back. A kernel's was set when it was generated."""
+    assert function.signature is not None
+    require_legal(backend, function.signature, scheme)
+    if function.signature.kernel:
+        return
     wanted = backend.annotate(function.signature, scheme, function.annotations)
     wanted.write_to(function.op)
     applied, intended = (
@@ -59,11 +74,37 @@ class Builds:
         offered = self.backend.recipes(load(self.modules.path(self.model)))
         return [r for r in offered if not recipes.conflict(r, self.backend.user_flags)]
 
+    def source(self, recipe: Recipe, schemes: Schemes | None = None) -> Path:
+        """What the compiler is given: the model, with our kernels in it if the recipe has them."""
+        if recipes.KERNELS not in recipe:
+            return self.modules.path(self.model)
+        own, processor = _of_kernels(schemes), self.backend.processor
+        if processor is None:
+            raise BadInput(f"{self.backend.platform.target} takes no generated kernels", "recipe")
+
+        def scheme_for(kernel: Kernel) -> KernelScheme:
+            signature, space = kernel_signature(kernel), self.backend.space
+            given = own.get(signature.key)
+            scheme = space.parse(given) if given else space.baseline(signature)
+            try:
+                require_legal(self.backend, signature, scheme)
+            except BadInput as error:
+                raise BadInput(f"{kernel_name(kernel)}: {error}") from None
+            return scheme
+
+        def write(path: Path) -> None:
+            module = load(self.modules.path(self.model))
+            sizes = read_dynamic_sizes(module)
+            replace_layers(module, processor, scheme_for, sizes.by_position(sizes.tuned))
+            save(module, path)
+
+        return self._derived([recipes.KERNELS, own], ".source.mlirbc", write)
+
     def script(self, recipe: Recipe) -> Path | None:
         """The transform script of a recipe's rewrite rules, if any applies."""
 
         def write(path: Path) -> None:
-            source = self.modules.path(self.model)
+            source = self.source(recipe)
             if passes := recipes.pass_flags(recipe):
                 self._compile(source, path, "abi", "--compile-to=preprocessing", BYTECODE, *passes)
                 source = path
@@ -75,16 +116,17 @@ class Builds:
         script = self._derived(recipe, ".recipe.mlir", write)
         return script if script.stat().st_size else None
 
-    def configured(self, recipe: Recipe) -> Path:
+    def configured(self, recipe: Recipe, schemes: Schemes | None = None) -> Path:
+        """The model with IREE's default tiles. Of the schemes, it takes those of kernels."""
         if flag := recipes.conflict(recipe, self.backend.user_flags):
             raise BadInput(f"the recipe {'+'.join(recipe)} sets a flag that you pass too: {flag}")
 
         def write(path: Path) -> None:
             flags = [*recipes.flags_of(recipe, self.script(recipe)), MARK_ROOTS, BYTECODE]
-            source = self.modules.path(self.model)
+            source = self.source(recipe, schemes)
             self._compile(source, path, "abi", f"--compile-to={CONFIGURED}", *flags)
 
-        return self._derived(recipe, ".mlirbc", write)
+        return self._derived([recipe, _of_kernels(schemes)], ".mlirbc", write)
 
     def dispatches(self, recipe: Recipe, with_probes: bool = False) -> list[Dispatch]:
         def write(path: Path) -> None:
@@ -98,14 +140,18 @@ class Builds:
         listing = self._derived([recipe, self.function, with_probes], ".json", write)
         return _DISPATCHES.validate_json(listing.read_bytes())
 
-    def module(self, recipe: Recipe, schemes: Mapping[str, Json]) -> Path:
-        """The compiled model, with schemes by signature key."""
+    def module(self, recipe: Recipe, schemes: Schemes) -> Path:
+        """The compiled model."""
+        if _of_kernels(schemes):
+            # A kernel's default scheme changes nothing, and must not cost another build.
+            usual = {d.signature.key: d.default_scheme for d in self.dispatches(recipe) if d.signature and d.signature.kernel}
+            schemes = {key: scheme for key, scheme in schemes.items() if scheme != usual.get(key)}
 
         def write(path: Path) -> None:
-            program = Program(self.configured(recipe))
+            program = Program(self.configured(recipe, schemes))
             for function in program.functions:
                 if function.signature and (scheme := schemes.get(function.signature.key)):
-                    parsed = self.backend.space.scheme_type.model_validate(scheme)
+                    parsed = self.backend.space.parse(scheme)
                     apply_scheme(self.backend, function, parsed)
             tiled = path.with_suffix(".mlirbc")
             save(program.module, tiled)
@@ -119,7 +165,7 @@ class Builds:
         self._compile(configured, output, CONFIGURED)
 
     def _with_probe(self, program: Program, function: Function, dispatch: Dispatch) -> Dispatch:
-        if not dispatch.tunable:
+        if not dispatch.tunable or dispatch.tunable.kernel:
             return dispatch
         module = self.modules.add(lambda path: probe.extract(program, function, path))
         return dispatch.model_copy(update={"module": module})
@@ -131,14 +177,19 @@ class Builds:
         return self.modules.derived([self.backend.platform.key, self.model, key], suffix, write)
 
 
+def _of_kernels(schemes: Schemes | None) -> dict[str, Json]:
+    return {key: scheme for key, scheme in (schemes or {}).items() if "variant" in scheme}
+
+
 def describe(backend: Backend, function: Function) -> Dispatch:
-    signature, calls = function.signature, len(function.call_sites)
+    signature, calls, layers = function.signature, len(function.call_sites), function.layers
     if signature is None:
-        return Dispatch(name=function.name, calls=calls, reason=function.reason)
-    default = backend.read_scheme(signature, function.annotations)
+        return Dispatch(name=function.name, calls=calls, layers=layers, reason=function.reason)
+    default = function.kernel_scheme or backend.read_scheme(signature, function.annotations)
     return Dispatch(
         name=function.name,
         calls=calls,
+        layers=layers,
         signature=signature,
         reason=backend.space.refusal(signature),
         default_scheme=default.to_json() if default else None,

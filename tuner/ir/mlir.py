@@ -62,6 +62,15 @@ def made_by(value: IrValue, *names: str) -> Operation | None:
     return op if op is not None and op.name in names else None
 
 
+def location_names(location: Any) -> list[str]:
+    """The names of the layers that an op comes from."""
+    if isinstance(location, ir.FusedLoc):
+        return [name for part in location.locations for name in location_names(part)]
+    if isinstance(location, ir.CallSiteLoc):
+        return location_names(location.caller) or location_names(location.callee)
+    return [location.name_str] if isinstance(location, ir.NameLoc) else []
+
+
 def symbol(op: Operation) -> str:
     return op.attributes["sym_name"].value
 

@@ -4,17 +4,23 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...models.signature import Signature
+from pydantic import TypeAdapter
+
+from ...models.kernels.families import Kernel
+from ...models.kernels.scheme import KernelScheme
+from ...models.signature import Signature, kernel_signature
 from .annotations import Annotations
-from .mlir import Operation, children, load, symbol, walk
+from .mlir import Operation, children, load, location_names, symbol, walk
 from .signatures import Untunable, read_signature
 
 KERNEL_ATTRIBUTE, SCHEME_ATTRIBUTE = "tiletune.kernel", "tiletune.scheme"
+"""On a generated kernel's function: what it computes, and how, as JSON."""
+_KERNEL = TypeAdapter[Kernel](Kernel)
 
 
 @dataclass(frozen=True)
 class Function:
-    """A dispatch's kernel in the IR."""
+    """A dispatch's function in the IR."""
 
     name: str
     op: Operation = field(repr=False)
@@ -28,10 +34,23 @@ class Function:
     def annotations(self) -> Annotations:
         return Annotations.of(self.op)
 
+    @property
+    def kernel_scheme(self) -> KernelScheme | None:
+        """The scheme that it was generated with, if it is one of our kernels."""
+        if SCHEME_ATTRIBUTE not in self.op.attributes:
+            return None
+        return KernelScheme.model_validate_json(self.op.attributes[SCHEME_ATTRIBUTE].value)
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        """For each call, the name of the first layer that it computes."""
+        names = (next(iter(location_names(call.location)), None) for call in self.call_sites)
+        return tuple(dict.fromkeys(name for name in names if name))
+
 
 class Program:
     def __init__(self, path: Path, entry: str | None = None) -> None:
-        """Lists the kernels that `entry` calls, or that any function does."""
+        """Lists the dispatches that `entry` calls, or that any function does."""
         self.module = load(path)
         sites = self._call_sites(entry)
         self.functions = [
@@ -42,7 +61,7 @@ class Program:
         ]
 
     def _call_sites(self, entry: str | None) -> dict[str, list[Operation]]:
-        """By kernel name. Kernels that only run at load time, to lay out weights, are left out."""
+        """By function name. Dispatches that only run at load time, to lay out weights, are left out."""
         sites: dict[str, list[Operation]] = defaultdict(list)
         functions = {symbol(op): op for op in children(self.module) if op.name == "util.func"}
         pending = [entry] if entry else list(functions)
@@ -56,6 +75,9 @@ class Program:
 
 
 def _read_function(op: Operation, module: Operation, call_sites: list[Operation]) -> Function:
+    if KERNEL_ATTRIBUTE in op.attributes:
+        kernel = _KERNEL.validate_json(op.attributes[KERNEL_ATTRIBUTE].value)
+        return Function(symbol(op), op, module, call_sites, kernel_signature(kernel), None)
     try:
         return Function(symbol(op), op, module, call_sites, read_signature(op), None)
     except Untunable as reason:

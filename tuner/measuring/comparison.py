@@ -1,8 +1,9 @@
 """The request that the timing process gets, and the results that it returns."""
 
+from math import prod
 from pathlib import Path
 
-from ...models.elements import ElementType
+from ...models.elements import ElementType, width
 from ...models.runtime_options import RuntimeOptions
 from ...models.values import Value
 from ...models.work import Status, Timing
@@ -23,11 +24,17 @@ class Tensor(Value):
     weights: bool = False
     written: bool = False
 
+    @property
+    def bytes(self) -> int:
+        return prod(self.shape) * width(self.type)
+
 
 class Tolerance(Value):
     relative: float
     rounded_share: float = 0
     """The share of integer results that may be off by one, because they were floats before."""
+    overall: float = 0
+    """Failing that, how large the difference may be as a share of the result, both by norm."""
 
 
 class Runnable(Value):
@@ -35,6 +42,8 @@ class Runnable(Value):
 
     module: Path
     runtime: RuntimeOptions | None = None
+    tolerance: Tolerance | None = None
+    """In place of the comparison's."""
 
 
 class Comparison(Value):

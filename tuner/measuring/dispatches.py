@@ -4,13 +4,16 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from ...models.errors import BadInput
+from ...models.values import Json
 from ...models.work import Candidate, DispatchWork, Outcome
 from ..building import stand_in
 from ..building.backend import Backend
 from ..building.builds import apply_scheme, describe, flags_for
 from ..ir import probe
-from ..ir.compiler import CONFIGURED, CompileError, compile_file
+from ..ir.compiler import WHOLE_MODEL, CompileError, compile_file
 from ..ir.mlir import save
 from ..ir.program import Program
 from ..system import host
@@ -21,7 +24,8 @@ from ..system.stopping import thread_pool
 from .comparing import hold
 from .comparison import Comparison
 from .devices import runnable
-from .inputs import dispatch_tolerance, probe_input
+from .inputs import dispatch_tolerance
+from .probes import probe_for
 
 COMPILE_LIMITS = Limits(seconds=10, memory_bytes=GIB)
 _RUN_SECONDS = 20
@@ -30,7 +34,6 @@ _SLOWEST_ITERATIONS_A_SECOND = 3e7
 _EMULATION_SLOWDOWN = 30
 _CLEAR_LOSS = 0.8
 _FINAL_LOADS = 6
-_PROBE_FLAGS = (f"--compile-from={CONFIGURED}", "--mlir-disable-threading")
 
 
 def measure_schemes(
@@ -48,28 +51,27 @@ def measure_schemes(
 class _Batch:
     def __init__(self, backend: Backend, work: DispatchWork, modules: ModuleCache) -> None:
         self.backend, self.work, self.modules = backend, work, modules
-        self.source = modules.path(work.module) if work.module else self._stand_in()
-        self.program = Program(self.source)
-        self.kernel = self.program.functions[0]
-        self.default = self.kernel.annotations
-        self.default_scheme = describe(backend, self.kernel).default_scheme
+        self.probe = probe_for(backend, work, modules)
 
     def run(self) -> Iterator[Outcome]:
         """Yields an outcome for each candidate. All compile before any is timed."""
         candidates = self.work.candidates
-        with tempfile.TemporaryDirectory(dir=self.modules.folder) as folder:
-            sources = [self._configure(candidate, Path(folder)) for candidate in candidates]
+        with tempfile.TemporaryDirectory(dir=self.modules.folder) as name:
+            default = Path(name) / "default"
+            if not self.modules.holds(self._key(None), ".vmfb") or self._is_checked_elsewhere:
+                self.probe.write(None, default)
             with thread_pool(host.cores()) as pool:
-                untuned = pool.submit(self._untuned, self.backend, self.source)
-                built = list(pool.map(self._compile, candidates, sources))
-        baseline, reference_backend = untuned.result(), self.backend.reference()
-        reference = (
-            baseline if reference_backend is self.backend else self._reference(reference_backend)
-        )
+                untuned = pool.submit(self._compiled, default, None, WHOLE_MODEL)
+                # The next candidate is written while those before it compile.
+                pending = [
+                    pool.submit(self._compile, x, self._configure(x, Path(name))) for x in candidates
+                ]
+            baseline = untuned.result()
+            reference = self._reference(default) if self._is_checked_elsewhere else baseline
         distinct: dict[str, tuple[Candidate, Path]] = {}
         seen = {*self.work.known_binaries, file_digest(baseline)}
-        for candidate, result in zip(candidates, built, strict=True):
-            if isinstance(result, Outcome):
+        for candidate, future in zip(candidates, pending, strict=True):
+            if isinstance(result := future.result(), Outcome):
                 yield result
                 continue
             binary = file_digest(result or baseline)
@@ -79,45 +81,51 @@ class _Batch:
                 distinct[binary] = (candidate, result or baseline)
         yield from self._compare(reference, baseline, distinct)
 
+    @property
+    def _is_checked_elsewhere(self) -> bool:
+        return self.backend.reference() is not self.backend
+
     def _configure(self, candidate: Candidate, folder: Path) -> Path | Outcome | None:
         """Returns the probe with the scheme set, a failed outcome, or None for the default."""
-        self.default.write_to(self.kernel.op)
+        path = folder / candidate.trial
+        if self.modules.holds(self._key(candidate.scheme), ".vmfb") and candidate.scheme:
+            return path
         try:
-            if candidate.scheme is not None:
-                scheme = self.backend.space.scheme_type.model_validate(candidate.scheme)
-                apply_scheme(self.backend, self.kernel, scheme)
-        except (BadInput, ValueError) as error:
+            scheme = None if candidate.scheme is None else self.backend.space.parse(candidate.scheme)
+            reason = self.probe.write(scheme, path)
+        except (BadInput, ValidationError) as error:
             return Outcome(trial=candidate.trial, status="illegal", detail=str(error)[:500])
-        if reason := self.backend.cannot_judge(self.kernel.annotations):
+        if reason:
             return Outcome(trial=candidate.trial, status="unchecked", detail=reason)
-        if candidate.scheme is None:
-            return None
-        save(self.program.module, folder / candidate.trial)
-        return folder / candidate.trial
+        return path if scheme else None
 
     def _compile(
         self, candidate: Candidate, source: Path | Outcome | None
     ) -> Path | Outcome | None:
         if not isinstance(source, Path):
             return source
-        flags = flags_for(self.backend, *_PROBE_FLAGS)
-        key = [self.backend.platform.key, self.source.name, candidate.scheme]
         try:
-            return self.modules.derived(
-                key, ".vmfb", lambda path: compile_file(source, path, flags, COMPILE_LIMITS)
-            )
+            return self._compiled(source, candidate.scheme, COMPILE_LIMITS)
         except CompileError as error:
             status = error.ending.status
             kind = "compile-error" if status in ("ok", "failed") else status
             detail = f"compiling: {error.ending.cause}"
             return Outcome(trial=candidate.trial, status=kind, detail=detail)
 
+    def _compiled(self, source: Path, scheme: Json | None, limits: Limits) -> Path:
+        flags = _flags(self.backend, self.probe.stage)
+        return self.modules.derived(
+            self._key(scheme), ".vmfb", lambda path: compile_file(source, path, flags, limits)
+        )
+
+    def _key(self, scheme: Json | None) -> list[object]:
+        return [self.backend.platform.key, self.probe.name, scheme]
+
     def _compare(
         self, reference: Path, baseline: Path, distinct: dict[str, tuple[Candidate, Path]]
     ) -> Iterator[Outcome]:
         work, signature, machine = self.work, self.work.signature, self.backend.machine()
         reference_backend = self.backend.reference()
-        buffers = probe.buffers_of(self.kernel.op)
         final = work.stage == "final"
         comparison = Comparison(
             machine=machine,
@@ -129,12 +137,12 @@ class _Batch:
             ),
             check_function=probe.CHECK_FUNCTION,
             time_function=probe.TIME_FUNCTION,
-            inputs=tuple(probe_input(signature, buffer) for buffer in buffers),
-            results=sum(buffer.written for buffer in buffers),
+            inputs=self.probe.inputs,
+            results=self.probe.results,
             tolerance=dispatch_tolerance(signature),
             seed=work.seed + final,
-            as_bytes=True,
-            repeats=probe.repeats(signature),
+            as_bytes=self.probe.as_bytes,
+            repeats=self.probe.repeats,
             loads=_FINAL_LOADS if final else 1,
             rounds=work.rounds,
             give_up_below=0 if final else _CLEAR_LOSS * work.best_speedup,
@@ -144,7 +152,7 @@ class _Batch:
         )
         limits = Limits(
             seconds * (_EMULATION_SLOWDOWN if machine.emulated else 1),
-            2 * GIB + 16 * sum(buffer.bytes for buffer in buffers),
+            2 * GIB + 16 * max(signature.memory_bytes, sum(x.bytes for x in self.probe.inputs)),
         )
         for (binary, (candidate, _)), result in zip(
             distinct.items(), hold(comparison, limits, self.modules.folder), strict=True
@@ -156,24 +164,20 @@ class _Batch:
                 exact=result.exact,
                 timing=result.timing,
                 binary=binary,
-                default_scheme=self.default_scheme if candidate.scheme is None else None,
+                default_scheme=self.probe.default_scheme if candidate.scheme is None else None,
             )
 
-    def _stand_in(self) -> Path:
-        key = [self.backend.platform.key, self.work.signature.key]
-        return self.modules.derived(
-            key, ".probe", lambda path: stand_in.write(self.backend, self.work.signature, path)
-        )
+    def _reference(self, source: Path) -> Path:
+        """Compiles the same dispatch for another backend, with that backend's default tiles."""
+        other = self.backend.reference()
 
-    def _reference(self, reference_backend: Backend) -> Path:
-        """Compiles the same kernel for another backend, with that backend's default tiles."""
-        key = [reference_backend.platform.key, self.source.name]
-        source = self.modules.derived(
-            key, ".probe", lambda path: stand_in.retarget(reference_backend, self.source, path)
-        )
-        return self._untuned(reference_backend, source)
+        def write(path: Path) -> None:
+            retargeted = source.with_name("retargeted")
+            stand_in.retarget(other, source, retargeted)
+            compile_file(retargeted, path, _flags(other, self.probe.stage))
 
-    def _untuned(self, backend: Backend, source: Path) -> Path:
-        flags = flags_for(backend, *_PROBE_FLAGS)
-        key = [backend.platform.key, source.name]
-        return self.modules.derived(key, ".vmfb", lambda path: compile_file(source, path, flags))
+        return self.modules.derived([other.platform.key, self.probe.name], ".vmfb", write)
+
+
+def _flags(backend: Backend, stage: str) -> list[str]:
+    return flags_for(backend, f"--compile-from={stage}", "--mlir-disable-threading")

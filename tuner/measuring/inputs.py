@@ -4,8 +4,11 @@ from collections.abc import Iterable
 from math import prod, sqrt
 
 from ...models.elements import ElementType, is_float
+from ...models.kernels.families import Kernel
 from ...models.signature import Signature
+from ..ir.mlir import Operation, walk
 from ..ir.probe import Buffer
+from ..kernels.probes import Operand
 from .comparison import Tensor, Tolerance
 
 _EPSILONS = {"f16": 2**-10, "bf16": 2**-7, "f32": 2**-23, "f64": 2**-52}
@@ -15,6 +18,7 @@ _DIVISIONS = ("divsi", "divui", "remsi", "remui", "floordivsi", "ceildivsi")
 # Recipes such as Winograd's round differently, and errors grow from layer to layer.
 _MODEL_ROUNDINGS = 2000
 _LOOSEST_MODEL_TOLERANCE = 0.05
+_QUANTIZATION_NOISE = 0.15
 
 
 def probe_input(signature: Signature, buffer: Buffer) -> Tensor:
@@ -56,20 +60,43 @@ def model_input(shape: tuple[int, ...], element: ElementType) -> Tensor:
     return Tensor(shape=shape, type=element, low=low, high=high)
 
 
+def kernel_input(kernel: Kernel, operand: Operand) -> Tensor:
+    """Bytes that are not a product's own operands are zero points, masks or shifts."""
+    own = operand.name in kernel.tensors or operand.count > kernel.sizes[1]
+    low, high = (-128, 128) if operand.element == "i8" and own else (0, 2)
+    return Tensor(shape=(operand.count,), type=operand.element, low=low, high=high)
+
+
 def dispatch_tolerance(signature: Signature) -> Tolerance:
-    """Returns the allowed error. Reordering a sum of n terms costs about sqrt(n) roundings."""
-    return _tolerance([signature], 16 + 4 * sqrt(_reduction_length(signature)), 0.1)
+    """Summing n terms in another order moves the result by about sqrt(n) roundings."""
+    if kernel := signature.kernel:
+        # Variants such as Winograd's round otherwise, as recipes do.
+        types = [kernel.element, *(step.type for step in kernel.program.steps)]
+        return _tolerance(types, _MODEL_ROUNDINGS, _LOOSEST_MODEL_TOLERANCE)
+    types = [value.type for op in signature.ops for value in (*op.operands, *op.body)]
+    return _tolerance(types, 16 + 4 * sqrt(_reduction_length(signature)), 0.1)
 
 
-def model_tolerance(signatures: Iterable[Signature]) -> Tolerance:
-    return _tolerance(signatures, _MODEL_ROUNDINGS, _LOOSEST_MODEL_TOLERANCE)
+def model_tolerance(model: Operation) -> Tolerance:
+    """Returns that of the least precise type that the model computes."""
+    computed = (x for op in walk(model) if op.name != "arith.constant" for x in op.results)
+    types = {str(getattr(x.type, "element_type", x.type)) for x in computed}
+    return _tolerance(types, _MODEL_ROUNDINGS, _LOOSEST_MODEL_TOLERANCE)
 
 
-def _tolerance(signatures: Iterable[Signature], roundings: float, loosest: float) -> Tolerance:
-    types: set[ElementType] = {
-        value.type for s in signatures for op in s.ops for value in (*op.operands, *op.body)
-    }
-    epsilons = [_EPSILONS[name] for name in types if is_float(name)]
+def with_quantization_noise(tolerance: Tolerance, model: Operation) -> Tolerance:
+    """Returns the tolerance for a build whose floats round otherwise than the untuned build's.
+
+    Where activations are rounded to bytes, a change in a float's last bit moves some byte by a
+    whole step, and a few layers later the two builds differ by the quantization's own noise.
+    """
+    conversions = walk(model, "arith.fptosi", "arith.fptoui", "iree_linalg_ext.quantize_affine")
+    types = {str(getattr(op.results[0].type, "element_type", op.results[0].type)) for op in conversions}
+    return tolerance.model_copy(update={"overall": _QUANTIZATION_NOISE * ("i8" in types)})
+
+
+def _tolerance(types: Iterable[str], roundings: float, loosest: float) -> Tolerance:
+    epsilons = [_EPSILONS[name] for name in types if name in _EPSILONS]
     if not epsilons:
         return Tolerance(relative=0)
     return Tolerance(relative=min(loosest, roundings * max(epsilons)), rounded_share=0.001)

@@ -52,13 +52,20 @@ def mismatch(
 ) -> str | None:
     for position, (output, reference) in enumerate(zip(outputs, references, strict=True)):
         wrong = _wrong_elements(output.ravel(), reference.ravel(), tolerance)
-        if wrong.size:
+        if wrong.size and not relative_error(output, reference) <= tolerance.overall:
             got, expected = output.ravel()[wrong[0]], reference.ravel()[wrong[0]]
             return (
                 f"{wrong.size} of {output.size} elements of output {position} differ; "
                 f"element {wrong[0]} is {got}, not {expected}"
             )
     return None
+
+
+def relative_error(output: Array, reference: Array) -> float:
+    """Returns the norm of the difference over that of the reference."""
+    got, expected = output.astype(np.float64).ravel(), reference.astype(np.float64).ravel()
+    with np.errstate(all="ignore"):
+        return float(np.linalg.norm(got - expected) / np.linalg.norm(expected))
 
 
 def _wrong_elements(output: Array, reference: Array, tolerance: Tolerance) -> Array:

@@ -50,7 +50,8 @@ class Comparer:
         outputs = self._outputs(self.session, candidate)
         pairs = zip(outputs, self.reference, strict=True)
         exact = all(output.tobytes() == reference.tobytes() for output, reference in pairs)
-        if not exact and (wrong := mismatch(outputs, self.reference, self.comparison.tolerance)):
+        tolerance = candidate.tolerance or self.comparison.tolerance
+        if not exact and (wrong := mismatch(outputs, self.reference, tolerance)):
             return Result(status="wrong-output", detail=wrong)
         timing = self._time(candidate) if self.comparison.rounds else None
         if self.comparison.rounds and timing is None:

@@ -11,8 +11,11 @@ from ...models.work import Build, ModelWork, Outcome
 from ..building.backend import Backend
 from ..building.builds import Builds
 from ..ir.compiler import CompileError
+from ..ir.dynamic_sizes import read_dynamic_sizes
+from ..variants.recipes import KERNELS
+from ...models.typical import DynamicSizes
 from ..ir.mlir import load
-from ..reading.entry import read_entry
+from ..reading.entry import Entry, read_entry
 from ..system import host
 from ..system.children import GIB, Limits
 from ..system.module_cache import ModuleCache
@@ -20,10 +23,8 @@ from ..system.stopping import thread_pool
 from .comparing import hold
 from .comparison import Comparison, Runnable, Tensor
 from .devices import runnable
-from .inputs import model_input, model_tolerance
+from .inputs import model_input, model_tolerance, with_quantization_noise
 
-# What a size that stays dynamic is set to, where no real input tells.
-_DYNAMIC_SIZE = 8
 _RUN_SECONDS = 600
 _MOST_COMPILES = 2
 
@@ -61,14 +62,13 @@ def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> I
         except (CompileError, BadInput) as error:
             yield Outcome(trial=build.trial, status="compile-error", detail=str(error))
 
-    entry = read_entry(load(modules.path(work.module)), work.function)
-    inputs = [
-        _real_input(modules.path(work.inputs[position]), model_input(shape, element))
-        if position in work.inputs
-        else model_input(tuple(_DYNAMIC_SIZE if size < 0 else size for size in shape), element)
-        for position, (shape, element) in enumerate(entry.inputs)
-    ]
-    signatures = [d.signature for d in untuned.dispatches(()) if d.signature]
+    model = load(modules.path(work.module))
+    entry, tolerance = read_entry(model, work.function), model_tolerance(model)
+    noisy = {"tolerance": with_quantization_noise(tolerance, model)}
+    for build in (x for x in work.candidates if KERNELS in x.recipe and x.trial in compiled):
+        compiled[build.trial] = compiled[build.trial].model_copy(update=noisy)
+    inputs = _inputs(work, entry, read_dynamic_sizes(model), modules)
+    del model
     comparison = Comparison(
         machine=machine,
         reference_machine=reference_backend.machine(),
@@ -79,7 +79,7 @@ def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> I
         time_function=entry.name,
         inputs=tuple(inputs),
         results=entry.results,
-        tolerance=model_tolerance(signatures),
+        tolerance=tolerance,
         seed=work.seed,
         stateful=entry.stateful,
         loads=work.loads,
@@ -91,20 +91,26 @@ def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> I
         yield Outcome(trial=trial, **result.to_json())
 
 
-def assumed_sizes(work: ModelWork, modules: ModuleCache) -> list[str]:
-    """Returns a note for the report if `measure_builds` has to make up any input's size."""
-    entry = read_entry(load(modules.path(work.module)), work.function)
-    dynamic = [
-        f"dimension {axis} of input {position}"
-        for position, (shape, _) in enumerate(entry.inputs)
-        for axis, size in enumerate(shape)
-        if size < 0 and position not in work.inputs
+def _inputs(
+    work: ModelWork, entry: Entry, dynamic: DynamicSizes, modules: ModuleCache
+) -> list[Tensor]:
+    """Returns the real inputs, unless the work names other sizes, and seeded ones for the rest."""
+    real = {
+        position: _real_input(modules.path(name), model_input(*entry.inputs[position]))
+        for position, name in work.inputs.items()
+        if work.sizes is None
+    }
+    case = work.sizes or dynamic.tuned | {
+        dynamic.names[label]: size
+        for position, tensor in real.items()
+        for axis, size in enumerate(tensor.shape)
+        if (label := f"arg{position}.{axis}") in dynamic.names
+    }
+    sizes = dynamic.by_position(case)
+    return [
+        real.get(i) or model_input(tuple(sizes.get(f"arg{i}.{x}", n) for x, n in enumerate(shape)), element)
+        for i, (shape, element) in enumerate(entry.inputs)
     ]
-    note = (
-        f"the model was checked and timed at size {_DYNAMIC_SIZE} for what stays dynamic "
-        f"({', '.join(dynamic)}); --dim or --input sets another"
-    )
-    return [note] if dynamic else []
 
 
 def _real_input(file: Path, described: Tensor) -> Tensor:

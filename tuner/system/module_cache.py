@@ -37,6 +37,9 @@ class ModuleCache:
                 self.fetch(name, draft)
         return path
 
+    def holds(self, key: Any, suffix: str) -> bool:
+        return (self.folder / f"{digest(key)}{suffix}").exists()
+
     def derived(self, key: Any, suffix: str, write: Callable[[Path], object]) -> Path:
         """Returns the file for a key of JSON data. On first use, `write` makes it."""
         path = self.folder / f"{digest(key)}{suffix}"

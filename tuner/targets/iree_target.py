@@ -71,7 +71,7 @@ class IreeTarget:
         for name, entry in tiles.dispatches.items():
             try:
                 if entry.scheme is not None:
-                    self.space.scheme_type.model_validate(entry.scheme)
+                    self.space.parse(entry.scheme)
             except ValidationError as error:
                 raise BadInput(f"{name}: scheme.{first_problem(error)}") from None
         return tiles

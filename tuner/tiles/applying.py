@@ -28,7 +28,9 @@ class Applied:
     tiled: list[tuple[Function, Annotations]] = field(
         default_factory=list[tuple[Function, Annotations]]
     )
-    """Each function that got a scheme, with IREE's default that it had before."""
+    """Each of IREE's functions that got a scheme, with the default that it had before."""
+    count: int = 0
+    """How many dispatches got one, our kernels included."""
     schemes: dict[str, Json] = field(default_factory=dict[str, Json])
     """By signature key."""
     proposed: int = 0
@@ -94,7 +96,11 @@ def overlaid(report: Report, imported: Tiles) -> Report:
         pick = Pick(scheme=entry.scheme, source="imported")
         rows.append(Row(name=name, calls=0, signature=entry.signature, pick=pick))
     return Report(
-        platform=report.platform, recipe=report.recipe, rows=tuple(rows), notes=report.notes
+        platform=report.platform,
+        recipe=report.recipe,
+        runtime=imported.runtime,
+        rows=tuple(rows),
+        notes=report.notes,
     )
 
 
@@ -116,10 +122,12 @@ def _set(backend: Backend, function: Function, pick: Pick, applied: Applied, ent
         raise BadInput(f"{entry}: no scheme fits this dispatch: {function.reason}")
     default = function.annotations
     try:
-        apply_scheme(backend, function, backend.space.scheme_type.model_validate(pick.scheme))
+        apply_scheme(backend, function, backend.space.parse(pick.scheme))
     except BadInput as error:
         raise BadInput(f"{entry}: {error}") from None
-    applied.tiled.append((function, default))
+    if not function.signature.kernel:
+        applied.tiled.append((function, default))
+    applied.count += 1
     applied.schemes[function.signature.key] = pick.scheme or {}
 
 

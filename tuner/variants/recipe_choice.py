@@ -4,7 +4,8 @@ from ..ir.mlir import Operation, walk
 from .convolutions import convolution_rule, pointwise, unfolded
 from .erf import rational_erf
 from .integers import narrow_matmul
-from .recipes import Recipe, normalized
+from .layers.replacing import has_layers
+from .recipes import KERNELS, Recipe, normalized
 from .rewriting import Rule, applies, comes_from_constants
 from .sums import lane_sums
 from .weights import is_plain_matmul, pack_matmul
@@ -48,6 +49,8 @@ def cpu_recipes(model: Operation, panel: int) -> list[Recipe]:
     likely = [recipe for recipe in recipes if recipe]
     if matmuls and not convolves and all(map(_streams_as_it_lies, matmuls)):
         likely.insert(0, rounding)
+    if has_layers(model):
+        likely.insert(0, [KERNELS])
     return list(dict.fromkeys([*map(normalized, likely), ()]))
 
 

@@ -21,6 +21,7 @@ _SCRIPT = "--iree-preprocessing-transform-spec-filename"
 # IREE leaves weights to be transformed on every call if the result is over 1 MiB larger.
 _HOIST_WEIGHTS = f"--iree-opt-const-expr-max-size-increase-threshold={2**30}"
 
+KERNELS = "kernels"
 _NAMING = "named-convolutions"
 _NAMING_SCRIPT = Path(__file__).with_name("named_convolutions.mlir")
 
@@ -34,8 +35,9 @@ class RecipeStep:
     flags: tuple[str, ...] = ()
 
 
-# Passes run in this order, and then the rules.
+# Kernels replace their layers first. Then the passes run in this order, and then the rules.
 STEPS = {
+    KERNELS: RecipeStep(),
     "channels-last": RecipeStep(
         passes=("iree-preprocessing-convert-conv-to-channels-last",),
         rules=(per_channel,),

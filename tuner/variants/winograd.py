@@ -1,8 +1,6 @@
-"""Winograd's F(m x m, 3 x 3): a 3x3 convolution in 2.25 (m = 2) or 4 (m = 4) times fewer products.
+"""Winograd's convolution as linalg ops that IREE compiles. `kernels/winograd.py` has the method.
 
-Each m x m block of the output is A^T [(G g G^T) * (B^T d B)] A, for the filter g and the
-(m + 2) x (m + 2) block d of the image. Summed over the channels, the elementwise product is a
-batch of matmuls. The filter's transform is constant, so IREE computes it at compile time.
+The filter's transform is constant, so IREE computes it at compile time.
 """
 
 from functools import cache
@@ -12,32 +10,14 @@ from numpy.typing import NDArray
 
 from ...models.scheme import ceil_div
 from ..ir.builder import Builder, Tensor
+from ..kernels.winograd import matrices
 from .convolutions import Convolution
 
-Matrix = NDArray[np.float64]
-
-# Interpolation points, besides infinity. Small ones, and reciprocals, keep rounding errors low.
-_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}
 # The transformed filter is larger than the filter, and must be used this often to pay its load.
 _LEAST_BLOCKS = 16
 _LEAST_CHANNELS = 16
 # A core does about this many multiply-adds while one weight comes from memory.
 _PRODUCTS_A_LOAD = 24
-
-
-@cache
-def matrices(m: int) -> tuple[Matrix, Matrix, Matrix]:
-    """A^T, G and B^T, by the Toom-Cook construction."""
-
-    def evaluation(terms: int) -> Matrix:
-        at_points = np.vander(np.array(_POINTS[m], np.float64), terms, increasing=True)
-        return np.vstack([at_points, np.eye(terms)[-1]])
-
-    interpolation = np.linalg.inv(evaluation(m + 2)).T
-    # Moving each row's scale to G leaves B^T with entries that f32 holds exactly.
-    scale = np.where(np.abs(interpolation) > 1e-9, np.abs(interpolation), np.inf).min(axis=1)
-    data: Matrix = (interpolation / scale[:, None]).round(9)
-    return evaluation(m).T, evaluation(3) * scale[:, None], data
 
 
 def winograd(c: Convolution) -> Tensor | None:

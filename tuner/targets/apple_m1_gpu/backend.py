@@ -27,6 +27,7 @@ _VULKAN_DRIVERS = Path("/usr/share/vulkan/icd.d")
 class GpuBackend:
     configuration_pipeline = attributes.CONFIGURATION_PIPELINE
     panel = 4
+    processor = None
 
     def __init__(self, platform: Platform, user_flags: Sequence[str], emulate: bool) -> None:
         self.platform, self.user_flags = platform, user_flags

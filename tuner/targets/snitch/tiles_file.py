@@ -27,7 +27,7 @@ def load(data: Any, space: Space[Any]) -> Tiles:
 
 def _entry(name: str, value: Any, space: Space[Any]) -> Entry:
     try:
-        scheme = space.scheme_type.model_validate(value)
+        scheme = space.parse(value)
     except ValidationError as error:
         raise BadInput(f"{name}: {first_problem(error)}") from None
     signature = signature_from_name(name)

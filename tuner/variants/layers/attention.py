@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from math import inf
 
-from pydantic import ValidationError
 
 from ....models.kernels.families import Attention
 from ...ir.mlir import IrValue, Operation
@@ -148,22 +147,19 @@ def _layer(tracer: Tracer, parts: _Parts, result: list[Axis], epilogue: Term) ->
         raise Unsupported
     scoring = ProgramWriter(operands, [*loops[: len(heads)], keys, queries], "scores")
     writer = ProgramWriter(operands, [*merged_loops([epilogue], rows), value_depth])
-    try:
-        kernel = Attention(
-            heads=tuple(operands.extent([axis]) for axis in heads),
-            queries=operands.extent(queries),
-            keys=operands.extent(keys),
-            depth=size_of(depth),
-            value_depth=size_of(value_depth),
-            query_layout=layouts["queries"],
-            key_layout=layouts["keys"],
-            value_layout=layouts["values"],
-            scores=scoring.program(parts.scores),
-            masked_rows_are_zero=parts.masked_rows_are_zero,
-            epilogue=writer.program(epilogue),
-        )
-    except ValidationError:
-        raise Unsupported from None
+    kernel = Attention(
+        heads=tuple(operands.extent([axis]) for axis in heads),
+        queries=operands.extent(queries),
+        keys=operands.extent(keys),
+        depth=size_of(depth),
+        value_depth=size_of(value_depth),
+        query_layout=layouts["queries"],
+        key_layout=layouts["keys"],
+        value_layout=layouts["values"],
+        scores=scoring.program(parts.scores),
+        masked_rows_are_zero=parts.masked_rows_are_zero,
+        epilogue=writer.program(epilogue),
+    )
     return Layer(kernel, operands, rows + value_depth)
 
 

@@ -23,7 +23,7 @@ class Call:
 
     def insert(
         self,
-        before: Operation,
+        ops: Sequence[Operation],
         scheme: KernelScheme,
         processor: Processor,
         replaced: tuple[IrValue, Subscript] | None,
@@ -46,7 +46,7 @@ class Call:
         if replaced and logical != order:
             turned = self._transposed(results[0], order, logical)
             results = [self._build.reshape(turned, self._like(replaced[0]))]
-        return self._inline(before, built.text, results)
+        return self._inline(ops, built.text, results)
 
     def _input(self, wanted: Input) -> Tensor:
         tensor = self._argument(wanted.tensor)
@@ -98,7 +98,9 @@ class Call:
             self._numbers[size] = name
         return self._numbers[size]
 
-    def _inline(self, before: Operation, kernel_text: str, results: list[Tensor]) -> list[IrValue]:
+    def _inline(self, ops: Sequence[Operation], kernel_text: str, results: list[Tensor]) -> list[IrValue]:
+        """Before the last of the layer's ops, and under the name of the first."""
+        before = ops[-1]
         function_text = self._build.function("call", list(self._arguments.values()), results)
         fragment = self._build.parse(kernel_text + function_text, before.context)
         kernel, function = children(fragment)
@@ -110,7 +112,7 @@ class Call:
         *body, returning = children(function)
         for op in body:
             op.move_before(before)
-            op.location = before.location
+            op.location = ops[0].location
         values = list(returning.operands)
         function.erase()
         return values

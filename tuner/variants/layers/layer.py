@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from math import isfinite
 
 import numpy as np
-from pydantic import ValidationError
 
 from ....models.elements import ElementType, is_float
 from ....models.kernels.families import Kernel
@@ -117,15 +116,12 @@ class ProgramWriter:
         positions = tuple(map(self.step, results))
         if self._scalars:
             self._operands.arrays[f"{self._name}_scalars"] = np.array(self._scalars, np.float32)
-        try:
-            return FusedProgram(
-                loops=tuple(map(self._operands.extent, self._loops)),
-                operands=tuple(self._read),
-                steps=tuple(self._steps),
-                results=positions,
-            )
-        except ValidationError:
-            raise Unsupported from None
+        return FusedProgram(
+            loops=tuple(map(self._operands.extent, self._loops)),
+            operands=tuple(self._read),
+            steps=tuple(self._steps),
+            results=positions,
+        )
 
     def step(self, term: Term) -> int:
         if term not in self._positions:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+from pydantic import ValidationError
+
 from ....models.kernels.families import Kernel
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
@@ -75,7 +77,7 @@ class _Function:
                 layer, subscript = self._layer(region)
             replaced = None if region.kind == "extremes" else (region.result, subscript)
             call = Call(layer, self._sizes)
-            results = call.insert(region.ops[-1], scheme_for(layer.kernel), processor, replaced)
+            results = call.insert(region.ops, scheme_for(layer.kernel), processor, replaced)
             self._adopt(region, layer, results)
 
         for region in self.regions():
@@ -91,17 +93,20 @@ class _Function:
         tracer, scope = Tracer(self._ops, self._sizes, self._extremes), self._scope(region)
         tensor = region.ops[0].operands[0] if region.kind == "extremes" else region.result
         subscript = new_subscript(self._sizes.shape(tensor))
-        if 0 in self._sizes.shape(tensor):
+        if any(0 in self._sizes.shape(operand) for op in region.ops for operand in op.operands):
             raise Unsupported
-        if region.kind == "extremes":
-            layer = extremes_layer(tracer, tensor, subscript, Scope(self._ops.widens))
-        elif region.kind == "rows":
-            layer = rows_layer(tracer, tensor, subscript, scope)
-        elif region.kind == "product":
-            layer = product_layer(tracer, self._nest(region.ops[0]), tensor, subscript, scope)
-        else:
-            first, last = self._nest(region.ops[0]), self._nest(region.second_anchor)
-            layer = attention_layer(tracer, first, last, tensor, subscript, scope)
+        try:
+            if region.kind == "extremes":
+                layer = extremes_layer(tracer, tensor, subscript, Scope(self._ops.widens))
+            elif region.kind == "rows":
+                layer = rows_layer(tracer, tensor, subscript, scope)
+            elif region.kind == "product":
+                layer = product_layer(tracer, self._nest(region.ops[0]), tensor, subscript, scope)
+            else:
+                first, last = self._nest(region.ops[0]), self._nest(region.second_anchor)
+                layer = attention_layer(tracer, first, last, tensor, subscript, scope)
+        except ValidationError:  # It is past a limit of its family.
+            raise Unsupported from None
         # Tracing reads whatever it cannot follow, and IREE would then compute that as well.
         if any(maker(x.tensor) in region.ops for x in layer.operands.inputs.values()):
             raise Unsupported

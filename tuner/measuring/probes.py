@@ -1,0 +1,97 @@
+"""The two kinds of probe: one of IREE's dispatches, or a generated kernel."""
+
+from pathlib import Path
+from typing import Protocol
+
+from ...models.kernels.families import Kernel
+from ...models.kernels.scheme import KernelScheme
+from ...models.scheme import Scheme
+from ...models.signature import Signature
+from ...models.values import Json
+from ...models.work import DispatchWork
+from ..building import stand_in
+from ..building.backend import Backend
+from ..building.builds import apply_scheme, describe, require_legal
+from ..ir import probe
+from ..ir.compiler import CONFIGURED
+from ..ir.mlir import save
+from ..ir.program import Program
+from ..kernels import probes
+from ..system.module_cache import ModuleCache
+from .comparison import Tensor
+from .inputs import kernel_input, probe_input
+
+
+class Probe(Protocol):
+    """A module that runs one dispatch alone, under any of its schemes."""
+
+    name: str
+    """Equal for probes that compile alike."""
+    stage: str
+    """The compiler's stage at which its modules are written."""
+    default_scheme: Json | None
+    inputs: tuple[Tensor, ...]
+    results: int
+    as_bytes: bool
+    repeats: int
+
+    def write(self, scheme: Scheme | None, path: Path) -> str | None:
+        """Writes the module, or returns why it could not be checked here.
+
+        None is the default scheme. Raises BadInput for an illegal one.
+        """
+        ...
+
+
+def probe_for(backend: Backend, work: DispatchWork, modules: ModuleCache) -> Probe:
+    if work.signature.kernel:
+        return KernelProbe(backend, work.signature, work.signature.kernel)
+    if work.module:
+        return DispatchProbe(backend, work.signature, modules.path(work.module))
+    key = [backend.platform.key, work.signature.key]
+    source = modules.derived(key, ".probe", lambda x: stand_in.write(backend, work.signature, x))
+    return DispatchProbe(backend, work.signature, source)
+
+
+class DispatchProbe:
+    stage, as_bytes = CONFIGURED, True
+
+    def __init__(self, backend: Backend, signature: Signature, source: Path) -> None:
+        self._backend, self._program = backend, Program(source)
+        self._function = self._program.functions[0]
+        self._default = self._function.annotations
+        buffers = probe.buffers_of(self._function.op)
+        self.name, self.repeats = source.name, probe.repeats(signature)
+        self.default_scheme = describe(backend, self._function).default_scheme
+        self.inputs = tuple(probe_input(signature, buffer) for buffer in buffers)
+        self.results = sum(buffer.written for buffer in buffers)
+
+    def write(self, scheme: Scheme | None, path: Path) -> str | None:
+        self._default.write_to(self._function.op)
+        if scheme:
+            apply_scheme(self._backend, self._function, scheme)
+        save(self._program.module, path)
+        return self._backend.cannot_judge(self._function.annotations)
+
+
+class KernelProbe:
+    """It is generated from the signature alone, so a stand-in is the real thing."""
+
+    stage, as_bytes = "start", False
+
+    def __init__(self, backend: Backend, signature: Signature, kernel: Kernel) -> None:
+        assert backend.processor
+        self._backend, self._processor = backend, backend.processor
+        self._signature, self._kernel = signature, kernel
+        self._default = backend.space.baseline(signature)
+        self.name, self.repeats = signature.key, probes.repeats(kernel, backend.processor)
+        self.default_scheme: Json | None = self._default.to_json()
+        self.inputs = tuple(kernel_input(kernel, x) for x in probes.arguments(kernel))
+        self.results = len(kernel.program.results)
+
+    def write(self, scheme: Scheme | None, path: Path) -> str | None:
+        chosen = scheme or self._default
+        require_legal(self._backend, self._signature, chosen)
+        assert isinstance(chosen, KernelScheme)
+        save(probes.probe(self._kernel, chosen, self._processor), path)
+        return None
