@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..models.errors import TiletuneError
+from ..models.errors import BadInput, TiletuneError
 from .options import AsJson, Mode, ModeName, Output, Reading, Seed, Strict, Where, option
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ ModelOption = Annotated[Path, typer.Option("--model", help="The model that the t
 
 class ExportFormat(StrEnum):
     iree_spec = "iree-spec"
+    gemm_params = "gemm-params"
 
 
 def compile(
@@ -44,12 +45,13 @@ def compile(
     from .printing import print_json, warn
     from .status import working
 
+    file = reading.model(model)
     for path in filter(None, (output, emit_configured)):
-        require_writable(path)
+        require_writable(path, model, import_tiles, *file.parameters.values())
     tuner, tiles = with_tiles(where, import_tiles) if import_tiles else (where.tuner(), None)
     with working(f"compiling {model.name}"):
         result = tuner.compile(
-            reading.model(model),
+            file,
             output,
             tiles,
             auto_tiles=mode.value if auto_tiles else None,
@@ -104,10 +106,11 @@ def check(
 
 def export(
     tiles_file: TilesFile,
-    model: ModelOption,
     output: Output,
     where: Where,
     reading: Reading,
+    model: Annotated[Path | None, typer.Option("--model", help="The model, for iree-spec.")] = None,
+    dispatch: Annotated[str | None, typer.Option(help="The entry, for gemm-params.")] = None,
     _format: Annotated[
         ExportFormat, typer.Option("--format", case_sensitive=False, help="What to write.")
     ] = ExportFormat.iree_spec,
@@ -118,14 +121,21 @@ def export(
     from ..tuner.system.files import require_writable
     from .printing import print_json, warn
 
-    require_writable(output)
+    if _format is ExportFormat.gemm_params:
+        from ..tuner.targets.snitch_gemm.params_file import export_params
+
+        name = export_params(tiles_file, output, dispatch)
+        return print_json({"dispatch": name}) if as_json else print(f"{output}: {name}")
+    if model is None:
+        raise BadInput("--format iree-spec needs --model")
+    require_writable(output, model, tiles_file)
     tuner, tiles = with_tiles(where, tiles_file)
     file = reading.model(model)
     result = tuner.export(file, tiles, output, strict)
     for warning in result.warnings:
         warn(f"warning: {warning}")
     if result.source != file.path:
-        warn(f"iree-compile cannot read {file.name} as it is; give it {result.source}")
+        warn(f"give iree-compile {result.source} in place of {file.name}")
     if as_json:
         return print_json({"source": str(result.source), "flags": result.flags})
     return print(shlex.join(result.flags))

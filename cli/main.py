@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from ..models.errors import BadInput, TiletuneError
-from . import analysis, building, running, serving, stored, tuning
+from . import analysis, building, pruning, running, serving, stored, tuning
 from .options import expand_groups, iree_flags
 
 app = typer.Typer(
@@ -31,6 +31,7 @@ for command in (
     analysis.import_csv,
     building.myrtle_script,
     stored.revalidate,
+    pruning.prune,
     serving.serve,
     serving.worker,
     serving.workers,

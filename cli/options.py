@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..models.spelling import dims_of, pairs_of
+from ..models.spelling import dims_of, pairs_of, typical_of
 
 if TYPE_CHECKING:
     from ..db.store import Store
@@ -71,7 +71,6 @@ Checkout = Annotated[
         metavar="FOLDER",
     ),
 ]
-Quidditch = Checkout
 
 
 @dataclass(frozen=True)
@@ -108,6 +107,10 @@ class Reading:
     dim: Annotated[
         list[str] | None, option("--dim", "Fix a symbolic size.", metavar="NAME=SIZE")
     ] = None
+    typical: Annotated[
+        list[str] | None,
+        option("--typical", "Keep a size dynamic, and tune for these.", metavar="NAME=8,128,512"),
+    ] = None
     parameters: Annotated[
         list[str] | None, option("--parameters", "An IREE parameter archive.", metavar="SCOPE=FILE")
     ] = None
@@ -120,6 +123,7 @@ class Reading:
             path,
             function=self.function,
             dims=dims_of(self.dim or ()),
+            typical=typical_of(self.typical or ()),
             parameters=_files(archives, "--parameters", "SCOPE=FILE"),
             inputs=_files(inputs or (), "--input", "NAME=FILE.npy"),
         )

@@ -36,9 +36,9 @@ def run(
     from ..tuner.system.files import require_writable
     from .printing import print_json, print_table
 
-    if output:
-        require_writable(output)
     files = {n: Path(f) for n, f in pairs_of(inputs or (), "--input", "NAME=FILE.npy").items()}
+    if output:
+        require_writable(output, module, *files.values())
     results = run_once(module, files, function, threads, seed if random_inputs else None)
     if output:
         save_arrays(results, output)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..models.errors import BadInput, TiletuneError, missing_extra
-from .options import Db, Quidditch, open_store, option
+from .options import Checkout, Db, open_store, option
 
 token = typer.Typer(help="Manage the service's access tokens.", no_args_is_help=True)
 
@@ -39,7 +39,7 @@ def worker(
     server: Annotated[str, option("--server", "The tiletune service.", metavar="URL")],
     target: Annotated[str, option("--target", "What this machine measures.")] = "cpu",
     device: Annotated[str | None, option("--device", "By default, this machine's.")] = None,
-    quidditch: Quidditch = None,
+    quidditch: Checkout = None,
     no_sandbox: NoSandbox = False,
 ) -> None:
     """Join a fleet, and measure for it."""

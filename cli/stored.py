@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..models.errors import TiletuneError
-from .options import AsJson, Db, Output, Quidditch, open_store, option
+from .options import AsJson, Checkout, Db, Output, open_store, option
 
 schemes = typer.Typer(help="Move stored schemes between installations.", no_args_is_help=True)
 
@@ -16,7 +16,7 @@ def revalidate(
     retune: Annotated[
         bool, option("--retune", "Queue a search, for the service, for each retired scheme.")
     ] = False,
-    quidditch: Quidditch = None,
+    quidditch: Checkout = None,
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:

@@ -7,10 +7,10 @@ import typer
 
 from .options import (
     AsJson,
+    Checkout,
     Mode,
     ModeName,
     Output,
-    Quidditch,
     Reading,
     RecipeName,
     Seed,
@@ -85,7 +85,7 @@ def tune(
         typer.Option("--input", metavar="NAME=FILE.npy", help="A real input for the model."),
     ] = None,
     upload: Annotated[bool, option("--upload", "Send --server the model itself.")] = False,
-    quidditch: Quidditch = None,
+    quidditch: Checkout = None,
     as_json: AsJson = False,
 ) -> None:
     """Search for fast tiles, prove them right and faster, and write them as JSON."""

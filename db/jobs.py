@@ -56,7 +56,7 @@ class Jobs:
         if job.progress != progress.to_json():
             self._db.change(update(Job).where(Job.id == job.id).values(progress=progress.to_json()))
 
-    def verdict(self, subject: str) -> Job | None:
+    def latest_done(self, subject: str) -> Job | None:
         """The latest finished job on this model and platform."""
         query = select(Job).where(Job.subject == subject, Job.state == "done")
         return self._db.first(query.order_by(Job.created.desc()))

@@ -14,7 +14,7 @@ from ..models.work import Evidence, Outcome, Source, Stage, Timing
 from .database import Database, touched
 from .tables import Event, Job, Study, Trial
 
-_VERDICT = select(Study.scheme, Study.source, Study.evidence, Study.timing, Study.cycles).where(
+_PICK = select(Study.scheme, Study.source, Study.evidence, Study.timing, Study.cycles).where(
     Study.id == bindparam("id"), Study.evidence != "none"
 )
 
@@ -57,10 +57,10 @@ class Studies:
     def get(self, key: str) -> Study | None:
         return self._db.get(Study, key)
 
-    def verdict(self, platform: Platform, signature: Signature) -> Pick | None:
+    def pick(self, platform: Platform, signature: Signature) -> Pick | None:
         """Returns what a finished search found, which may be that the default is best."""
         with self._db.engine.connect() as connection:
-            row = connection.execute(_VERDICT, {"id": study_id(platform, signature)}).first()
+            row = connection.execute(_PICK, {"id": study_id(platform, signature)}).first()
         if row is None:
             return None
         scheme, source, evidence, timing, cycles = row
@@ -179,7 +179,9 @@ class Studies:
             )
             session.add(_event(study, "retired", scheme, "measured", timing, why))
 
-    def judge(self, platform: Platform, signatures: Sequence[str], evidence: Evidence) -> None:
+    def set_evidence(
+        self, platform: Platform, signatures: Sequence[str], evidence: Evidence
+    ) -> None:
         """Notes what a whole model showed about the winners of these signature keys."""
         keys = [study_id(platform, key) for key in signatures]
         winners = update(Study).where(Study.id.in_(keys), Study.scheme.is_not(None))

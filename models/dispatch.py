@@ -21,6 +21,11 @@ class Dispatch(Value):
     def tunable(self) -> Signature | None:
         return None if self.reason else self.signature
 
+    @property
+    def needs_stand_in(self) -> bool:
+        """Whether its real code is missing. A kernel's is generated from the signature."""
+        return self.module is None and not (self.signature and self.signature.kernel)
+
 
 def by_signature(dispatches: list[Dispatch]) -> dict[Signature, list[Dispatch]]:
     """Equal signatures share one search and one result."""

@@ -9,6 +9,7 @@ from .dispatch import Dispatch
 from .platform import Platform
 from .runtime_options import RuntimeOptions
 from .tiles import Entry, Pick, Tiles, version_for
+from .typical import Typical
 from .values import Digest, Value, is_none
 from .wording import scheme_text
 from .work import Status, Timing
@@ -64,6 +65,14 @@ class Row(Value):
         return scheme_text(self.pick.scheme) if self.pick.scheme else None
 
 
+class SizeResult(Value):
+    """The whole model against IREE's default, at some values of its dynamic sizes."""
+
+    sizes: dict[str, int]
+    check: Status
+    timing: Timing | None = None
+
+
 class Report(Value):
     platform: Platform
     recipe: tuple[str, ...] = ()
@@ -76,6 +85,8 @@ class Report(Value):
     timing: Timing | None = Field(
         default=None, description="The whole model against IREE's default."
     )
+    typical: Typical | None = Field(default=None, exclude_if=is_none, description="As given.")
+    by_size: tuple[SizeResult, ...] | None = Field(default=None, exclude_if=is_none)
     rows: tuple[Row, ...]
     timed_in_model: bool = Field(
         default=False, description="Whether the rows' times are of a model run."
@@ -86,12 +97,18 @@ class Report(Value):
     def tiles(self) -> Tiles:
         entries = {r.name: Entry(**r.pick.to_json(), signature=r.signature) for r in self.rows}
         return Tiles(
-            version=version_for(self.recipe, self.runtime),
+            version=version_for(self.recipe, self.runtime, self.typical),
             platform=self.platform.partial,
             recipe=self.recipe,
             runtime=self.runtime,
+            typical=self.typical,
             dispatches=entries,
         )
+
+    @property
+    def is_unchanged(self) -> bool:
+        """Whether the result is IREE's default build, so that any speed-up in it is noise."""
+        return not (self.recipe or self.runtime or any(row.pick.scheme for row in self.rows))
 
     @property
     def searched_share(self) -> float | None:

@@ -11,7 +11,7 @@ from .signature import MAX_LOOPS, Signature
 from .values import Hyphenated, digest
 
 Tile = Annotated[int, Field(ge=0, le=2**31 - 1, strict=True)]
-Tiles = Annotated[tuple[Tile, ...], Field(max_length=MAX_LOOPS)]
+TileList = Annotated[tuple[Tile, ...], Field(max_length=MAX_LOOPS)]
 
 
 class Scheme(Hyphenated):

@@ -195,7 +195,9 @@ class Signature(Op):
     @cached_property
     def key(self) -> str:
         if self.kernel:
-            return digest(self.kernel.family, self.kernel.model_dump(mode="json", exclude_defaults=True))
+            return digest(
+                self.kernel.family, self.kernel.model_dump(mode="json", exclude_defaults=True)
+            )
         return digest(self.model_dump(mode="json", exclude_defaults=True, exclude=set(_DERIVED)))
 
     def __hash__(self) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from .errors import BadInput
 
+_MOST_TYPICAL = 8
 _LOOPS = {"m": 0, "n": 1, "k": 2}
 
 
@@ -33,6 +34,18 @@ def pairs_of(texts: Sequence[str], flag: str, form: str) -> dict[str, str]:
         if pairs.setdefault(name, value) != value:
             raise BadInput(f"{flag} gives {name} twice, with different values")
     return pairs
+
+
+def typical_of(texts: Sequence[str]) -> dict[str, tuple[int, ...]]:
+    """`NAME=8,128,512`, and so with semicolons or spaces."""
+    typical: dict[str, tuple[int, ...]] = {}
+    for name, text in pairs_of(texts, "--typical", "NAME=8,128,512").items():
+        sizes = re.split(r"\s*[,;\s]\s*", text)
+        if len(sizes) > _MOST_TYPICAL or not all(re.fullmatch(r"[0-9]{1,9}", x) for x in sizes):
+            problem = f"give up to {_MOST_TYPICAL} whole numbers, as in 8,128,512"
+            raise BadInput(f"--typical {name}={text}: {problem}", "typical")
+        typical[name] = tuple(map(int, sizes))
+    return typical
 
 
 def dims_of(texts: Sequence[str]) -> dict[str, int]:

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from .platform import PartialPlatform
 from .runtime_options import RuntimeOptions
+from .typical import Typical
 from .values import Digest, Json, Value
 from .work import Evidence, Source
 
@@ -13,9 +14,11 @@ VERSION = 2
 """The newest that this release reads."""
 
 
-def version_for(recipe: tuple[str, ...], runtime: RuntimeOptions | None) -> Literal[1, 2]:
+def version_for(
+    recipe: tuple[str, ...], runtime: RuntimeOptions | None, typical: Typical | None
+) -> Literal[1, 2]:
     """Returns the oldest version that can hold these, so that older releases read what they can."""
-    return 2 if runtime or "kernels" in recipe else 1
+    return 2 if runtime or typical or "kernels" in recipe else 1
 
 
 class Pick(Value):
@@ -45,4 +48,7 @@ class Tiles(Value):
     platform: PartialPlatform = PartialPlatform()
     recipe: tuple[str, ...] = ()
     runtime: RuntimeOptions | None = None
+    typical: Typical | None = Field(
+        default=None, description="As `--typical` gave them. A build takes them from here."
+    )
     dispatches: dict[str, Entry]

@@ -1,5 +1,6 @@
 """The values that a model's dynamic sizes are tuned for and checked at."""
 
+from math import prod
 from typing import Annotated
 
 from pydantic import Field
@@ -7,48 +8,45 @@ from pydantic import Field
 from .values import Value
 
 MAX_CASES = 8
-Case = dict[str, int]
-"""A value for each dynamic size, by its name."""
 Typical = dict[
     Annotated[str, Field(min_length=1, max_length=255)],
     Annotated[
-        tuple[Annotated[int, Field(ge=1, le=2**31)], ...], Field(min_length=1, max_length=MAX_CASES)
+        tuple[Annotated[int, Field(ge=0, lt=2**31)], ...], Field(min_length=1, max_length=MAX_CASES)
     ],
 ]
-"""By name. The first values of all names go together, then the second ones, and so on."""
+"""By name. The first values of all names go together, then the second ones, and so on. A name
+with fewer values than the others keeps its last one."""
 
-USUAL_BATCHES, USUAL_LENGTHS = (1,), (8, 128)
-_ODD_SIZES = (3, 7, 5)
+
+class Case(Value):
+    """A value for each dynamic size."""
+
+    by_name: dict[str, int] = {}
+    by_place: dict[str, int] = Field(default={}, description="Under names such as `arg0.1`.")
+
+    @property
+    def scale(self) -> int:
+        """A rough measure of how much work the model does."""
+        return prod(max(size, 1) for size in self.by_name.values())
+
+    def __str__(self) -> str:
+        return " ".join(f"{name}={size}" for name, size in self.by_name.items())
 
 
 class DynamicSizes(Value):
     typical: Typical = {}
-    names: dict[str, str] = Field(default={}, description="By position, as `arg0.1`.")
-
-    @property
-    def cases(self) -> list[Case]:
-        """A name with fewer values than the others keeps its last one."""
-        count = max(map(len, self.typical.values()), default=0)
-        return [
-            {name: sizes[min(i, len(sizes) - 1)] for name, sizes in self.typical.items()}
-            for i in range(count)
-        ]
+    assumed: tuple[str, ...] = Field(default=(), description="Those that the user gave no values.")
+    names: dict[str, str] = Field(default={}, description="By place.")
+    cases: tuple[Case, ...] = ()
+    other_cases: tuple[Case, ...] = Field(
+        default=(), description="Checked too: sizes at which remainders show."
+    )
 
     @property
     def tuned(self) -> Case:
         """The middle case, or the later of two. Kernels adapt to the others at run time."""
-        return self.cases[len(self.cases) // 2] if self.typical else {}
-
-    @property
-    def untuned_cases(self) -> list[Case]:
-        """Sizes at which remainders and empty loops show."""
-        odd = {name: _ODD_SIZES[i % len(_ODD_SIZES)] for i, name in enumerate(self.typical)}
-        cases = (dict.fromkeys(self.typical, 1), odd)
-        return [case for case in cases if case and case not in self.cases]
-
-    def by_position(self, case: Case) -> dict[str, int]:
-        return {position: case[name] for position, name in self.names.items()}
+        return self.cases[len(self.cases) // 2] if self.cases else Case()
 
 
-def case_text(case: Case) -> str:
-    return " ".join(f"{name}={size}" for name, size in case.items())
+def typical_words(typical: Typical) -> list[str]:
+    return [f"{name}={','.join(map(str, sizes))}" for name, sizes in typical.items()]

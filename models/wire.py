@@ -11,6 +11,7 @@ from .job import Progress, Report, State
 from .platform import Name, PartialPlatform, Platform, Threads
 from .signature import Signature
 from .tiles import Pick
+from .typical import Typical
 from .values import Digest, Json, Value
 from .work import Evidence, Outcome, Source, Timing, Work
 
@@ -106,6 +107,14 @@ class NewJob(Addressed):
     model: Digest | None = Field(default=None, description="The id of an upload.")
     function: Text | None = None
     dims: dict[Text, Annotated[int, Field(ge=1, le=2**31)]] = Field(default={}, max_length=64)
+    typical: Typical | None = Field(
+        default=None, max_length=64, description="Values to tune for, of sizes that stay dynamic."
+    )
+    version: Literal[1, 2] = Field(
+        default=1,
+        description="The newest version of tiles.json that the client reads. Generated kernels "
+        "and runtime options need 2.",
+    )
     recipe: tuple[Name, ...] | None = Field(default=None, max_length=16)
     trials: int | None = Field(default=None, ge=1, le=MAX_TRIALS, description="For each dispatch.")
     budget_s: float | None = Field(default=None, gt=0, le=MAX_BUDGET_S)
@@ -144,7 +153,7 @@ class StoredScheme(Value):
 
 
 class SchemeArchive(Value):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = Field(default=1, description="2 if it holds a kernel's scheme.")
     schemes: tuple[StoredScheme, ...]
 
 

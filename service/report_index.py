@@ -14,12 +14,6 @@ _LATEST_REPORTS = 1000
 _REPORTS_A_QUERY = 100
 
 
-def is_unchanged(report: Report) -> bool:
-    """Whether the result is IREE's default build, so that any speed-up in it is noise."""
-    tiles = report.tiles
-    return not (tiles.recipe or tiles.runtime or any(row.pick.scheme for row in report.rows))
-
-
 @dataclass(frozen=True, slots=True)
 class Use:
     """A job's report has a dispatch of this name."""
@@ -62,7 +56,7 @@ class ReportIndex:
 
     def _add(self, job: Job) -> None:
         report = Report.model_validate(job.report)
-        self._unchanged[job.id] = is_unchanged(report)
+        self._unchanged[job.id] = report.is_unchanged
         for row in report.rows:
             if row.study:
                 self._uses.setdefault(row.study, []).append(Use(job.id, row.name))

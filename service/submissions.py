@@ -42,6 +42,7 @@ def submit_job(service: Service, job: NewJob) -> Job:
         recipe=None if job.recipe is None else normalized(job.recipe),
         dispatches=_dispatches(target, job.signatures or (), job.calls),
         exact_only=job.exact_only,
+        version=job.version,
     )
     most_open = service.limits.max_open_jobs
     with _admitting:
@@ -58,7 +59,7 @@ def queue_misses(service: Service, platform: Platform, asked: Sequence[Dispatch]
         for dispatch in asked
         if (signature := dispatch.signature)
         and not (space.refusal(signature) or stand_in_refusal(signature))
-        and studies.verdict(platform, signature) is None
+        and studies.pick(platform, signature) is None
     }
     if not misses:
         return None
@@ -86,7 +87,12 @@ def _model(service: Service, job: NewJob, target: Target) -> ModelFile:
         )
     path = Settings().uploads / upload.id
     return ModelFile(
-        path=path, name=upload.name, function=job.function, dims=job.dims, untrusted=True
+        path=path,
+        name=upload.name,
+        function=job.function,
+        dims=job.dims,
+        typical=job.typical or {},
+        untrusted=True,
     )
 
 

@@ -28,6 +28,7 @@ MOVED = {
     "jobs.searching": "tuning.searching",
     "jobs.tunings": "tuning.run",
     "jobs.whole_model": "tuning.whole_model",
+    "measuring.contest": "measuring.comparison",
     "measuring.referee": "measuring.comparing",
     "measuring.stopwatch": "measuring.timing_process",
     "modules": "system.module_cache",

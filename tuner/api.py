@@ -19,7 +19,7 @@ from ..models.dispatch import Dispatch
 from ..models.errors import BadInput, TiletuneError
 from ..models.job import ENDED, Listener, Progress, Report
 from ..models.platform import PartialPlatform
-from ..models.tiles import Tiles
+from ..models.tiles import VERSION, Tiles
 from ..models.values import first_problem
 from ..models.wire import BatchAnswer, BatchQuery, NewJob
 from ..models.work import Outcome
@@ -39,11 +39,12 @@ from .system.settings import Settings
 from .targets.registry import resolve, target_for
 from .targets.target import LocalOptions
 from .tiles.applying import overlaid, read_tiles
-from .tiles.compiling import Compiled, Exported, compile_model, export_spec
+from .tiles.compiling import Compiled, Exported, compile_model, compile_proposed, export_spec
 from .tiles.proposing import Proposer, answer_batch
 from .tuning.build_race import compare_builds, second_opinion
 from .tuning.checking import check_model
 from .tuning.remote_searching import follow
+from .tuning.size_check import assumed_sizes_note
 from .variants.recipes import normalized
 
 __all__ = [
@@ -72,15 +73,26 @@ def model_file(
     dims: Mapping[str, int] | None = None,
     parameters: Mapping[str, Path] | None = None,
     inputs: Mapping[str, Path] | None = None,
+    typical: Mapping[str, Sequence[int]] | None = None,
 ) -> ModelFile:
     return ModelFile(
         path=Path(path).absolute(),
         name=Path(path).name,
         function=function,
         dims=dict(dims or {}),
+        typical={name: tuple(sizes) for name, sizes in (typical or {}).items()},
         parameters={scope: file.absolute() for scope, file in (parameters or {}).items()},
         inputs={name: file.absolute() for name, file in (inputs or {}).items()},
     )
+
+
+def _as_tuned(model: ModelFile, tiles: Tiles | None) -> ModelFile:
+    """A kernel's signature holds its typical sizes, so a build takes those of its tiles."""
+    if model.typical or not (tiles and tiles.typical):
+        return model
+    fixed = {name.lower() for name in model.dims}
+    typical = {name: sizes for name, sizes in tiles.typical.items() if name.lower() not in fixed}
+    return model.model_copy(update={"typical": typical})
 
 
 class Tuner:
@@ -157,6 +169,7 @@ class Tuner:
             recipe=chosen,
             dispatches=() if model else tuple(self._searchable(subject)),
             options=self.options_for(subject),
+            version=VERSION,
             server=self._server,
         )
         job = submit(self.store, request, for_service=False)
@@ -180,17 +193,20 @@ class Tuner:
         recipe: Sequence[str] | None = None,
         imported: Tiles | None = None,
     ) -> Report:
-        """Times nothing: imported entries, a whole-model verdict, stored winners, predictions."""
+        """Times nothing: imported entries, a tuned model's report, stored winners, predictions."""
         if imported:
+            subject = _as_tuned(subject, imported) if isinstance(subject, ModelFile) else subject
             return overlaid(self.propose(subject, mode, imported.recipe), imported)
         proposer = self._proposer(mode, fall_back=False)
         if not isinstance(subject, ModelFile):
             return proposer.for_recipes({(): self._searchable(subject)})
         chosen = None if recipe is None else normalized(recipe)
-        if (verdict := self._verdict(subject)) and chosen in (None, verdict.recipe):
-            return verdict
+        if (tuned := self._tuned_report(subject)) and chosen in (None, tuned.recipe):
+            return tuned
         with self.builds(subject) as builds:
-            return proposer.for_model(builds, chosen)
+            report = proposer.for_model(builds, chosen)
+            notes = (*assumed_sizes_note(builds.dynamic_sizes()), *report.notes)
+        return report.model_copy(update={"typical": subject.typical or None, "notes": notes})
 
     def compile(
         self,
@@ -204,20 +220,22 @@ class Tuner:
     ) -> Compiled:
         """Without `auto_tiles` it touches neither the database nor the network."""
         proposer = self._proposer(auto_tiles, fall_back=True) if auto_tiles else None
-        with self.builds(model, whole=True) as builds:
-            if tiles is None and proposer:
-                tiles = (self._verdict(model) or proposer.for_model(builds, None)).tiles
-            return compile_model(
-                builds,
-                tiles or Tiles(dispatches={}),
-                output,
-                propose=proposer.picks if proposer else None,
-                strict=strict,
-                configured_ir=configured_ir,
+        with self.builds(_as_tuned(model, tiles), whole=True) as builds:
+            build = partial(
+                compile_model, builds, output=output, strict=strict, configured_ir=configured_ir
             )
+            if proposer is None:
+                return build(tiles or Tiles(dispatches={}))
+            if tiles is None and (tuned := self._tuned_report(model)):
+                tiles = tuned.tiles
+            if tiles:
+                return build(tiles, propose=proposer.picks)
+            for note in assumed_sizes_note(builds.dynamic_sizes()):
+                self._warn(note)
+            return compile_proposed(builds, proposer, build, self._warn)
 
     def export(self, model: ModelFile, tiles: Tiles, spec: Path, strict: bool = False) -> Exported:
-        with self.builds(model, whole=True) as builds:
+        with self.builds(_as_tuned(model, tiles), whole=True) as builds:
             return export_spec(builds, model, tiles, spec, strict)
 
     def check(
@@ -232,7 +250,7 @@ class Tuner:
 
         `outside` is told how far the outputs lie from ONNX Runtime's, where that can be known.
         """
-        with self.builds(model) as builds:
+        with self.builds(_as_tuned(model, tiles)) as builds:
             outcome = check_model(self.target, builds, tiles, seed)
             ran = outcome.status in ("ok", "wrong-output")
             if outside and ran and (opinion := second_opinion(builds, model, tiles, seed)):
@@ -244,7 +262,7 @@ class Tuner:
     ) -> RaceResult:
         """Races IREE's default, the tuned build and, for ONNX, ONNX Runtime if it is installed."""
         self.target.require_timing()
-        with self.builds(model) as builds:
+        with self.builds(_as_tuned(model, tiles)) as builds:
             return compare_builds(builds, model, tiles, seconds, seed)
 
     def options_for(self, subject: Subject) -> LocalOptions:
@@ -285,8 +303,8 @@ class Tuner:
                 raise BadInput(f"{dispatch.name}: {dispatch.reason}")
         return dispatches
 
-    def _verdict(self, model: ModelFile) -> Report | None:
-        job = self.store.jobs.verdict(subject_of(model, self.platform))
+    def _tuned_report(self, model: ModelFile) -> Report | None:
+        job = self.store.jobs.latest_done(subject_of(model, self.platform))
         return Report.model_validate(job.report) if job else None
 
     def _proposer(self, mode: Mode, fall_back: bool) -> Proposer:
@@ -331,6 +349,8 @@ class Tuner:
             model=client.upload(model.path).id,
             function=model.function,
             dims=model.dims,
+            typical=model.typical or None,
+            version=VERSION,
             recipe=recipe,
             **effort.to_json(),
         )

@@ -1,4 +1,4 @@
-"""The CPU's analytic cost model: events, times the cycles that each was measured to cost."""
+"""The CPU's analytic cost model: events, times the cycles that each was fitted to cost."""
 
 from functools import cache
 from importlib.resources import files

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from ..fusion import fully_linked
-from ..scheme import Scheme, Tiles, spans, wrong_shape
+from ..scheme import Scheme, TileList, spans, wrong_shape
 from ..signature import Signature
 from ..values import Hyphenated
 
@@ -15,19 +15,19 @@ MAX_VECTOR_ELEMENTS = 8192
 
 
 class TileSizes(Hyphenated):
-    distribution: Tiles = Field(description="One thread's share at a time.")
-    cache: Tiles | None = Field(default=None, description="Blocks within that share.")
-    vector: Tiles | None = Field(
+    distribution: TileList = Field(description="One thread's share at a time.")
+    cache: TileList | None = Field(default=None, description="Blocks within that share.")
+    vector: TileList | None = Field(
         default=None, description="The unrolled tile; absent keeps IREE's."
     )
-    fused: Tiles | None = Field(
+    fused: TileList | None = Field(
         default=None, description="The unrolled tile of the ops after the root."
     )
 
 
 class CpuScheme(Scheme):
     tile_sizes: TileSizes
-    loop_order: Tiles | None = Field(
+    loop_order: TileList | None = Field(
         default=None, description="The loops over vector tiles, outermost first."
     )
     remainder: Literal["peel", "mask"] = "peel"

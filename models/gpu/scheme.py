@@ -7,7 +7,7 @@ from pydantic import Field
 
 from ..elements import width
 from ..fusion import links
-from ..scheme import Scheme, Tiles, ceil_div, spans, wrong_shape
+from ..scheme import Scheme, TileList, ceil_div, spans, wrong_shape
 from ..signature import Signature
 from ..values import Hyphenated
 from .hardware import GpuHardware
@@ -19,14 +19,16 @@ GRID_AXES = 3
 
 
 class TileSizes(Hyphenated):
-    workgroup: Tiles
-    thread: Tiles = Field(description="What one thread unrolls.")
-    reduction: Tiles = Field(description="One step of the reduction loops.")
+    workgroup: TileList
+    thread: TileList = Field(description="What one thread unrolls.")
+    reduction: TileList = Field(description="One step of the reduction loops.")
 
 
 class GpuScheme(Scheme):
     tile_sizes: TileSizes
-    workgroup_size: Tiles = Field(min_length=3, max_length=3, description="Threads in x, y and z.")
+    workgroup_size: TileList = Field(
+        min_length=3, max_length=3, description="Threads in x, y and z."
+    )
     pipeline: Pipeline = Field(
         default="vectorize", description="`promote` goes through shared memory."
     )

@@ -53,7 +53,9 @@ def _check_epilogue(epilogue: FusedProgram, rows: tuple[Extent, ...], columns: i
 
 
 def _check_fill(epilogue: FusedProgram, fill: int | None, element: ElementType) -> None:
-    fitting = [i for i, x in enumerate(epilogue.steps) if x.type == element and not epilogue.varies[i]]
+    fitting = [
+        i for i, x in enumerate(epilogue.steps) if x.type == element and not epilogue.varies[i]
+    ]
     if fill not in (None, *fitting):
         raise ValueError("the padding must be one number of the image's type")
 
@@ -136,7 +138,9 @@ class Matmul(Value):
     @model_validator(mode="after")
     def _check(self) -> Self:
         outputs = (window.outputs for window in self.windows)
-        _check_epilogue(self.epilogue, (self.batch, self.rows, *outputs), self.groups * self.columns)
+        _check_epilogue(
+            self.epilogue, (self.batch, self.rows, *outputs), self.groups * self.columns
+        )
         _check_fill(self.epilogue, self.fill, self.element)
         floats, plain = self.input == "f32", self.weights == "f32"
         rules = (

@@ -42,7 +42,8 @@ def violation(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> str
 def suits_winograd(kernel: Kernel) -> bool:
     return (
         isinstance(kernel, Matmul)
-        and [(w.taps, w.stride, w.dilation, w.spacing) for w in kernel.windows] == [(3, 1, 1, 1)] * 2
+        and [(w.taps, w.stride, w.dilation, w.spacing) for w in kernel.windows]
+        == [(3, 1, 1, 1)] * 2
         and (kernel.weights, kernel.groups, kernel.batch, kernel.fill) == ("f32", 1, 1, None)
         and kernel.constant_weights
         and not kernel.planar
@@ -57,7 +58,9 @@ def _matmul_violation(kernel: Matmul, scheme: KernelScheme, processor: Processor
         return f"a block of depth {depth} must divide {kernel.depth}, in whole steps"
     rows = block_rows(product_rows(kernel, scheme), scheme)
     points = (scheme.winograd_side + 2) ** 2 if scheme.winograd_side else 0
-    waiting = rows * (scheme.tile_columns * bool(depth) + points * (kernel.depth + scheme.tile_columns))
+    waiting = rows * (
+        scheme.tile_columns * bool(depth) + points * (kernel.depth + scheme.tile_columns)
+    )
     return _too_much(waiting, scheme)
 
 

@@ -10,7 +10,9 @@ from pydantic import BaseModel, ValidationError
 
 from ...db.tables import Job, Upload
 from ...models.errors import BadInput
-from ...models.spelling import dims_of
+from ...models.spelling import dims_of, typical_of
+from ...models.tiles import VERSION
+from ...models.typical import typical_words
 from ...models.values import Json
 from ...models.wire import NewJob
 from ...tuner.jobs.request import JobRequest
@@ -34,6 +36,7 @@ _LABELS = {
     "threads": "Threads",
     "function": "Function",
     "dims": "Dynamic sizes",
+    "typical": "Typical sizes",
 }
 
 
@@ -47,6 +50,7 @@ class JobForm(BaseModel):
     target: str = "cpu"
     function: str = ""
     dims: str = ""
+    typical: str = ""
     threads: str = ""
     budget_s: str = ""
     trials: str = ""
@@ -67,6 +71,7 @@ class JobForm(BaseModel):
             target=asked.platform.target,
             function=(model.function or "") if model else "",
             dims=", ".join(f"{name}={size}" for name, size in model.dims.items()) if model else "",
+            typical=" ".join(typical_words(model.typical)) if model else "",
             threads=str(asked.platform.threads),
             budget_s=f"{effort.budget_s:g}" if effort.budget_s else "",
             trials=str(effort.trials or ""),
@@ -76,9 +81,11 @@ class JobForm(BaseModel):
         if bool(self.model) == bool(self.signatures.strip()):
             both = "Give a model or signatures, not both: clear one of them."
             raise BadInput(both if self.model else "Choose a model, or paste signatures.")
-        typed = self.model_dump(exclude={"file", "signatures", "dims"})
+        typed = self.model_dump(exclude={"file", "signatures", "dims", "typical"})
         fields: Json = {name: text.strip() for name, text in typed.items() if text.strip()}
         fields["dims"] = dims_of(re.findall(r"[^\s,;=]+\s*=\s*[^\s,;]*|[^\s,;]+", self.dims))
+        lists = re.findall(r"[^\s,;=]+\s*=\s*\d+(?:\s*,\s*\d+)*|[^\s,;]+", self.typical)
+        fields |= {"typical": typical_of(lists), "version": VERSION}
         if not self.model:
             fields["signatures"] = _pasted(self.signatures.strip())
         try:

@@ -14,7 +14,6 @@ from ...tuner.jobs.request import JobRequest, QueueFull
 from ...tuner.targets.registry import TARGETS
 from ..errors import RETRY_AFTER_S, Refusal
 from ..event_streams import is_stopping
-from ..report_index import is_unchanged
 from ..state import Service, Serving
 from ..submissions import submit_job
 from ..uploads import store_upload, stored_upload
@@ -77,7 +76,7 @@ def watch(job: str, request: Request, service: Serving) -> Response:
         ended=found.state in ENDED and not stopping,
         report=report,
         sizes=_unset_sizes(service, found),
-        unchanged=report and is_unchanged(report),
+        unchanged=report and report.is_unchanged,
         explanation=report and outcomes.explanation(found, report),
     )
 

@@ -6,7 +6,7 @@ from typing import Any
 from ...db.tables import Job
 from ...models.job import Report
 from ...models.tiles import Pick
-from ..report_index import ReportIndex, is_unchanged
+from ..report_index import ReportIndex
 
 _MOST_REASONS = 3
 
@@ -35,7 +35,7 @@ def state_text(job: Job, reports: ReportIndex) -> str:
 
 def explanation(job: Job, report: Report) -> str | None:
     """Why a job changed nothing, or ran no trial. None for an ordinary result."""
-    if not is_unchanged(report):
+    if not report.is_unchanged:
         no_trial = "No trial ran: its schemes were stored already, or are the cost model's picks."
         return None if job.trials else no_trial
     if not report.rows:

@@ -12,7 +12,6 @@ from ...models.values import Digest
 from ...tuner.jobs.request import JobRequest
 from ...tuner.targets.registry import target_for
 from ..errors import Refusal
-from ..report_index import is_unchanged
 from ..state import Serving
 from . import charts, columns, outcomes
 from .tables import Table, page_or_csv
@@ -56,7 +55,7 @@ def model(job: str, request: Request, service: Serving) -> Response:
         Table(request, "dispatches", columns.ROWS, order).of_list(report.rows),
         job=found,
         report=report,
-        unchanged=is_unchanged(report),
+        unchanged=report.is_unchanged,
         explanation=outcomes.explanation(found, report),
         command=shlex.join([*command, *flags]),
         chart=charts.time_by_dispatch(report),

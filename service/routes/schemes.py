@@ -48,5 +48,5 @@ def import_schemes(archive: SchemeArchive, service: Serving) -> Imported:
 def report_verdicts(verdicts: Verdicts, service: Serving) -> None:
     """A client tells what its whole-model check showed."""
     platform = service.platform(verdicts)
-    service.store.studies.judge(platform, verdicts.kept, "model")
-    service.store.studies.judge(platform, verdicts.taken_back, "taken-back")
+    service.store.studies.set_evidence(platform, verdicts.kept, "model")
+    service.store.studies.set_evidence(platform, verdicts.taken_back, "taken-back")

@@ -45,7 +45,7 @@ def _measured(service: Service, query: Query) -> Answer | None:
     """Returns a measured winner. It needs no thread: the look-up takes less than the change."""
     if query.signature is None or (platform := service.familiar_platform(query)) is None:
         return None
-    pick = service.store.studies.verdict(platform, query.signature)
+    pick = service.store.studies.pick(platform, query.signature)
     found = pick and pick.source == "measured"
     return Answer(**vars(pick), signature=query.signature.key) if found else None
 

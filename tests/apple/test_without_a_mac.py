@@ -58,16 +58,16 @@ def test_sampled_schemes_are_right_under_emulation(target, kind):
 @both
 def test_the_timing_path_runs_but_an_emulators_time_is_dropped(target, monkeypatch):
     require_emulator(target)
-    laps, hold = [], dispatches.hold
-    monkeypatch.setattr(dispatches, "hold", lambda *x: laps.extend(hold(*x)) or laps)
+    results, compare = [], dispatches.compare
+    monkeypatch.setattr(dispatches, "compare", lambda *x: results.extend(compare(*x)) or results)
     for lone in dispatches_of(Tuner(target, emulate=True), model()):
         [outcome] = lone.measure(
             [lone.tuner.target.space.shortlist(lone.signature)[0].to_json()], "search", 1
         )
-    assert laps[0].timing.seconds > 0 and (outcome.status, outcome.timing) == ("ok", None)
+    assert results[0].timing.seconds > 0 and (outcome.status, outcome.timing) == ("ok", None)
 
 
-def test_what_lavapipe_cannot_judge_is_unchecked():
+def test_what_lavapipe_cannot_check_is_unchecked():
     require_emulator("apple-m1-gpu")
     for lone in dispatches_of(Tuner("apple-m1-gpu", emulate=True), model(KINDS["row sum"])):
         scheme = lone.tuner.target.space.schemes(lone.signature)[-1]
@@ -101,7 +101,7 @@ def test_a_later_chip_is_recorded_as_itself_and_cpu_means_it(tiletune, monkeypat
     tiletune("propose", write(KINDS["matmul"]))
     platform = json.loads(Path("tiles.json").read_text())["platform"]
     assert [platform[x] for x in ("target", "device", "threads")] == ["apple-m1", "apple-m3-pro", 6]
-    assert "--task_topology_performance_level=high" in Tuner().target.backend.machine().flags
+    assert Tuner().target.backend.machine().driver == "local-task"
     assert Tuner("apple-m1-gpu").target.backend.machine().driver == "metal"
 
 

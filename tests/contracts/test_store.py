@@ -78,9 +78,9 @@ def test_a_trial_is_stored_and_counted_once(store, request_):
 def test_a_retired_winner_keeps_its_history(store, request_):
     platform, signature = request_.platform, request_.dispatches[0].signature
     study = plant_winner(store, platform, signature)
-    assert store.studies.verdict(platform, signature).scheme == SCHEME
+    assert store.studies.pick(platform, signature).scheme == SCHEME
     store.studies.retire(study, SCHEME, None, "slower")
-    assert store.studies.verdict(platform, signature) is None
+    assert store.studies.pick(platform, signature) is None
     assert [event.kind for event in store.studies.history(lineage(study))] == ["won", "retired"]
 
 

@@ -59,10 +59,7 @@ def test_no_estimate_beats_the_hardwares_limit(target, signature):
 
 def test_main_tiles_name_a_scheme(target, signature):
     tiles = target.space.shortlist(signature)[0].main_tiles
-    assert (
-        target.space.parse(target.scheme_for(signature, tiles, {})).main_tiles
-        == tiles
-    )
+    assert target.space.parse(target.scheme_for(signature, tiles, {})).main_tiles == tiles
 
 
 def test_its_tiles_file_reads_back_and_refuses_nonsense(name, target, signature):

@@ -89,7 +89,7 @@ def test_a_study_that_a_passing_fault_marked_is_searched_again(tuner, store):
 def test_a_scheme_that_the_first_release_took_back_is_offered_again(tuner, store):
     signature = search_for(tuner, [64, 96, 48]).signature
     plant_winner(store, tuner.platform, signature)
-    store.studies.judge(tuner.platform, [signature.key], "taken-back")
+    store.studies.set_evidence(tuner.platform, [signature.key], "taken-back")
     assert search_for(tuner, [64, 96, 48]).pick.scheme == SCHEME
 
 

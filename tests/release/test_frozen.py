@@ -82,7 +82,7 @@ def test_its_database_opens_whole(release):
     } == counts
     http = TestClient(create_app(Service(store)), base_url="http://localhost")
     for study in store.database.all(select(Study)):
-        verdict = store.studies.verdict(Platform(**study.platform), Signature(**study.signature))
+        verdict = store.studies.pick(Platform(**study.platform), Signature(**study.signature))
         assert study.evidence in ("none", "taken-back") or verdict.scheme == study.scheme
         assert http.get(f"/dispatches/{study.id}").status_code == 200
     for job in store.database.all(select(Job)):

@@ -6,14 +6,15 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.support.programs import require
-from tests.support.samples import write
-from tests.support.servers import is_alive, wait_for
+from tests.support.samples import KINDS, write
+from tests.support.servers import ended, is_alive, wait_for
 from tiletune.tuner.system import children, sandbox
 from tiletune.tuner.system.settings import Settings
 
@@ -86,3 +87,47 @@ def test_confining_leaves_the_machine_lock_where_it_was(box, monkeypatch):
     with sandbox.confining(box):
         assert sandbox.current() is box and Settings().lock == lock
     assert sandbox.current() is None
+
+
+def test_children_start_inside_and_keep_their_limits(box):
+    def run(code, **limits):
+        return children.run([sys.executable, "-c", code], children.Limits(120, **limits))
+
+    read = f"open({str(write('marker', 'other-upload').absolute())!r})"
+    hoard = "import time; x = b'x' * 2**28; time.sleep(600)"
+    assert run(read).status == "ok"
+    with sandbox.confining(box):
+        assert "FileNotFoundError" in run(read).cause
+        assert run(hoard, memory_bytes=2**27).status == "out-of-memory"
+
+
+def test_a_timing_inside_still_sees_the_services_load(box):
+    code = "from tiletune.tuner.measuring.disturbance import _service_seconds as s; exit(not s())"
+    watching = sandbox.Sandbox(box.folder, observed=os.getpid())
+    subprocess.run(watching.wrap([sys.executable, "-c", code]), check=True)
+
+
+@pytest.mark.parametrize("fleet", [False, True])
+def test_an_upload_is_compiled_and_run_only_inside(fleet, box, start):
+    broker = ["--broker", start.redis().url] if fleet else []
+    server = start.service(*broker)
+    owners = (
+        [server, start.tiletune("worker", *broker, "--server", server.url)] if fleet else [server]
+    )
+    model = server.http.post("/v1/models", files={"file": ("m.mlir", KINDS["matmul"])}).json()["id"]
+    request = {"model": model, "threads": 1, "trials": 2, "recipe": []}
+    job, inside = server.http.post("/v1/jobs", json=request).json()["id"], set()
+
+    def has_ended():
+        for process in (p for owner in owners for p in owner.child.children(recursive=True)):
+            with suppress(psutil.Error):
+                # Asking the compiler about the device involves no upload.
+                if process.name() == "iree-compile" and "/in.mlir" not in str(process.cmdline()):
+                    inside.add("bwrap" in {parent.name() for parent in process.parents()})
+        return server.http.get(f"/v1/jobs/{job}").json()["state"] not in ("queued", "running")
+
+    wait_for(has_ended, 600)
+    status = ended(server.http, job)
+    assert status["error"] is None
+    assert (status["report"]["check"], status["trials"]) == ("ok", 2)
+    assert inside == {True}

@@ -9,7 +9,6 @@ import pytest
 from tests.support import snitch_cluster_stand_in as stand_in
 from tests.support.samples import write
 from tests.support.servers import wait_for
-from tiletune.cli.building import ExportFormat
 from tiletune.models.errors import BadInput
 from tiletune.tuner.targets.snitch_gemm.params_file import export_params
 
@@ -126,7 +125,6 @@ def test_params_hold_tile_counts_and_padded_sizes():
     assert (found["gemm_fp"], found["double_buffer"]) == ("gemm_fp64_opt_myrtle", 1)
 
 
-@pytest.mark.skipif("gemm-params" not in list(ExportFormat), reason="export lacks this format")
 def test_export_writes_params_with_no_model(tiletune):
     tiletune("propose", NAME, *ON_GEMM)
     tiletune("export", "tiles.json", "--format", "gemm-params", "-o", "params.json")

@@ -14,7 +14,7 @@ from ...models.signature import Signature
 from ...models.tiles import Pick
 from ...models.values import Json
 from ..targets.registry import target_for
-from ..targets.target import Target
+from ..targets.target import Target, hazard_of
 
 _LEAST_TRIALS = 4
 _MOST_STUDIES = 48
@@ -66,12 +66,16 @@ class Advisor:
         reason = dispatch.reason or (self._space.refusal(signature) if signature else None)
         if signature is None or reason:
             return Pick(reason=reason)
-        stored = (
-            self._store.studies.verdict(self.target.platform, signature) if self._store else None
-        )
+        stored = self._store.studies.pick(self.target.platform, signature) if self._store else None
+        stored = None if stored and self.is_hazardous(signature, stored.scheme) else stored
         return self.with_caveat(
             signature, stored or self.predict(signature, dispatch.default_scheme)
         )
+
+    def is_hazardous(self, signature: Signature, data: Json | None) -> bool:
+        """Returns whether the scheme may give wrong results, so that only a user may choose it."""
+        scheme = self.parse(signature, data) if data else None
+        return bool(scheme and hazard_of(self.target, signature, scheme))
 
     def with_caveat(self, signature: Signature, pick: Pick) -> Pick:
         if (
@@ -139,7 +143,8 @@ class Advisor:
             self._store.studies.elsewhere(self.target.platform, signature) if self._store else []
         )
         for study in studies:
-            if scheme := self.parse(signature, study.scheme):
+            scheme = self.parse(signature, study.scheme)
+            if scheme and not hazard_of(self.target, signature, scheme):
                 return scheme, Platform.model_validate(study.platform)
         return None
 

@@ -10,7 +10,7 @@ from ...models.signature import Signature
 from ...models.space import Space
 from ..ir.annotations import Annotations
 from ..ir.mlir import Operation
-from ..measuring.contest import Machine
+from ..system.machine import Machine
 
 
 class Backend(Protocol):
@@ -59,6 +59,6 @@ class Backend(Protocol):
         """Whose untuned build gives the right results; usually itself."""
         ...
 
-    def cannot_judge(self, annotations: Annotations) -> str | None:
+    def cannot_check(self, annotations: Annotations) -> str | None:
         """Why running this kernel on `machine()` would prove nothing."""
         ...

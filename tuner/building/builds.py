@@ -13,12 +13,13 @@ from ...models.kernels.families import Kernel
 from ...models.kernels.scheme import KernelScheme
 from ...models.scheme import Scheme
 from ...models.signature import Signature, kernel_signature
+from ...models.typical import DynamicSizes
 from ...models.values import Json
 from ..ir import probe
 from ..ir.compiler import BYTECODE, CONFIGURED, MARK_ROOTS, compile_file
+from ..ir.dynamic_sizes import read_dynamic_sizes
 from ..ir.mlir import load, save
 from ..ir.program import Function, Program
-from ..ir.dynamic_sizes import read_dynamic_sizes
 from ..kernels.executables import kernel_name
 from ..system.module_cache import ModuleCache
 from ..variants import recipes, rewriting
@@ -74,6 +75,9 @@ class Builds:
         offered = self.backend.recipes(load(self.modules.path(self.model)))
         return [r for r in offered if not recipes.conflict(r, self.backend.user_flags)]
 
+    def dynamic_sizes(self) -> DynamicSizes:
+        return read_dynamic_sizes(load(self.modules.path(self.model)))
+
     def source(self, recipe: Recipe, schemes: Schemes | None = None) -> Path:
         """What the compiler is given: the model, with our kernels in it if the recipe has them."""
         if recipes.KERNELS not in recipe:
@@ -94,8 +98,7 @@ class Builds:
 
         def write(path: Path) -> None:
             module = load(self.modules.path(self.model))
-            sizes = read_dynamic_sizes(module)
-            replace_layers(module, processor, scheme_for, sizes.by_position(sizes.tuned))
+            replace_layers(module, processor, scheme_for, read_dynamic_sizes(module).tuned.by_place)
             save(module, path)
 
         return self._derived([recipes.KERNELS, own], ".source.mlirbc", write)
@@ -144,7 +147,11 @@ class Builds:
         """The compiled model."""
         if _of_kernels(schemes):
             # A kernel's default scheme changes nothing, and must not cost another build.
-            usual = {d.signature.key: d.default_scheme for d in self.dispatches(recipe) if d.signature and d.signature.kernel}
+            usual = {
+                d.signature.key: d.default_scheme
+                for d in self.dispatches(recipe)
+                if d.signature and d.signature.kernel
+            }
             schemes = {key: scheme for key, scheme in schemes.items() if scheme != usual.get(key)}
 
         def write(path: Path) -> None:

@@ -61,7 +61,11 @@ class Builder:
         return [replace(result, name=f"{name}#{i}") for i, result in enumerate(results)]
 
     def function(
-        self, name: str, arguments: Sequence[Tensor], results: Sequence[Tensor], public: bool = False
+        self,
+        name: str,
+        arguments: Sequence[Tensor],
+        results: Sequence[Tensor],
+        public: bool = False,
     ) -> str:
         """The text of a function whose body is all that was appended. The builder starts anew."""
         listed = ", ".join(f"{x.name}: {x.type}" for x in arguments)
@@ -99,7 +103,9 @@ class Builder:
     def sized(self, x: Tensor) -> Tensor:
         """The same tensor, with names for its run-time sizes."""
         axes = [self.index(f"arith.constant {i} : index") for i, n in enumerate(x.shape) if n < 0]
-        return replace(x, dims=tuple(self.index(f"tensor.dim {x.name}, {i} : {x.type}") for i in axes))
+        return replace(
+            x, dims=tuple(self.index(f"tensor.dim {x.name}, {i} : {x.type}") for i in axes)
+        )
 
     def reshape(self, x: Tensor, like: Tensor) -> Tensor:
         text = f"flow.tensor.reshape {x.name} : {x.sized_type} -> {like.sized_type}"

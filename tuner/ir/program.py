@@ -61,7 +61,7 @@ class Program:
         ]
 
     def _call_sites(self, entry: str | None) -> dict[str, list[Operation]]:
-        """By function name. Dispatches that only run at load time, to lay out weights, are left out."""
+        """By function name. Those that only run at load time, to lay out weights, are left out."""
         sites: dict[str, list[Operation]] = defaultdict(list)
         functions = {symbol(op): op for op in children(self.module) if op.name == "util.func"}
         pending = [entry] if entry else list(functions)

@@ -23,7 +23,7 @@ def compute_ops(function: Operation) -> list[Operation]:
 
 def read_signature(function: Operation) -> Signature:
     if any(not span.result.type.has_static_shape for span in _memory_spans(function)):
-        raise Untunable("its sizes are known only at run time; --dim can fix an input's size")
+        raise Untunable("its sizes are known only at run time, and no kernel computes it")
     root = next((op for op in walk(function) if "root_op" in op.attributes), None)
     ops = compute_ops(function)
     if root is None or not ops or "tensor" not in str(ops[0].operands[-1].type):
@@ -48,7 +48,7 @@ def _memory_spans(function: Operation) -> list[Operation]:
 
 def _read_op(op: Operation, ops: list[Operation]) -> Op:
     if any(-1 in _shape(value) for value in op.operands):
-        raise Untunable("its sizes are known only at run time; --dim can fix an input's size")
+        raise Untunable("its sizes are known only at run time, and no kernel computes it")
     if op.name in ("linalg.pack", "linalg.unpack"):
         return _read_packing(op, ops)
     if not op.regions:

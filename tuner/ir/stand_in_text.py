@@ -29,6 +29,8 @@ SCALAR_OPS = {f"{dialect}.{op}" for dialect, ops in _SCALAR_OPS.items() for op i
 
 
 def stand_in_refusal(signature: Signature) -> str | None:
+    if signature.kernel:
+        return excess(signature)
     unknown = sorted(set(signature.op_counts) - SCALAR_OPS)
     return (
         f"a stand-in cannot hold {unknown[0]}; upload the model" if unknown else excess(signature)

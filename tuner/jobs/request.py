@@ -26,7 +26,7 @@ def submit(
 ) -> Job:
     """Returns a finished job that answers the request, or an open equal one, or a new one."""
     subject = subject_of(request.model, request.platform) if request.model else None
-    earlier = store.jobs.verdict(subject) if subject else None
+    earlier = store.jobs.latest_done(subject) if subject else None
     if (
         earlier
         and _is_final(earlier)
@@ -76,4 +76,5 @@ def _answers(earlier: JobRequest, request: JobRequest) -> bool:
     enough = (request.effort.trials or 0) <= (earlier.effort.trials or 0)
     same_recipe = request.recipe in (None, earlier.recipe)
     same_inputs = request.model.inputs in ({}, earlier.model.inputs)
-    return enough and same_recipe and same_inputs and not request.effort.search_on
+    alike = same_recipe and same_inputs and request.version == earlier.version
+    return enough and alike and not request.effort.search_on

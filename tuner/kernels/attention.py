@@ -14,10 +14,10 @@ for each head and block of queries in this workgroup's share:
 
 import numpy as np
 
+from ...models.kernels.blocks import block_rows
 from ...models.kernels.families import Attention
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
-from ...models.kernels.blocks import block_rows
 from .code import Code, Index, Pointer, ceil_div, digits, flat
 from .functions import exp_nonpositive, larger, transposed
 from .fused import Fused, vectors
@@ -126,7 +126,9 @@ class _Attention:
         for row in code.range(0, kernel.value_depth, scheme.tile_rows):
             left = kernel.value_depth - row
             for height in each_height(code, left, kernel.value_depth, scheme.tile_rows):
-                values = [self._element("values", head, key=first, depth=row + i) for i in range(height)]
+                values = [
+                    self._element("values", head, key=first, depth=row + i) for i in range(height)
+                ]
                 tile = RegisterTile(code, FloatMultiplier(), height, self.columns, self.lanes)
                 tile.load(self.sums.at(row * self.columns), self.factors)
                 tile.multiply(values, self.scores, count, stride=stride, unrolled=scheme.unrolled)

@@ -55,7 +55,9 @@ def _start(kernel: Channelwise) -> float:
     return -inf if kernel.input == "f32" else -128
 
 
-def _weights(code: Code, kernel: Channelwise, tap: Index, channel: Index, lanes: int) -> Value | None:
+def _weights(
+    code: Code, kernel: Channelwise, tap: Index, channel: Index, lanes: int
+) -> Value | None:
     if kernel.operation != "weighted":
         return None
     return code.input("weights", kernel.sum_type).at(tap * kernel.channels + channel).load(lanes)

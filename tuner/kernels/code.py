@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from operator import mul
-from typing import overload
 
 from ...models.elements import ElementType, is_float, width
 from ...models.kernels.program import Extent
@@ -244,10 +243,9 @@ class Code:
             return min(a, b)
         return self.index(a).apply("arith.minsi", b)
 
-    def range(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
+    def range(self, start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
         """A loop in the kernel. Python's body runs once, to write it; it must not `break`."""
-        static = isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)
-        if static and stop - start <= step:
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
             yield from range(start, stop, step)
             return
         counter = Value(self, self._name(), "i64")
@@ -311,11 +309,7 @@ class Code:
         return f"%v{self._names}"
 
 
-@overload
-def digits(number: int, sizes: Sequence[int]) -> list[int]: ...
-@overload
-def digits(number: Index, sizes: Sequence[Index]) -> list[Index]: ...
-def digits(number: Index, sizes: Sequence[Index]) -> list[Index] | list[int]:
+def digits(number: Index, sizes: Sequence[Index]) -> list[Index]:
     """The position in nested loops of these sizes, from the count of their iterations."""
     found: list[Index] = []
     for loop in reversed(range(len(sizes))):

@@ -18,6 +18,7 @@ from .panels import Arrays
 
 _GENERATORS: dict[str, Callable[[Code, Any, KernelScheme, Processor], None]] = {
     "matmul": matmul.generate,
+    "winograd": winograd.generate,
     "channelwise": channelwise.generate,
     "attention": attention.generate,
     "rows": rows.generate,
@@ -47,8 +48,9 @@ def kernel_name(kernel: Kernel) -> str:
 @memoized(256)
 def executable(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Executable:
     code = Code(scheme.workgroups)
-    generate = winograd.generate if scheme.winograd_side else _GENERATORS[kernel.family]
-    generate(code, kernel, scheme, processor)
+    _GENERATORS["winograd" if scheme.winograd_side else kernel.family](
+        code, kernel, scheme, processor
+    )
     name, sizes, outputs = kernel_name(kernel), sorted(code.sizes), sorted(code.outputs)
     written = [*outputs, *[SCRATCH] * bool(code.scratch_bytes)]
     arguments = [
@@ -90,9 +92,13 @@ def dispatch(
 ) -> list[Tensor]:
     """Calls the executable. `results` give the types; in place, they are also written to."""
     scratch = [Tensor("", (built.scratch_bytes,), "i8")] * bool(built.scratch_bytes)
-    tied = results if in_place else []
+    tied = list(results) * in_place
     names = [*(x.name for x in inputs), *sizes, *(x.name for x in tied)]
-    types = [*(x.sized_type for x in inputs), *["index"] * len(sizes), *(x.sized_type for x in tied)]
+    types = [
+        *(x.sized_type for x in inputs),
+        *["index"] * len(sizes),
+        *(x.sized_type for x in tied),
+    ]
     outputs = [x.name if in_place else x.sized_type for x in results] + [x.type for x in scratch]
     text = (
         f"flow.dispatch @{built.name}::@{built.name}({', '.join(names)})"

@@ -10,10 +10,10 @@ for each block of rows and panel of columns in this workgroup's share:
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ...models.kernels.blocks import block_rows
 from ...models.kernels.families import Matmul
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
-from ...models.kernels.blocks import block_rows
 from .code import Code, Index, Pointer, Value, ceil_div, digits, flat
 from .fused import Fused, reduced
 from .images import Image, corner_of
@@ -79,7 +79,9 @@ class _Matmul:
             batch, group, phase, row_block, panel = digits(number, loops)
             first = row_block * self.block_rows
             end = code.least(first + self.block_rows, self.rows)
-            unit = _Unit(batch, group, phase, flat([batch, group, phase], matrices), panel, first, end)
+            unit = _Unit(
+                batch, group, phase, flat([batch, group, phase], matrices), panel, first, end
+            )
             for block in code.range(0, self.panels.blocks):
                 weights = self.weights.block(unit.matrix, panel, block)
                 for row in code.range(first, end, scheme.tile_rows):
@@ -89,7 +91,9 @@ class _Matmul:
         code, scheme, blocks = self.code, self.scheme, self.panels.blocks
         sums = self.sums.at((row - unit.first_row) * scheme.tile_columns if blocks > 1 else 0)
         for height in each_height(code, unit.end_row - row, self.rows, scheme.tile_rows):
-            tile = RegisterTile(code, self.panels.multiplier, height, scheme.tile_columns, self.lanes)
+            tile = RegisterTile(
+                code, self.panels.multiplier, height, scheme.tile_columns, self.lanes
+            )
             if blocks > 1:
                 with code.when(code.index(block).compare(">", 0)):
                     tile.load(sums)
@@ -102,7 +106,13 @@ class _Matmul:
                     self._finish(unit, row + i, sums.at(i * scheme.tile_columns).load(lanes))
 
     def _multiply(
-        self, tile: RegisterTile, height: int, unit: _Unit, block: Index, row: Index, weights: Pointer
+        self,
+        tile: RegisterTile,
+        height: int,
+        unit: _Unit,
+        block: Index,
+        row: Index,
+        weights: Pointer,
     ) -> None:
         code, panels, scheme = self.code, self.panels, self.scheme
         # Rows past the end, which only a size known at run time leaves, repeat the last one.
@@ -110,7 +120,10 @@ class _Matmul:
         rows = [row + i if exact else code.least(row + i, self.rows - 1) for i in range(height)]
         corners = [self._place(unit, x)[:2] for x in rows]
         channel = unit.group * self.kernel.depth + block * panels.block_depth
-        tiles, number = self.block_rows // scheme.tile_rows, (row - unit.first_row) // scheme.tile_rows
+        tiles, number = (
+            self.block_rows // scheme.tile_rows,
+            (row - unit.first_row) // scheme.tile_rows,
+        )
         prefetch = self.weights.prefetch(unit.matrix, unit.panel, block, number, tiles)
         for tap, offsets in self._taps():
             pixels = [self.image.pixel(image, corner, offsets) for image, corner in corners]

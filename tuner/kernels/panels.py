@@ -6,7 +6,6 @@ bits than the arithmetic takes, are staged: the kernel writes each panel to scra
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-
 from typing import Any
 
 import numpy as np
@@ -113,7 +112,9 @@ class PanelReader:
         if not self._is_staged:
             return self._stored(matrix, panel, block).to(self._word)
         if not self._kernel.constant_weights:
-            for lanes in panel_widths(self._code, self._kernel.columns, self._panels.columns, panel):
+            for lanes in panel_widths(
+                self._code, self._kernel.columns, self._panels.columns, panel
+            ):
                 self._stage_computed(matrix, panel, block, lanes)
         elif self._kernel.weights == "u4":
             self._stage_codes(matrix, panel, block)
@@ -172,7 +173,9 @@ class PanelReader:
         def stage(tap: Index, step: Index, count: int) -> None:
             row = (matrix * kernel.taps + tap) * kernel.depth + block * panels.block_depth
             first = self._source.at((row + step * each) * kernel.columns + panel * columns)
-            rows = [_widened(first.at(i * kernel.columns).load(lanes), columns) for i in range(count)]
+            rows = [
+                _widened(first.at(i * kernel.columns).load(lanes), columns) for i in range(count)
+            ]
             word = rows[0]
             if each > 1:
                 signed = [self._signed(x) for x in rows]

@@ -40,7 +40,9 @@ class Operand:
 
 
 def operands(kernel: Kernel) -> Iterator[Operand]:
-    fixed = isinstance(kernel, Channelwise) or (isinstance(kernel, Matmul) and kernel.constant_weights)
+    fixed = isinstance(kernel, Channelwise) or (
+        isinstance(kernel, Matmul) and kernel.constant_weights
+    )
     for name, (extents, element) in kernel.tensors.items():
         yield Operand(name, extents, element, fixed and name == "weights")
     for prefix, program in programs_of(kernel).items():
@@ -88,7 +90,9 @@ def seeded_constants(kernel: Kernel) -> Arrays:
             values = (random.random(x.count, np.float32) - (x.name == "weights") / 2) * spread
         elif x.name == "weights":
             codes = isinstance(kernel, Matmul) and kernel.weights == "u4"
-            values = random.integers(0, 16, x.count) if codes else random.integers(-127, 128, x.count)
+            values = (
+                random.integers(0, 16, x.count) if codes else random.integers(-127, 128, x.count)
+            )
         else:
             values = random.integers(*_integer_range(kernel, x.element), x.count)
         arrays[x.name] = values.astype(DTYPES[x.element])

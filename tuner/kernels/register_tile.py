@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ...models.elements import ElementType, width
-from ...models.kernels.families import InputType
 from ...models.kernels.blocks import tile_heights
+from ...models.kernels.families import InputType
 from .code import CACHE_LINE, Code, Index, Pointer, Value
 from .functions import fma
 from .instructions.instruction_set import InstructionSet
@@ -57,7 +57,9 @@ class ByteMultiplier:
     @property
     def input_offset(self) -> int:
         """What is added to each input, to give it the sign that the instruction takes."""
-        return {("i8", "u8"): 128, ("u8", "i8"): -128}.get((self.input, self.instructions.inputs), 0)
+        return {("i8", "u8"): 128, ("u8", "i8"): -128}.get(
+            (self.input, self.instructions.inputs), 0
+        )
 
     def inputs(self, row: Pointer, count: int, lanes: int) -> Value:
         some = row.load(count)

@@ -16,10 +16,10 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from ...models.kernels.blocks import block_rows, winograd_squares
 from ...models.kernels.families import Matmul
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
-from ...models.kernels.blocks import block_rows, winograd_squares
 from .code import CACHE_LINE, Code, Index, Pointer, Value, ceil_div, digits, flat
 from .functions import fma
 from .fused import Fused, vectors
@@ -131,7 +131,9 @@ class _Winograd:
         columns, span = self.scheme.tile_columns, range(self.side + 2)
         for column in self.code.range(0, columns, self.lanes):
             first = self.products.at(square * columns + column)
-            points = [[first.at((y * len(span) + x) * self.product_stride) for x in span] for y in span]
+            points = [
+                [first.at((y * len(span) + x) * self.product_stride) for x in span] for y in span
+            ]
             _transform(matrices(self.side)[0], points, self.lanes, self.outputs.at(column), columns)
 
     def _finish(self, square: Index, panel: Index) -> None:
@@ -166,9 +168,13 @@ def _times(matrix: Matrix, vector: Sequence[Value]) -> list[Value]:
     """The matrix is known, so zeros cost nothing and ones no multiplication."""
     found: list[Value] = []
     for row in matrix.tolist():
-        terms = sorted(((c, x) for c, x in zip(row, vector, strict=True) if c), key=lambda t: t[0] != 1)
+        terms = sorted(
+            ((c, x) for c, x in zip(row, vector, strict=True) if c), key=lambda t: t[0] != 1
+        )
         total = terms[0][1] * terms[0][0]
         for factor, x in terms[1:]:
-            total = total + x if factor == 1 else total - x if factor == -1 else fma(x, factor, total)
+            total = (
+                total + x if factor == 1 else total - x if factor == -1 else fma(x, factor, total)
+            )
         found.append(total)
     return found

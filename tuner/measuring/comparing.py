@@ -13,7 +13,7 @@ from .comparison import Comparison, Result
 _QUIET = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 
-def hold(comparison: Comparison, limits: Limits, scratch: Path) -> Iterator[Result]:
+def compare(comparison: Comparison, limits: Limits, scratch: Path) -> Iterator[Result]:
     """Yields a result for each candidate, in order. The time limit holds for each."""
     left = comparison.candidates
     while left:

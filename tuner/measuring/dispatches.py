@@ -11,17 +11,15 @@ from ...models.values import Json
 from ...models.work import Candidate, DispatchWork, Outcome
 from ..building import stand_in
 from ..building.backend import Backend
-from ..building.builds import apply_scheme, describe, flags_for
+from ..building.builds import flags_for
 from ..ir import probe
 from ..ir.compiler import WHOLE_MODEL, CompileError, compile_file
-from ..ir.mlir import save
-from ..ir.program import Program
 from ..system import host
 from ..system.children import GIB, Limits
 from ..system.files import file_digest
 from ..system.module_cache import ModuleCache
 from ..system.stopping import thread_pool
-from .comparing import hold
+from .comparing import compare
 from .comparison import Comparison
 from .devices import runnable
 from .inputs import dispatch_tolerance
@@ -64,7 +62,8 @@ class _Batch:
                 untuned = pool.submit(self._compiled, default, None, WHOLE_MODEL)
                 # The next candidate is written while those before it compile.
                 pending = [
-                    pool.submit(self._compile, x, self._configure(x, Path(name))) for x in candidates
+                    pool.submit(self._compile, x, self._configure(x, Path(name)))
+                    for x in candidates
                 ]
             baseline = untuned.result()
             reference = self._reference(default) if self._is_checked_elsewhere else baseline
@@ -91,7 +90,9 @@ class _Batch:
         if self.modules.holds(self._key(candidate.scheme), ".vmfb") and candidate.scheme:
             return path
         try:
-            scheme = None if candidate.scheme is None else self.backend.space.parse(candidate.scheme)
+            scheme = (
+                None if candidate.scheme is None else self.backend.space.parse(candidate.scheme)
+            )
             reason = self.probe.write(scheme, path)
         except (BadInput, ValidationError) as error:
             return Outcome(trial=candidate.trial, status="illegal", detail=str(error)[:500])
@@ -155,7 +156,7 @@ class _Batch:
             2 * GIB + 16 * max(signature.memory_bytes, sum(x.bytes for x in self.probe.inputs)),
         )
         for (binary, (candidate, _)), result in zip(
-            distinct.items(), hold(comparison, limits, self.modules.folder), strict=True
+            distinct.items(), compare(comparison, limits, self.modules.folder), strict=True
         ):
             yield Outcome(
                 trial=candidate.trial,

@@ -9,6 +9,8 @@ SERVICE_PID = "TILETUNE_SERVICE_PID"
 _BUSY_SHARE = 0.25
 # Process times advance in clock ticks, so a single tick says nothing.
 _TICK_S = 0.01
+# A sandbox hides other processes, and names a folder that shows the service alone.
+psutil.PROCFS_PATH = os.environ.get("TILETUNE_PROC", "/proc")
 
 
 class ServiceLoad:

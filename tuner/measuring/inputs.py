@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from math import prod, sqrt
 
-from ...models.elements import ElementType, is_float
+from ...models.elements import ElementType
 from ...models.kernels.families import Kernel
 from ...models.signature import Signature
 from ..ir.mlir import Operation, walk
@@ -91,7 +91,9 @@ def with_quantization_noise(tolerance: Tolerance, model: Operation) -> Tolerance
     whole step, and a few layers later the two builds differ by the quantization's own noise.
     """
     conversions = walk(model, "arith.fptosi", "arith.fptoui", "iree_linalg_ext.quantize_affine")
-    types = {str(getattr(op.results[0].type, "element_type", op.results[0].type)) for op in conversions}
+    types = {
+        str(getattr(op.results[0].type, "element_type", op.results[0].type)) for op in conversions
+    }
     return tolerance.model_copy(update={"overall": _QUANTIZATION_NOISE * ("i8" in types)})
 
 

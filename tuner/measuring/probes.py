@@ -71,7 +71,7 @@ class DispatchProbe:
         if scheme:
             apply_scheme(self._backend, self._function, scheme)
         save(self._program.module, path)
-        return self._backend.cannot_judge(self._function.annotations)
+        return self._backend.cannot_check(self._function.annotations)
 
 
 class KernelProbe:

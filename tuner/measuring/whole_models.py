@@ -6,21 +6,21 @@ from pathlib import Path
 import numpy as np
 
 from ...models.errors import BadInput
+from ...models.typical import DynamicSizes
 from ...models.values import digest
 from ...models.work import Build, ModelWork, Outcome
 from ..building.backend import Backend
 from ..building.builds import Builds
 from ..ir.compiler import CompileError
 from ..ir.dynamic_sizes import read_dynamic_sizes
-from ..variants.recipes import KERNELS
-from ...models.typical import DynamicSizes
 from ..ir.mlir import load
 from ..reading.entry import Entry, read_entry
 from ..system import host
 from ..system.children import GIB, Limits
 from ..system.module_cache import ModuleCache
 from ..system.stopping import thread_pool
-from .comparing import hold
+from ..variants.recipes import KERNELS
+from .comparing import compare
 from .comparison import Comparison, Runnable, Tensor
 from .devices import runnable
 from .inputs import model_input, model_tolerance, with_quantization_noise
@@ -87,7 +87,7 @@ def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> I
         profile=work.profile and machine.tools is None,
     )
     limits = Limits(_RUN_SECONDS * work.loads, 4 * GIB + 16 * baseline.module.stat().st_size)
-    for trial, result in zip(compiled, hold(comparison, limits, modules.folder), strict=True):
+    for trial, result in zip(compiled, compare(comparison, limits, modules.folder), strict=True):
         yield Outcome(trial=trial, **result.to_json())
 
 
@@ -100,15 +100,17 @@ def _inputs(
         for position, name in work.inputs.items()
         if work.sizes is None
     }
-    case = work.sizes or dynamic.tuned | {
-        dynamic.names[label]: size
+    of_real = {
+        dynamic.names[place]: size
         for position, tensor in real.items()
         for axis, size in enumerate(tensor.shape)
-        if (label := f"arg{position}.{axis}") in dynamic.names
+        if (place := f"arg{position}.{axis}") in dynamic.names
     }
-    sizes = dynamic.by_position(case)
+    given = (work.sizes or dynamic.tuned).by_place
+    sizes = {place: of_real.get(dynamic.names[place], size) for place, size in given.items()}
     return [
-        real.get(i) or model_input(tuple(sizes.get(f"arg{i}.{x}", n) for x, n in enumerate(shape)), element)
+        real.get(i)
+        or model_input(tuple(sizes.get(f"arg{i}.{x}", n) for x, n in enumerate(shape)), element)
         for i, (shape, element) in enumerate(entry.inputs)
     ]
 

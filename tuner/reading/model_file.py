@@ -10,11 +10,13 @@ import numpy as np
 from pydantic import Field
 
 from ...models.errors import BadInput, missing_extra
+from ...models.typical import Typical, typical_words
 from ...models.values import Value, digest
 from ...runtime.description import Interface, TensorSpec
 from ..building.backend import Backend
 from ..building.builds import flags_for
 from ..ir.compiler import BYTECODE, WHOLE_MODEL, CompileError, compile_file, transform_file
+from ..ir.dynamic_sizes import write_dynamic_sizes
 from ..ir.mlir import Operation, ir, load, save, walk
 from ..system.children import run
 from ..system.files import file_digest, read_text, require_file
@@ -25,6 +27,7 @@ from .failures import layer_at_fault, unsupported_message, unsupported_operators
 from .importer import ImportRequest, ImportResult
 from .interface import describe_functions, interface_of
 from .locations import keep_layer_names
+from .typical_sizes import dynamic_sizes
 
 MAX_MODEL_BYTES = 16 * 2**30
 _BYTECODE_MAGIC = b"ML\xefR"
@@ -36,6 +39,7 @@ class ModelFile(Value):
     name: str = Field(description="The file's name as the user knows it; its ending is the format.")
     function: str | None = None
     dims: dict[str, int] = {}
+    typical: Typical = {}
     parameters: dict[str, Path] = Field(
         default={}, description="IREE parameter archives, by scope."
     )
@@ -51,13 +55,16 @@ class ModelFile(Value):
         words = [f"./{self.name}" if self.name.startswith("-") else self.name]
         words += [f"--function={self.function}"] if self.function else []
         words += [f"--dim={name}={size}" for name, size in self.dims.items()]
+        words += [f"--typical={word}" for word in typical_words(self.typical)]
         return words + [f"--parameters={scope}={x.name}" for scope, x in self.parameters.items()]
 
     def identity(self) -> str:
         """The same for every copy of a model, wherever it lies."""
         files = [self.path, *self.parameters.values(), *_weight_files(self)]
         contents = [file_digest(require_file(path, MAX_MODEL_BYTES)) for path in files]
-        return digest(contents, self.function, {name.lower(): n for name, n in self.dims.items()})
+        fixed = {name.lower(): size for name, size in self.dims.items()}
+        typical = {name.lower(): sizes for name, sizes in self.typical.items()}
+        return digest(contents, self.function, fixed, *([typical] if typical else []))
 
 
 class Model(Value):
@@ -166,8 +173,19 @@ def _lower(file: ModelFile, backend: Backend, source: _Source, output: Path) -> 
         fix_sizes(module, file.function, file.dims)
     seal_computed_sizes(module)
     describe_functions(module, chosen, source.interface, source.text)
+    _note_typical_sizes(module, file)
     keep_layer_names(module, source.path)
     save(module, output)
+
+
+def _note_typical_sizes(module: Operation, file: ModelFile) -> None:
+    try:
+        inputs = interface_of(module, entry_name(module, file.function)).inputs
+    except BadInput:  # It has several functions, and none is chosen.
+        if file.typical:
+            raise
+        return
+    write_dynamic_sizes(module, dynamic_sizes(inputs, file.typical))
 
 
 def _why_unreadable(file: ModelFile, backend: Backend, source: _Source, error: CompileError) -> str:

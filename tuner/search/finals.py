@@ -53,7 +53,7 @@ def stored_pick(trials: Trials) -> Pick | None:
     context, study = trials.context, trials.study
     if context.exact_only and study.scheme and not study.exact:
         return None
-    pick = context.store.studies.verdict(context.target.platform, trials.signature)
+    pick = context.store.studies.pick(context.target.platform, trials.signature)
     if pick and pick.evidence == "taken-back":
         # The first release marked a study so when one model did not gain. That binds no other.
         speedup = study.timing["speedup"] if study.timing else None

@@ -37,7 +37,7 @@ class Allowance:
         own = [t for t in search.trials if t.job_id == search.context.job]
         if self.trials is not None:
             return self.trials - len(own if self.search_on else search.trials) - len(search.open)
-        trusted = len(search.trials) >= _TRUSTED_TRIALS or search.dispatch.module is None
+        trusted = len(search.trials) >= _TRUSTED_TRIALS or search.dispatch.needs_stand_in
         decided = bool(search.trials) and search.pick is not None and trusted
         done = (decided or search.converged) and not self.search_on
         return 0 if done else search.context.target.batch_size
@@ -92,7 +92,7 @@ def _neediest(
 
 def _needs_finals(search: Search) -> bool:
     searched = any(trial.job_id == search.context.job for trial in search.trials)
-    upgradable = search.study.evidence == "stand-in" and search.dispatch.module is not None
+    upgradable = search.study.evidence == "stand-in" and not search.dispatch.needs_stand_in
     return searched or upgradable or (bool(search.trials) and search.pick is None)
 
 

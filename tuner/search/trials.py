@@ -87,7 +87,8 @@ class Trials:
 
     def may_win(self, trial: Trial) -> bool:
         exact = trial.exact or not self.context.exact_only
-        return trial.status == "ok" and trial.scheme is not None and self.merit(trial) > 0 and exact
+        ran = trial.status == "ok" and trial.scheme is not None and self.merit(trial) > 0
+        return ran and exact and not self.context.advisor.is_hazardous(self.signature, trial.scheme)
 
     def merit(self, trial: Trial) -> float:
         """Returns the speed-up. A cycle count has no baseline, so a predicted one stands in."""
@@ -120,7 +121,7 @@ class Trials:
 
     @property
     def on_stand_in(self) -> bool:
-        return self.dispatch.module is None and self.context.target.unit == "seconds"
+        return self.dispatch.needs_stand_in and self.context.target.unit == "seconds"
 
     @cached_property
     def _predicted_seconds(self) -> float:

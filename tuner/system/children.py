@@ -14,6 +14,7 @@ from typing import Literal
 
 import psutil
 
+from . import sandbox
 from .stopping import Stopped, stopping
 
 GIB = 2**30
@@ -68,6 +69,8 @@ def run(
     progressed: Callable[[], bool] = lambda: False,
 ) -> Exit:
     """Runs a command to its end. The time limit starts again whenever `progressed` says so."""
+    if confinement := sandbox.current():
+        command = confinement.wrap(command, environment, folder)
     with tempfile.TemporaryFile() as log:
         variables = {**os.environ, **(environment or {})}
         child = spawn(command, stdout=log, stderr=log, cwd=folder, env=variables)
@@ -103,6 +106,9 @@ def _watch(
 def _resident_bytes(pid: int) -> int:
     """Watching works on macOS too, where no resource limit binds memory."""
     try:
-        return psutil.Process(pid).memory_info().rss
+        child = psutil.Process(pid)
+        # In a sandbox, the program is a descendant of the child.
+        inside = child.children(recursive=True) if sandbox.current() else []
+        return sum(process.memory_info().rss for process in (child, *inside))
     except psutil.Error:
         return 0

@@ -11,7 +11,7 @@ from ...models.platform import PartialPlatform, Platform
 from ...models.tiles import Entry, Pick, Tiles
 from ...models.values import Json
 from ..building.backend import Backend
-from ..building.builds import apply_scheme, describe
+from ..building.builds import Builds, apply_scheme, describe
 from ..ir.annotations import Annotations
 from ..ir.program import Function, Program
 from ..system.files import read_json
@@ -52,7 +52,24 @@ def read_tiles(path: Path, target: Target) -> Tiles:
         raise _in_file(path, error) from None
 
 
-def apply(backend: Backend, program: Program, tiles: Tiles, propose: Propose | None) -> Applied:
+def tiled_program(builds: Builds, tiles: Tiles, propose: Propose | None) -> tuple[Program, Applied]:
+    """The model with the file's schemes set.
+
+    A kernel is generated with its scheme before IREE sees the model. One whose scheme only turns
+    up later, by its name or from `propose`, takes a second run of the compiler's first half.
+    """
+    listed = {x.signature: x.scheme for x in tiles.dispatches.values() if x.signature and x.scheme}
+    program = Program(builds.configured(tiles.recipe, listed))
+    applied = _apply(builds.backend, program, tiles, propose)
+    kernels = ((x.signature.key, x.kernel_scheme) for x in program.functions if x.signature)
+    parse, wanted = builds.backend.space.parse, applied.schemes
+    if any(used and key in wanted and parse(wanted[key]) != used for key, used in kernels):
+        program = Program(builds.configured(tiles.recipe, wanted))
+        applied = _apply(builds.backend, program, tiles, propose)
+    return program, applied
+
+
+def _apply(backend: Backend, program: Program, tiles: Tiles, propose: Propose | None) -> Applied:
     """Entries come first, those that say `default` too. `propose` is asked about the rest."""
     applied = Applied(warnings=_platform_warnings(tiles.platform, backend.platform))
     unused, left_out = dict(tiles.dispatches), list[Function]()
@@ -99,6 +116,7 @@ def overlaid(report: Report, imported: Tiles) -> Report:
         platform=report.platform,
         recipe=report.recipe,
         runtime=imported.runtime,
+        typical=report.typical,
         rows=tuple(rows),
         notes=report.notes,
     )

@@ -1,7 +1,8 @@
 """From a model and a tiles file to a module, or to a spec for the stock compiler."""
 
 import shutil
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...models.errors import BadInput
@@ -10,15 +11,16 @@ from ...runtime.description import Build
 from ...runtime.device import Options, c_flags
 from ..building.builds import Builds, flags_for
 from ..ir.annotations import Annotations
-from ..ir.compiler import BYTECODE, CONFIGURED, compile_file, kernel_script_flag
+from ..ir.compiler import BYTECODE, CONFIGURED, CompileError, compile_file, kernel_script_flag
 from ..ir.mlir import load, save
 from ..ir.program import Program
 from ..ir.tuning_spec import spec_text
 from ..reading.model_file import ModelFile, parameter_paths
 from ..system.files import replacing, write_text
 from ..variants import recipes
-from .applying import Applied, Propose, apply
+from .applying import Applied, Propose, tiled_program
 from .deployment import build_for, write_build
+from .proposing import Proposer
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ def compile_model(
     write_build(program.module, build)
     result = Compiled(
         dispatches=len(program.functions),
-        tiled=len(applied.tiled),
+        tiled=applied.count,
         proposed=applied.proposed,
         warnings=applied.warnings,
         cpu=build.cpu,
@@ -75,6 +77,28 @@ def compile_model(
     return result
 
 
+def compile_proposed(
+    builds: Builds,
+    proposer: Proposer,
+    build: Callable[[Tiles], Compiled],
+    warn: Callable[[str], None],
+) -> Compiled:
+    """A proposal that does not compile gives way to the next, and the last to IREE's default."""
+    offered = builds.recipes()
+    while offered:
+        report = proposer.for_best(builds, offered)
+        for note in report.notes:
+            warn(note)
+        try:
+            compiled = build(report.tiles)
+        except CompileError as error:
+            warn(f"warning: recipe {'+'.join(report.recipe) or 'none'} left out: {error}")
+            offered = offered[offered.index(report.recipe) + 1 :]
+        else:
+            return replace(compiled, proposed=compiled.tiled)
+    return build(Tiles(dispatches={}))
+
+
 def export_spec(
     builds: Builds, file: ModelFile, tiles: Tiles, spec: Path, strict: bool
 ) -> Exported:
@@ -82,21 +106,22 @@ def export_spec(
     program, applied = _apply(builds, tiles, None, strict)
     text, script = spec_text(applied.tiled), builds.script(tiles.recipe)
     wanted = {function.name: function.annotations for function in program.functions}
+    model = builds.source(tiles.recipe, applied.schemes)
     warnings, build = applied.warnings, build_for(program, tiles, builds.backend.platform)
     del program, applied
-    _verify(builds, tiles, text, wanted)
+    _verify(builds, model, tiles, text, wanted)
 
     spec = spec.absolute()
     source, flags = file.path, [f"--iree-parameter-import={path}" for path in parameter_paths(file)]
     flags += [f"--iree-parameter-import-maximum-size={2**62}"] if flags else []
-    if file.is_onnx or file.dims:
+    if file.is_onnx or file.dims or recipes.KERNELS in tiles.recipe:
         source, flags = spec.with_suffix(".model.mlirbc"), []
     beside = spec.with_suffix(".recipe.mlir") if script else None
     for_kernels = recipes.kernel_script(tiles.recipe)
     kernel_copy = spec.with_suffix(".kernels.mlir") if for_kernels else None
     flags += [*recipes.flags_of(tiles.recipe, beside, kernel_copy), _spec_flag(builds, spec)]
     if source != file.path:
-        _copy_model(builds, build, source)
+        _copy_model(model, build, source)
     for path, copy in ((script, beside), (for_kernels, kernel_copy)):
         if path and copy and copy != file.path:
             with replacing(copy) as draft:
@@ -105,8 +130,8 @@ def export_spec(
     return Exported(source, flags_for(builds.backend, *flags), warnings)
 
 
-def _copy_model(builds: Builds, build: Build, copy: Path) -> None:
-    model = load(builds.modules.path(builds.model))
+def _copy_model(source: Path, build: Build, copy: Path) -> None:
+    model = load(source)
     write_build(model, build)
     with replacing(copy) as draft:
         save(model, draft)
@@ -119,19 +144,20 @@ def _spec_flag(builds: Builds, spec: Path) -> str:
 def _apply(
     builds: Builds, tiles: Tiles, propose: Propose | None, strict: bool
 ) -> tuple[Program, Applied]:
-    program = Program(builds.configured(tiles.recipe))
-    applied = apply(builds.backend, program, tiles, propose)
+    program, applied = tiled_program(builds, tiles, propose)
     if strict and applied.warnings:
         raise BadInput(f"--strict: {'; '.join(applied.warnings)}")
     return program, applied
 
 
-def _verify(builds: Builds, tiles: Tiles, text: str, wanted: dict[str, Annotations]) -> None:
+def _verify(
+    builds: Builds, model: Path, tiles: Tiles, text: str, wanted: dict[str, Annotations]
+) -> None:
     draft, configured = (builds.modules.folder / name for name in ("spec.mlir", "exported.mlirbc"))
     draft.write_text(text)
     recipe = recipes.flags_of(tiles.recipe, builds.script(tiles.recipe))
     flags = [*recipe, _spec_flag(builds, draft), f"--compile-to={CONFIGURED}", BYTECODE]
-    compile_file(builds.modules.path(builds.model), configured, flags_for(builds.backend, *flags))
+    compile_file(model, configured, flags_for(builds.backend, *flags))
     found = {function.name: function.annotations for function in Program(configured).functions}
     for name, annotations in wanted.items():
         if found.get(name) != annotations:

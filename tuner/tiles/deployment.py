@@ -3,6 +3,7 @@
 import re
 from math import inf, prod
 
+from ...models.kernels.families import run_time_sizes
 from ...models.platform import Platform
 from ...models.tiles import Tiles
 from ...runtime.description import BUILD, Build
@@ -63,6 +64,10 @@ def _gains_from(program: Program, threads: int) -> bool:
 
 def _seconds(function: Function) -> float:
     """Without a signature it goes by the size of its buffers; a dynamic one may be any size."""
+    if function.signature and (kernel := function.signature.kernel):
+        products = kernel.family in ("matmul", "attention")
+        rate = _MULTIPLY_ADDS_PER_S if products else _OTHER_ITERATIONS_PER_S
+        return inf if run_time_sizes(kernel) else function.signature.iterations / rate
     if function.signature:
         return sum(
             op.iterations / (_MULTIPLY_ADDS_PER_S if op.is_contraction else _OTHER_ITERATIONS_PER_S)

@@ -14,7 +14,7 @@ from ..advice.advisor import Advisor
 from ..advice.recipe_ranking import PREDICTED_MARGIN, best_first
 from ..building.builds import Builds
 from ..ir.compiler import CompileError
-from ..variants.recipes import Recipe
+from ..variants.recipes import KERNELS, Recipe
 
 Ask = Callable[[BatchQuery], BatchAnswer]
 """A service's batch route, or `answer_batch` with a local advisor."""
@@ -60,16 +60,23 @@ class Proposer:
     mode: Mode
 
     def for_model(self, builds: Builds, recipe: Recipe | None) -> Report:
+        return self.for_best(builds, builds.recipes() if recipe is None else [recipe])
+
+    def for_best(self, builds: Builds, recipes: Sequence[Recipe]) -> Report:
+        """Chooses among the first recipes that compile. Generated kernels need no rival."""
         offered: dict[Recipe, list[Dispatch]] = {}
-        for candidate in builds.recipes() if recipe is None else [recipe]:
+        notes: list[str] = []
+        for recipe in recipes:
             try:
-                offered[candidate] = builds.dispatches(candidate)
-            except CompileError:
-                if recipe is not None or (not candidate and not offered):
+                offered[recipe] = builds.dispatches(recipe)
+            except CompileError as error:
+                if recipe == recipes[-1] and not offered:
                     raise
-            if len(offered) == _MOST_RECIPES:
+                notes.append(f"warning: recipe {'+'.join(recipe) or 'none'} left out: {error}")
+            if len(offered) == _MOST_RECIPES or (KERNELS in recipe and recipe in offered):
                 break
-        return self.for_recipes(offered)
+        report = self.for_recipes(offered)
+        return report.model_copy(update={"notes": (*notes, *report.notes)})
 
     def for_recipes(self, offered: dict[Recipe, list[Dispatch]]) -> Report:
         """Returns the best recipe's picks. Only signatures are sent: no names, and no weights."""

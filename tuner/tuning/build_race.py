@@ -7,14 +7,13 @@ from ...models.tiles import Tiles
 from ...runtime.device import Options
 from ..building.builds import Builds
 from ..ir.mlir import load
-from ..ir.program import Program
 from ..measuring.race import Entrant, Race, RaceResult
 from ..reading import onnx_runtime
 from ..reading.entry import entry_name
 from ..reading.model_file import ModelFile
 from ..system.children import Limits, run
 from ..system.machine_lock import machine_lock
-from ..tiles.applying import apply
+from ..tiles.applying import tiled_program
 from ..tiles.deployment import build_for
 
 _SETTING_UP_S = 1800
@@ -43,8 +42,7 @@ def second_opinion(builds: Builds, file: ModelFile, tiles: Tiles, seed: int) -> 
 
 
 def _race(builds: Builds, file: ModelFile, tiles: Tiles, seed: int) -> tuple[Race, list[str]]:
-    program, platform = Program(builds.configured(tiles.recipe)), builds.backend.platform
-    applied = apply(builds.backend, program, tiles, None)
+    (program, applied), platform = tiled_program(builds, tiles, None), builds.backend.platform
     schemes, notes = applied.schemes, [f"warning: {text}" for text in applied.warnings]
     options = build_for(program, tiles, platform).options
     del program, applied

@@ -4,19 +4,19 @@ from ...models.tiles import Tiles
 from ...models.values import Json, digest
 from ...models.work import Build, ModelWork, Outcome
 from ..building.builds import Builds
-from ..ir.program import Function, Program
+from ..ir.program import Function
 from ..search.runner import LocalRunner
 from ..targets.target import Target
-from ..tiles.applying import apply
+from ..tiles.applying import tiled_program
 from .whole_model import ModelTimer
 
 
 def check_model(target: Target, builds: Builds, tiles: Tiles, seed: int) -> Outcome:
     emulated = target.backend.machine().emulated
-    program, trial = Program(builds.configured(tiles.recipe)), digest(tiles.to_json())
-    schemes = apply(target.backend, program, tiles, None).schemes
+    program, applied = tiled_program(builds, tiles, None)
+    schemes, trial = applied.schemes, digest(tiles.to_json())
     for function in program.functions:
-        if reason := target.backend.cannot_judge(function.annotations):
+        if reason := target.backend.cannot_check(function.annotations):
             key, substitute = (
                 function.signature.key if function.signature else "",
                 _substitute(target, function),
@@ -24,7 +24,7 @@ def check_model(target: Target, builds: Builds, tiles: Tiles, seed: int) -> Outc
             if key in schemes or substitute is None:
                 return Outcome(trial=trial, status="unchecked", detail=f"{function.name}: {reason}")
             schemes[key] = substitute
-    del program
+    del program, applied
     runtime = tiles.runtime and tiles.runtime.on_at_most(target.platform.threads)
     build = Build(trial=trial, recipe=tiles.recipe, schemes=schemes, runtime=runtime)
     work = ModelWork(

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 from ...models.dispatch import Dispatch
 from ...models.errors import BadInput
-from ...models.job import Progress, Report, Row
+from ...models.job import Progress, Report, Row, SizeResult
 from ...models.runtime_options import RuntimeOptions
-from ...models.tiles import Pick
+from ...models.tiles import Pick, version_for
+from ...models.typical import DynamicSizes
 from ...models.wire import excess
 from ...models.work import ModelWork
 from ..advice.advisor import Advisor
 from ..building.builds import Builds
-from ..measuring.whole_models import assumed_sizes
 from ..reading.model_file import ModelFile, read_model, real_inputs
 from ..search.runner import Runner
 from ..system.machine_lock import machine_lock
@@ -26,6 +26,7 @@ from .recipe_race import Plan, Ranking, proposals, race
 from .request import JobRequest
 from .runtime_choice import alternatives, choose_runtime, default_runtime
 from .searching import Searcher, row_of
+from .size_check import assumed_sizes_note, check_sizes, seconds_to_check_sizes
 from .whole_model import ModelTimer, Picks, build_of, quantizes
 
 _NO_GAIN = "nothing was shown to make the whole model faster, so it keeps IREE's defaults"
@@ -57,6 +58,8 @@ class ModelSteps:
     _proposals: Picks = field(default_factory=Picks)
     _checked: Checked | None = None
     _notes: list[str] = field(default_factory=list[str])
+    _sizes: DynamicSizes = field(default_factory=DynamicSizes)
+    _by_size: tuple[SizeResult, ...] = ()
     _warned: bool = False
 
     def read(self) -> Model:
@@ -67,10 +70,13 @@ class ModelSteps:
             model = read_model(file, self.target.backend, self.modules)
             inputs = real_inputs(file, model, self.modules)
             builds = Builds(self.target.backend, self.modules, model.module, file.function)
+            self._sizes = builds.dynamic_sizes()
+            self._notes += assumed_sizes_note(self._sizes)
             start = time.monotonic()
             self._dispatches = builds.dispatches(())
             configuring_s = time.monotonic() - start
             recipes = builds.recipes() if request.recipe is None else [request.recipe]
+        recipes = [x for x in recipes if version_for(x, None, None) <= request.version] or [()]
         for dispatch in self._dispatches if file.untrusted else ():
             if dispatch.signature and (why := excess(dispatch.signature)):
                 raise BadInput(f"{dispatch.name}: {why}", "model")
@@ -87,7 +93,6 @@ class ModelSteps:
             candidates=(),
             seed=request.effort.seed,
         )
-        self._notes += assumed_sizes(work, self.modules)
         return Model(builds, recipes, ModelTimer(self.runner, work))
 
     def race_recipes(self, model: Model, timer: ModelTimer) -> tuple[Plan, ...]:
@@ -126,6 +131,11 @@ class ModelSteps:
             lambda: self.job.seconds_left() + spare,
         )
         self._notes += checked.notes
+        if checked.pays:
+            build = build_of(checked.recipe, checked.kept)
+            sized = check_sizes(timer, build, self._sizes, checked.outcome)
+            checked.pays, self._by_size = not sized.failure, () if sized.failure else sized.results
+            self._notes += [sized.failure] if sized.failure else []
         if checked.pays and checked.outcome.status == "ok":
             self.searcher.confirm(list(checked.kept))
         elif self._recipe:
@@ -146,7 +156,7 @@ class ModelSteps:
     def choose_runtime(self, timer: ModelTimer, checked: Checked) -> RuntimeOptions | None:
         """Returns the options to record. If they are new, it times `checked` under them again."""
         default = default_runtime(self.target)
-        if default is None or checked.outcome.timing is None:
+        if default is None or checked.outcome.timing is None or self.request.version < 2:
             return None
         self.job.report(Progress(phase="timing the runtime's options"))
         seconds = self.job.seconds_left() + self._overrun_s
@@ -204,6 +214,7 @@ class ModelSteps:
         step = timer.build_s + timer.seconds_to_compare(1)
         bisection = step - self._overrun_s if step < _BISECTION_SHARE * self.job.budget_s else 0
         checking = timer.seconds_to_check() + timer.seconds_to_compare(1, against_untuned=True)
+        checking += seconds_to_check_sizes(timer, self._sizes)
         return checking + max(bisection, 0) + self._seconds_for_runtime(timer)
 
     def _seconds_for_runtime(self, timer: ModelTimer) -> float:
@@ -238,6 +249,8 @@ class ModelSteps:
         return Report(
             platform=self.target.platform,
             recipe=self._recipe,
+            typical=self.file.typical or None,
+            by_size=self._by_size or None if self.request.version > 1 else None,
             rows=tuple(rows),
             notes=tuple(dict.fromkeys([*self._notes, *notes])),
         )

@@ -15,7 +15,7 @@ from ..advice.recipe_ranking import MEASURED_MARGIN, best_first
 from ..building.builds import Builds
 from ..ir.compiler import CompileError
 from ..system.machine_lock import machine_lock
-from ..variants.recipes import Recipe
+from ..variants.recipes import KERNELS, Recipe
 from .job import RunningJob
 from .whole_model import ModelTimer, Picks, build_of, quantizes
 
@@ -91,6 +91,7 @@ class _Race:
     """Measured, over the untuned build."""
     build_s: dict[Recipe, float] = field(default_factory=dict[Recipe, float])
     notes: list[str] = field(default_factory=list[str])
+    _entered: int = 0
     _leader: Build | None = None
     _least_predicted_s: float = float("inf")
 
@@ -105,13 +106,16 @@ class _Race:
             return True
         late = self.job.spent_s + self.timer.build_s / 2 > _BUDGET_SHARE * self.job.budget_s
         if recipe:
-            return not late and len(self.speedups) < _MOST_RACED
+            # The recipes after the likeliest of IREE's own differ too little to pass the kernels.
+            most = 2 if KERNELS in self._leader.recipe else _MOST_RACED
+            return not late and self._entered < most
         # IREE's default is the yardstick, so only a late race with a clear leader goes without it.
         return not late or self._lead < _CLEARLY_SLOWER * self._predicted_gain_of_default()
 
     def enter(self, recipe: Recipe) -> None:
         """Builds the recipe, and times it against the leader, or else the untuned build."""
         label = "+".join(recipe) or "default"
+        self._entered += 1
         self.job.report(Progress(phase=f"trying the recipe {label}"))
         try:
             with machine_lock():

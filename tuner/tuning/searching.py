@@ -77,7 +77,7 @@ class LocalSearcher:
         return {search.signature: _finding(search) for search in self._searches}
 
     def confirm(self, kept: Sequence[str]) -> None:
-        self.context.store.studies.judge(self.context.target.platform, kept, "model")
+        self.context.store.studies.set_evidence(self.context.target.platform, kept, "model")
 
 
 def _finding(search: Search) -> Finding:

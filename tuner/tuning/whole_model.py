@@ -8,6 +8,7 @@ from typing import Any
 from ...models.dispatch import Dispatch
 from ...models.runtime_options import RuntimeOptions
 from ...models.tiles import Pick
+from ...models.typical import Case
 from ...models.values import digest
 from ...models.work import Build, ModelWork, Outcome
 from ..search.runner import Runner
@@ -79,6 +80,11 @@ class ModelTimer:
     def check(self, builds: Sequence[Build], profile: bool = False) -> list[Outcome]:
         """Times nothing. With `profile`, it tells where each build spends its time."""
         return self._run(builds, loads=self._profiles(), rounds=0, profile=profile)
+
+    def at_size(self, build: Build, case: Case, loads: int) -> Outcome:
+        """Checks a build at other values of the dynamic sizes, and times it in so many loads."""
+        [outcome] = self._run([build], sizes=case, loads=max(loads, 1), rounds=min(loads, 1))
+        return outcome
 
     def seconds_to_check(self) -> float:
         """Estimates `check` with profiles, for the builds of a recipe with and without schemes."""

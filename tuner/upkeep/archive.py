@@ -21,7 +21,10 @@ def stored_scheme(study: Study) -> StoredScheme:
 
 
 def export_archive(store: Store) -> SchemeArchive:
-    return SchemeArchive(schemes=tuple(map(stored_scheme, store.studies.winners())))
+    schemes = tuple(map(stored_scheme, store.studies.winners()))
+    return SchemeArchive(
+        version=2 if any(x.signature.kernel for x in schemes) else 1, schemes=schemes
+    )
 
 
 def read_archive(path: Path) -> SchemeArchive:

@@ -3,10 +3,7 @@
 The filter's transform is constant, so IREE computes it at compile time.
 """
 
-from functools import cache
-
 import numpy as np
-from numpy.typing import NDArray
 
 from ...models.scheme import ceil_div
 from ..ir.builder import Builder, Tensor

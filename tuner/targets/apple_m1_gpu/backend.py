@@ -12,9 +12,9 @@ from ....models.platform import PartialPlatform, Platform
 from ....models.signature import Signature
 from ...ir.annotations import Annotations
 from ...ir.mlir import Operation
-from ...measuring.contest import Machine
 from ...measuring.tools import HOST_TOOLS
 from ...system import host
+from ...system.machine import Machine
 from ...variants.recipe_choice import gpu_recipes
 from ..cpu.backend import CpuBackend
 from ..cpu.target import CpuTarget
@@ -63,10 +63,10 @@ class GpuBackend:
     def reference(self) -> CpuBackend:
         return self._cpu
 
-    def cannot_judge(self, annotations: Annotations) -> str | None:
+    def cannot_check(self, annotations: Annotations) -> str | None:
         if self._emulate and attributes.pipeline_of(annotations) == "subgroup-reduce":
             return (
-                "lavapipe's SIMD groups are 8 wide, not 32, so it cannot judge a subgroup reduction"
+                "lavapipe's SIMD groups are 8 wide, not 32, so it cannot check a subgroup reduction"
             )
         return None
 

@@ -6,6 +6,8 @@ from ....models.cpu.hardware import CpuHardware
 from ....models.cpu.scheme import CpuScheme
 from ....models.cpu.space import CpuSpace
 from ....models.errors import BadInput
+from ....models.kernels.processor import Processor, instruction_set
+from ....models.kernels.space import SpaceWithKernels
 from ....models.platform import Platform
 from ....models.signature import Signature
 from ...ir.annotations import Annotations
@@ -24,7 +26,9 @@ class CpuBackend:
     def __init__(self, platform: Platform, user_flags: Sequence[str] = (), emulate: bool = False):
         self.platform, self.user_flags, self._emulate = platform, user_flags, emulate
         self.hardware = CpuHardware.model_validate(platform.hardware)
-        self.space = CpuSpace(self.hardware, platform.threads)
+        instructions = instruction_set(devices.features(self.hardware))
+        self.processor = Processor(self.hardware, platform.threads, instructions)
+        self.space = SpaceWithKernels(CpuSpace(self.hardware, platform.threads), self.processor)
         self.device_flags = devices.device_flags(self.hardware)
         # With 32 registers a tile is four of them wide, with 16 two.
         self.panel = self.hardware.vector_bytes // 4 * self.hardware.registers // 8
@@ -54,7 +58,7 @@ class CpuBackend:
     def reference(self) -> "CpuBackend":
         return self
 
-    def cannot_judge(self, annotations: Annotations) -> str | None:
+    def cannot_check(self, annotations: Annotations) -> str | None:
         return None
 
     def _is_native(self) -> bool:

@@ -16,10 +16,10 @@ _SPLIT_VECTORS = ("znver1", "znver4", "icelake-client", "tigerlake", "rocketlake
 
 
 def device_flags(hardware: CpuHardware) -> list[str]:
-    features = ",".join(hardware.features)
+    changes = ",".join(hardware.features)
     return [
         *_flags(hardware.architecture, hardware.name),
-        *([f"--iree-llvmcpu-target-cpu-features={features}"] if features else []),
+        *([f"--iree-llvmcpu-target-cpu-features={changes}"] if changes else []),
     ]
 
 
@@ -55,10 +55,10 @@ def runs_here(hardware: CpuHardware) -> bool:
     own = host_hardware()
     if hardware.architecture != own.architecture:
         return False
-    return hardware == own or _features(hardware) <= _features(own)
+    return hardware == own or features(hardware) <= features(own)
 
 
-def _features(hardware: CpuHardware) -> frozenset[str]:
+def features(hardware: CpuHardware) -> frozenset[str]:
     nominal = _ask_compiler(hardware.architecture, hardware.name)[1]
     added, removed = ({f[1:] for f in hardware.features if f[0] == sign} for sign in "+-")
     return (nominal | added) - removed
@@ -94,7 +94,5 @@ def _ask_compiler(architecture: str, name: str) -> tuple[str, frozenset[str]]:
     # The target reads `#hal.executable.target<"backend", "format", {configuration}>`.
     text = str(variant.attributes["target"])
     configuration = ir.Attribute.parse(text[text.index("{") : -1], SCRATCH_CONTEXT)
-    features = configuration["cpu_features"].value.split(",")
-    return configuration["cpu"].value or "generic", frozenset(
-        f[1:] for f in features if f[:1] == "+"
-    )
+    listed = configuration["cpu_features"].value.split(",")
+    return configuration["cpu"].value or "generic", frozenset(f[1:] for f in listed if f[:1] == "+")

@@ -2,7 +2,7 @@
 
 from ....models.cpu.hardware import CpuHardware
 from ....models.cpu.scheme import TileSizes, has_free_vectors
-from ....models.cpu.space import CpuSpace
+from ....models.kernels.candidates import best_with
 from ....models.platform import PartialPlatform, Platform
 from ....models.runtime_options import RuntimeOptions
 from ....models.signature import Signature
@@ -20,7 +20,7 @@ class CpuTarget(IreeTarget):
     def __init__(self, platform: Platform, options: LocalOptions) -> None:
         backend = CpuBackend(platform, options.flags, options.emulate)
         super().__init__(backend)
-        self._space: CpuSpace = backend.space
+        self._space = backend.space
         self.default_runtime = RuntimeOptions(threads=platform.threads)
 
     @staticmethod
@@ -41,7 +41,13 @@ class CpuTarget(IreeTarget):
 
     def scheme_for(self, signature: Signature, tiles: tuple[int, ...], choices: Json) -> Json:
         """`tiles` is the vector tile, in its best blocking; or the only level that is free."""
+        if signature.kernel:
+            rows, columns, depth = tiles
+            return (
+                best_with(signature.kernel, (rows, columns, depth), self._space.processor).to_json()
+                | choices
+            )
         sizes = TileSizes(distribution=tiles)
         if has_free_vectors(signature):
-            sizes = self._space.best_blocking(signature, tiles).tile_sizes
+            sizes = self._space.iree.best_blocking(signature, tiles).tile_sizes
         return {"tile-sizes": sizes.to_json(), **choices}

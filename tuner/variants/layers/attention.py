@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from math import inf
 
-
 from ....models.kernels.families import Attention
 from ...ir.mlir import IrValue, Operation
 from .axes import Axis, Subscript, Unsupported, leaves, ordered_like, size_of
@@ -32,7 +31,9 @@ def attention_layer(
     found: list[tuple[_Parts, Subscript]] = []
 
     def sums(at: Subscript) -> Term:
-        parts = _own_op(tracer, last, at) if first is last else _unfused(tracer, first, last, at, scope)
+        parts = (
+            _own_op(tracer, last, at) if first is last else _unfused(tracer, first, last, at, scope)
+        )
         found.append((parts, at))
         total = tracer.terms.make("sums", "f32", axes=tuple(leaves(*at)))
         if first is not last:
@@ -61,8 +62,12 @@ def _unfused(tracer: Tracer, first: Nest, last: Nest, at: Subscript, scope: Scop
 
     def scores(at: Subscript) -> Term:
         loops, plain = tracer.loops(first, at), Scope(_views_only)
-        factors.append(tuple(tracer.operand(first, i, first.subscript(i, loops), plain) for i in (0, 1)))
-        return tracer.started(first, at, tracer.terms.make("sums", "f32", axes=tuple(leaves(*at))), scope)
+        factors.append(
+            tuple(tracer.operand(first, i, first.subscript(i, loops), plain) for i in (0, 1))
+        )
+        return tracer.started(
+            first, at, tracer.terms.make("sums", "f32", axes=tuple(leaves(*at))), scope
+        )
 
     if any(nest.body != ["arith.mulf", "arith.addf"] for nest in (first, last)):
         raise Unsupported
@@ -83,7 +88,11 @@ def _without_nan_guard(weights: Term) -> tuple[Term, bool]:
     """PyTorch replaces the NaN of a fully masked row by 0."""
     if weights.op == "arith.select" and weights.args[1].is_number(0):
         test, _, inner = weights.args
-        if test.op == "arith.cmpf" and test.detail in _UNEQUAL_OR_UNORDERED and test.args == (inner, inner):
+        if (
+            test.op == "arith.cmpf"
+            and test.detail in _UNEQUAL_OR_UNORDERED
+            and test.args == (inner, inner)
+        ):
             return inner, True
     return weights, False
 
@@ -121,11 +130,15 @@ def _own_op(tracer: Tracer, nest: Nest, at: Subscript) -> _Parts:
             scores = terms.binary("add", scores, as_f32(mask))
         else:
             raise Unsupported
-    return _Parts(queries, keys, values, scores, [x for x in reduced if x not in depth], bool(masks))
+    return _Parts(
+        queries, keys, values, scores, [x for x in reduced if x not in depth], bool(masks)
+    )
 
 
 def _layer(tracer: Tracer, parts: _Parts, result: list[Axis], epilogue: Term) -> Layer:
-    in_queries, in_keys, in_values = (leaves(x.axes) for x in (parts.queries, parts.keys, parts.values))
+    in_queries, in_keys, in_values = (
+        leaves(x.axes) for x in (parts.queries, parts.keys, parts.values)
+    )
     keys = leaves(parts.key_axes)
     depth = require_fixed([axis for axis in in_queries if axis not in result])
     value_depth = require_fixed([axis for axis in result if axis not in in_queries])

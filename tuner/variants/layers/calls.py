@@ -33,7 +33,9 @@ class Call:
         program, built = kernel.program, executable(kernel, scheme, processor)
         arrays = packed(operands.arrays, kernel, scheme, processor)
         inputs = [
-            self._build.resource(arrays[name]) if name in arrays else self._input(operands.inputs[name])
+            self._build.resource(arrays[name])
+            if name in arrays
+            else self._input(operands.inputs[name])
             for name in built.inputs
         ]
         numbers = [self._number(operands.sizes[position]) for position in built.sizes]
@@ -98,7 +100,9 @@ class Call:
             self._numbers[size] = name
         return self._numbers[size]
 
-    def _inline(self, ops: Sequence[Operation], kernel_text: str, results: list[Tensor]) -> list[IrValue]:
+    def _inline(
+        self, ops: Sequence[Operation], kernel_text: str, results: list[Tensor]
+    ) -> list[IrValue]:
         """Before the last of the layer's ops, and under the name of the first."""
         before = ops[-1]
         function_text = self._build.function("call", list(self._arguments.values()), results)

@@ -1,6 +1,5 @@
 """Computes the terms that depend on constants alone, so that weights are laid out in NumPy."""
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,26 +7,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...ir.dtypes import DTYPES
-from ...ir.mlir import IrValue, ir, maker, walk
+from ...ir.mlir import IrValue, Operation, children, ir, maker, symbol
 from .axes import Axis, Unsupported, leaves
 from .terms import Term
 
 Array = NDArray[Any]
 
 _SIGNED: dict[str, Callable[..., Array]] = {
-    **dict.fromkeys(("addf", "addi"), operator.add),
-    **dict.fromkeys(("subf", "subi"), operator.sub),
-    **dict.fromkeys(("mulf", "muli"), operator.mul),
+    **dict.fromkeys(("addf", "addi"), np.add),
+    **dict.fromkeys(("subf", "subi"), np.subtract),
+    **dict.fromkeys(("mulf", "muli"), np.multiply),
     **dict.fromkeys(("maximumf", "maxsi"), np.maximum),
     **dict.fromkeys(("minimumf", "minsi"), np.minimum),
     **dict.fromkeys("extf truncf extsi trunci sitofp fptosi fptoui index_cast".split(), np.asarray),
-    "divf": operator.truediv,
-    "negf": operator.neg,
-    "andi": operator.and_,
-    "ori": operator.or_,
-    "xori": operator.xor,
-    "shli": operator.lshift,
-    "shrsi": operator.rshift,
+    "divf": np.divide,
+    "negf": np.negative,
+    "andi": np.bitwise_and,
+    "ori": np.bitwise_or,
+    "xori": np.bitwise_xor,
+    "shli": np.left_shift,
+    "shrsi": np.right_shift,
     "select": np.where,
     "sqrt": np.sqrt,
     "floor": np.floor,
@@ -36,26 +35,22 @@ _SIGNED: dict[str, Callable[..., Array]] = {
 _UNSIGNED: dict[str, Callable[..., Array]] = {
     "extui": np.asarray,
     "uitofp": np.asarray,
-    "shrui": operator.rshift,
-    "divui": operator.floordiv,
-    "remui": operator.mod,
+    "shrui": np.right_shift,
+    "divui": np.floor_divide,
+    "remui": np.remainder,
 }
 # By MLIR's number for the predicate. Those of floats are the ordered ones.
-_COMPARISONS = {
-    "cmpi": dict(enumerate((operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge))),
-    "cmpf": dict(enumerate((operator.eq, operator.gt, operator.ge, operator.lt, operator.le), 1)),
+_COMPARISONS: dict[str, dict[int, Callable[..., Array]]] = {
+    "cmpi": dict(
+        enumerate((np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal))
+    ),
+    "cmpf": dict(enumerate((np.equal, np.greater, np.greater_equal, np.less, np.less_equal), 1)),
 }
 
 
 def literal(value: IrValue) -> Array | float | None:
     """The contents of a constant: a number if all its elements are alike. It copies nothing."""
-    op = maker(value)
-    if op is not None and op.name == "util.global.load" and "is_immutable" in op.attributes:
-        name, variables = op.attributes["global"].value, walk(op.parent.parent, "util.global")
-        op = next(x for x in variables if x.attributes["sym_name"].value == name)
-        attribute = op.attributes["initial_value"] if "initial_value" in op.attributes else None
-    else:
-        attribute = op.attributes["value"] if op and op.name == "arith.constant" else None
+    attribute = _contents(maker(value))
     if isinstance(attribute, ir.DenseElementsAttr) and attribute.is_splat:
         attribute = attribute.get_splat_value()
     if isinstance(attribute, ir.IntegerAttr | ir.FloatAttr | ir.BoolAttr):
@@ -65,6 +60,17 @@ def literal(value: IrValue) -> Array | float | None:
     element = str(value.type.element_type)
     # The bindings show no buffer for packed bits, or for a type that Python's buffers lack.
     return np.asarray(attribute) if element in DTYPES and element not in ("i1", "bf16") else None
+
+
+def _contents(op: Operation | None) -> Any:
+    if op is not None and op.name == "util.global.load" and "is_immutable" in op.attributes:
+        name = op.attributes["global"].value
+        variable = next(
+            x for x in children(op.parent.parent) if x.name == "util.global" and symbol(x) == name
+        )
+        known = "initial_value" in variable.attributes
+        return variable.attributes["initial_value"] if known else None
+    return op.attributes["value"] if op is not None and op.name == "arith.constant" else None
 
 
 def evaluate(term: Term, order: Sequence[Axis]) -> Array:

@@ -120,7 +120,9 @@ class Ops:
         if op not in self._constant:
             inner = list(walk(op))
             captured = (maker(x) for step in inner for x in step.operands)
-            sources = [maker(x) for x in op.operands] + [x for x in captured if x and x not in inner]
+            sources = [maker(x) for x in op.operands] + [
+                x for x in captured if x and x not in inner
+            ]
             self._constant[op] = op.name == "tensor.empty" or all(map(self.is_constant, sources))
         return self._constant[op]
 
@@ -129,7 +131,11 @@ class Ops:
         nest = self.nest(op)
         if op.name == DEQUANTIZE or not nest or not nest.is_elementwise:
             return op.name == DEQUANTIZE
-        whole = (x for x, dimensions in zip(nest.inputs, nest.maps, strict=False) if dimensions == nest.maps[-1])
+        whole = (
+            x
+            for x, dimensions in zip(nest.inputs, nest.maps, strict=False)
+            if dimensions == nest.maps[-1]
+        )
         return set(nest.body) <= _WIDENING and any(map(self._is_narrow, whole))
 
     def _is_narrow(self, tensor: IrValue) -> bool:

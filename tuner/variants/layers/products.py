@@ -40,7 +40,9 @@ def product_layer(
         raise Unsupported
     product = _read_product(tracer, nest, seen[0])
     total = tracer.started(nest, seen[0], product.sums(), scope)
-    term = tracer.afresh(result, subscript, Scope(scope.inlines, {nest.op.results[0]: lambda _: total}))
+    term = tracer.afresh(
+        result, subscript, Scope(scope.inlines, {nest.op.results[0]: lambda _: total})
+    )
     return product.layer(term)
 
 
@@ -82,7 +84,9 @@ class _Product:
         image, self.weight_term = self._factors(term)
         self.slides = [self._slide(dimension, axis) for dimension, axis in positions.items()]
         self.first_dimension = image_subscript[0] if image_subscript else ()
-        reduced = {*leaves(*(self.loops[x] for x in nest.reductions), *(x.inputs for x in self.slides))}
+        reduced = {
+            *leaves(*(self.loops[x] for x in nest.reductions), *(x.inputs for x in self.slides))
+        }
         self.image = factor_of(image, self.terms, reduced)
         self.weight_factor: Factor | None = None
         if self.weight_term and self.input != "f32":
@@ -114,7 +118,9 @@ class _Product:
 
     def layer(self, epilogue: Term) -> Layer:
         """The axes are read again, since tracing the epilogue may have split them."""
-        inputs, outputs = (leaves(*(getattr(x, part) for x in self.slides)) for part in ("inputs", "outputs"))
+        inputs, outputs = (
+            leaves(*(getattr(x, part) for x in self.slides)) for part in ("inputs", "outputs")
+        )
         batch, rows, groups = map(leaves, (self.batch, self.rows, self.groups))
         depth, columns = leaves(self.depth), leaves(self.columns)
         planar = self._is_planar(rows + depth + inputs)
@@ -127,12 +133,18 @@ class _Product:
         kernel = self._kernel(writer.program(epilogue), fill, planar)
         return Layer(kernel, self.operands, result_rows + result_columns)
 
-    def _kernel(self, epilogue: FusedProgram, fill: int | None, planar: bool) -> Matmul | Channelwise:
+    def _kernel(
+        self, epilogue: FusedProgram, fill: int | None, planar: bool
+    ) -> Matmul | Channelwise:
         extent, windows = self.operands.extent, tuple(slide.window for slide in self.slides)
         if self.is_channelwise:
             *_, down, across = _UNIT_WINDOW, *windows
             return Channelwise(
-                operation="weighted" if self.weight_term else "sum" if self.kind == "sum" else "max",
+                operation="weighted"
+                if self.weight_term
+                else "sum"
+                if self.kind == "sum"
+                else "max",
                 images=extent(self.rows),
                 channels=size_of(self.groups),
                 windows=(down, across),
@@ -141,7 +153,9 @@ class _Product:
                 epilogue=epilogue,
             )
         # A 1x1 convolution that visits every pixel needs no addresses of its own.
-        plain = all(w.taps == w.stride == 1 and w.inputs == w.outputs and not w.is_padded for w in windows)
+        plain = all(
+            w.taps == w.stride == 1 and w.inputs == w.outputs and not w.is_padded for w in windows
+        )
         plain = plain and not planar
         pixels = leaves(*(slide.outputs for slide in self.slides)) if plain else []
         return Matmul(
@@ -214,12 +228,16 @@ class _Product:
         if self.weight_term is None:
             weights = set(result) - set(leaves(self.first_dimension))
         shared = [axis for axis in result if axis in stored and axis in weights]
-        self.batch, self.groups = ([], shared) if self.slides else (ordered_like(shared, stored), [])
+        self.batch, self.groups = (
+            ([], shared) if self.slides else (ordered_like(shared, stored), [])
+        )
         self.rows = ordered_like((axis for axis in result if axis not in weights), stored)
         self.columns = [axis for axis in result if axis in weights and axis not in stored]
         self.is_channelwise = bool(self.slides) and not self.depth and not self.columns
         spaced = [slide.window for slide in self.slides if slide.window.spacing > 1]
-        interleaves = all(w.stride == w.dilation == 1 and w.outputs % w.spacing == 0 for w in spaced)
+        interleaves = all(
+            w.stride == w.dilation == 1 and w.outputs % w.spacing == 0 for w in spaced
+        )
         if spaced and not (interleaves and self._suits_spacing()):
             raise Unsupported
         if self.is_channelwise and (len(self.slides) > 2 or self.kind == "min"):
@@ -245,7 +263,9 @@ class _Product:
     def _no_weights(self) -> Weights:
         """The largest byte is the largest number only under a positive scale."""
         scale = self.image.scale
-        if self.kind == "max" and not (scale.is_constant and evaluate(scale, [*scale.free_axes()]).min() > 0):
+        if self.kind == "max" and not (
+            scale.is_constant and evaluate(scale, [*scale.free_axes()]).min() > 0
+        ):
             raise Unsupported
         return Weights("f32", True)
 
@@ -288,5 +308,7 @@ class _Product:
 
     def _is_planar(self, order: list[Axis]) -> bool:
         few = 1 < size_of(self.depth) < _PLANAR_CHANNELS and self.input == "f32"
-        single = bool(self.slides) and not self.groups and prod(x.window.inputs for x in self.slides) > 1
+        single = (
+            bool(self.slides) and not self.groups and prod(x.window.inputs for x in self.slides) > 1
+        )
         return few and single and leaves(self.image.stored.axes) == order

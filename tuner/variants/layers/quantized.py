@@ -36,7 +36,11 @@ def factor_of(term: Term, terms: Terms, reduced: set[Axis]) -> Factor:
         raise Unsupported
     if term.op in ("arith.extsi", "arith.sitofp"):
         return replace(inner, kind=inner.kind or "i8")
-    if term.op in ("arith.extui", "arith.uitofp") and inner.kind != "i8" and inner.zero.is_number(0):
+    if (
+        term.op in ("arith.extui", "arith.uitofp")
+        and inner.kind != "i8"
+        and inner.zero.is_number(0)
+    ):
         return replace(inner, kind="u8")
     if term.op == "arith.mulf" and term.type == "f32":
         return replace(inner, scale=terms.binary("mul", inner.scale, others[0]))

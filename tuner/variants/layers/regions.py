@@ -57,8 +57,12 @@ class Regions:
         matrix = max((0, 1), key=lambda i: self._sizes.count(nest.inputs[i]))
         last = nest.maps[matrix][-1] if nest.maps[matrix] else {}
         tensor, result = nest.inputs[matrix], nest.op.results[0]
-        one_each = self._sizes.count(tensor) == self._sizes.count(result) * self._sizes.shape(tensor)[-1]
-        floats = element_of(result) == "f32" and not self._ops.is_constant(_source(self._ops, tensor))
+        one_each = (
+            self._sizes.count(tensor) == self._sizes.count(result) * self._sizes.shape(tensor)[-1]
+        )
+        floats = element_of(result) == "f32" and not self._ops.is_constant(
+            _source(self._ops, tensor)
+        )
         vector = self._sizes.count(nest.inputs[1 - matrix]) == self._sizes.shape(tensor)[-1]
         return floats and one_each and vector and list(last) == nest.reductions
 
@@ -73,12 +77,19 @@ class Regions:
             nest = self._ops.nest(op)
             reduces = nest is not None and nest.combiner is not None and not nest.is_contraction
             reduces = reduces and self._sizes.count(op.operands[0]) == count
-            return reduces or op.name == SOFTMAX or self._ops.is_view(op) or self._ops.is_elementwise(op)
+            return (
+                reduces
+                or op.name == SOFTMAX
+                or self._ops.is_view(op)
+                or self._ops.is_elementwise(op)
+            )
 
         *_, steps = self._prefixes(first, joins)
         following = users(steps[-1])
         last = self._ops.nest(following[0]) if len(following) == 1 else None
-        softens = any(op.name == SOFTMAX or ((x := self._ops.nest(op)) and x.reductions) for op in steps[1:])
+        softens = any(
+            op.name == SOFTMAX or ((x := self._ops.nest(op)) and x.reductions) for op in steps[1:]
+        )
         if not (softens and last and last.is_contraction and not last.windows):
             return None
         return Region("attention", steps + self._with_epilogue(last.op), last.op)
@@ -88,7 +99,12 @@ class Regions:
         whole: dict[str, Operation] = {}
         for user in (use.owner.operation for use in op.operands[0].uses):
             nest = self._ops.nest(user) if user in self._position else None
-            if nest and nest.combiner and len(nest.body) == 1 and not self._sizes.shape(user.results[0]):
+            if (
+                nest
+                and nest.combiner
+                and len(nest.body) == 1
+                and not self._sizes.shape(user.results[0])
+            ):
                 whole[nest.combiner[0]] = user
         pair = [whole[kind] for kind in ("max", "min") if kind in whole]
         if len(pair) < 2 or op not in pair:
@@ -116,7 +132,11 @@ class Regions:
     def _grown(self, anchor: Operation, joins: Joins) -> list[Operation]:
         """The longest run that ends in arithmetic. If some end in bytes, the longest of those:
         the layers that follow take bytes as they are."""
-        runs = [x for x in self._prefixes(anchor, joins) if x[-1] == anchor or not self._ops.is_view(x[-1])]
+        runs = [
+            x
+            for x in self._prefixes(anchor, joins)
+            if x[-1] == anchor or not self._ops.is_view(x[-1])
+        ]
         return ([x for x in runs if element_of(x[-1].results[0]) == "i8"] or runs)[-1]
 
     def _prefixes(self, anchor: Operation, joins: Joins) -> Iterator[list[Operation]]:
@@ -127,7 +147,11 @@ class Regions:
             return
         while pending := [user for each in waiting.values() for user in each]:
             op = min(pending, key=self._position.__getitem__)
-            if op in self._claimed or not joins(op) or any(list(x.uses) for x in list(op.results)[1:]):
+            if (
+                op in self._claimed
+                or not joins(op)
+                or any(list(x.uses) for x in list(op.results)[1:])
+            ):
                 return
             run.append(op)
             remaining = {x: [user for user in each if user != op] for x, each in waiting.items()}

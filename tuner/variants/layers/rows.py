@@ -48,7 +48,7 @@ def _layer(
 def _stored_order(term: Term) -> list[Axis]:
     """That of the largest run-time tensor, which the kernel then reads without a transpose."""
     reads = [leaves(x.axes) for x in term.parts() if x.tensor is not None]
-    return max(reads, key=size_of, default=[])
+    return max(reads, key=size_of, default=list[Axis]())
 
 
 def _columns(term: Term, axes: list[Axis]) -> list[Axis]:

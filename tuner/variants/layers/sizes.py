@@ -79,11 +79,11 @@ class Sizes:
 
         if name in ("tensor.empty", "hal.tensor.import"):
             return from_operands(0 if name == "tensor.empty" else 1)
-        if name == "tensor.expand_shape":
+        if op and name == "tensor.expand_shape":
             given = iter(operands[1:])
             sizes = integers(op, "static_output_shape")
             return [size if size >= 0 else self._number(next(given)) for size in sizes]
-        if name == "tensor.collapse_shape":
+        if op and name == "tensor.collapse_shape":
             source = self.shape(operands[0])
             return [prod(source[int(i)] for i in group) for group in op.attributes["reassociation"]]
         if name == "tensor.reshape" and (listed := maker(operands[1])):
@@ -116,10 +116,12 @@ class Sizes:
             axis = op.attributes["index"].value
             usual = _TYPICAL_LENGTH if axis else _TYPICAL_BATCH
             label = f"arg{self._arguments.index(operands[0])}.{axis}"
-            return self._new(value, None, self._typical.get(label, usual))
+            return self._new(value, None, max(self._typical.get(label, usual), 1))
         if name == "tensor.dim" and (axis_op := maker(operands[1])):
             fixed = axis_op.name == "arith.constant"
-            return self.shape(operands[0])[axis_op.attributes["value"].value] if fixed else None
+            return (
+                self.shape(operands[0])[int(axis_op.attributes["value"].value)] if fixed else None
+            )
         if name in ("arith.index_cast", "arith.index_castui"):
             return self._number(operands[0])
         if name in ("arith.muli", "arith.divsi", "arith.divui", "arith.maxui", "arith.maxsi"):

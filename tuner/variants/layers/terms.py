@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -24,7 +24,7 @@ class Term:
     | `sum`, `max`, `min` | the first argument, reduced over `axes` | |
     | `overall-max`, `overall-min` | the extreme of all elements of a tensor | the IR's value |
     | `pad` | the first argument inside an image, and the second outside | |
-    | `index`, `gather` | the position along `axes`; an array's element at the arguments | the array |
+    | `index`, `gather` | the position along `axes`; the element at the arguments | the array |
     | `sums`, `row-sums`, `column-sums` | what a kernel computes at `axes` | |
     """
 
@@ -90,8 +90,10 @@ class Terms:
         if (simpler := self._simplified(op, element, args)) is not None:
             return simpler
         axes = tuple(leaves(axes))
-        identity = id(detail) if hasattr(detail, "dtype") else repr(detail) if op == "number" else detail
-        term = Term(op, cast(ElementType, element), args, axes, detail)
+        identity = (
+            id(detail) if hasattr(detail, "dtype") else repr(detail) if op == "number" else detail
+        )
+        term = Term(op, element, args, axes, detail)
         return self._made.setdefault((op, element, args, axes, identity), term)
 
     def number(self, value: float, element: str) -> Term:

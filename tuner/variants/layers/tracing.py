@@ -40,7 +40,7 @@ class Tracer:
     """Traces the terms of one layer."""
 
     def __init__(self, ops: Ops, sizes: Sizes, extremes: Mapping[IrValue, tuple[str, IrValue]]):
-        """`extremes` gives, for the maximum or minimum of a whole tensor, its value for each row."""
+        """`extremes` gives, for a whole tensor's maximum or minimum, that of each row."""
         self.ops, self.sizes, self.terms, self._extremes = ops, sizes, Terms(), extremes
         self.paddings: dict[Axis, Padding | None] = {}
         """The axes that are positions in an image, which alone are followed through padding."""
@@ -103,7 +103,9 @@ class Tracer:
             if x not in known and nest and loops is not None and x in arguments:
                 position = arguments.index(x)
                 at = first_subscript if position == 0 and first_subscript else None
-                known[x] = self.operand(nest, position, at or nest.subscript(position, loops), scope)
+                known[x] = self.operand(
+                    nest, position, at or nest.subscript(position, loops), scope
+                )
             elif x not in known:
                 known[x] = self._step(x, term_of, loops or [], scope)
             return known[x]
@@ -140,7 +142,9 @@ class Tracer:
             raise Unsupported
         if op.name in RESHAPES:
             source = op.operands[0]
-            return self.trace(source, regrouped(leaves(*subscript), self.sizes.shape(source)), scope)
+            return self.trace(
+                source, regrouped(leaves(*subscript), self.sizes.shape(source)), scope
+            )
         if op.name in ("tensor.pad", "tensor.insert_slice"):
             return self._padded(op, subscript, scope)
         if op.name == SOFTMAX and scope.inlines(op):
@@ -175,7 +179,11 @@ class Tracer:
         return self.started(nest, subscript, reduced, scope)
 
     def _step(
-        self, value: IrValue, term_of: Callable[[IrValue], Term], loops: list[Dimension], scope: Scope
+        self,
+        value: IrValue,
+        term_of: Callable[[IrValue], Term],
+        loops: list[Dimension],
+        scope: Scope,
     ) -> Term:
         op, element = maker(value), element_of(value)
         if isinstance(number := literal(value), int | float):
@@ -183,7 +191,7 @@ class Tracer:
         if op is None or len(op.results) != 1:
             raise Unsupported
         if op.name == "linalg.index":
-            return self.terms.make("index", element, axes=loops[op.attributes["dim"].value])
+            return self.terms.make("index", element, axes=loops[int(op.attributes["dim"].value)])
         if op.name == "tensor.extract":
             table, *position = op.operands
             if self.sizes.count(table) == 1:
@@ -197,7 +205,7 @@ class Tracer:
         return self.terms.make(op.name, element, *map(term_of, op.operands), detail=predicate)
 
     def _softmax(self, op: Operation, subscript: Subscript, scope: Scope) -> Term:
-        along, make = subscript[op.attributes["dimension"].value], self.terms.make
+        along, make = subscript[int(op.attributes["dimension"].value)], self.terms.make
         x = self.trace(op.operands[0], subscript, scope)
         below = self.terms.binary("sub", x, make("max", x.type, x, axes=along))
         weight = make("math.exp", x.type, below)
@@ -248,7 +256,9 @@ def _quantized(terms: Terms, op: Operation, x: Term, scale: Term, *zero: Term) -
         raise Unsupported
     whole = terms.make("math.roundeven", "f32", terms.make("arith.divf", "f32", x, scale))
     for point in zero:
-        whole = terms.binary("add", whole, terms.make("arith.sitofp", "f32", _zero(terms, op, point)))
+        whole = terms.binary(
+            "add", whole, terms.make("arith.sitofp", "f32", _zero(terms, op, point))
+        )
     for name, bound in (("arith.maximumf", "quant_min"), ("arith.minimumf", "quant_max")):
         whole = terms.make(name, "f32", whole, terms.number(op.attributes[bound].value, "f32"))
     unsigned = "storage_unsigned" in op.attributes

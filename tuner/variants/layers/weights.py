@@ -73,8 +73,8 @@ def _add_codes(operands: Operands, term: Term, order: list[Axis], depth: list[Ax
     if codes.max() >= _CODES or not np.array_equal(codes, np.rint(codes)):
         return None
     operands.arrays["weights"] = codes.astype(np.uint8)
-    operands.arrays["weight_scales"] = evaluate(scale, [x for x in order if x not in within]).reshape(
-        shape[0], -1
-    )
+    operands.arrays["weight_scales"] = evaluate(
+        scale, [x for x in order if x not in within]
+    ).reshape(shape[0], -1)
     operands.arrays["weight_zero_points"] = -lowest[:, 0]
     return block

@@ -1,5 +1,0 @@
-"""The released home of `Machine`."""
-
-from ..system.machine import Machine
-
-__all__ = ["Machine"]

@@ -1,0 +1,49 @@
+"""Holds a tuned model against the untuned one at the other values of its dynamic sizes."""
+
+from dataclasses import dataclass
+
+from ...models.job import SizeResult
+from ...models.typical import DynamicSizes, typical_words
+from ...models.work import LEAST_GAIN, Build, Outcome
+from .whole_model import ModelTimer
+
+_LOADS = 3
+_OVERHEAD_S = 1.5
+
+
+@dataclass(frozen=True)
+class SizeCheck:
+    results: tuple[SizeResult, ...]
+    failure: str | None = None
+    """Why the build must not be used: at some size it is wrong, or slower."""
+
+
+def check_sizes(timer: ModelTimer, build: Build, sizes: DynamicSizes, tuned: Outcome) -> SizeCheck:
+    """Typical sizes are timed too. A size at which the untuned model fails proves nothing."""
+    results: list[SizeResult] = []
+    for case in (*sizes.cases, *sizes.other_cases):
+        loads = _LOADS if case in sizes.cases else 0
+        outcome = tuned if case == sizes.tuned else timer.at_size(build, case, loads)
+        timing = outcome.timing
+        results.append(SizeResult(sizes=case.by_name, check=outcome.status, timing=timing))
+        if outcome.status not in ("ok", "unchecked", "disturbed"):
+            return SizeCheck(
+                tuple(results), f"at {case} it failed ({outcome.status}: {outcome.detail})"
+            )
+        if timing and timing.high is not None and timing.high * LEAST_GAIN < 1:
+            return SizeCheck(tuple(results), f"at {case} it ran at {timing.speedup:.2f}x")
+    return SizeCheck(tuple(results))
+
+
+def seconds_to_check_sizes(timer: ModelTimer, sizes: DynamicSizes) -> float:
+    """An estimate, which takes a model's time to grow with the product of its sizes."""
+    timed = (case.scale * (1 + 2 * _LOADS) for case in sizes.cases if case != sizes.tuned)
+    runs = sum(timed) + sum(case.scale for case in sizes.other_cases)
+    starts = max(len(sizes.cases) - 1, 0) + len(sizes.other_cases)
+    return starts * _OVERHEAD_S + runs / sizes.tuned.scale * (timer.untuned_s + timer.tuned_s)
+
+
+def assumed_sizes_note(sizes: DynamicSizes) -> list[str]:
+    words = typical_words({name: sizes.typical[name] for name in sizes.assumed})
+    advice = "--typical NAME=8,128,512 names others, and --dim fixes a size"
+    return [f"dynamic sizes are taken to be typically {' '.join(words)}; {advice}"] if words else []
