@@ -75,6 +75,8 @@ def _tiles(kernel: Kernel, variant: Variant, processor: Processor) -> Iterator[T
     else:
         most = min(_MOST_TILE_ROWS, _loop_rows(kernel, variant) or _MOST_TILE_ROWS)
         spare = _spare_registers(kernel, processor)
+        # The softmax keeps whole rows of scores in variables, which LLVM splits in halves only.
+        widths = [v for v in widths if v.bit_count() == 1 or isinstance(kernel, Matmul)]
         for rows, vectors in product(range(1, most + 1), widths):
             yield from [(rows, vectors * lanes, 4)] * ((rows + 1) * vectors + spare <= registers)
 
@@ -109,7 +111,7 @@ def _blocks(kernel: Kernel, variant: Variant, tile: Tile, processor: Processor) 
     # Blocks are evened out, so that the last one is not much shorter than the others.
     counts = {ceil_div(tiles, x) for x in _BLOCK_TILES} | {1, processor.threads}
     heights = sorted({ceil_div(tiles, count) * tile[0] for count in counts})
-    if isinstance(kernel, Matmul | Attention) and _grows(kernel):
+    if _grows(kernel):
         heights = sorted({*heights, *(x * tile[0] for x in _BLOCK_TILES[3:])})
     depths = [0]
     if isinstance(kernel, Matmul) and variant == "direct":

@@ -133,13 +133,15 @@ def _winograd(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Wo
     transformed = 4 * points * block * (depth + scheme.tile_columns)
     spilled = max(0, 1 - processor.hardware.l2_bytes / 2 / transformed)
     traffic = memory_bytes(kernel) + 2 * spilled * transformed * blocks * panels
+    shared_block = min(block, squares) * forward * (blocks % scheme.workgroups > 0)
     memory = _weight_cycles(4 * points * depth * columns, blocks, processor)
     return _Work(
         arithmetic=panels * points * tiles + squares * (forward + back),
         fused=_fused(kernel.epilogue, scheme.tile_columns, processor),
         memory=memory + traffic / L3_BYTES_A_CYCLE,
         units=blocks * panels,
-        each_workgroup=min(block, squares) * forward * (blocks % scheme.workgroups > 0),
+        # Each has scratch memory of its own, which no cache holds at first.
+        each_workgroup=shared_block + transformed / L3_BYTES_A_CYCLE,
     )
 
 
@@ -153,6 +155,9 @@ def _attention(kernel: Attention, scheme: KernelScheme, processor: Processor) ->
     transposes = 6 * (kernel.depth + kernel.value_depth)
     between = (softmax + transposes) * _vectors(scheme, processor) / processor.hardware.vector_pipes
     rescaling = ceil_div(keys, block) * kernel.value_depth * _vectors(scheme, processor)
+    # Three passes go over a block's scores, and one for each tile of the values.
+    far = 4 * block * columns > processor.hardware.l1_bytes
+    rescaling += far * keys * 3 * 4 * columns / L2_BYTES_A_CYCLE * _UNHIDDEN
     return _Work(
         arithmetic=pieces * (scores + values * keys / block + rescaling),
         fused=pieces * between,

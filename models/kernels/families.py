@@ -329,11 +329,11 @@ class Rows(Value):
 Kernel = Annotated[Matmul | Channelwise | Attention | Rows, Field(discriminator="family")]
 
 
-def run_time_sizes(kernel: Kernel) -> set[RunTimeSize]:
+def run_time_sizes(kernel: Kernel) -> list[RunTimeSize]:
     own = [size for extents, _ in kernel.tensors.values() for size in extents]
     programs = programs_of(kernel).values()
     fused = [size for x in programs for size in (*x.loops, *(y.elements for y in x.operands))]
-    return {size for size in (*own, *fused) if isinstance(size, RunTimeSize)}
+    return list(dict.fromkeys(x for x in (*own, *fused) if isinstance(x, RunTimeSize)))
 
 
 def programs_of(kernel: Kernel) -> dict[str, FusedProgram]:

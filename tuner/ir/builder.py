@@ -13,8 +13,7 @@ from .mlir import Operation, ir, parse, walk
 
 Dims = Sequence[str]
 
-_RESOURCE = "tiletune.resource"
-_ALIGNMENT = 64
+_BLOB = "tiletune.blob"
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Tensor:
 class Builder:
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self._resources: list[NDArray[np.int8]] = []
+        self._blobs: list[NDArray[np.int8]] = []
 
     def emit(self, shape: Sequence[int], element: str, text: str, dims: Dims = ()) -> Tensor:
         """Appends an op. `$type` in its text stands for the type of its result."""
@@ -77,23 +76,26 @@ class Builder:
         )
 
     def parse(self, text: str, context: Any = None) -> Operation:
-        """A module from text that this builder wrote, with the contents of its resources."""
+        """A module from text that this builder wrote, with the contents of its blobs."""
         module = parse(text, context)
-        for op in (x for x in walk(module, "arith.constant") if _RESOURCE in x.attributes):
-            data = self._resources[op.attributes[_RESOURCE].value]
-            op.attributes["value"] = ir.DenseResourceElementsAttr.get_from_buffer(
-                data, "packed", op.results[0].type, _ALIGNMENT, context=module.context
-            )
-            del op.attributes[_RESOURCE]
+        with module.context:
+            for op in (x for x in walk(module, "arith.constant") if _BLOB in x.attributes):
+                data = self._blobs[int(op.attributes[_BLOB].value)]
+                op.attributes["value"] = ir.DenseElementsAttr.get(data, signless=True)
+                del op.attributes[_BLOB]
         return module
 
-    def resource(self, array: NDArray[Any]) -> Tensor:
-        """An array's bytes as a constant. They never pass through text."""
-        memory = np.empty(array.nbytes + _ALIGNMENT, np.int8)
-        data = memory[-memory.ctypes.data % _ALIGNMENT :][: array.nbytes]
-        data.view(array.dtype).reshape(array.shape)[...] = array
-        self._resources.append(data)
-        marker = f"{{{_RESOURCE} = {len(self._resources) - 1}}}"
+    def blob(self, array: NDArray[Any], copy: int = 0) -> Tensor:
+        """An array's bytes as a constant. They never pass through text.
+
+        Two more bytes follow. They keep IREE from merging copies, and from turning equal bytes
+        into a fill that runs on every call.
+        """
+        data = np.empty(array.nbytes + 2, np.int8)
+        data[:-2].view(array.dtype).reshape(array.shape)[...] = array
+        data[-2:] = copy, ~copy
+        self._blobs.append(data)
+        marker = f"{{{_BLOB} = {len(self._blobs) - 1}}}"
         return self.emit(data.shape, "i8", f"arith.constant {marker} dense<0> : $type")
 
     def index(self, text: str) -> str:

@@ -32,7 +32,11 @@ def save(module: Operation, path: Path) -> None:
 
 
 def strip_locations(module: Operation) -> None:
-    passmanager.PassManager.parse("builtin.module(strip-debuginfo)", module.context).run(module)
+    run_pass(module, "strip-debuginfo")
+
+
+def run_pass(module: Operation, name: str) -> None:
+    passmanager.PassManager.parse(f"builtin.module({name})", module.context).run(module)
 
 
 def children(op: Operation) -> list[Operation]:

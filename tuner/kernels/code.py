@@ -10,8 +10,6 @@ import struct
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
-from operator import mul
 
 from ...models.elements import ElementType, is_float, width
 from ...models.kernels.program import Extent
@@ -221,10 +219,10 @@ class Code:
     def extent(self, *extents: Extent) -> Index:
         """The product of some extents."""
         self.sizes.update(x.argument for x in extents if not isinstance(x, int))
-        factors = (
-            x if isinstance(x, int) else Value(self, f"%size{x.argument}", "i64") for x in extents
-        )
-        return reduce(mul, factors, 1)
+        product: Index = 1
+        for x in extents:
+            product *= x if isinstance(x, int) else Value(self, f"%size{x.argument}", "i64")
+        return product
 
     def constant(self, number: float, element: ElementType, lanes: int = 0) -> Value:
         literal = _literal(number, element)
@@ -265,6 +263,15 @@ class Code:
         """Code that runs only if the condition holds, or is None."""
         self._lines += [f"scf.if {condition.name} {{"] if condition else []
         yield
+        self._lines += ["}"] if condition else []
+
+    def either(self, condition: Value | None) -> Iterator[bool]:
+        """Code for both cases of a condition. Without a condition, for the false one alone."""
+        if condition is not None:
+            self._lines.append(f"scf.if {condition.name} {{")
+            yield True
+            self._lines.append("} else {")
+        yield False
         self._lines += ["}"] if condition else []
 
     def elementwise(

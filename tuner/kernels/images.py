@@ -1,6 +1,7 @@
 """Where the taps of a window lie in an image. No patch is copied, and no padding is stored."""
 
 from collections.abc import Sequence
+from functools import reduce
 from math import prod
 
 from ...models.kernels.families import Window
@@ -34,11 +35,23 @@ class Image:
             for at, lanes in vectors(code, channels, 1 if planar else _FILL_LANES):
                 self._padding.at(at * self.channel_stride).store(fill.broadcast(lanes))
 
-    def pixel(self, image: Index, corner: Sequence[Index], offsets: Sequence[Index]) -> Pointer:
-        """The pixel at some offsets from the corner of a window."""
+    def holds(self, corners: Sequence[Sequence[Index]]) -> Value | None:
+        """Whether the windows at these corners lie wholly inside. None if there is no padding."""
+        tests = [
+            self._code.index(first).compare("<", max(w.inputs - (w.used_taps - 1) * w.dilation, 0))
+            for corner in corners
+            for w, first in zip(self._windows, corner, strict=True)
+            if w.is_padded
+        ]
+        return reduce(lambda a, b: a.apply("arith.andi", b), tests) if tests else None
+
+    def pixel(
+        self, image: Index, corner: Sequence[Index], offsets: Sequence[Index], sure: bool = False
+    ) -> Pointer:
+        """The pixel at some offsets from the corner of a window. It is `sure` to lie inside."""
         inside: Value | None = None
         for window, first, offset in zip(self._windows, corner, offsets, strict=True):
-            if window.is_padded:
+            if window.is_padded and not sure:
                 within = self._code.index(first + offset).compare("<", window.inputs)
                 inside = inside.apply("arith.andi", within) if inside else within
         start = image * self._image_stride + flat(corner, self._sides) * self._pixel_stride

@@ -21,6 +21,8 @@ from .instructions import INSTRUCTION_SETS
 from .panels import Arrays, PanelReader, Panels, panel_widths
 from .register_tile import ByteMultiplier, FloatMultiplier, RegisterTile, each_height
 
+_SHORT_TAP_STEPS = 32
+
 
 def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
     _Matmul(code, kernel, scheme, processor).write()
@@ -125,16 +127,21 @@ class _Matmul:
             (row - unit.first_row) // scheme.tile_rows,
         )
         prefetch = self.weights.prefetch(unit.matrix, unit.panel, block, number, tiles)
-        for tap, offsets in self._taps():
-            pixels = [self.image.pixel(image, corner, offsets) for image, corner in corners]
-            tile.multiply(
-                [pixel.at(channel * self.image.channel_stride) for pixel in pixels],
-                weights.at(tap * (panels.tap_steps * scheme.tile_columns)),
-                panels.block_depth,
-                stride=self.image.channel_stride,
-                unrolled=scheme.unrolled,
-                prefetch=prefetch and prefetch.after(tap * panels.tap_steps),
-            )
+        # With few steps a tap, testing each tap for padding would take as long as multiplying.
+        short = panels.tap_steps < _SHORT_TAP_STEPS
+        for inside in code.either(self.image.holds([x for _, x in corners]) if short else None):
+            for tap, offsets in self._taps():
+                pixels = [
+                    self.image.pixel(image, corner, offsets, inside) for image, corner in corners
+                ]
+                tile.multiply(
+                    [pixel.at(channel * self.image.channel_stride) for pixel in pixels],
+                    weights.at(tap * (panels.tap_steps * scheme.tile_columns)),
+                    panels.block_depth,
+                    stride=self.image.channel_stride,
+                    unrolled=scheme.unrolled,
+                    prefetch=prefetch and prefetch.after(tap * panels.tap_steps),
+                )
 
     def _taps(self, done: tuple[Index, ...] = ()) -> Iterator[tuple[Index, list[Index]]]:
         """Nested loops over the filter: each tap's number, and its offsets in the image."""

@@ -74,7 +74,7 @@ def probe(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Operati
             for x in program.results
         ]
         for repeat in range(times):
-            inputs = [taken.get(x) or build.resource(arrays[x]) for x in built.inputs]
+            inputs = [taken.get(x) or build.blob(arrays[x], repeat) for x in built.inputs]
             # Writing over the last result makes each call wait for the one before it.
             results = dispatch(build, built, inputs, numbers, results, in_place=repeat > 0)
         text += build.function(name, list(taken.values()), results, public=True)

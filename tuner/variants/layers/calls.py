@@ -33,9 +33,7 @@ class Call:
         program, built = kernel.program, executable(kernel, scheme, processor)
         arrays = packed(operands.arrays, kernel, scheme, processor)
         inputs = [
-            self._build.resource(arrays[name])
-            if name in arrays
-            else self._input(operands.inputs[name])
+            self._build.blob(arrays[name]) if name in arrays else self._input(operands.inputs[name])
             for name in built.inputs
         ]
         numbers = [self._number(operands.sizes[position]) for position in built.sizes]

@@ -7,6 +7,7 @@ import numpy as np
 
 from ....models.kernels.families import Channelwise, InputType, Matmul, Window
 from ....models.kernels.program import FusedProgram
+from ....models.scheme import divisors
 from ...ir.mlir import IrValue, Operation
 from .axes import Axis, Dimension, Subscript, Unsupported, leaves, ordered_like, size_of
 from .constants import evaluate
@@ -15,12 +16,13 @@ from .nests import Nest
 from .quantized import Factor, factor_of
 from .terms import Term
 from .tracing import Scope, Tracer
-from .weights import Weights, byte_weights, float_weights
+from .weights import Weights, block_diagonal, byte_weights, float_weights
 
 # With fewer channels than this, a kernel reads a channels-first image where it lies.
 _PLANAR_CHANNELS = 8
 # So many products of two centred bytes cannot overflow an i32.
 _LONGEST_BYTE_SUM = 2**31 // 255**2
+_VECTOR_COLUMNS = 16
 _UNIT_WINDOW = Window(inputs=1, outputs=1, taps=1)
 
 
@@ -158,12 +160,13 @@ class _Product:
         )
         plain = plain and not planar
         pixels = leaves(*(slide.outputs for slide in self.slides)) if plain else []
+        merged = self._merge_groups()
         return Matmul(
             batch=extent(self.batch),
             rows=extent(self.rows + pixels),
-            columns=size_of(self.columns),
-            depth=size_of(self.depth),
-            groups=size_of(self.groups),
+            columns=size_of(self.columns) * merged,
+            depth=size_of(self.depth) * merged,
+            groups=size_of(self.groups) // merged,
             windows=() if plain else windows,
             planar=planar,
             input=self.input,
@@ -173,6 +176,18 @@ class _Product:
             fill=fill,
             epilogue=epilogue,
         )
+
+    def _merge_groups(self) -> int:
+        """Joins narrow groups into ones that fill a vector, and returns how many make one."""
+        groups, depth, columns = map(size_of, (self.groups, self.depth, self.columns))
+        count = max(divisors(groups, _VECTOR_COLUMNS // columns), default=1)
+        if count == 1 or not self.weights.constant or self.weights.zero is not None:
+            return 1
+        arrays = self.operands.arrays
+        arrays["weights"] = block_diagonal(
+            arrays["weights"].reshape(groups, -1, depth, columns), count
+        )
+        return count
 
     def _positions(self) -> dict[int, Axis]:
         """For each dimension that a filter slides along, the position in the padded image."""

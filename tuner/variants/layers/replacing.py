@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from ....models.kernels.families import Kernel
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
-from ...ir.mlir import IrValue, Operation, children, maker
+from ...ir.mlir import IrValue, Operation, children, maker, run_pass
 from .attention import attention_layer
 from .axes import Subscript, Unsupported, new_subscript
 from .calls import Call
@@ -32,6 +32,7 @@ def replace_layers(
     scheme_for: Callable[[Kernel], KernelScheme],
     typical: Mapping[str, int],
 ) -> None:
+    run_pass(module, "convert-elementwise-to-linalg")
     for function in _functions(module):
         _Function(function, typical).replace_layers(processor, scheme_for)
 

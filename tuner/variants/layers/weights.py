@@ -6,7 +6,7 @@ import numpy as np
 
 from ....models.kernels.families import WeightType
 from .axes import Axis, Unsupported, size_of
-from .constants import evaluate
+from .constants import Array, evaluate
 from .layer import Operands, require_fixed
 from .quantized import Factor
 from .terms import Term
@@ -56,6 +56,15 @@ def byte_weights(operands: Operands, factor: Factor, order: list[Axis]) -> Weigh
             return Weights("i8", True, None, factor.scale)
     operands.arrays["weights"] = (values - 128 * unsigned).astype(np.int8)
     return Weights("i8", True, moved, factor.scale)
+
+
+def block_diagonal(weights: Array, count: int) -> Array:
+    """[group, tap, depth, column] with every `count` groups as one, which is zero between them."""
+    groups, taps, depth, columns = weights.shape
+    merged = np.zeros((groups // count, taps, count, depth, count, columns), weights.dtype)
+    for i in range(count):
+        merged[:, :, i, :, i] = weights[i::count]
+    return merged
 
 
 def _add_codes(operands: Operands, term: Term, order: list[Axis], depth: list[Axis]) -> int | None:
