@@ -4,6 +4,7 @@ import argparse
 import ctypes
 import subprocess
 import tempfile
+from itertools import chain, product
 from math import prod
 from pathlib import Path
 from statistics import median
@@ -15,16 +16,16 @@ from benchmarks.lone import as_model, dispatches_of, fresh_tuner, tuned_report
 from benchmarks.racing import iree_runner, race, speedup
 from benchmarks.tables import print_machine, print_table
 from tiletune.models.elements import is_float
+from tiletune.models.work import DispatchWork
 from tiletune.tuner.api import Effort
-from tiletune.tuner.building.builds import Builds, apply_scheme
+from tiletune.tuner.building.builds import flags_for
 from tiletune.tuner.ir import probe
-from tiletune.tuner.ir.mlir import save
-from tiletune.tuner.ir.program import Program
-from tiletune.tuner.measuring.inputs import probe_input
+from tiletune.tuner.ir.compiler import compile_file
+from tiletune.tuner.measuring.probes import probe_for
 from tiletune.tuner.measuring.tensors import generate
 
 LARGE = [
-    kernels.matmul(1024, 1024, 1024),
+    *(kernels.matmul(n, n, n) for n in (256, 512, 1024, 2048)),
     kernels.matmul(768, 1536, 384),
     kernels.conv(56, 64, 128),
     kernels.conv(28, 128, 256),
@@ -44,27 +45,45 @@ def peak_function(vector_bytes):
 
 
 def runner_of(lone, scheme):
-    backend, program = lone.tuner.target.backend, Program(lone.modules.path(lone.dispatch.module))
-    kernel = program.functions[0]
-    if scheme:
-        apply_scheme(backend, kernel, backend.space.parse(scheme))
-    tiled, module = (lone.modules.folder / f"{lone.signature.key}.{x}" for x in ("mlirbc", "vmfb"))
-    save(program.module, tiled)
-    Builds(backend, lone.modules, "").finish(tiled, module)
-    tensors = [probe_input(lone.signature, buffer) for buffer in probe.buffers_of(kernel.op)]
-    inputs = [array.view(np.int8) for array in generate(tensors, 0, fallback=True)]
-    return iree_runner(module, probe.TIME_FUNCTION, inputs, threads=1)
+    """Returns a call of the dispatch's probe, and how often that runs the dispatch."""
+    backend, signature = lone.tuner.target.backend, lone.signature
+    work = DispatchWork(
+        platform=lone.tuner.platform,
+        signature=signature,
+        module=lone.dispatch.module,
+        candidates=(),
+    )
+    built = probe_for(backend, work, lone.modules)
+    tiled, module = (lone.modules.folder / f"{signature.key}.{x}" for x in ("mlirbc", "vmfb"))
+    built.write(backend.space.parse(scheme) if scheme else None, tiled)
+    compile_file(tiled, module, flags_for(backend, f"--compile-from={built.stage}"))
+    arrays = generate(built.inputs, 0, fallback=True)
+    inputs = [array.view(np.int8) if built.as_bytes else array for array in arrays]
+    return iree_runner(module, probe.TIME_FUNCTION, inputs, threads=1), built.repeats
+
+
+def products(signature):
+    """Of the direct algorithm, so Winograd's can pass the limit."""
+    if kernel := signature.kernel:
+        return signature.iterations * (kernel.family != "rows" and kernel.name != "pooling")
+    return prod(signature.sizes) * signature.is_contraction
+
+
+def products_a_lane(signature, processor):
+    """How many one instruction takes. IREE's own integer dispatches take two at best."""
+    if signature.kernel:
+        return 1 if is_float(signature.kernel.element) else processor.bytes_a_step
+    return 1 if is_float(signature.result.type) else 2
 
 
 def share(lone, scheme, peak):
     """Raced against as many bare multiply-adds, and against a copy that moves as many bytes."""
-    signature, repeats = lone.signature, probe.repeats(lone.signature)
-    count = repeats * prod(signature.sizes) * signature.is_contraction
-    # An integer dot-product instruction takes two products a lane.
-    a_lane = 1 if is_float(signature.result.type) else 2
+    signature, (run, repeats) = lone.signature, runner_of(lone, scheme)
+    count = repeats * products(signature)
+    a_lane = products_a_lane(signature, lone.tuner.target.backend.processor)
     source, target = np.ones((2, signature.memory_bytes // 2), np.int8)
     runners = {
-        "kernel": runner_of(lone, scheme),
+        "kernel": run,
         "FMA": lambda: peak(count // a_lane, 0.5),
         "memory": lambda: [np.copyto(target, source) for _ in range(repeats)],
     }
@@ -85,26 +104,34 @@ def of_models(tuner, names, peak):
                 yield name, *share(lone, picks[lone.signature.key].scheme, peak)
 
 
-def of_large_kernels(tuner, peak):
-    for text in LARGE:
+def of_large_operations(tuner, trials, peak):
+    """Each as a generated kernel, and as IREE's own dispatch with tuned tiles."""
+    for text, recipe in product(LARGE, [("kernels",), ()]):
         with as_model(text) as model:
-            report = tuner.tune(model, Effort(trials=48), recipe=())
-            for lone in dispatches_of(tuner, model):
-                yield "large kernel", *share(lone, report.rows[0].pick.scheme, peak)
+            report = tuner.tune(model, Effort(trials=trials), recipe=recipe)
+            picks = {row.signature: row.pick for row in report.rows}
+            for lone in dispatches_of(tuner, model, report.recipe):
+                origin = "generated kernel" if lone.signature.kernel else "IREE's dispatch"
+                yield origin, *share(lone, picks[lone.signature.key].scheme, peak)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=["resnet18", "minilm", "minilm-int8"])
+    parser.add_argument("--trials", type=int, default=48, help="for each large operation")
+    parser.add_argument("--only", choices=["models", "large"])
+    options = parser.parse_args()
     print_machine()
     with fresh_tuner() as tuner:
-        peak = peak_function(tuner.target.space.hardware.vector_bytes)
-        rows = [*of_models(tuner, parser.parse_args().models, peak), *of_large_kernels(tuner, peak)]
-    header = ["from", "dispatch", "limit", "GFLOP/s", "share of the limit"]
-    print_table(header, ([*row[:-1], f"{row[-1]:.0%}"] for row in rows))
+        peak = peak_function(tuner.target.backend.processor.hardware.vector_bytes)
+        rows = [] if options.only == "large" else list(of_models(tuner, options.models, peak))
+        large = [] if options.only == "models" else of_large_operations(tuner, options.trials, peak)
+        header = ["from", "dispatch", "limit", "GFLOP/s", "share of the limit"]
+        print_table(header, ([*row[:-1], f"{row[-1]:.0%}"] for row in chain(rows, large)))
     for limit in ("FMA", "memory"):
-        shares = [row[-1] for row in rows[: -len(LARGE)] if row[2] == limit]
-        print(f"{len(shares)} dispatches of models bound by {limit}: median {median(shares):.0%}")
+        if shares := [row[-1] for row in rows if row[2] == limit]:
+            middle = median(shares)
+            print(f"{len(shares)} dispatches of models bound by {limit}: median {middle:.0%}")
 
 
 if __name__ == "__main__":

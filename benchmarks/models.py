@@ -1,17 +1,18 @@
-"""The whole models of the benchmarks, built from Hugging Face by name."""
+"""The whole models of the benchmarks, each written once into the cache."""
 
 import sys
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 
-from benchmarks import resnet
+from benchmarks import resnet, seeded_networks
 from tiletune.tuner.api import model_file
 from tiletune.tuner.system.files import replacing
 
 CACHE = Path(__file__).parent.parent / ".cache" / "models"
 RESULTS = CACHE.parent / "results"
 MINILM = "Xenova/all-MiniLM-L6-v2"
+RESNET18 = "timm/resnet18.a1_in1k"
 TOKENS = {"batch_size": 1, "sequence_length": 128}
 
 
@@ -34,14 +35,40 @@ def _mobilenet(path):
     path.write_text(mobilenet.text())
 
 
+def _converted(name, conversion):
+    def write(path):
+        from benchmarks import onnx_formats  # ONNX Runtime's tools take seconds to import.
+
+        getattr(onnx_formats, conversion)(load(name).path, path)
+
+    return write
+
+
 # The file's name, how to write it, and the sizes to fix.
 MODELS = {
-    "resnet18": ("resnet18.onnx", lambda path: resnet.build("timm/resnet18.a1_in1k", path), {}),
+    "resnet18": ("resnet18.onnx", lambda path: resnet.build(RESNET18, path), {}),
     "minilm": ("minilm.onnx", _minilm("onnx/model.onnx"), TOKENS),
     "minilm-int8": ("minilm-int8.onnx", _minilm("onnx/model_quantized.onnx"), TOKENS),
     "resnet50": ("resnet50.onnx", lambda path: resnet.build("timm/resnet50.a1_in1k", path), {}),
     **{n: (f"{n}.onnx", _exported(n), {}) for n in ("distilbert", "vit", "whisper", "gpt2")},
     "mobilenet-int8": ("mobilenet-int8.mlir", _mobilenet, {}),
+    "mobilenetv2": ("mobilenetv2.onnx", seeded_networks.mobilenetv2, {}),
+    "unet": ("unet.onnx", seeded_networks.unet, {}),
+    "resnet18-qdq": ("resnet18-qdq.onnx", _converted("resnet18", "qdq"), {}),
+    "resnet18-qoperator": ("resnet18-qoperator.onnx", _converted("resnet18", "qoperator"), {}),
+    "minilm-4bit": ("minilm-4bit.onnx", _converted("minilm", "four_bit"), TOKENS),
+    "minilm-optimized": ("minilm-optimized.onnx", _converted("minilm", "optimized"), TOKENS),
+    "minilm-f16": ("minilm-f16.onnx", _converted("minilm", "half"), TOKENS),
+    "minilm-dynamic": ("minilm.onnx", _minilm("onnx/model.onnx"), {}),
+    "minilm-int8-dynamic": ("minilm-int8.onnx", _minilm("onnx/model_quantized.onnx"), {}),
+    "resnet18-dynamic": ("resnet18-dynamic.onnx", lambda p: resnet.build(RESNET18, p, "batch"), {}),
+}
+_SENTENCES = {"batch_size": (1, 3, 1, 8), "sequence_length": (8, 37, 128, 256)}
+# The sizes at which a dynamic model is tuned and raced, as `--typical` takes them.
+TYPICAL = {
+    "minilm-dynamic": _SENTENCES,
+    "minilm-int8-dynamic": _SENTENCES,
+    "resnet18-dynamic": {"batch": (1, 3, 16)},
 }
 
 
@@ -51,7 +78,7 @@ def load(name):
         CACHE.mkdir(parents=True, exist_ok=True)
         with replacing(CACHE / file) as draft:
             write(draft)
-    return model_file(CACHE / file, dims=dims)
+    return model_file(CACHE / file, dims=dims, typical=TYPICAL.get(name))
 
 
 if __name__ == "__main__":

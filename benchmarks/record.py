@@ -38,7 +38,9 @@ def record(lone, count, chooser):
         pairs = zip(batch, outcomes, strict=True)
         speedups |= {scheme: timed[o.binary].speedup for scheme, o in pairs if o.binary in timed}
     default = CpuScheme.model_validate(lone.dispatch.default_scheme)
-    return recordings.Recording(space.hardware, signature, default, median(baselines), speedups)
+    return recordings.Recording(
+        space.processor.hardware, signature, default, median(baselines), speedups
+    )
 
 
 def main():
@@ -48,7 +50,9 @@ def main():
     found = []
     for device in devices:
         with fresh_tuner(device=device) as tuner:
-            if tuner.target.space.hardware.vector_bytes in {r.hardware.vector_bytes for r in found}:
+            if tuner.target.backend.processor.hardware.vector_bytes in {
+                r.hardware.vector_bytes for r in found
+            }:
                 continue
             for lone in kernels_of(tuner, texts):
                 found.append(record(lone, count, random.Random(len(found))))

@@ -3,29 +3,18 @@
 from pathlib import Path
 
 import numpy as np
-import onnx
 from huggingface_hub import hf_hub_download
-from onnx import TensorProto, helper, numpy_helper
 from safetensors.numpy import load_file
+
+from benchmarks.onnx_graph import Graph
 
 BATCH_NORM_EPSILON = 1e-5
 
 
-class _Graph:
+class _ResNet(Graph):
     def __init__(self, weights: dict[str, np.ndarray]) -> None:
+        super().__init__()
         self.weights = weights
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[onnx.TensorProto] = []
-
-    def add(self, kind: str, *inputs: str | np.ndarray, **attributes: object) -> str:
-        output = f"{kind}_{len(self.nodes)}"
-        names = [x if isinstance(x, str) else self._constant(x) for x in inputs]
-        self.nodes.append(helper.make_node(kind, names, [output], **attributes))
-        return output
-
-    def _constant(self, array: np.ndarray) -> str:
-        self.constants.append(numpy_helper.from_array(array, f"w{len(self.constants)}"))
-        return self.constants[-1].name
 
     def conv(self, x: str, conv: str, norm: str, stride: int) -> str:
         """A convolution with its batch norm folded in, as PyTorch's exporter writes it."""
@@ -48,8 +37,8 @@ class _Graph:
         return self.add("Relu", self.add("Add", y, x))
 
 
-def build(repository: str, path: Path) -> None:
-    graph = _Graph(load_file(hf_hub_download(repository, "model.safetensors")))
+def build(repository: str, path: Path, batch: int | str = 1) -> None:
+    graph = _ResNet(load_file(hf_hub_download(repository, "model.safetensors")))
     x = graph.add("Relu", graph.conv("image", "conv1", "bn1", 2))
     x = graph.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     for layer in range(1, 5):
@@ -58,9 +47,5 @@ def build(repository: str, path: Path) -> None:
             x = graph.block(x, f"layer{layer}.{block}", 2 if layer > 1 and block == 0 else 1)
             block += 1
     x = graph.add("Flatten", graph.add("GlobalAveragePool", x))
-    x = graph.add("Gemm", x, graph.weights["fc.weight"], graph.weights["fc.bias"], transB=1)
-    image = helper.make_tensor_value_info("image", TensorProto.FLOAT, [1, 3, 224, 224])
-    logits = helper.make_tensor_value_info(x, TensorProto.FLOAT, [1, 1000])
-    proto = helper.make_graph(graph.nodes, "main", [image], [logits], graph.constants)
-    opset = helper.make_opsetid("", 17)
-    onnx.save(helper.make_model(proto, opset_imports=[opset], ir_version=8), path)
+    graph.add("Gemm", x, graph.weights["fc.weight"], graph.weights["fc.bias"], transB=1)
+    graph.save(path, [batch, 3, 224, 224], [batch, 1000])

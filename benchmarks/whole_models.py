@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -9,21 +10,24 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from statistics import median
 
 import numpy as np
-import onnxruntime
 import psutil
 
 from benchmarks import models
 from benchmarks.models import RESULTS
-from benchmarks.racing import first_output, iree_runner, race, seeded_inputs, speedup
 from benchmarks.tables import print_machine, print_table
+from tiletune import runtime
 from tiletune.models.job import Report
+from tiletune.models.typical import Case, typical_words
 from tiletune.tuner.api import Tuner
 from tiletune.tuner.building.builds import flags_for
 from tiletune.tuner.ir.compiler import CompileError, compile_file
 from tiletune.tuner.ir.mlir import load, walk
+from tiletune.tuner.measuring.inputs import model_input
+from tiletune.tuner.measuring.race import Entrant, Race, RaceResult
+from tiletune.tuner.measuring.tensors import generate
+from tiletune.tuner.reading.entry import read_entry
 from tiletune.tuner.system import host
 from tiletune.tuner.system.files import replacing
 
@@ -44,6 +48,7 @@ def tune(model, options, result):
     """Runs the command on an empty store, and notes its wall time and peak memory."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as report:
         dims = [f"--dim={name}={size}" for name, size in model.dims.items()]
+        dims += [f"--typical={words}" for words in typical_words(model.typical)]
         options = [*options, f"--db={folder}/db", "--json"]
         command = [sys.executable, "-m", "tiletune.cli", "tune", model.path, *dims, *options]
         start, peak = time.monotonic(), 0
@@ -61,57 +66,100 @@ def tune(model, options, result):
         shutil.copyfile(f"{folder}/db", result.with_suffix(".db"))
 
 
-def stock_modules(builds, name):
+def stock_modules(builds, name, with_flags):
+    """IREE's default, and its flags that compile. They are kept for later runs."""
     source = builds.modules.path(builds.model)
     convolves = any("conv_2d" in op.name for op in walk(load(source)))
-    for label, flags in (STOCK | (STOCK_FOR_CONVOLUTIONS if convolves else {})).items():
-        path = RESULTS / f"{name} {builds.backend.platform.device} {label}.vmfb"
+    choices = STOCK | (STOCK_FOR_CONVOLUTIONS if convolves else {})
+    for label in choices if with_flags else ["default"]:
+        path = RESULTS / f"{name} {builds.model[:8]} {builds.backend.platform.device} {label}.vmfb"
         if not path.exists():
+            flags = flags_for(builds.backend, "--compile-from=abi", *choices[label])
             with replacing(path) as draft:
                 try:
-                    compile_file(
-                        source, draft, flags_for(builds.backend, "--compile-from=abi", *flags)
-                    )
+                    compile_file(source, draft, flags)
                 except CompileError:
                     draft.write_bytes(b"")
         if path.stat().st_size:
             yield label, path
 
 
-def onnx_runner(model, inputs, threads):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    # Its threads would spin on after a run, on the cores that the next contender needs.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(model.path, options)
-    feed = {value.name: array for value, array in zip(session.get_inputs(), inputs, strict=True)}
-    return lambda: session.run(None, feed)
+def input_files(entry, case, folder):
+    """Seeded inputs at the case's sizes, by position."""
+    files = {}
+    for position, (shape, element) in enumerate(entry.inputs):
+        sizes = tuple(case.by_place.get(f"arg{position}.{axis}", n) for axis, n in enumerate(shape))
+        [array] = generate([model_input(sizes, element)], position, fallback=False)
+        files[str(position)] = folder / f"{position}.npy"
+        np.save(files[str(position)], array)
+    return files
 
 
-def compare(name, threads, figures):
-    model, tuner, report = models.load(name), Tuner(threads=threads), Report(**figures["report"])
-    with tuner.builds(model) as builds:
-        function, inputs = seeded_inputs(builds)
-        schemes = {row.signature: row.pick.scheme for row in report.rows if row.pick.scheme}
-        stock = dict(stock_modules(builds, name))
-        modules = stock | {"tuned": builds.module(report.recipe, schemes)}
-        runners = {
-            key: iree_runner(path, function, inputs, threads) for key, path in modules.items()
-        }
-    heat = race({label: runners[label] for label in stock}, seconds=2, least_rounds=3)
-    best = min(stock, key=lambda label: median(heat[label]))
-    runners = {label: runners[label] for label in ("tuned", "default", best)}
-    if model.is_onnx:
-        runners["onnx"] = onnx_runner(model, inputs, threads)
-    times = race(runners, seconds=10)
-    tuned, default = (first_output(runners[key]()).astype(float) for key in ("tuned", "default"))
+def held(race):
+    """Races as `tiletune compare` does. Also returns the share of time that the host took away."""
+    command = [sys.executable, "-m", Race.__module__, race.model_dump_json()]
+    # NumPy's thread pool would spin beside the model that is being timed.
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    psutil.cpu_times_percent()
+    child = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
+    steal = getattr(psutil.cpu_times_percent(), "steal", 0)
+    if child.returncode:
+        raise RuntimeError(f"the race failed with code {child.returncode}: {child.stdout.strip()}")
+    result = RaceResult.model_validate_json(child.stdout.splitlines()[-1])
+    for note in result.notes:
+        print(note, file=sys.stderr)
+    return result, steal
+
+
+def against(race, module, **changes):
+    """The race with a stock module in it, under IREE's own runtime options."""
+    stock = runtime.Options(race.threads, allocator="heap", worker_spin_us=0, caller_yields=False)
+    rival = Entrant(module=module, options=stock) if module else None
+    return race.model_copy(update={"default": rival, **changes})
+
+
+def over_best_flags(race, stock):
+    """Short heats find the best flags, and a race of its own gives the figure."""
+
+    def speedup(label, seconds):
+        result, steal = held(against(race, stock[label], onnx=None, seconds=seconds))
+        return result.others[0].timing.speedup, steal
+
+    best = min(stock, key=lambda label: speedup(label, race.seconds / 10)[0])
+    figure, steal = speedup(best, race.seconds)
+    return f"{figure:.2f}x ({best}; {steal:.1f}% steal)"
+
+
+def cells(race, stock):
+    result, steal = held(against(race, stock.get("default")))
+    others = {other.name: other for other in result.others}
+    default, onnx = others.get("IREE's default"), others.get("ONNX Runtime")
+
+    def difference(other):
+        if other is None:
+            return "-"
+        relative = other.difference.relative
+        return other.difference if relative is None else f"{relative:.0e}"
+
     return [
-        name,
-        f"{median(times['tuned']) * 1e3:.1f}",
-        f"{speedup(times, 'tuned', 'default'):.2f}x",
-        f"{speedup(times, 'tuned', best):.2f}x ({best})",
-        f"{speedup(times, 'tuned', 'onnx'):.2f}x" if model.is_onnx else "-",
-        f"{np.abs(tuned - default).max() / np.abs(default).max():.0e}",
+        f"{result.tuned.seconds * 1e3:.2f} ({result.tuned.settings})",
+        f"{default.timing.speedup:.2f}x" if default else "-",
+        over_best_flags(race, stock) if set(stock) - {"default"} else "-",
+        f"{onnx.timing.speedup:.2f}x ({onnx.settings})" if onnx else "-",
+        difference(default),
+        difference(onnx),
+        f"{steal:.1f}%",
+    ]
+
+
+def build_tuned(name, tuner, module, options):
+    """Returns what `compile` says, and the cells that tell what the tuning took."""
+    model, result = models.load(name), RESULTS / f"{name}-{options.threads}-{options.budget}.json"
+    if not (options.reuse and result.exists()):
+        tune(model, [f"--threads={options.threads}", f"--budget={options.budget}"], result)
+    figures = json.loads(result.read_text())
+    report = Report(**figures["report"])
+    return tuner.compile(model, module, report.tiles), [
         f"{report.searched_share or 0:.0%}",
         f"{figures['seconds']:.0f} s",
         f"{figures['bytes'] / 1e9:.1f} GB",
@@ -119,26 +167,66 @@ def compare(name, threads, figures):
     ]
 
 
+def build_proposed(name, tuner, module, options):
+    start = time.monotonic()
+    compiled = tuner.compile(models.load(name), module, auto_tiles="auto")
+    return compiled, [f"{time.monotonic() - start:.0f} s"]
+
+
+def rows_of(name, options, folder):
+    """A row for each of the model's typical sizes."""
+    model, module = models.load(name), folder / "tuned.vmfb"
+    tuner = Tuner(
+        threads=options.threads, db=f"{folder}/db", warn=lambda text: print(text, file=sys.stderr)
+    )
+    build = build_proposed if options.proposed else build_tuned
+    compiled, effort = build(name, tuner, module, options)
+    with tuner.builds(model) as builds:
+        entry = read_entry(load(builds.modules.path(builds.model)), None)
+        cases = builds.dynamic_sizes().cases or [Case()]
+        stock = dict(stock_modules(builds, name, with_flags=not options.no_stock))
+    for case in cases:
+        race = Race(
+            tuned=Entrant(module=module, options=compiled.runtime),
+            function=entry.name,
+            onnx=model.path if model.is_onnx else None,
+            inputs=input_files(entry, case, folder),
+            threads=options.threads,
+            seed=0,
+            seconds=options.seconds,
+        )
+        label = f"{name} {'x'.join(map(str, case.by_name.values()))}".strip()
+        yield [label, *cells(race, stock), *effort]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=["resnet18", "minilm", "minilm-int8"])
     parser.add_argument("--threads", type=int, default=host.cores())
     parser.add_argument("--budget", default="10m")
+    parser.add_argument("--seconds", type=float, default=10, help="how long each race lasts")
     parser.add_argument("--reuse", action="store_true", help="race what an earlier run tuned")
+    parser.add_argument(
+        "--proposed", action="store_true", help="race `compile --auto-tiles` on an empty store"
+    )
+    parser.add_argument(
+        "--no-stock", action="store_true", help="of IREE's own builds, race the default alone"
+    )
     options = parser.parse_args()
+    if unknown := sorted(set(options.models) - set(models.MODELS)):
+        parser.error(f"no model {unknown[0]}; choose from {', '.join(models.MODELS)}")
     RESULTS.mkdir(parents=True, exist_ok=True)
 
     def rows():
         for name in options.models:
-            result = Path(RESULTS / f"{name}-{options.threads}-{options.budget}.json")
-            if not (options.reuse and result.exists()):
-                effort = [f"--threads={options.threads}", f"--budget={options.budget}"]
-                tune(models.load(name), effort, result)
-            yield compare(name, options.threads, json.loads(result.read_text()))
+            with tempfile.TemporaryDirectory() as folder:
+                yield from rows_of(name, options, Path(folder))
 
     print_machine()
-    header = "model|ms|over default|over best stock flags|over ONNX Runtime|largest difference"
-    print_table([*header.split("|"), "searched", "tuning", "memory", "recipe"], rows())
+    speeds = ["ms", "over default", "over best stock flags", "over ONNX Runtime"]
+    differences = ["difference from default", "from ONNX Runtime"]
+    effort = ["compiling"] if options.proposed else ["searched", "tuning", "memory", "recipe"]
+    print_table(["model", *speeds, *differences, "steal", *effort], rows())
 
 
 if __name__ == "__main__":
