@@ -1,11 +1,15 @@
 """Converts an f32 model with ONNX Runtime's own quantizer and optimizer, as its users do."""
 
+import logging
+
 import numpy as np
 import onnx
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.optimizer import optimize_model
+
+logging.disable(logging.INFO)  # The tools log a line for every node.
 
 
 class _SeededImages(quantization.CalibrationDataReader):

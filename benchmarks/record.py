@@ -50,9 +50,8 @@ def main():
     found = []
     for device in devices:
         with fresh_tuner(device=device) as tuner:
-            if tuner.target.backend.processor.hardware.vector_bytes in {
-                r.hardware.vector_bytes for r in found
-            }:
+            width = tuner.target.backend.processor.hardware.vector_bytes
+            if width in {r.hardware.vector_bytes for r in found}:
                 continue
             for lone in kernels_of(tuner, texts):
                 found.append(record(lone, count, random.Random(len(found))))
