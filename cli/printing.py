@@ -1,9 +1,8 @@
 """Results for stdout, and progress for stderr."""
 
 import json
-import shlex
 import sys
-from collections.abc import Collection, Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,9 +12,7 @@ from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bar
 from rich.table import Table
 
-from ..models.job import Listener, Progress, Report, Row
-from ..models.runtime_options import RuntimeOptions
-from ..models.wording import duration_text, runtime_text, speedup_text
+from ..models.job import Listener, Progress
 
 # A pipe has no width, and wrapped lines would break what reads it.
 _PIPE_WIDTH = 10_000
@@ -37,53 +34,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         table.add_row(*("" if cell is None else str(cell) for cell in row))
     width = None if sys.stdout.isatty() else _PIPE_WIDTH
     Console(markup=False, highlight=False, emoji=False, width=width).print(table)
-
-
-def print_report(report: Report, as_json: bool, shown: Collection[str] = ()) -> None:
-    for note in report.notes:
-        if note not in shown:
-            warn(note)
-    if as_json:
-        return print_json(report.to_json())
-    rows = sorted(report.rows, key=lambda row: -(row.seconds_after or row.seconds_before or 0))
-    cells = [_cells(row) for row in rows]
-    header = [title for title in cells[0] if any(c[title] for c in cells)] if cells else []
-    print_table(header, ([c[title] for title in header] for c in cells))
-    print(f"\nplatform: {report.platform}")
-    if report.recipe:
-        print(f"recipe: {', '.join(report.recipe)}")
-    if report.runtime:
-        _print_runtime(report.runtime)
-    if timing := report.timing:
-        before, after = map(duration_text, (timing.baseline_seconds, timing.seconds))
-        outputs = "same outputs" if report.check == "ok" else f"outputs {report.check}"
-        print(f"before {before}, after {after}: {speedup_text(timing)}, measured, {outputs}")
-    return None
-
-
-def _print_runtime(runtime: RuntimeOptions) -> None:
-    from ..runtime.device import Options, c_flags  # It loads IREE's runtime.
-
-    print(f"runtime: {runtime_text(runtime)}")
-    flags = shlex.join(c_flags(Options(**runtime.model_dump())))
-    batch = runtime.caller_yields and runtime.threads > 1
-    print(f"in IREE's C runtime: {flags}{' (call it under SCHED_BATCH)' if batch else ''}")
-
-
-def _cells(row: Row) -> dict[str, object]:
-    pick = row.pick
-    return {
-        "dispatch": row.name,
-        "calls": row.calls,
-        "before": row.seconds_before and duration_text(row.seconds_before),
-        "after": row.seconds_after and duration_text(row.seconds_after),
-        "gain alone": pick.speedup and f"{pick.speedup:.2f}x",
-        "cycles": pick.cycles and f"{pick.cycles:,}",
-        "source": pick.source,
-        "trials": row.trials or None,
-        "scheme": row.scheme_text,
-        "note": pick.reason,
-    }
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import typer
 from ..models.spelling import pairs_of
 from .building import Model, with_tiles
 from .options import AsJson, Reading, Seed, Where, duration, option
+from .tuning import EveryRow, build_command, model_words, with_flags
 
 Inputs = Annotated[
     list[str] | None,
@@ -61,11 +62,12 @@ def compare(
         float, typer.Option("--time", help="How long to race.", parser=duration, metavar="TIME")
     ] = "10s",  # pyright: ignore[reportArgumentType]
     seed: Seed = 0,
+    every_row: EveryRow = False,
     as_json: AsJson = False,
 ) -> None:
     """Race IREE's default, the tuned build and, for an ONNX model, ONNX Runtime."""
-    from ..models.wording import duration_text, speedup_text
-    from .printing import print_json, print_table, warn
+    from .printing import print_json, warn
+    from .reports import print_next, print_race
     from .status import working
 
     file = reading.model(model, inputs)
@@ -76,15 +78,10 @@ def compare(
         warn(note)
     if as_json:
         return print_json(result.to_json())
-    rows = [
-        (
-            x.name,
-            x.settings,
-            x.seconds and duration_text(x.seconds),
-            x.timing and speedup_text(x.timing),
-            x.difference,
-        )
-        for x in (result.tuned, *result.others)
-    ]
-    print_table(("build", "settings", "time", "tiletune's speed-up", "outputs differ by"), rows)
-    return print(f"\nmeasured in turns on {tuner.platform}")
+    print_race(result, every_row)
+    print(f"platform: {tuner.platform}")
+    words = model_words(file, model)
+    if import_tiles:
+        return print_next(build_command(tuner, words, import_tiles))
+    threads = [f"--threads={where.threads}"] if where.threads else []
+    return print_next(with_flags(tuner, ["tiletune", "tune", *words, *threads]))

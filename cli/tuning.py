@@ -1,5 +1,6 @@
 """`inspect`, `tune` and `propose`."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,9 +23,52 @@ from .options import (
 )
 
 if TYPE_CHECKING:
-    from ..tuner.api import Subject
+    from ..models.job import Report
+    from ..tuner.api import ModelFile, Subject, Tuner
 
 _TILES = Path("tiles.json")
+
+EveryRow = Annotated[
+    bool, typer.Option("--all", help="List every layer, with its dispatch's name.")
+]
+
+
+def model_words(model: "ModelFile", typed: str | Path) -> list[str]:
+    """The model and its options in a command, with files as they are found from here."""
+    options = model.model_copy(update={"name": str(typed), "parameters": {}}).arguments()
+    return options + [f"--parameters={scope}={file}" for scope, file in model.parameters.items()]
+
+
+def with_flags(tuner: "Tuner", command: list[str]) -> list[str]:
+    return [*command, "--", *tuner.options.flags] if tuner.options.flags else command
+
+
+def build_command(tuner: "Tuner", model: list[str], tiles: Path) -> list[str]:
+    """The command, or the flags, with which a build uses the tiles file."""
+    words = tuner.target.import_command(model)
+    own = [x if x in model else x.replace(_TILES.name, str(tiles)) for x in words]
+    return with_flags(tuner, own)
+
+
+def _model_words(subject: "Subject", typed: list[str]) -> list[str]:
+    from ..tuner.api import ModelFile
+
+    return model_words(subject, typed[0]) if isinstance(subject, ModelFile) else ["MODEL"]
+
+
+def _print_result(
+    report: "Report", command: list[str], as_json: bool, every_row: bool, shown: Collection[str]
+) -> None:
+    from .printing import print_json, warn
+    from .reports import print_next, print_report
+
+    for note in report.notes:
+        if note not in shown:
+            warn(note)
+    if as_json:
+        return print_json(report.to_json())
+    print_report(report, every_row)
+    return print_next(command)
 
 
 def _require_output(output: Path, subject: "Subject", where: Where) -> None:
@@ -47,22 +91,23 @@ def inspect(
     recipe: RecipeName = None,
     as_json: AsJson = False,
 ) -> None:
-    """List a model's dispatches, with their calls and signatures."""
-    from .printing import print_json, print_table
+    """List a model's layers, with the dispatches that compute them."""
+    from ..tuner.api import ModelFile
+    from .printing import print_json
+    from .reports import print_dispatches, print_next
 
     tuner = where.tuner()
-    dispatches = tuner.inspect(reading.subject(tuner, subjects), recipe_of(recipe) or ())
+    subject = reading.subject(tuner, subjects)
+    dispatches = tuner.inspect(subject, recipe_of(recipe) or ())
     if as_json:
         keys = (d.signature.key if d.signature else None for d in dispatches)
         rows = ({"signature": None, **d.to_json()} for d in dispatches)
         return print_json([row | {"key": key} for row, key in zip(rows, keys, strict=True)])
-    return print_table(
-        ["dispatch", "calls", "signature", "ops", "keeps its default because"],
-        (
-            [d.name, d.calls, *([s.summary, s.ops_text] if (s := d.signature) else "--"), d.reason]
-            for d in dispatches
-        ),
-    )
+    print_dispatches(dispatches)
+    words = model_words(subject, subjects[0]) if isinstance(subject, ModelFile) else subjects
+    given = {"target": where.target, "device": where.device, "threads": where.threads}
+    platform = [f"--{name}={value}" for name, value in given.items() if value]
+    return print_next(with_flags(tuner, ["tiletune", "tune", *words, *platform]))
 
 
 def tune(
@@ -86,12 +131,13 @@ def tune(
     ] = None,
     upload: Annotated[bool, option("--upload", "Send --server the model itself.")] = False,
     quidditch: Checkout = None,
+    every_row: EveryRow = False,
     as_json: AsJson = False,
 ) -> None:
     """Search for fast tiles, prove them right and faster, and write them as JSON."""
     from ..tuner.api import Effort, Interrupted
     from ..tuner.system import host
-    from .printing import print_report, progress_bar, warn
+    from .printing import progress_bar, warn
 
     tuner = where.tuner(quidditch=quidditch)
     subject = reading.subject(tuner, subjects, inputs)
@@ -114,7 +160,8 @@ def tune(
             warn(f"wrote the best so far to {output}, without the whole-model check")
         raise
     tuner.write_tiles(report.tiles, output)
-    print_report(report, as_json, shown)
+    command = build_command(tuner, _model_words(subject, subjects), output)
+    _print_result(report, command, as_json, every_row, shown)
 
 
 def propose(
@@ -127,15 +174,15 @@ def propose(
         Path | None, option("--import-tiles", "A tiles file whose entries win over proposals.")
     ] = None,
     recipe: RecipeName = None,
+    every_row: EveryRow = False,
     as_json: AsJson = False,
 ) -> None:
     """Write tiles without timing anything: the stored best, else the cost model's."""
-    from .printing import print_report
-
     tuner = where.tuner()
     subject = reading.subject(tuner, subjects)
     _require_output(output, subject, where)
     imported = tuner.read_tiles(import_tiles) if import_tiles else None
     report = tuner.propose(subject, mode.value, recipe_of(recipe), imported)
     tuner.write_tiles(report.tiles, output)
-    print_report(report, as_json)
+    command = build_command(tuner, _model_words(subject, subjects), output)
+    _print_result(report, command, as_json, every_row, ())

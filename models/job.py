@@ -6,7 +6,9 @@ from typing import Literal, Self
 from pydantic import Field
 
 from .dispatch import Dispatch
+from .operations import operation_text
 from .platform import Platform
+from .roofline import Demand, Rates
 from .runtime_options import RuntimeOptions
 from .tiles import Entry, Pick, Tiles, version_for
 from .typical import Typical
@@ -29,6 +31,10 @@ Listener = Callable[[Progress, float | None], None]
 """Hears the progress, and the seconds left if the job has a budget."""
 
 
+def _is_empty(items: tuple[object, ...]) -> bool:
+    return not items
+
+
 class Row(Value):
     """One dispatch of a report. Times are those of all its calls."""
 
@@ -43,6 +49,11 @@ class Row(Value):
         default=None, description="Under the recipe, with default tiles."
     )
     seconds_after: float | None = None
+    layers: tuple[str, ...] = Field(
+        default=(), exclude_if=_is_empty, description="The model's own names."
+    )
+    operation: str | None = Field(default=None, exclude_if=is_none, description="With its sizes.")
+    demand: Demand | None = Field(default=None, exclude_if=is_none)
 
     @classmethod
     def of(cls, dispatch: Dispatch, number: int, pick: Pick) -> Self:
@@ -58,7 +69,16 @@ class Row(Value):
             signature=signature.key if signature else None,
             summary=signature.summary if signature else None,
             pick=pick,
+            layers=dispatch.layers,
+            operation=operation_text(signature) if signature else None,
+            demand=Demand.of(signature) if signature else None,
         )
+
+    @property
+    def title(self) -> str:
+        """The first layer that it computes; failing that, the dispatch's name."""
+        first, *others = self.layers or (self.name,)
+        return f"{first} and {len(others)} more" if others else first
 
     @property
     def scheme_text(self) -> str | None:
@@ -71,6 +91,28 @@ class SizeResult(Value):
     sizes: dict[str, int]
     check: Status
     timing: Timing | None = None
+
+
+class Step(Value):
+    """The whole model's time, once a step from IREE's default to the result is taken."""
+
+    name: str
+    seconds: float
+    source: Literal["measured", "derived"]
+
+
+class Difference(Value):
+    """Of the output that differs most for its size."""
+
+    absolute: float | None = Field(description="None if shapes, infinities or NaNs disagree.")
+    relative: float | None = Field(description="As a share of that output's largest value.")
+
+    def __str__(self) -> str:
+        if self.absolute is None or self.relative is None:
+            return "other shapes, infinities or NaNs"
+        if self.absolute == 0:
+            return "nothing"
+        return f"{self.absolute:.2g} at most ({self.relative:.2g} of the largest value)"
 
 
 class Report(Value):
@@ -92,6 +134,29 @@ class Report(Value):
         default=False, description="Whether the rows' times are of a model run."
     )
     notes: tuple[str, ...] = ()
+    steps: tuple[Step, ...] = Field(default=(), exclude_if=_is_empty)
+    rates: Rates | None = Field(
+        default=None, exclude_if=is_none, description="Of the machine that timed the rows."
+    )
+    onnx_runtime: Difference | None = Field(
+        default=None, exclude_if=is_none, description="Of the outputs from ONNX Runtime's."
+    )
+
+    def for_version(self, version: int) -> Self:
+        """Leaves out what a reader of that version of tiles.json would refuse as unknown."""
+        if version > 1:
+            return self
+        plain = {"layers": (), "operation": None, "demand": None}
+        rows = tuple(row.model_copy(update=plain) for row in self.rows)
+        unknown = {"by_size": None, "steps": (), "rates": None, "onnx_runtime": None}
+        return self.model_copy(update={"rows": rows, **unknown})
+
+    @property
+    def seconds(self) -> float | None:
+        """The result's time. An unchanged model has one time, whichever build was timed."""
+        if self.timing is None:
+            return None
+        return self.timing.baseline_seconds if self.is_unchanged else self.timing.seconds
 
     @property
     def tiles(self) -> Tiles:

@@ -17,6 +17,14 @@ def speedup_text(timing: Timing) -> str:
     return f"{timing.speedup:.2f}x (95% interval {timing.low:.2f} to {timing.high:.2f})"
 
 
+def share_text(share: float) -> str:
+    return f"{share:.1%}"
+
+
+def sizes_text(sizes: dict[str, int]) -> str:
+    return " ".join(f"{name}={size}" for name, size in sizes.items())
+
+
 def runtime_text(runtime: RuntimeOptions) -> str:
     allocator = f"{runtime.allocator} allocator"
     if runtime.threads == 1:
@@ -33,7 +41,8 @@ def scheme_text(scheme: Json | None) -> str:
     tiles = scheme["tile-sizes"]
     levels: Json = tiles if isinstance(tiles, dict) else {"tiles": tiles}  # pyright: ignore
     others = {name: value for name, value in scheme.items() if name != "tile-sizes"}
-    return ", ".join(_field_text(*field) for field in (levels | others).items() if field[1])
+    fields: Json = {"variant": scheme.get("variant")} | levels | others
+    return ", ".join(_field_text(name, value) for name, value in fields.items() if value)
 
 
 def _field_text(name: str, value: str | int | list[int] | list[list[int]]) -> str:

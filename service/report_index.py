@@ -20,6 +20,7 @@ class Use:
 
     job: str
     dispatch: str
+    layers: tuple[str, ...]
 
 
 class ReportIndex:
@@ -59,6 +60,6 @@ class ReportIndex:
         self._unchanged[job.id] = report.is_unchanged
         for row in report.rows:
             if row.study:
-                self._uses.setdefault(row.study, []).append(Use(job.id, row.name))
+                self._uses.setdefault(row.study, []).append(Use(job.id, row.name, row.layers))
                 if job.created >= self._picks.get(row.study, (0,))[0]:
                     self._picks[row.study] = job.created, row.pick

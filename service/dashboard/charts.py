@@ -7,12 +7,10 @@ from itertools import accumulate
 from typing import Any
 
 from ...db.tables import Event
-from ...models.job import Report
 from ...models.values import Json
 from ...tuner.analysis.insight import MOST_TRIALS, Insight, Point, Prediction
 from ...tuner.targets.target import Figure
 
-_MOST_BARS = 12
 _STAR = {"symbol": "star", "size": 15, "color": "#e8a200", "line": {"width": 1, "color": "#222"}}
 COST_MODELS = {"sflt": "Filter", "scyc": "Analytic model", "svrcyc": "Learned model"}
 
@@ -25,40 +23,6 @@ class Chart:
     layout: Json
     wide: bool = False
     note: str | None = None
-
-
-def time_by_dispatch(report: Report) -> Chart | None:
-    rows = sorted(report.rows, key=lambda row: -(row.seconds_before or row.pick.cycles or 0))
-    rows = [row for row in rows[:_MOST_BARS] if row.seconds_before or row.pick.cycles][::-1]
-    if not rows:
-        return None
-    names = [_text(row.name.partition("dispatch_")[2] or row.name)[:44] for row in rows]
-    series: dict[str, list[float | None]] = {
-        "tuned": [row.seconds_after and row.seconds_after * 1e3 for row in rows],
-        "default tiles" + ", under the recipe" * bool(report.recipe): [
-            row.seconds_before and row.seconds_before * 1e3 for row in rows
-        ],
-    }
-    unit, source = "ms, all calls", "measured" if report.timed_in_model else "derived"
-    if not rows[0].seconds_before:
-        series = {"tuned": [row.pick.cycles for row in rows]}
-        unit, source = "cycles", " and ".join(sorted({row.pick.source for row in rows}))
-    bars = [
-        {"type": "bar", "orientation": "h", "name": name, "x": values, "y": list(range(len(rows)))}
-        for name, values in series.items()
-    ]
-    layout = _axes(unit, None, y={"visible": False, "range": [-0.5, len(rows) - 0.3]})
-    # Names stand above their bars, so that a narrow screen has room for both.
-    above = {"xref": "paper", "x": 0, "xanchor": "left", "yshift": 18, "showarrow": False}
-    layout["annotations"] = [above | {"y": y, "text": name} for y, name in enumerate(names)]
-    where = "in the whole model" if report.timed_in_model else "each alone"
-    return Chart(
-        f"Time by dispatch, {where}",
-        source,
-        bars,
-        layout | {"height": 100 + 44 * len(rows), "bargap": 0.55},
-        wide=True,
-    )
 
 
 def best_so_far(insight: Insight) -> Chart:
@@ -74,7 +38,7 @@ def best_so_far(insight: Insight) -> Chart:
         f"{name.capitalize()} by trial",
         insight.source,
         [best | {"line": {"shape": "hv"}}, each, star],
-        _axes("trial", name, y={"type": "log"} if insight.unit == "cycles" else {}),
+        axes("trial", name, y={"type": "log"} if insight.unit == "cycles" else {}),
         note=f"Only the first {MOST_TRIALS:,} trials are drawn." if insight.is_partial else None,
     )
 
@@ -108,7 +72,7 @@ def heat_map(insight: Insight) -> Chart:
     won = [tile for tile, point in tiles if point.scheme == insight.winner]
     star = _star(*([str(tile[loop] or "all") for tile in won] for loop in (across, down)))
     plain = {"type": "category", "showgrid": False}
-    layout = _axes(f"tile of loop d{across}", f"tile of loop d{down}", x=plain, y=plain)
+    layout = axes(f"tile of loop d{across}", f"tile of loop d{down}", x=plain, y=plain)
     note = "Each cell is the best trial with those two sizes."
     if not counted and points[0].scheme != insight.winner:
         note += f" The best cell, trial {points[0].number}, is not the winner: one timing can be"
@@ -125,7 +89,7 @@ def predicted_against_measured(insight: Insight, prediction: Prediction) -> Char
     ends = [min(*predicted, *observed), max(*predicted, *observed)]
     exact = {"mode": "lines", "name": "exact", "x": ends, "y": ends, "line": {"dash": "dot"}}
     scale = {"type": "linear" if unit == "rank" else "log"}
-    layout = _axes(f"predicted {unit}", f"{insight.source} {unit}", x=scale, y=scale)
+    layout = axes(f"predicted {unit}", f"{insight.source} {unit}", x=scale, y=scale)
     errors = [] if unit == "rank" else [f"Median error {prediction.median_error:.0%}."]
     if (correlation := prediction.rank_correlation) is not None:
         errors.append(f"Rank correlation {correlation:.2f}, where 1 is the right order.")
@@ -146,18 +110,18 @@ def lanes(figure: Figure) -> Chart:
         }
         for field, value in (("y", lane), ("base", start), ("x", length)):
             bars.setdefault(label, empty)[field].append(value)
-    layout = _axes(figure.unit, None) | {"barmode": "overlay", "height": 210}
+    layout = axes(figure.unit, None) | {"barmode": "overlay", "height": 210}
     return Chart(figure.title, figure.source, list(bars.values()), layout, wide=True)
 
 
 def across_compilers(events: Sequence[Event]) -> Chart:
     def trace(name: str, chosen: Sequence[Event]) -> Json:
         speedups = [event.speedup or (0 if event.kind == "retired" else None) for event in chosen]
-        return {"name": name, "x": [_text(event.compiler) for event in chosen], "y": speedups}
+        return {"name": name, "x": [label(event.compiler) for event in chosen], "y": speedups}
 
     lost = trace("regression", [event for event in events if event.kind == "retired"])
     cross = {"mode": "markers", "marker": {"symbol": "x", "size": 14, "color": "#d1453b"}}
-    layout = _axes(
+    layout = axes(
         "compiler", "speed-up over its default", x={"type": "category"}, y={"rangemode": "tozero"}
     )
     data = [trace("speed-up", events) | {"mode": "lines+markers"}, lost | cross]
@@ -181,13 +145,13 @@ def _star(x: Sequence[object], y: Sequence[object]) -> Json:
     return {"mode": "markers", "name": "winner", "x": x, "y": y, "marker": _STAR}
 
 
-def _axes(across: str, down: str | None, **more: dict[str, Any]) -> Json:
+def axes(across: str, down: str | None, **more: dict[str, Any]) -> Json:
     return {
         "xaxis": {"title": {"text": across}, **more.get("x", {})},
         "yaxis": {"title": {"text": down}, **more.get("y", {})},
     }
 
 
-def _text(name: str) -> str:
+def label(name: str) -> str:
     """Escapes a label, because Plotly reads some HTML in it."""
     return html.escape(name, quote=False)

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
+from urllib.parse import urlencode
 
 from sqlalchemy import Text, func, select
 
 from ...db.tables import Event, Job, Study, Trial
-from ...models.job import Row
+from ...models.breakdown import Line
+from ...models.job import SizeResult
 from ...models.values import Json
 from ...models.wire import WorkerInfo
-from ...models.wording import duration_text, scheme_text
+from ...models.wording import duration_text, scheme_text, share_text, sizes_text
 from ...tuner.analysis.insight import Insight, Point, Prediction
 from ..report_index import ReportIndex, Use
 from .charts import COST_MODELS
@@ -94,7 +96,7 @@ def studies(reports: ReportIndex) -> list[Column[Any]]:
     """For rows of `STUDY_FIELDS`."""
 
     def names(study: Any) -> str:
-        return " ".join({use.dispatch for use in reports.uses(study.id)})
+        return " ".join({x for use in reports.uses(study.id) for x in (use.dispatch, *use.layers)})
 
     def of_pick(field: str) -> Callable[[Any], Any]:
         return lambda study: getattr(pick_in_use(study, reports), field)
@@ -115,8 +117,48 @@ def uses(of_jobs: Sequence[Job]) -> list[Column[Use]]:
     by_id = {job.id: job for job in of_jobs}
     return [
         Column("Model", lambda use: by_id[use.job].name, link=lambda use: f"/models/{use.job}"),
+        Column(
+            "Layers",
+            lambda use: ", ".join(use.layers),
+            link=lambda use: (
+                f"/models/{use.job}?{urlencode({'layers.filter': use.dispatch})}#layers"
+            ),
+        ),
         Column("Name there", lambda use: use.dispatch, style="code"),
         Column("Date (UTC)", lambda use: _moment(by_id[use.job].created), **_DATE),
+    ]
+
+
+def layers(share_of: str) -> list[Column[Line]]:
+    def scheme(line: Line) -> str:
+        return "; ".join(filter(None, (line.row.scheme_text, line.row.pick.reason)))
+
+    return [
+        Column(
+            "Layer",
+            lambda x: x.row.title,
+            link=lambda x: x.row.study and f"/dispatches/{x.row.study}",
+            aliases=lambda x: " ".join([x.row.name, *x.row.layers]),
+            detail=lambda x: x.row.operation or x.row.summary,
+        ),
+        Column("Calls", lambda x: x.row.calls, **_COUNT),
+        Column(f"Of {share_of}", lambda x: x.share, share_text, style="number"),
+        Column("Before", lambda x: x.before, **_TIME),
+        Column("After", lambda x: x.after, **_TIME),
+        Column("Cycles", lambda x: x.row.pick.cycles, **_COUNT),
+        Column(
+            "Of limit",
+            lambda x: x.of_limit,
+            "{:.0%}".format,
+            style="number",
+            detail=lambda x: x.bound if x.of_limit else None,
+        ),
+        Column("Gain alone", lambda x: x.row.pick.speedup, **_RATIO),
+        Column("Source", lambda x: x.row.pick.source, style="label"),
+        Column("Trials", lambda x: x.row.trials, **_COUNT),
+        Column(
+            "Scheme", scheme, in_form_words, detail=lambda x: x.row.name if x.row.layers else None
+        ),
     ]
 
 
@@ -161,25 +203,12 @@ WORKERS: list[Column[WorkerInfo]] = [
     Column("Cores", lambda worker: worker.cores, **_COUNT),
     Column("Source", lambda worker: worker.source, style="label"),
 ]
-ROWS: list[Column[Row]] = [
-    Column(
-        "Dispatch",
-        lambda row: row.name,
-        link=lambda row: row.study and f"/dispatches/{row.study}",
-        style="code",
-    ),
-    Column("Calls", lambda row: row.calls, **_COUNT),
-    Column("Before", lambda row: row.seconds_before, **_TIME),
-    Column("After", lambda row: row.seconds_after, **_TIME),
-    Column("Gain alone", lambda row: row.pick.speedup, **_RATIO),
-    Column("Cycles", lambda row: row.pick.cycles, **_COUNT),
-    Column("Source", lambda row: row.pick.source, style="label"),
-    Column("Trials", lambda row: row.trials, **_COUNT),
-    Column(
-        "Scheme",
-        lambda row: "; ".join(filter(None, (row.scheme_text, row.pick.reason))),
-        in_form_words,
-    ),
+SIZES: list[Column[SizeResult]] = [
+    Column("Sizes", lambda x: sizes_text(x.sizes)),
+    Column("Before", lambda x: x.timing and x.timing.baseline_seconds, **_TIME),
+    Column("After", lambda x: x.timing and x.timing.seconds, **_TIME),
+    Column("Speed-up", lambda x: x.timing and x.timing.speedup, **_RATIO),
+    Column("Outputs", lambda x: x.check, style="label"),
 ]
 EVENTS: list[Column[Any]] = [
     Column("Dispatch", _name, link=lambda event: f"/history/{event.lineage}", sql=Event.summary),

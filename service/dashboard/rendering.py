@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ...models.platform import Platform
 from ...models.values import Json
-from ...models.wording import duration_text, speedup_text
+from ...models.wording import duration_text, runtime_text, speedup_text
 from .form_words import in_form_words
 
 _HEADERS = {
@@ -42,6 +42,7 @@ _TEMPLATES.filters |= {
     "duration": duration_text,
     "form_words": in_form_words,
     "platform": platform_text,
+    "runtime": runtime_text,
     "speedup": speedup_text,
 }
 

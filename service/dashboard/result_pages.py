@@ -7,13 +7,14 @@ from sqlalchemy import Select, select
 from sqlalchemy.orm import defer
 
 from ...db.tables import Event, Job
+from ...models.breakdown import breakdown
 from ...models.job import ENDED, Report
 from ...models.values import Digest
 from ...tuner.jobs.request import JobRequest
 from ...tuner.targets.registry import target_for
 from ..errors import Refusal
 from ..state import Serving
-from . import charts, columns, outcomes
+from . import charts, columns, layer_charts, outcomes
 from .tables import Table, page_or_csv
 
 router = APIRouter()
@@ -48,17 +49,21 @@ def model(job: str, request: Request, service: Serving) -> Response:
     words = asked.model.arguments() if asked.model else ["MODEL"]
     command = target_for(report.platform).import_command(words)
     flags = ["--", *asked.options.flags] if asked.options.flags else []
-    order = "-Cycles" if any(row.pick.cycles for row in report.rows) else "-After"
+    parts = breakdown(report)
     return page_or_csv(
         request,
         "model.html",
-        Table(request, "dispatches", columns.ROWS, order).of_list(report.rows),
+        Table(request, "layers", columns.layers(parts.share_of), f"-Of {parts.share_of}").of_list(
+            parts.lines
+        ),
+        Table(request, "sizes", columns.SIZES, "After").of_list(report.by_size or ()),
         job=found,
         report=report,
         unchanged=report.is_unchanged,
         explanation=outcomes.explanation(found, report),
         command=shlex.join([*command, *flags]),
-        chart=charts.time_by_dispatch(report),
+        breakdown=parts,
+        charts=[layer_charts.time_by_layer(report, parts), layer_charts.roofline(report, parts)],
     )
 
 

@@ -32,6 +32,8 @@ class Column(Generic[Row]):
     """What the database sorts by. Without it, sorting reads every row."""
     aliases: Callable[[Row], str] = lambda _: ""
     """More text by which a filter finds the row."""
+    detail: Callable[[Row], str | None] = lambda _: None
+    """A second line in the cell, in small type."""
 
     def shown(self, row: Row) -> str:
         value = self.value(row)
@@ -89,7 +91,8 @@ class Table(Generic[Row]):
 
     def _searchable(self, row: Row) -> str:
         shown = [column.shown(row) for column in self.columns]
-        return _plain(" ".join([*shown, *(column.aliases(row) for column in self.columns)]))
+        more = (f"{column.detail(row) or ''} {column.aliases(row)}" for column in self.columns)
+        return _plain(" ".join([*shown, *more]))
 
     @property
     def pages(self) -> int:

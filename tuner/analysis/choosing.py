@@ -13,11 +13,12 @@ from ..targets.target import Target
 
 
 def one_dispatch(dispatches: Sequence[Dispatch], wanted: str | None) -> tuple[Dispatch, Signature]:
-    """Finds the dispatch for a name, a part of one, or the number after `dispatch_`."""
+    """Finds the dispatch for its name or a layer's, a part of its name, or its number."""
     text = (wanted or "").strip().lower()
     part = f"dispatch_{text}_" if text.isdecimal() else text
     named = [(d, d.signature) for d in dispatches if d.signature]
     exact = [pair for pair in named if (pair[0].name or "").lower() == text]
+    exact = exact or _main_of_layer(named, text)
     found = exact or [pair for pair in named if part in (pair[0].name or "").lower()]
     found = [pair for pair in found if not pair[0].reason] or found
     if len(found) != 1:
@@ -25,6 +26,14 @@ def one_dispatch(dispatches: Sequence[Dispatch], wanted: str | None) -> tuple[Di
         problem = "several dispatches match" if found else "no tunable dispatch matches"
         raise BadInput(f"{problem}; pass --dispatch with one of: {names}")
     return found[0]
+
+
+def _main_of_layer(
+    named: Sequence[tuple[Dispatch, Signature]], layer: str
+) -> list[tuple[Dispatch, Signature]]:
+    """A layer may take several dispatches, of which all but one only move its data."""
+    own = [pair for pair in named if layer in map(str.lower, pair[0].layers)]
+    return sorted(own, key=lambda pair: pair[1].iterations)[-1:]
 
 
 def scheme_of(

@@ -7,7 +7,9 @@ from statistics import correlation, median
 from ...db.store import Store
 from ...db.tables import Study
 from ...models.cost import Mode, cost_model
+from ...models.operations import operation_text
 from ...models.platform import Platform
+from ...models.roofline import Demand
 from ...models.scheme import Scheme
 from ...models.signature import Signature
 from ...models.values import Json
@@ -64,6 +66,7 @@ class Insight:
         self._trials = {n: t for n, t in enumerate(trials, 1) if t.source == self.source}
         self.unit = "cycles" if self._target.unit == "cycles" else "ms"
         self.winner, self.default = self.parse(study.scheme), self.parse(study.default_scheme)
+        self.operation = operation_text(self.signature)
         self.has_default = not self._target.space.needs_scheme
 
     @cached_property
@@ -87,7 +90,14 @@ class Insight:
         baselines = [t.timing["baseline_seconds"] for t in self._trials.values() if t.timing]
         seconds = timing["seconds"] if timing else median(baselines or [0])
         cycles = self._study.cycles or seconds * space.cycles_a_second
-        cause, least = max(space.least_cycles(self.signature).items(), key=lambda term: term[1])
+        terms = space.least_cycles(self.signature)
+        if self.signature.kernel:  # The space counts the direct variant's products.
+            direct, scheme = (
+                Demand.of(self.signature),
+                self._study.scheme or self._study.default_scheme,
+            )
+            terms["arithmetic"] *= direct.under(scheme).operations / (direct.operations or 1)
+        cause, least = max(terms.items(), key=lambda term: term[1])
         return (cause, least / cycles) if cycles else None
 
     def figures(self, scheme: Json | None) -> list[Figure]:

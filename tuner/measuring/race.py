@@ -12,6 +12,8 @@ import numpy as np
 from pydantic import Field
 
 from ...models.errors import BadInput
+from ...models.job import Difference, Report
+from ...models.typical import Case
 from ...models.values import Value
 from ...models.work import Timing
 from ...runtime import CallError, LoadError, Model, Options, TensorSpec, load
@@ -42,21 +44,8 @@ class Race(Value):
     inputs: dict[str, Path]
     threads: int
     seed: int
+    sizes: Case = Field(default=Case(), description="For the inputs that are made up.")
     seconds: float = Field(default=0, description="With none, only outputs are compared.")
-
-
-class Difference(Value):
-    """Of the output that differs most for its size."""
-
-    absolute: float | None = Field(description="None if shapes, infinities or NaNs disagree.")
-    relative: float | None = Field(description="As a share of that output's largest value.")
-
-    def __str__(self) -> str:
-        if self.absolute is None or self.relative is None:
-            return "other shapes, infinities or NaNs"
-        if self.absolute == 0:
-            return "nothing"
-        return f"{self.absolute:.2g} at most ({self.relative:.2g} of the largest value)"
 
 
 class Contender(Value):
@@ -71,6 +60,11 @@ class RaceResult(Value):
     tuned: Contender
     others: tuple[Contender, ...]
     notes: tuple[str, ...] = ()
+    sizes: dict[str, int] = Field(default={}, description="The values of the dynamic sizes.")
+    by_size: tuple["RaceResult", ...] = Field(
+        default=(), description="A race for each typical size, this one among them."
+    )
+    report: Report | None = Field(default=None, description="The tuned build's time by layer.")
 
 
 @dataclass(frozen=True)
@@ -82,7 +76,8 @@ class _Runner:
 
 def hold(race: Race) -> RaceResult:
     tuned = load(race.tuned.module, function=race.function, options=race.tuned.options)
-    inputs = completed(tuned.inputs, read_inputs(tuned.inputs, race.inputs), race.seed)
+    given = read_inputs(tuned.inputs, race.inputs)
+    inputs = completed(tuned.inputs, given, race.seed, race.sizes.by_place)
     runners, notes = [_iree("tiletune", tuned, inputs)], list[str]()
     outputs = [runners[0].run()]
     if race.default:
@@ -105,7 +100,14 @@ def hold(race: Race) -> RaceResult:
         )
         for i, runner in enumerate(runners)
     )
-    return RaceResult(tuned=first, others=tuple(others), notes=tuple(notes))
+    shapes = [array.shape for array in inputs.values()]
+    sizes = {
+        name or f"arg{position}.{axis}": shapes[position][axis]
+        for position, spec in enumerate(tuned.inputs)
+        for axis, name in enumerate(spec.shape or ())
+        if not isinstance(name, int)
+    }
+    return RaceResult(tuned=first, others=tuple(others), notes=tuple(notes), sizes=sizes)
 
 
 def difference(outputs: Sequence[Array], references: Sequence[Array]) -> Difference:

@@ -27,7 +27,7 @@ def run_once(
     try:
         model = load(require_file(module), threads, function=function)
         given = read_inputs(model.inputs, files)
-        results = model(**(given if seed is None else completed(model.inputs, given, seed)))
+        results = model(**(given if seed is None else completed(model.inputs, given, seed, {})))
     except (CallError, LoadError) as error:
         raise BadInput(str(error)) from None
     arrays: Sequence[Array] = [results] if len(model.outputs) == 1 else results
@@ -54,9 +54,12 @@ def read_inputs(specs: Sequence[TensorSpec], files: Mapping[str, Path]) -> dict[
 
 
 def completed(
-    specs: Sequence[TensorSpec], given: Mapping[str, Array], seed: int
+    specs: Sequence[TensorSpec], given: Mapping[str, Array], seed: int, typical: Mapping[str, int]
 ) -> dict[str, Array]:
-    """All inputs, in the model's order, with seeded values for those that are not given."""
+    """All inputs, in the model's order, with seeded values for those that are not given.
+
+    `typical` has the dynamic sizes by place, as `arg0.1`. Those of the given inputs come first.
+    """
     sizes = {
         name: size
         for spec in specs
@@ -66,17 +69,22 @@ def completed(
     }
     random = np.random.default_rng(seed)
 
-    def made_up(spec: TensorSpec) -> Array:
+    def made_up(position: int, spec: TensorSpec) -> Array:
         if spec.shape is None or spec.dtype is None:
             raise BadInput(f"the module does not tell what {spec.name} holds; give it with --input")
-        shape = [n if isinstance(n, int) else sizes.get(n or "", _DYNAMIC_SIZE) for n in spec.shape]
+        usual = (typical.get(f"arg{position}.{x}", _DYNAMIC_SIZE) for x in range(len(spec.shape)))
+        pairs = zip(spec.shape, usual, strict=True)
+        shape = [n if isinstance(n, int) else sizes.get(n or "", size) for n, size in pairs]
         if "float" in spec.dtype.name or spec.dtype.kind == "c":
             return random.standard_normal(shape).astype(spec.dtype)
         # Wide integers are token ids, indices or masks, for all of which 0 and 1 are valid.
         is_narrow = spec.dtype.itemsize == 1 and spec.dtype.kind != "b"
         return random.integers(0, 256 if is_narrow else 2, shape).astype(spec.dtype)
 
-    return {spec.name: given[spec.name] if spec.name in given else made_up(spec) for spec in specs}
+    return {
+        spec.name: given[spec.name] if spec.name in given else made_up(i, spec)
+        for i, spec in enumerate(specs)
+    }
 
 
 def save_arrays(arrays: Mapping[str, Array], path: Path) -> None:

@@ -3,11 +3,14 @@
 import sys
 
 from ...models.errors import BadInput, TiletuneError
-from ...models.tiles import Tiles
+from ...models.job import Report, Row
+from ...models.tiles import Pick, Tiles
+from ...models.work import ModelWork
 from ...runtime.device import Options
-from ..building.builds import Builds
+from ..building.builds import Builds, Schemes
 from ..ir.mlir import load
 from ..measuring.race import Entrant, Race, RaceResult
+from ..measuring.whole_models import measure_builds
 from ..reading import onnx_runtime
 from ..reading.entry import entry_name
 from ..reading.model_file import ModelFile
@@ -15,6 +18,8 @@ from ..system.children import Limits, run
 from ..system.machine_lock import machine_lock
 from ..tiles.applying import tiled_program
 from ..tiles.deployment import build_for
+from .explaining import rates_for
+from .whole_model import build_of
 
 _SETTING_UP_S = 1800
 # NumPy's thread pool would spin beside the model that is being timed.
@@ -24,24 +29,75 @@ _QUIET = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 def compare_builds(
     builds: Builds, file: ModelFile, tiles: Tiles, seconds: float, seed: int
 ) -> RaceResult:
-    race, notes = _race(builds, file, tiles, seed)
+    race, schemes, notes = _race(builds, file, tiles, seed)
     stock = Options(race.threads, allocator="heap", worker_spin_us=0, caller_yields=False)
     default = Entrant(module=builds.module((), {}), options=stock)
     if file.is_onnx and race.onnx is None:
         notes.append("ONNX Runtime is not in the race; `pip install onnxruntime` adds it")
+    dynamic = builds.dynamic_sizes()
+    # Real inputs have sizes of their own.
+    cases = dynamic.cases if dynamic.cases and not file.inputs else (race.sizes,)
+    each = {"default": default, "seconds": seconds / len(cases)}
     with machine_lock():
-        result = _hold(race.model_copy(update={"default": default, "seconds": seconds}))
-    return result.model_copy(update={"notes": (*notes, *result.notes)})
+        results = [_hold(race.model_copy(update=each | {"sizes": case})) for case in cases]
+        result = results[cases.index(race.sizes)]
+        report = (
+            None if dynamic.cases and file.inputs else _by_layer(builds, tiles, schemes, result)
+        )
+    notes += [note for each_result in results for note in each_result.notes]
+    by_size = tuple(results) if len(results) > 1 else ()
+    found = {"notes": tuple(dict.fromkeys(notes)), "by_size": by_size, "report": report}
+    return result.model_copy(update=found)
 
 
 def second_opinion(builds: Builds, file: ModelFile, tiles: Tiles, seed: int) -> RaceResult | None:
     """The difference from ONNX Runtime, untimed. It can show a fault in the import itself."""
-    if not file.is_onnx or not onnx_runtime.is_installed() or builds.backend.machine().tools:
+    return _hold(_race(builds, file, tiles, seed)[0]) if has_second_opinion(builds, file) else None
+
+
+def has_second_opinion(builds: Builds, file: ModelFile) -> bool:
+    """An upload never reaches ONNX Runtime, which would read whatever the file tells it to."""
+    if file.untrusted or not file.is_onnx:
+        return False
+    return onnx_runtime.is_installed() and not builds.backend.machine().tools
+
+
+def _by_layer(builds: Builds, tiles: Tiles, schemes: Schemes, result: RaceResult) -> Report | None:
+    """Profiles the tuned build, at the sizes that it is tuned for."""
+    backend, platform = builds.backend, builds.backend.platform
+    runtime = tiles.runtime and tiles.runtime.on_at_most(platform.threads)
+    sources = {entry.signature: entry.source for entry in tiles.dispatches.values()}
+    picks = {key: Pick(scheme=x, source=sources.get(key, "imported")) for key, x in schemes.items()}
+    work = ModelWork(
+        platform=platform,
+        module=builds.model,
+        function=builds.function,
+        candidates=(build_of(tiles.recipe, picks, runtime),),
+        rounds=0,
+        profile=True,
+    )
+    [outcome] = measure_builds(backend, work, builds.modules)
+    if not outcome.profile:
         return None
-    return _hold(_race(builds, file, tiles, seed)[0])
+    rows: list[Row] = []
+    for number, dispatch in enumerate(builds.dispatches(tiles.recipe)):
+        pick = picks.get(dispatch.signature.key) if dispatch.signature else None
+        row = Row.of(dispatch, number, pick or Pick(reason=dispatch.reason))
+        rows.append(row.model_copy(update={"seconds_after": outcome.profile.get(row.name)}))
+    report = Report(
+        platform=platform,
+        recipe=tiles.recipe,
+        runtime=runtime,
+        timing=result.others[0].timing,
+        rows=tuple(rows),
+        timed_in_model=True,
+    )
+    return report.model_copy(update={"rates": rates_for(backend, report)})
 
 
-def _race(builds: Builds, file: ModelFile, tiles: Tiles, seed: int) -> tuple[Race, list[str]]:
+def _race(
+    builds: Builds, file: ModelFile, tiles: Tiles, seed: int
+) -> tuple[Race, Schemes, list[str]]:
     (program, applied), platform = tiled_program(builds, tiles, None), builds.backend.platform
     schemes, notes = applied.schemes, [f"warning: {text}" for text in applied.warnings]
     options = build_for(program, tiles, platform).options
@@ -55,8 +111,9 @@ def _race(builds: Builds, file: ModelFile, tiles: Tiles, seed: int) -> tuple[Rac
         inputs=file.inputs,
         threads=platform.threads,
         seed=seed,
+        sizes=builds.dynamic_sizes().tuned,
     )
-    return race, notes
+    return race, schemes, notes
 
 
 def _hold(race: Race) -> RaceResult:

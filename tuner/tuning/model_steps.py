@@ -4,8 +4,8 @@ import time
 from dataclasses import dataclass, field
 
 from ...models.dispatch import Dispatch
-from ...models.errors import BadInput
-from ...models.job import Progress, Report, Row, SizeResult
+from ...models.errors import BadInput, TiletuneError
+from ...models.job import Progress, Report, Row, SizeResult, Step
 from ...models.runtime_options import RuntimeOptions
 from ...models.tiles import Pick, version_for
 from ...models.typical import DynamicSizes
@@ -13,13 +13,16 @@ from ...models.wire import excess
 from ...models.work import ModelWork
 from ..advice.advisor import Advisor
 from ..building.builds import Builds
+from ..measuring import rates
 from ..reading.model_file import ModelFile, read_model, real_inputs
-from ..search.runner import Runner
+from ..search.runner import LocalRunner, Runner
 from ..system.machine_lock import machine_lock
 from ..system.module_cache import ModuleCache
 from ..targets.target import Target
 from ..variants.recipes import Recipe
 from . import final_check, limits
+from .build_race import has_second_opinion, second_opinion
+from .explaining import rates_for, steps_of
 from .final_check import Checked
 from .job import RunningJob
 from .recipe_race import Plan, Ranking, proposals, race
@@ -32,6 +35,9 @@ from .whole_model import ModelTimer, Picks, build_of, quantizes
 _NO_GAIN = "nothing was shown to make the whole model faster, so it keeps IREE's defaults"
 # A bisection step is planned for only where it takes under this share of the budget.
 _BISECTION_SHARE = 0.15
+# A second opinion starts a process, and reads the model several times over.
+_OPINION_S = 2
+_OPINION_BYTES_A_SECOND = 30e6
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,7 @@ class ModelSteps:
     _notes: list[str] = field(default_factory=list[str])
     _sizes: DynamicSizes = field(default_factory=DynamicSizes)
     _by_size: tuple[SizeResult, ...] = ()
+    _steps: tuple[Step, ...] = ()
     _warned: bool = False
 
     def read(self) -> Model:
@@ -110,7 +117,7 @@ class ModelSteps:
 
     def search(self, model: Model, plan: Plan, timer: ModelTimer) -> None:
         """Searches under the plan's recipe, in the time that the later steps do not need."""
-        self._search(model, plan, self._seconds_after_search(timer))
+        self._search(model, plan, self._seconds_after_search(model, timer))
 
     def search_without_check(self, model: Model) -> Report:
         self._search(model, Plan(recipe=model.recipes[0], proposals_hold=True), reserve=0)
@@ -155,6 +162,7 @@ class ModelSteps:
 
     def choose_runtime(self, timer: ModelTimer, checked: Checked) -> RuntimeOptions | None:
         """Returns the options to record. If they are new, it times `checked` under them again."""
+        self._steps = steps_of(checked, self._dispatches, None)
         default = default_runtime(self.target)
         if default is None or checked.outcome.timing is None or self.request.version < 2:
             return None
@@ -163,9 +171,16 @@ class ModelSteps:
         best = choose_runtime(timer, checked.recipe, checked.kept, default, seconds)
         if best != default:
             [outcome] = timer.compare([build_of(checked.recipe, checked.kept, best)])
-            checked.outcome, best = (
-                (outcome, best) if outcome.timing else (checked.outcome, default)
-            )
+            if outcome.timing is None:
+                best = default
+            else:
+                self._steps = steps_of(checked, self._dispatches, outcome.timing)
+                checked.outcome = outcome
+        if best.threads != default.threads:  # The profiles are of another number of threads.
+            both = [build_of(checked.recipe, x, best) for x in ({}, checked.kept)]
+            profiled = timer.check(both if checked.before else both[1:], profile=True)
+            checked.before = checked.before and profiled[0].profile
+            checked.after = profiled[-1].profile
         return None if best == default and default.threads == 1 else best
 
     def report(self, checked: Checked, runtime: RuntimeOptions | None) -> Report:
@@ -190,10 +205,48 @@ class ModelSteps:
         in_model = {"rows": rows, "timed_in_model": True} if after else {}
         return report.model_copy(update=update | in_model)
 
+    def explain(self, model: Model, report: Report) -> Report:
+        """Adds the steps and, where this machine ran the model, its rates and a second opinion."""
+        if self.request.version < 2:
+            return report
+        report = report.model_copy(update={"steps": () if report.is_unchanged else self._steps})
+        if not isinstance(self.runner, LocalRunner):
+            return report
+        with machine_lock():
+            report = report.model_copy(update={"rates": rates_for(self.target.backend, report)})
+        if report.timing is None or not has_second_opinion(model.builds, self.file):
+            return report
+        return self._with_second_opinion(model, report)
+
     def so_far(self) -> Report | None:
         if not self._dispatches:
             return None
         return self._report(self._picks(), "these tiles have not had the whole-model check")
+
+    def _with_second_opinion(self, model: Model, report: Report) -> Report:
+        """Whatever ONNX Runtime does, the result stands: it was checked against IREE's default."""
+        difference, notes = None, ("no time was left to ask ONNX Runtime; `tiletune check` does",)
+        if self.job.seconds_left() + self._overrun_s > self._seconds_for_opinion(model):
+            self.job.report(Progress(phase="comparing outputs with ONNX Runtime's"))
+            try:
+                with machine_lock():
+                    seed = self.request.effort.seed
+                    opinion = second_opinion(model.builds, self.file, report.tiles, seed)
+                assert opinion is not None
+                difference, notes = (
+                    next((x.difference for x in opinion.others), None),
+                    opinion.notes,
+                )
+            except TiletuneError as error:
+                notes = (f"the outputs were not compared with ONNX Runtime's: {error}",)
+        found = {"onnx_runtime": difference, "notes": (*report.notes, *notes)}
+        return report.model_copy(update=found)
+
+    def _seconds_for_opinion(self, model: Model) -> float:
+        if not has_second_opinion(model.builds, self.file):
+            return 0
+        size = self.modules.path(model.builds.model).stat().st_size
+        return _OPINION_S + size / _OPINION_BYTES_A_SECOND
 
     def _search(self, model: Model, plan: Plan, reserve: float) -> None:
         def left() -> float:
@@ -206,8 +259,8 @@ class ModelSteps:
         self._recipe, self._dispatches, self._proposals = plan.recipe, dispatches, picks
         self.searcher.run(dispatches, quantizes(dispatches), left)
 
-    def _seconds_after_search(self, timer: ModelTimer) -> float:
-        """Estimates the check and the choice of the runtime.
+    def _seconds_after_search(self, model: Model, timer: ModelTimer) -> float:
+        """Estimates the check, the choice of the runtime, and what explains the result.
 
         Most checks need no bisection, so its first step is paid from the overrun where that does.
         """
@@ -215,6 +268,7 @@ class ModelSteps:
         bisection = step - self._overrun_s if step < _BISECTION_SHARE * self.job.budget_s else 0
         checking = timer.seconds_to_check() + timer.seconds_to_compare(1, against_untuned=True)
         checking += seconds_to_check_sizes(timer, self._sizes)
+        checking += rates.SECONDS + self._seconds_for_opinion(model)
         return checking + max(bisection, 0) + self._seconds_for_runtime(timer)
 
     def _seconds_for_runtime(self, timer: ModelTimer) -> float:
@@ -250,7 +304,7 @@ class ModelSteps:
             platform=self.target.platform,
             recipe=self._recipe,
             typical=self.file.typical or None,
-            by_size=self._by_size or None if self.request.version > 1 else None,
+            by_size=self._by_size or None,
             rows=tuple(rows),
             notes=tuple(dict.fromkeys([*self._notes, *notes])),
-        )
+        ).for_version(self.request.version)

@@ -38,7 +38,7 @@ class ModelTuning:
         else:
             checked = steps.keep_untuned(model.timer)
         runtime = steps.choose_runtime(model.timer, checked)
-        return steps.report(checked, runtime)
+        return steps.explain(model, steps.report(checked, runtime))
 
     def so_far(self) -> Report | None:
         return self.steps.so_far()
@@ -67,4 +67,5 @@ class SignatureTuning:
             else:
                 pick = self.advisor.pick(dispatch)
             rows.append(row_of(dispatch, number, pick, finding))
-        return Report(platform=self.request.platform, rows=tuple(rows))
+        report = Report(platform=self.request.platform, rows=tuple(rows))
+        return report.for_version(self.request.version)

@@ -1,0 +1,81 @@
+"""The least time that a dispatch can take: what it must do, over what the machine can do."""
+
+from math import prod
+from typing import Literal, Self
+
+from pydantic import Field
+
+from .elements import ElementType, is_float, width
+from .kernels.families import Matmul, Rows
+from .kernels.program import typical
+from .signature import Signature
+from .values import Json, Value
+
+Bound = Literal["arithmetic", "memory"]
+
+# F(m, 3) takes (m + 2)^2 weights, and as many products for m^2 outputs. Direct takes 9 for each.
+_WINOGRAD_SIDES = {"winograd-2": 2, "winograd-4": 4}
+_DIRECT_TAPS = 9
+
+
+class Demand(Value):
+    """What one call of a dispatch cannot do without, counted from its signature."""
+
+    operations: float = Field(description="A multiply-add is one, as is any other scalar step.")
+    element: ElementType = Field(description="What it multiplies.")
+    weight_bytes: float
+    other_bytes: float
+
+    @classmethod
+    def of(cls, signature: Signature) -> Self:
+        if kernel := signature.kernel:
+            steps = sum("." in step.op for step in kernel.program.steps)
+            operations = signature.iterations * (steps if isinstance(kernel, Rows) else 1)
+            weights = counted = 0
+            if isinstance(kernel, Matmul) and kernel.constant_weights:
+                extents, stored = kernel.tensors["weights"]
+                counted = typical(*extents) * width(stored)
+                weights = counted / 2 if kernel.weights == "u4" else counted
+            element = kernel.element if isinstance(kernel, Matmul) else "f32"
+        else:
+            ops = signature.ops
+            operations = sum(prod(x.sizes) * (1 if x.is_contraction else len(x.body)) for x in ops)
+            constants = {x for op in ops for x in op.operands if x.origin == "constant"}
+            weights = counted = sum(operand.bytes for operand in constants)
+            element = signature.inputs[0].type if signature.is_contraction else "f32"
+        other = signature.memory_bytes - counted
+        return cls(operations=operations, element=element, weight_bytes=weights, other_bytes=other)
+
+    def under(self, scheme: Json | None) -> Self:
+        """Winograd's variants do fewer products than the direct one, and read more weights."""
+        side = _WINOGRAD_SIDES.get((scheme or {}).get("variant", ""))
+        if side is None:
+            return self
+        growth = (side + 2) ** 2 / _DIRECT_TAPS
+        operations, weights = self.operations * growth / side**2, self.weight_bytes * growth
+        return self.model_copy(update={"operations": operations, "weight_bytes": weights})
+
+    @property
+    def bytes(self) -> float:
+        return self.weight_bytes + self.other_bytes
+
+
+class Rates(Value):
+    """What a machine does in a second, on the threads that the model runs on."""
+
+    multiply_adds: float = Field(gt=0, description="In f32. Measured on one core, times threads.")
+    cache_bytes: float = Field(gt=0, description="From the L2 cache. Measured likewise.")
+    weight_bytes: float = Field(gt=0, description="Measured on an array of the weights' size.")
+    byte_products: int = Field(default=1, description="To one in f32, by the instruction set.")
+
+    def operations(self, element: ElementType) -> float:
+        """The rate for a type, derived from that for f32."""
+        are_bytes = not is_float(element) and width(element) == 1
+        each = self.byte_products if are_bytes else min(1, 4 / width(element))
+        return self.multiply_adds * each
+
+    def least_seconds(self, demand: Demand) -> tuple[float, Bound]:
+        """Weights come from wherever all of them fit. Other data is taken to be in the cache."""
+        arithmetic = demand.operations / self.operations(demand.element)
+        memory = demand.weight_bytes / self.weight_bytes + demand.other_bytes / self.cache_bytes
+        return (arithmetic, "arithmetic") if arithmetic >= memory else (memory, "memory")

@@ -1,0 +1,56 @@
+"""What a report says beyond its result: the steps that led there, and the machine's limits."""
+
+from collections.abc import Sequence
+
+from ...models.dispatch import Dispatch
+from ...models.job import Report, Step
+from ...models.roofline import Rates
+from ...models.work import Timing
+from ..building.backend import Backend
+from ..measuring.rates import measure_rates
+from .final_check import Checked
+
+
+def steps_of(
+    checked: Checked, dispatches: Sequence[Dispatch], final: Timing | None
+) -> tuple[Step, ...]:
+    """The model's time after each step. `final` is its timing under new runtime options.
+
+    A build without the schemes is profiled but not timed, so its time is the tuned build's plus
+    what the profiles say that the schemes saved.
+    """
+    timing, before, after = checked.outcome.timing, checked.before, checked.after
+    if timing is None:
+        return ()
+    last = final or timing
+    # Times drift between two timings, and ratios do not.
+    tuned = last.baseline_seconds / timing.speedup if final else timing.seconds
+    scale = min(1, tuned / sum(after.values())) if any(after.values()) else 1
+    saved: dict[str, float] = {}
+    for dispatch in dispatches:
+        name, default = dispatch.name or "", dispatch.default_scheme or {}
+        pick = checked.kept.get(dispatch.signature.key) if dispatch.signature else None
+        if pick and pick.scheme and pick.scheme != default:
+            step = "tiles" if pick.scheme.get("variant") == default.get("variant") else "variants"
+            gain = scale * (before[name] - after[name]) if name in before and name in after else 0
+            saved[step] = saved.get(step, 0) + gain
+    names = ["recipe"] * bool(checked.recipe) + [x for x in ("variants", "tiles") if x in saved]
+    if not before and names:  # Without that profile, nothing tells these steps apart.
+        names = [", ".join(names)]
+    steps = [Step(name="IREE's default", seconds=last.baseline_seconds, source="measured")]
+    for place, name in enumerate(names, 1):
+        seconds = tuned + sum(saved[later] for later in names[place:])
+        is_timed = place == len(names) and not final
+        steps.append(Step(name=name, seconds=seconds, source="measured" if is_timed else "derived"))
+    if final:
+        steps.append(Step(name="runtime", seconds=final.seconds, source="measured"))
+    return tuple(steps) if len(steps) > 1 else ()
+
+
+def rates_for(backend: Backend, report: Report) -> Rates | None:
+    """Measures this machine, if it is a CPU that runs the report's model itself."""
+    if backend.processor is None or backend.machine().tools or not report.timed_in_model:
+        return None
+    demands = ((row.calls, row.demand.under(row.pick.scheme)) for row in report.rows if row.demand)
+    weights = sum(calls * demand.weight_bytes for calls, demand in demands)
+    return measure_rates(backend.processor, (report.runtime or report.platform).threads, weights)
