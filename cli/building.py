@@ -151,5 +151,11 @@ def myrtle_script() -> None:
 def with_tiles(where: Where, path: Path, **more: Any) -> tuple["Tuner", "Tiles"]:
     from ..tuner.tiles.applying import platform_of
 
-    tuner = where.tuner(like=platform_of(path), **more)
+    platform = platform_of(path)
+    try:
+        tuner = where.tuner(like=platform, **more)
+    except BadInput as error:
+        if error.field == "platform.hardware":  # No option gives that.
+            raise BadInput(f"{path}: platform.{error}", error.field) from None
+        raise
     return tuner, tuner.read_tiles(path)

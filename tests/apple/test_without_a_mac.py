@@ -9,6 +9,7 @@ from benchmarks.lone import dispatches_of
 from tests.support.programs import require_emulator
 from tests.support.samples import KINDS, SMALL_NET, model, normal, onnx_model, write
 from tiletune.tuner.api import Tuner
+from tiletune.tuner.building.builds import describe
 from tiletune.tuner.ir.program import Program
 from tiletune.tuner.measuring import dispatches
 from tiletune.tuner.system import host
@@ -18,9 +19,12 @@ pytestmark = pytest.mark.skipif(bool(host.apple_chip()), reason="a Mac needs no 
 both = pytest.mark.parametrize("target", ["apple-m1", "apple-m1-gpu"])
 
 
-@both
-def test_proposed_tiles_reach_the_configured_ir_and_give_the_same_results(target, tiletune):
-    rows = tiletune("propose", SMALL_NET, "--target", target, "--json").json["rows"]
+@pytest.mark.parametrize(
+    ("target", "words"),
+    [("apple-m1", []), ("apple-m1", ["--recipe", "channels-last"]), ("apple-m1-gpu", [])],
+)
+def test_proposed_tiles_reach_the_configured_ir_and_give_the_same_results(target, words, tiletune):
+    rows = tiletune("propose", SMALL_NET, "--target", target, *words, "--json").json["rows"]
     picks = {row["name"]: row["pick"] for row in rows if "scheme" in row["pick"]}
     assert picks and {pick["source"] for pick in picks.values()} == {"predicted"}
     tiletune(
@@ -36,7 +40,7 @@ def test_proposed_tiles_reach_the_configured_ir_and_give_the_same_results(target
     backend = Tuner(target).target.backend
     found = {f.name: f for f in Program(Path("ir.mlir")).functions}
     for name, pick in picks.items():
-        read = backend.read_scheme(found[name].signature, found[name].annotations)
+        read = backend.space.parse(describe(backend, found[name]).default_scheme)
         assert list(read.main_tiles) == list(type(read).model_validate(pick["scheme"]).main_tiles)
     require_emulator(target)
     assert "emulated, not timed" in tiletune("check", "tiles.json", "--model", SMALL_NET).out

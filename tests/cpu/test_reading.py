@@ -39,12 +39,14 @@ def test_bytecode_and_text_as_windows_saves_it(tiletune):
     save(parse(KINDS["matmul"]), Path("model.mlirbc"))
     Path("MODEL.MLIR").write_text(KINDS["matmul"], encoding="utf-8-sig", newline="\r\n")
     listings = [tiletune("inspect", name, "--json").json for name in ("model.mlirbc", "MODEL.MLIR")]
+    assert listings[1][0].pop("layers") == ["line 6"]  # Bytecode has no lines.
     assert listings[0] == listings[1] and listings[0][0]["name"] == MATMUL
 
 
 def test_a_dynamic_dispatch_keeps_its_default_until_its_size_is_fixed(tiletune):
     [dispatch] = tiletune("inspect", write(DYNAMIC), "--json").json
-    assert dispatch["signature"] is None and "--dim" in dispatch["reason"]
+    assert dispatch["signature"] is None and "only at run time" in dispatch["reason"]
+    assert "--dim" in tiletune("propose", "model.mlir").err
     assert sizes(tiletune("inspect", "model.mlir", "--dim", "arg0.0=64", "--json")) == [[64 * 128]]
     assert "arg0.0" in tiletune("inspect", "model.mlir", "--dim", "batch=1", code=2).err
 

@@ -8,6 +8,7 @@ import pytest
 from scipy.special import erf
 
 from benchmarks import kernels
+from tests.support.networks import RECIPE_CASES, convolutions, quantized, transformer
 from tests.support.samples import KINDS, SMALL_NET, normal, onnx_model, output_of, tiles, write
 from tiletune.tuner.api import model_file
 from tiletune.tuner.ir.compiler import CONFIGURED, compile_file
@@ -17,57 +18,19 @@ from tiletune.tuner.variants.recipes import STEPS
 from tiletune.tuner.variants.winograd import matrices
 
 
-def convolutions():
-    padded = {"pads": [1] * 4}
-    nodes = [
-        ("Conv", "x a", "wide", padded),
-        ("MaxPool", "wide", "pooled", {"kernel_shape": [2, 2], "strides": [2, 2]}),
-        ("Conv", "pooled b", "mixed"),
-        ("Conv", "mixed c", "y", padded | {"strides": [2, 2]}),
-    ]
-    weights = {"a": normal(16, 16, 3, 3), "b": normal(64, 16, 1, 1), "c": normal(64, 64, 3, 3)}
-    return onnx_model(nodes, [1, 16, 14, 14], [1, 64, 4, 4], weights), normal(1, 16, 14, 14)
-
-
-def transformer(depth=128):
-    nodes = [("MatMul", "x w", "dense"), ("Erf", "dense", "curved"), ("Softmax", "curved", "y")]
-    return onnx_model(nodes, [20, depth], [20, 192], {"w": normal(depth, 192) / 8}), normal(
-        20, depth
-    )
-
-
-def quantized():
-    nodes = [
-        ("DynamicQuantizeLinear", "x", "bytes scale zero"),
-        ("MatMulInteger", "bytes w zero w_zero", "sums"),
-        ("Cast", "sums", "y", {"to": 1}),
-    ]
-    weights = {"w": (normal(64, 48) * 40).astype(np.int8), "w_zero": np.int8(3)}
-    return onnx_model(nodes, [1, 16, 64], [1, 16, 48], weights), normal(1, 16, 64)
-
-
-CASES = {
-    "channels-last,winograd,packed-weights": convolutions,
-    "channels-last,im2col,data-tiling": convolutions,
-    "packed-weights,rational-erf,lane-sums": transformer,
-    "padding": transformer,
-    "narrow-integers,data-tiling": quantized,
-}
-
-
 def annotations(path):
     return {function.name: function.annotations for function in Program(Path(path)).functions}
 
 
 def test_every_cpu_step_has_a_case():
-    assert {step for case in CASES for step in case.split(",")} == set(STEPS) - {
+    assert {step for case, _ in RECIPE_CASES for step in case.split(",")} == set(STEPS) - {
         "named-convolutions"
     }
 
 
-@pytest.mark.parametrize("recipe", CASES)
-def test_import_and_export_agree_with_the_untuned_build(recipe, tiletune):
-    file, x = CASES[recipe]()
+@pytest.mark.parametrize(("recipe", "network"), RECIPE_CASES)
+def test_import_and_export_agree_with_the_untuned_build(recipe, network, tiletune):
+    file, x = network()
     tiletune("compile", file, "-o", "plain.vmfb", "--emit-configured", "plain.mlir")
     tiletune("propose", file, "--recipe", recipe)
     tiletune(
@@ -130,7 +93,7 @@ def test_a_stale_recipe_changes_no_result(tiletune):
 def test_the_likeliest_recipe_follows_from_the_models_ops(make, step, tuner):
     with tuner.builds(model_file(make()[0])) as builds:
         recipes = builds.recipes()
-    assert step in recipes[0] and recipes[-1] == ()
+    assert recipes[0] == ("kernels",) and step in recipes[1] and recipes[-1] == ()
 
 
 @pytest.mark.parametrize(("element", "first"), [("f32", ()), ("i8", ("data-tiling",))])
@@ -138,7 +101,7 @@ def test_a_float_matmul_without_weights_is_first_tried_unpacked(element, first, 
     text = kernels.matmul(64, 64, 64, element, "i32" if element == "i8" else None)
     with tuner.builds(model_file(write(text))) as builds:
         recipes = builds.recipes()
-    assert recipes[0] == first and {(), ("data-tiling",)} <= set(recipes)
+    assert recipes[:2] == [("kernels",), first] and {(), ("data-tiling",)} <= set(recipes)
 
 
 def test_transposed_keys_leave_the_panels_innermost(tuner, tiletune):

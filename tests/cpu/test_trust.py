@@ -13,7 +13,7 @@ from benchmarks.lone import dispatches_of, kernels_of
 from tests.support.samples import KINDS, SCHEME, model, normal, signature_of, tiles, write
 from tests.support.servers import is_alive, wait_for
 from tiletune.tuner.ir.mlir import walk
-from tiletune.tuner.measuring import dispatches, timing_process
+from tiletune.tuner.measuring import dispatches, probes, timing_process
 from tiletune.tuner.measuring.comparison import Tolerance
 from tiletune.tuner.measuring.inputs import dispatch_tolerance
 from tiletune.tuner.measuring.statistics import summarize
@@ -31,7 +31,7 @@ def matmul(tuner):
 
 def test_a_planted_wrong_kernel_is_rejected(tuner, monkeypatch):
     """The bad scheme's kernel adds its first input to itself, and not to the second."""
-    honest = dispatches.apply_scheme
+    honest = probes.apply_scheme
     bad, good = ({"tile-sizes": {"distribution": [0], "vector": [n]}} for n in (16, 32))
 
     def sabotaged(backend, function, scheme):
@@ -39,7 +39,7 @@ def test_a_planted_wrong_kernel_is_rejected(tuner, monkeypatch):
         addition = next(walk(function.op, "arith.addf"))
         addition.operands[1] = addition.block.arguments[int(scheme.main_tiles != (16,))]
 
-    monkeypatch.setattr(dispatches, "apply_scheme", sabotaged)
+    monkeypatch.setattr(probes, "apply_scheme", sabotaged)
     for lone in kernels_of(tuner, [KINDS["elementwise"]]):
         wrong, right = lone.measure([bad, good], "search")
     assert (wrong.status, wrong.timing) == ("wrong-output", None)

@@ -92,13 +92,14 @@ def test_its_database_opens_whole(release):
 
 
 def test_its_tiles_still_match_and_compile(release, tiletune):
-    entries = json.loads((release / "tiles.json").read_text())["dispatches"].values()
-    words = ["--import-tiles", release / "tiles.json", "-o", "out.vmfb", "--json"]
-    assert (
-        tiletune("compile", SMALL_NET, *words).json["tiled"]
-        == sum("scheme" in entry for entry in entries)
-        > 0
-    )
+    """A model in the folder has its tiles beside it, under the same name."""
+    models = {model.with_suffix(".json"): model for model in release.glob("*.mlir")}
+    for file, model in ({release / "tiles.json": SMALL_NET} | models).items():
+        tiles = json.loads(file.read_text())
+        built = tiletune("compile", model, "--import-tiles", file, "-o", "out.vmfb", "--json").json
+        assert tiles["version"] == int(release.name)
+        assert built["tiled"] == sum("scheme" in x for x in tiles["dispatches"].values()) > 0
+        assert tiles.get("runtime", {}).items() <= built["runtime"].items()
 
 
 def test_its_scheme_archive_imports(release, tiletune):

@@ -2,12 +2,9 @@ import os
 import time
 
 import pytest
-import typer
 from sqlalchemy import update
-from typer.testing import CliRunner
 
 from tests.support.samples import KINDS, MATMUL, SCHEME, TIMING, plant_winner
-from tiletune.cli import pruning
 from tiletune.db.tables import Job, Trial
 from tiletune.models.values import digest
 from tiletune.models.work import Outcome
@@ -17,13 +14,7 @@ LONG_AGO = time.time() - 40 * 86_400
 LOSER, IMPORTED, RECENT = (SCHEME | {"remainder": word} for word in ("mask", "a", "b"))
 
 
-def prune(*words):
-    app = typer.Typer(rich_markup_mode=None)
-    app.command()(pruning.prune)
-    return CliRunner().invoke(app, words)
-
-
-def test_only_what_is_old_and_unused_goes(http, store, tuner):
+def test_only_what_is_old_and_unused_goes(http, store, tuner, tiletune):
     def upload(name):
         files = {"file": (name, KINDS["matmul"] + f"// {name}")}
         return http.post("/v1/models", files=files).json()["id"]
@@ -47,10 +38,11 @@ def test_only_what_is_old_and_unused_goes(http, store, tuner):
     fresh = upload("fresh.mlir")
     record(RECENT, "job")
 
-    listed = prune("--older-than", "30d", "--dry-run").output
+    listed = tiletune("prune", "--older-than", "30d", "--dry-run").out
     assert all(word in listed for word in ("old.mlir", "left-behind", "would delete", "1 trials"))
     assert (settings.uploads / old).exists() and len(store.studies.trials(study.id)) == 5
-    assert prune("--older-than", " 30 Days").exit_code == 0
+    assert "deleted" in tiletune("prune", "--older-than", " 30 Days").out
+    assert tiletune("prune", "--older-than", "30d", "--json").json == []
     assert {path.name for path in settings.data.glob("*/*")} == {busy, fresh, job}
     assert [t.scheme for t in store.studies.trials(study.id)] == [None, SCHEME, IMPORTED, RECENT]
     kept = store.studies.get(study.id)
@@ -59,6 +51,5 @@ def test_only_what_is_old_and_unused_goes(http, store, tuner):
 
 
 @pytest.mark.parametrize("text", ["30", "-1d", "2 months", ""])
-def test_an_unclear_age_is_refused(text):
-    result = prune(f"--older-than={text}")
-    assert result.exit_code == 2 and "is no age" in result.output
+def test_an_unclear_age_is_refused(text, tiletune):
+    assert "is no age" in tiletune("prune", f"--older-than={text}", code=2).err

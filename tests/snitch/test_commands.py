@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.samples import SNITCH, write
+from tests.support.samples import SNITCH, plant_winner, write
 from tiletune.models.errors import BadInput
 from tiletune.models.snitch.scheme import SnitchScheme
 from tiletune.tuner.analysis.spreadsheets import whole_number
@@ -167,6 +167,17 @@ def test_a_measured_tile_that_may_be_wrong_does_not_become_the_pick(tiletune):
     assert "line 3: a dual" in tiletune("import-csv", write(table, "runs.csv"), *ON_SNITCH).err
     tiletune("propose", SNITCH, *ON_SNITCH)
     assert saved()[SNITCH] == SCHEME
+
+
+@pytest.mark.parametrize("compiler", [{}, {"compiler": "older"}], ids=["winner", "hint"])
+def test_a_stored_tile_that_may_be_wrong_is_never_picked(compiler, tiletune, store):
+    snitch, padding = Tuner("snitch"), SnitchScheme.of((0, 40, 82)).to_json()
+    signature = snitch.target.signature_of(NSNET2[0])
+    plant_winner(store, snitch.platform.model_copy(update=compiler), signature, padding)
+    assert snitch.target.hazard(signature, SnitchScheme.model_validate(padding))
+    [row] = tiletune("propose", NSNET2[0], *ON_SNITCH, "--json").json["rows"]
+    assert row["pick"]["source"] == "predicted"
+    assert snitch.target.hazard(signature, SnitchScheme.model_validate(saved()[NSNET2[0]])) is None
 
 
 def test_a_bad_row_stores_nothing(tiletune, store):

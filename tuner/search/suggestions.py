@@ -58,7 +58,11 @@ class Suggestions:
         context, signature = self._context, self._trials.signature
         schemes = context.target.space.schemes(signature, simulated=context.source == "simulated")
         cycles = context.advisor.model.cycles(signature, schemes)
-        return Sampler(signature, schemes, cycles, context.seed)
+        sampler = Sampler(signature, schemes, cycles, context.seed)
+        if signature.kernel:
+            # Its default is one of these schemes, and is tried as the default.
+            sampler.tell(context.target.space.baseline(signature), 1)
+        return sampler
 
     @cached_property
     def _seeds(self) -> list[Json]:

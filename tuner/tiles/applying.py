@@ -59,7 +59,12 @@ def tiled_program(builds: Builds, tiles: Tiles, propose: Propose | None) -> tupl
     up later, by its name or from `propose`, takes a second run of the compiler's first half.
     """
     listed = {x.signature: x.scheme for x in tiles.dispatches.values() if x.signature and x.scheme}
-    program = Program(builds.configured(tiles.recipe, listed))
+    try:
+        program = Program(builds.configured(tiles.recipe, listed))
+    except BadInput:
+        # The generator knows no entry's name. Held against the default kernels, the entry is named.
+        _apply(builds.backend, Program(builds.configured(tiles.recipe)), tiles, None)
+        raise
     applied = _apply(builds.backend, program, tiles, propose)
     kernels = ((x.signature.key, x.kernel_scheme) for x in program.functions if x.signature)
     parse, wanted = builds.backend.space.parse, applied.schemes
