@@ -171,7 +171,7 @@ def _texts(row: Row, in_full: bool) -> list[str]:
     title = ", ".join(row.layers) if in_full and row.layers else row.title
     calls = f", {row.calls} calls" if row.calls > 1 else ""
     grounds = [pick.source] if pick.scheme else []
-    grounds += [f"{pick.speedup:.2f}x alone"] if pick.speedup else []
+    grounds += [f"{pick.speedup:.2f}x alone"] if pick.speedup not in (None, 1) else []
     grounds += [f"{row.trials} trial{'s' * (row.trials > 1)}"] if row.trials else []
     scheme = (row.scheme_text or "default tiles") + f" ({', '.join(grounds)})" * bool(grounds)
     texts = [title + calls, row.operation or row.summary, scheme, pick.reason]

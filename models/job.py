@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from .dispatch import Dispatch
-from .operations import operation_text
+from .operations import operation_in, operation_text
 from .platform import Platform
 from .roofline import Demand, Rates
 from .runtime_options import RuntimeOptions
@@ -70,7 +70,7 @@ class Row(Value):
             summary=signature.summary if signature else None,
             pick=pick,
             layers=dispatch.layers,
-            operation=operation_text(signature) if signature else None,
+            operation=operation_text(signature) if signature else operation_in(dispatch.name),
             demand=Demand.of(signature) if signature else None,
         )
 

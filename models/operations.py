@@ -1,5 +1,6 @@
 """What a dispatch computes, in the words and sizes of the model that it comes from."""
 
+import re
 from math import prod
 
 from .kernels.families import Attention, Channelwise, Kernel, Matmul, Rows, Window
@@ -16,6 +17,12 @@ def operation_text(signature: Signature) -> str:
         result = signature.result
         return f"{signature.family} {taps}, out {_sizes(*result.shape)} {result.type}"
     return signature.summary
+
+
+def operation_in(name: str | None) -> str | None:
+    """What IREE spells out in a dispatch's name, for one that has no signature."""
+    spelled = re.search(r"dispatch_\d+_(.+)", name or "")
+    return spelled[1].replace("_", " ") if spelled else None
 
 
 def _of_kernel(kernel: Kernel) -> str:

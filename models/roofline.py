@@ -40,7 +40,9 @@ class Demand(Value):
         else:
             ops = signature.ops
             operations = sum(prod(x.sizes) * (1 if x.is_contraction else len(x.body)) for x in ops)
-            constants = {x for op in ops for x in op.operands if x.origin == "constant"}
+            constants = dict.fromkeys(
+                x for op in ops for x in op.operands if x.origin == "constant"
+            )
             weights = counted = sum(operand.bytes for operand in constants)
             element = signature.inputs[0].type if signature.is_contraction else "f32"
         other = signature.memory_bytes - counted

@@ -162,8 +162,12 @@ def layers(share_of: str) -> list[Column[Line]]:
     ]
 
 
-def trials(winner: Json | None) -> list[Column[Any]]:
+def trials(winner: Json | None, of_kernel: bool) -> list[Column[Any]]:
     """For rows of `TRIAL_FIELDS`."""
+
+    def scheme(trial: Any) -> str:
+        is_favourite = of_kernel and trial.scheme is None
+        return "the cost model's favourite" if is_favourite else scheme_text(trial.scheme)
 
     def result(trial: Any) -> str:
         won = winner and trial.scheme == winner and trial.status == "ok"
@@ -171,7 +175,7 @@ def trials(winner: Json | None) -> list[Column[Any]]:
 
     return [
         Column("Trial", lambda trial: trial.place, style="number", sql=Trial.number),
-        Column("Scheme", lambda trial: scheme_text(trial.scheme)),
+        Column("Scheme", scheme),
         Column("Status", result, style="label"),
         Column("Time", lambda trial: trial.seconds, **_TIME, sql=Trial.seconds),
         Column("Speed-up", lambda trial: trial.speedup, **_RATIO, sql=Trial.speedup),

@@ -33,7 +33,8 @@ def dispatch(study: Digest, request: Request, service: Serving) -> Response:
     uses = reports.uses(study)[:_MOST_USES]
     jobs = database.all(jobs_in_brief().where(Job.id.in_({use.job for use in uses})))
     order = "Cycles" if insight.unit == "cycles" else "-Speed-up"
-    own, shown = columns.TRIAL_FIELDS.where(Trial.study_id == study), columns.trials(found.scheme)
+    own = columns.TRIAL_FIELDS.where(Trial.study_id == study)
+    shown = columns.trials(found.scheme, insight.signature.kernel is not None)
     searched = any(point.scheme for point in insight.points)
     return page_or_csv(
         request,

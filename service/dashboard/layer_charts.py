@@ -76,7 +76,7 @@ def roofline(report: Report, parts: Breakdown) -> Chart | None:
     ]
     if peak > rates.multiply_adds:
         roofs.append(roof("limit in f32", rates.multiply_adds, rates.cache_bytes, "dash"))
-    scale = {"type": "log", "dtick": 1}
+    scale = {"type": "log", "dtick": "D2", "minorloglabels": "complete"}
     across = scale | {"range": [log10(left), log10(right)]}
     layout = axes("operations for a byte", "billions of operations a second", x=across, y=scale)
     note = "A dot grows with its layer's share of the time. A multiply-add is one operation."

@@ -25,6 +25,8 @@ def pick_in_use(study: Any, reports: ReportIndex) -> Pick:
         return Pick(scheme=study.scheme, source=study.source, evidence=study.evidence, **figures)
     if study.evidence == "none" and shipped and (shipped.source != "measured" or shipped.reason):
         return shipped  # Not a measured winner of the past, which revalidation has retired.
+    if shipped and "variant" in (shipped.scheme or {}) and not shipped.speedup:
+        return shipped  # A kernel's default, which the tiles file spells out.
     return Pick(evidence=study.evidence)
 
 

@@ -116,6 +116,8 @@ class Insight:
                 ranked = enumerate(model.rank(self.signature, list(numbers)), 1)
                 places = {numbers[scheme]: float(place) for place, scheme in ranked}
                 found.append(Prediction(mode, "rank", places, _ranks(times)))
+            elif mode == "svrcyc" and self.signature.kernel:
+                continue  # No regression corrects a kernel's estimate.
             elif model.mode == mode:
                 cycles = model.cycles(self.signature, list(numbers))
                 values = {n: c * scale for n, c in zip(numbers.values(), cycles, strict=True)}

@@ -24,7 +24,7 @@ _ROW_BYTES = 4096
 _MOST_BYTES = 256 * 2**20
 # A call reads at least this much, so that its own cost does not count.
 _BYTES_A_CALL = 32 * 2**20
-_ONE_THREAD = dict.fromkeys(
+_ONE_THREAD: dict[str, str] = dict.fromkeys(
     ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
 

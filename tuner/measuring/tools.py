@@ -3,6 +3,7 @@
 import json
 import subprocess
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable
 from importlib.metadata import distribution
 from pathlib import Path
@@ -18,6 +19,12 @@ from .tensors import Array
 
 HOST_TOOLS = Path(str(distribution("iree-base-runtime").locate_file("iree/_runtime_libs")))
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
+
+
+def _fastest_run(times: list[float], runs: int) -> float:
+    """`times` has every call of one dispatch, in the order in which they ran."""
+    calls = max(len(times) // runs, 1)
+    return sum(min(times[call::calls]) for call in range(calls))
 
 
 class ToolSession:
@@ -49,18 +56,27 @@ class ToolSession:
         return run
 
     def profile(self, build: Runnable, runs: int) -> dict[str, float]:
-        """Returns one run's seconds by dispatch; empty if the runtime cannot tell."""
+        """Returns one run's seconds by dispatch; empty if the runtime cannot tell.
+
+        Each call counts with its fastest run. The first runs of a process pay for page faults,
+        which can make a mean several times too long.
+        """
         flags = [
             "--device_profiling_mode=host-execution,executable-metadata",
             "--device_profiling_output=profile",
         ]
         try:
             self._benchmark(build, runs, flags)
-            table = self._tool("iree-profile", ["dispatch", "--format=jsonl", "profile"])
+            table = self._tool(
+                "iree-profile", ["dispatch", "--format=jsonl", "--dispatch_events", "profile"]
+            )
         except (RuntimeError, OSError):
             return {}
-        rows = [json.loads(line) for line in table.splitlines()]
-        return {row["key"]: row["total_ns"] * 1e-9 / runs for row in rows if "total_ns" in row}
+        events = (row for row in map(json.loads, table.splitlines()) if "duration_ns" in row)
+        durations = defaultdict[str, list[float]](list)
+        for event in events:
+            durations[event["key"]].append(event["duration_ns"] * 1e-9)
+        return {name: _fastest_run(times, runs) for name, times in durations.items()}
 
     def _benchmark(self, build: Runnable, runs: int, flags: list[str]) -> str:
         flags = [f"--benchmark_min_time={runs}x", *flags]

@@ -1,11 +1,13 @@
 """Builds a model with and without its tiles, and has a child process race the builds."""
 
 import sys
+from dataclasses import asdict
 
 from ...models.errors import BadInput, TiletuneError
 from ...models.job import Report, Row
+from ...models.runtime_options import RuntimeOptions
 from ...models.tiles import Pick, Tiles
-from ...models.work import ModelWork
+from ...models.work import ModelWork, Source
 from ...runtime.device import Options
 from ..building.builds import Builds, Schemes
 from ..ir.mlir import load
@@ -42,7 +44,9 @@ def compare_builds(
         results = [_hold(race.model_copy(update=each | {"sizes": case})) for case in cases]
         result = results[cases.index(race.sizes)]
         report = (
-            None if dynamic.cases and file.inputs else _by_layer(builds, tiles, schemes, result)
+            None
+            if dynamic.cases and file.inputs
+            else _by_layer(builds, tiles, schemes, race, result)
         )
     notes += [note for each_result in results for note in each_result.notes]
     by_size = tuple(results) if len(results) > 1 else ()
@@ -62,11 +66,15 @@ def has_second_opinion(builds: Builds, file: ModelFile) -> bool:
     return onnx_runtime.is_installed() and not builds.backend.machine().tools
 
 
-def _by_layer(builds: Builds, tiles: Tiles, schemes: Schemes, result: RaceResult) -> Report | None:
+def _by_layer(
+    builds: Builds, tiles: Tiles, schemes: Schemes, race: Race, result: RaceResult
+) -> Report | None:
     """Profiles the tuned build, at the sizes that it is tuned for."""
     backend, platform = builds.backend, builds.backend.platform
-    runtime = tiles.runtime and tiles.runtime.on_at_most(platform.threads)
-    sources = {entry.signature: entry.source for entry in tiles.dispatches.values()}
+    runtime = RuntimeOptions(**asdict(race.tuned.options))
+    sources: dict[str | None, Source] = {
+        entry.signature: entry.source for entry in tiles.dispatches.values()
+    }
     picks = {key: Pick(scheme=x, source=sources.get(key, "imported")) for key, x in schemes.items()}
     work = ModelWork(
         platform=platform,
@@ -84,11 +92,12 @@ def _by_layer(builds: Builds, tiles: Tiles, schemes: Schemes, result: RaceResult
         pick = picks.get(dispatch.signature.key) if dispatch.signature else None
         row = Row.of(dispatch, number, pick or Pick(reason=dispatch.reason))
         rows.append(row.model_copy(update={"seconds_after": outcome.profile.get(row.name)}))
+    timing = result.others[0].timing
     report = Report(
         platform=platform,
         recipe=tiles.recipe,
         runtime=runtime,
-        timing=result.others[0].timing,
+        timing=timing and timing.model_copy(update={"seconds": result.tuned.seconds}),
         rows=tuple(rows),
         timed_in_model=True,
     )

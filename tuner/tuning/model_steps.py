@@ -190,7 +190,11 @@ class ModelSteps:
         for key in checked.kept if checked.outcome.status == "ok" else ():
             picks[key] = picks[key].model_copy(update={"evidence": "model"})
         report = self._report(picks)
-        before, after = checked.before, checked.after
+        # Two profiles of the same code differ only by noise, so one stands for both.
+        pairs = zip(report.rows, self._dispatches, strict=True)
+        same = {row.name for row, x in pairs if row.pick.scheme in (None, x.default_scheme)}
+        after = checked.after
+        before = checked.before | {name: after[name] for name in same if name in after}
         rows = tuple(
             row.model_copy(
                 update={
