@@ -94,7 +94,7 @@ def test_real_inputs_are_checked_and_used(tiletune):
     write(KINDS["matmul"])
     np.save("zeros.npy", np.zeros((64, 48), np.float32))
     words = ["tune", "model.mlir", "--trials", 1, "--threads", 1, "--recipe", "none", "--json"]
-    assert "48x96xf32" in tiletune(*words, "--input", "1=zeros.npy", code=2).err
+    assert "b: float32[48, 96]" in tiletune(*words, "--input", "1=zeros.npy", code=2).err
     assert tiletune(*words, "--input", "arg0=zeros.npy").json["check"] == "unchecked"
 
 
@@ -119,7 +119,7 @@ def test_a_budget_that_cannot_be_kept_and_a_made_up_size_are_said(tiletune):
     said = tiletune("tune", "model.mlir", "--budget", "1s", "--threads", 1).err
     assert said.count("cannot be kept") == 1 and "--budget" in said
     assert said.index("cannot be kept") < said.index("trying the recipe")
-    assert "timed at size 8 for what stays dynamic (dimension 0 of input 0)" in said
+    assert "dynamic sizes are taken to be typically x.0=1,8; --typical" in said
 
 
 @pytest.mark.parametrize(

@@ -52,8 +52,10 @@ def promises(node, path=()):
     elif isinstance(node, list):
         for inner in node:
             yield from promises(inner, path)
+    elif path[-1] == "const":  # One allowed value, which others may join.
+        yield (*path[:-1], "enum", node)
     else:
-        yield (*path, node if path[-1] in ("enum", "const", "type", "name", "$ref") else None)
+        yield (*path, node if path[-1] in ("enum", "type", "name", "$ref") else None)
 
 
 def test_the_api_keeps_its_promises_and_demands_nothing_new(release):
