@@ -76,6 +76,13 @@ class Rates(Value):
         each = self.byte_products if are_bytes else min(1, 4 / width(element))
         return self.multiply_adds * each
 
+    def at_least(self, demand: Demand, seconds: float) -> Self:
+        """Raises the rates to those that a call proves, by doing `demand` in so many seconds."""
+        arithmetic = max(1, demand.operations / self.operations(demand.element) / seconds)
+        weights = min(max(self.weight_bytes, demand.weight_bytes / seconds), self.cache_bytes)
+        raised = {"multiply_adds": self.multiply_adds * arithmetic, "weight_bytes": weights}
+        return self.model_copy(update=raised)
+
     def least_seconds(self, demand: Demand) -> tuple[float, Bound]:
         """Weights come from wherever all of them fit. Other data is taken to be in the cache."""
         arithmetic = demand.operations / self.operations(demand.element)

@@ -52,7 +52,10 @@ def serve(
         shown = f"[{host}]" if ":" in host else host
         print(f"tiletune: serving on http://{shown}:{listener.getsockname()[1]}", file=sys.stderr)
         gc.freeze()  # Or each full collection walks all that was imported, and stalls a query.
-        _Server(config, service).run([listener])
+        try:
+            _Server(config, service).run([listener])
+        finally:
+            gc.unfreeze()  # Or IREE's bindings list what was frozen as leaks, on exit.
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -130,6 +130,9 @@ def uses(of_jobs: Sequence[Job]) -> list[Column[Use]]:
 
 
 def layers(share_of: str) -> list[Column[Line]]:
+    def gain(line: Line) -> float | None:
+        return None if line.row.pick.speedup == 1 else line.row.pick.speedup
+
     def scheme(line: Line) -> str:
         return "; ".join(filter(None, (line.row.scheme_text, line.row.pick.reason)))
 
@@ -153,7 +156,7 @@ def layers(share_of: str) -> list[Column[Line]]:
             style="number",
             detail=lambda x: x.bound if x.of_limit else None,
         ),
-        Column("Gain alone", lambda x: x.row.pick.speedup, **_RATIO),
+        Column("Gain alone", gain, **_RATIO),
         Column("Source", lambda x: x.row.pick.source, style="label"),
         Column("Trials", lambda x: x.row.trials, **_COUNT),
         Column(

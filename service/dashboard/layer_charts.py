@@ -24,6 +24,8 @@ def time_by_layer(report: Report, parts: Breakdown) -> Chart | None:
             x.before and x.before * 1e3 for x in lines
         ],
     }
+    if all(x.before in (None, x.after) for x in lines):
+        series = {"tuned": series["tuned"]}
     unit, source = "ms, all calls", "measured" if report.timed_in_model else "derived"
     if parts.share_of == "cycles":
         series = {"tuned": [x.row.pick.cycles for x in lines]}

@@ -86,6 +86,12 @@ def test_a_limit_follows_the_variant_the_type_and_the_weights():
     assert RATES.least_seconds(demand.model_copy(update={"weight_bytes": 1e8})) == (1e-2, "memory")
 
 
+def test_no_limit_lies_below_what_a_layer_reached():
+    demand = Demand(operations=4e7, element="f32", weight_bytes=1e5, other_bytes=0)
+    assert RATES.at_least(demand, 1) == RATES
+    assert RATES.at_least(demand, 2e-3).least_seconds(demand)[0] == pytest.approx(2e-3)
+
+
 def test_steps_lead_from_the_default_to_the_result(tuner):
     signatures = [tuner.target.signature_of(f"matmul_{n}x96x48_f32") for n in (32, 64)]
     direct = {"variant": "direct"}

@@ -100,8 +100,9 @@ def _spread(context: Context, signature: Signature, plan: Plan) -> list[Scheme]:
     offered = target.space.schemes(signature, simulated=True)
     for known in context.advisor.model.rank(signature, offered):
         scheme = scheme_of(target, signature, known.main_tiles, plan.choices)
-        # The default choices can add a hazard that the space's own scheme does not have.
-        unasked = not plan.choices and hazard_of(target, signature, scheme)
+        # The default choices can add a hazard that the space's own scheme does not have,
+        # and would lose a kernel's variant.
+        unasked = not plan.choices and (signature.kernel or hazard_of(target, signature, scheme))
         schemes.setdefault(known.main_tiles, known if unasked else scheme)
     legal = [x for x in schemes.values() if not target.space.violation(signature, x)]
     count, spare = min(plan.trials, len(legal)), max(len(legal) - plan.trials, 0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ...models.breakdown import breakdown
 from ...models.dispatch import Dispatch
 from ...models.job import Report, Step
 from ...models.roofline import Rates
@@ -9,6 +10,9 @@ from ...models.work import Timing
 from ..building.backend import Backend
 from ..measuring.rates import measure_rates
 from .final_check import Checked
+
+# The time of a layer with less than this share is too short to prove a rate.
+_TELLING_SHARE = 0.02
 
 
 def steps_of(
@@ -48,9 +52,18 @@ def steps_of(
 
 
 def rates_for(backend: Backend, report: Report) -> Rates | None:
-    """Measures this machine, if it is a CPU that runs the report's model itself."""
+    """Measures this machine, if it is a CPU that runs the report's model itself.
+
+    A kernel can outrun the BLAS that is measured, and no limit lies below what a layer reached.
+    """
     if backend.processor is None or backend.machine().tools or not report.timed_in_model:
         return None
-    demands = ((row.calls, row.demand.under(row.pick.scheme)) for row in report.rows if row.demand)
-    weights = sum(calls * demand.weight_bytes for calls, demand in demands)
-    return measure_rates(backend.processor, (report.runtime or report.platform).threads, weights)
+    weighted = [
+        (x, x.demand) for x in breakdown(report).lines if x.demand and x.demand.weight_bytes
+    ]
+    weights = sum(line.row.calls * demand.weight_bytes for line, demand in weighted)
+    rates = measure_rates(backend.processor, (report.runtime or report.platform).threads, weights)
+    for line, demand in weighted:
+        if rates and line.after and (line.share or 0) >= _TELLING_SHARE:
+            rates = rates.at_least(demand, line.after / line.row.calls)
+    return rates
