@@ -11,7 +11,6 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import psutil
 
 from benchmarks import models
@@ -24,10 +23,8 @@ from tiletune.tuner.api import Tuner
 from tiletune.tuner.building.builds import flags_for
 from tiletune.tuner.ir.compiler import CompileError, compile_file
 from tiletune.tuner.ir.mlir import load, walk
-from tiletune.tuner.measuring.inputs import model_input
 from tiletune.tuner.measuring.race import Entrant, Race, RaceResult
-from tiletune.tuner.measuring.tensors import generate
-from tiletune.tuner.reading.entry import read_entry
+from tiletune.tuner.reading.entry import entry_name
 from tiletune.tuner.system import host
 from tiletune.tuner.system.files import replacing
 
@@ -82,17 +79,6 @@ def stock_modules(builds, name, with_flags):
                     draft.write_bytes(b"")
         if path.stat().st_size:
             yield label, path
-
-
-def input_files(entry, case, folder):
-    """Seeded inputs at the case's sizes, by position."""
-    files = {}
-    for position, (shape, element) in enumerate(entry.inputs):
-        sizes = tuple(case.by_place.get(f"arg{position}.{axis}", n) for axis, n in enumerate(shape))
-        [array] = generate([model_input(sizes, element)], position, fallback=False)
-        files[str(position)] = folder / f"{position}.npy"
-        np.save(files[str(position)], array)
-    return files
 
 
 def held(race):
@@ -182,15 +168,16 @@ def rows_of(name, options, folder):
     build = build_proposed if options.proposed else build_tuned
     compiled, effort = build(name, tuner, module, options)
     with tuner.builds(model) as builds:
-        entry = read_entry(load(builds.modules.path(builds.model)), None)
+        function = entry_name(load(builds.modules.path(builds.model)), None)
         cases = builds.dynamic_sizes().cases or [Case()]
         stock = dict(stock_modules(builds, name, with_flags=not options.no_stock))
     for case in cases:
         race = Race(
             tuned=Entrant(module=module, options=compiled.runtime),
-            function=entry.name,
+            function=function,
             onnx=model.path if model.is_onnx else None,
-            inputs=input_files(entry, case, folder),
+            inputs={},
+            sizes=case,
             threads=options.threads,
             seed=0,
             seconds=options.seconds,

@@ -43,7 +43,7 @@ def test_from_an_upload_to_tiles_that_compile(page, tiletune):
     tiletune(*shlex.split(page.evaluate("navigator.clipboard.readText()"))[1:], "--strict")
     assert Path("model.vmfb").exists()
 
-    page.locator("td a", has_text="conv").first.click()
+    page.locator("#layers tbody tr", has_text="conv").get_by_role("link").first.click()
     expect(page.locator(".js-plotly-plot")).to_have_count(5)
     expect(page.get_by_text("Of the hardware's limit")).to_be_visible()
     page.set_viewport_size({"width": 380, "height": 700})
