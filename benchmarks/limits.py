@@ -108,11 +108,12 @@ def of_large_operations(tuner, trials, peak):
     """Each as a generated kernel, and as IREE's own dispatch with tuned tiles."""
     for text, recipe in product(LARGE, [("kernels",), ()]):
         with as_model(text) as model:
-            report = tuner.tune(model, Effort(trials=trials), recipe=recipe)
-            picks = {row.signature: row.pick for row in report.rows}
-            for lone in dispatches_of(tuner, model, report.recipe):
+            tuner.tune(model, Effort(trials=trials), recipe=recipe)
+            # The report would leave out a recipe that lost, so the winner comes from the store.
+            for lone in dispatches_of(tuner, model, recipe):
                 origin = "generated kernel" if lone.signature.kernel else "IREE's dispatch"
-                yield origin, *share(lone, picks[lone.signature.key].scheme, peak)
+                winner = tuner.store.studies.open(tuner.platform, lone.signature).scheme
+                yield origin, *share(lone, winner, peak)
 
 
 def main():
