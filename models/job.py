@@ -93,7 +93,7 @@ class SizeResult(Value):
     timing: Timing | None = None
 
 
-class Step(Value):
+class TuningStep(Value):
     """The whole model's time, once a step from IREE's default to the result is taken."""
 
     name: str
@@ -134,7 +134,7 @@ class Report(Value):
         default=False, description="Whether the rows' times are of a model run."
     )
     notes: tuple[str, ...] = ()
-    steps: tuple[Step, ...] = Field(default=(), exclude_if=_is_empty)
+    steps: tuple[TuningStep, ...] = Field(default=(), exclude_if=_is_empty)
     rates: Rates | None = Field(
         default=None, exclude_if=is_none, description="Of the machine that timed the rows."
     )

@@ -13,7 +13,7 @@ from tests.support.samples import KINDS, write
 from tiletune.cli.reports import print_report
 from tiletune.models.breakdown import breakdown
 from tiletune.models.dispatch import Dispatch
-from tiletune.models.job import Report, Row, SizeResult, Step
+from tiletune.models.job import Report, Row, SizeResult, TuningStep
 from tiletune.models.roofline import Demand, Rates
 from tiletune.models.runtime_options import RuntimeOptions
 from tiletune.models.tiles import Pick
@@ -160,7 +160,7 @@ def test_pages_link_layers_and_kernels_both_ways(page, store, tuner):
         by_size=[SizeResult(sizes={"n": 3}, check="ok", timing=timing(3, 1))],
         rows=[Row.of(stem, 0, Pick()).model_copy(update=found)],
         timed_in_model=True,
-        steps=[Step(name="recipe", seconds=1.25e-3, source="measured")],
+        steps=[TuningStep(name="recipe", seconds=1.25e-3, source="measured")],
         rates=RATES,
     )
     request = JobRequest(platform=tuner.platform, model=model_file(write(KINDS["matmul"])))

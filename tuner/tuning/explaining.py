@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...models.breakdown import breakdown
 from ...models.dispatch import Dispatch
-from ...models.job import Report, Step
+from ...models.job import Report, TuningStep
 from ...models.roofline import Rates
 from ...models.work import Timing
 from ..building.backend import Backend
@@ -17,7 +17,7 @@ _TELLING_SHARE = 0.02
 
 def steps_of(
     checked: Checked, dispatches: Sequence[Dispatch], final: Timing | None
-) -> tuple[Step, ...]:
+) -> tuple[TuningStep, ...]:
     """The model's time after each step. `final` is its timing under new runtime options.
 
     A build without the schemes is profiled but not timed, so its time is the tuned build's plus
@@ -41,13 +41,15 @@ def steps_of(
     names = ["recipe"] * bool(checked.recipe) + [x for x in ("variants", "tiles") if x in saved]
     if not before and names:  # Without that profile, nothing tells these steps apart.
         names = [", ".join(names)]
-    steps = [Step(name="IREE's default", seconds=last.baseline_seconds, source="measured")]
+    steps = [TuningStep(name="IREE's default", seconds=last.baseline_seconds, source="measured")]
     for place, name in enumerate(names, 1):
         seconds = tuned + sum(saved[later] for later in names[place:])
         is_timed = place == len(names) and not final
-        steps.append(Step(name=name, seconds=seconds, source="measured" if is_timed else "derived"))
+        steps.append(
+            TuningStep(name=name, seconds=seconds, source="measured" if is_timed else "derived")
+        )
     if final:
-        steps.append(Step(name="runtime", seconds=final.seconds, source="measured"))
+        steps.append(TuningStep(name="runtime", seconds=final.seconds, source="measured"))
     return tuple(steps) if len(steps) > 1 else ()
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ...models.dispatch import Dispatch
 from ...models.errors import BadInput, TiletuneError
-from ...models.job import Progress, Report, Row, SizeResult, Step
+from ...models.job import Progress, Report, Row, SizeResult, TuningStep
 from ...models.runtime_options import RuntimeOptions
 from ...models.tiles import Pick, version_for
 from ...models.typical import DynamicSizes
@@ -66,7 +66,7 @@ class ModelSteps:
     _notes: list[str] = field(default_factory=list[str])
     _sizes: DynamicSizes = field(default_factory=DynamicSizes)
     _by_size: tuple[SizeResult, ...] = ()
-    _steps: tuple[Step, ...] = ()
+    _steps: tuple[TuningStep, ...] = ()
     _warned: bool = False
 
     def read(self) -> Model:
