@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self, cast
 from pydantic import Field, computed_field, model_validator
 
 from .elements import ElementType, width
-from .kernels.families import Kernel, memory_bytes, run_time_sizes
+from .kernels.families import Kernel, memory_bytes, run_time_sizes, types_text
 from .values import Value, digest, is_none
 
 MAX_LOOPS = 12
@@ -246,6 +246,8 @@ class Signature(Op):
     @property
     def summary(self) -> str:
         types = dict.fromkeys(operand.type for operand in self.operands)
+        if self.kernel:
+            return f"{self.family} {'x'.join(map(str, self.sizes))} {types_text(self.kernel)}"
         return f"{self.family} {'x'.join(map(str, self.sizes))} {'x'.join(types)}"
 
     @property

@@ -8,7 +8,7 @@ from math import prod
 from ..scheme import ceil_div
 from ..space import Terms
 from .blocks import block_rows, product_rows
-from .families import Attention, Channelwise, Kernel, Matmul, Rows, memory_bytes
+from .families import NARROW_WEIGHTS, Attention, Channelwise, Kernel, Matmul, Rows, memory_bytes
 from .processor import Processor
 from .program import REDUCTIONS, FusedProgram, typical
 from .scheme import KernelScheme
@@ -103,7 +103,7 @@ def _matmul(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Work
 
     cost = 1 if floats else _INSTRUCTIONS_A_PRODUCT[processor.instructions]
     tiles = _tiles(rows, steps, kernel.taps, scheme, processor, cost, panel_bytes)
-    staged = not kernel.constant_weights or kernel.weights in ("f16", "bf16", "u4")
+    staged = not kernel.constant_weights or kernel.weights in NARROW_WEIGHTS
     staging = staged * row_blocks * steps * each * 3 * _vectors(scheme, processor)
     arithmetic = matrices * panels * depth_blocks * (tiles + staging)
 

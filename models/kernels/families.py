@@ -11,6 +11,8 @@ from .program import Count, Extent, FusedProgram, Layout, RunTimeSize, typical
 
 InputType = Literal["f32", "i8", "u8"]
 WeightType = Literal["f32", "f16", "bf16", "i8", "u8", "u4"]
+NARROW_WEIGHTS = ("f16", "bf16", "u4")
+"""They are widened to f32 as the kernel runs."""
 Tensors = dict[str, tuple[tuple[Extent, ...], ElementType]]
 """By name, the extents and the stored type of what a kernel reads besides its program's."""
 
@@ -305,6 +307,8 @@ class Rows(Value):
             return "softmax"
         if not steps.is_vector(steps.results[0]):
             return "row reduction"
+        if steps.has("lookup"):
+            return "resize"
         if steps.has("sum"):
             return "norm"
         return "quantization" if steps.has("math.roundeven") else "elementwise"
@@ -327,6 +331,13 @@ class Rows(Value):
 
 
 Kernel = Annotated[Matmul | Channelwise | Attention | Rows, Field(discriminator="family")]
+
+
+def types_text(kernel: Kernel) -> str:
+    """That of the inputs, and of weights that are stored in another."""
+    if isinstance(kernel, Matmul) and kernel.weights in NARROW_WEIGHTS:
+        return f"f32x{kernel.weights}"
+    return kernel.element
 
 
 def run_time_sizes(kernel: Kernel) -> list[RunTimeSize]:

@@ -32,7 +32,7 @@ def typical(*extents: Extent) -> int:
     return prod(x if isinstance(x, int) else x.typical for x in extents)
 
 
-Leaf = Literal["read", "literal", "scalar", "sums", "row-sums", "column-sums"]
+Leaf = Literal["read", "lookup", "literal", "scalar", "sums", "row-sums", "column-sums"]
 Reduction = Literal["sum", "max", "min"]
 Function = Literal["exp-nonpositive", "overall-max", "overall-min"]
 _SCALAR_OPS = {
@@ -51,7 +51,7 @@ class FusedOperand(Value):
     layout: Layout
     constant: bool = False
     elements: Extent | None = Field(
-        default=None, description="For an operand that is reduced whole, and has no layout."
+        default=None, description="For an operand that is reduced whole or looked up in."
     )
 
 
@@ -61,6 +61,7 @@ class FusedStep(Value):
     | op | value |
     |---|---|
     | `read`, `overall-max`, `overall-min` | an element, or the extreme, of operand `number` |
+    | `lookup` | its element at the last loop's position, past the sum of the arguments |
     | `literal` | the whole number `number` |
     | `scalar` | entry `number` of the floats that the caller passes |
     | `sums`, `row-sums`, `column-sums` | what the kernel itself computed |
@@ -91,6 +92,8 @@ class FusedProgram(Value):
             loops = frozenset[int]().union(*(found[arg] for arg in step.args))
             if step.op == "read":
                 loops = frozenset(self.operands[step.number].layout)
+            elif step.op == "lookup":
+                loops |= {len(self.loops) - 1}
             elif step.op.endswith("sums"):
                 loops = every
             elif step.op in REDUCTIONS:
@@ -132,6 +135,16 @@ class FusedProgram(Value):
         )
         return sum(read) + sum(written)
 
+    def _reads_within(self, step: FusedStep) -> bool:
+        if step.op not in ("read", "lookup", "overall-max", "overall-min"):
+            return True
+        operand = self.operands[step.number]
+        if step.op == "read":
+            lanes_last = len(self.loops) - 1 not in operand.layout[:-1]
+            return operand.type == step.type and operand.elements is None and lanes_last
+        least = typical(self.loops[-1]) if step.op == "lookup" else 1
+        return operand.type == step.type and typical(operand.elements or 0) >= least
+
     @model_validator(mode="after")
     def _check_references(self) -> Self:
         for position, step in enumerate(self.steps):
@@ -139,10 +152,12 @@ class FusedProgram(Value):
                 raise ValueError(f"a kernel cannot compute {step.op}")
             if any(arg >= position for arg in step.args):
                 raise ValueError("a step uses a value before it is computed")
-            reads = step.op == "read" or step.op.startswith("overall")
+            reads = step.op in ("read", "lookup") or step.op.startswith("overall")
             most = len(self.operands) if reads else MAX_STEPS
             if (reads or step.op == "scalar") and not 0 <= step.number < most:
                 raise ValueError("a step reads an operand that does not exist")
+        if not all(map(self._reads_within, self.steps)):
+            raise ValueError("a step reads more than its operand holds")
         if any(loop >= len(self.loops) for x in self.operands for loop in x.layout):
             raise ValueError("an operand's layout names a loop that does not exist")
         if any(result >= len(self.steps) for result in self.results):

@@ -110,6 +110,8 @@ class Builder:
         )
 
     def reshape(self, x: Tensor, like: Tensor) -> Tensor:
+        if (x.shape, x.dims) == (like.shape, like.dims):
+            return x
         text = f"flow.tensor.reshape {x.name} : {x.sized_type} -> {like.sized_type}"
         return self.emit(like.shape, like.element, text, like.dims)
 
@@ -168,6 +170,11 @@ class Builder:
         shape = [prod(x.shape[axis] for axis in group) for group in groups]
         text = f"tensor.collapse_shape {x.name} {groups} : {x.type} into $type"
         return self.emit(shape, x.element, text)
+
+    def concatenate(self, parts: Sequence[Tensor], axis: int, like: Tensor) -> Tensor:
+        names, types = ", ".join(x.name for x in parts), ", ".join(x.type for x in parts)
+        text = f"tensor.concat dim({axis}) {names} : ({types}) -> $type"
+        return self.emit(like.shape, like.element, text, like.dims)
 
     def pad(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         """Appends zeros up to a shape."""

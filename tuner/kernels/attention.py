@@ -17,7 +17,7 @@ import numpy as np
 from ...models.kernels.blocks import block_rows
 from ...models.kernels.families import Attention
 from ...models.kernels.processor import Processor
-from ...models.kernels.scheme import KernelScheme
+from ...models.kernels.scheme import KernelScheme, KernelTileSizes
 from .code import Code, Index, Pointer, ceil_div, digits, flat
 from .functions import exp_nonpositive, larger, transposed
 from .fused import Fused, vectors
@@ -25,10 +25,22 @@ from .register_tile import FloatMultiplier, RegisterTile, each_height
 
 # Finite, so that a block whose keys are all masked gives weights of 0, and not NaN.
 _LOWEST = float(np.finfo(np.float32).min)
+# As many sums as keep two multiply-add units busy.
+_NARROW_TILE_ROWS = 8
 
 
 def generate(code: Code, kernel: Attention, scheme: KernelScheme, processor: Processor) -> None:
-    _Attention(code, kernel, scheme, processor).write()
+    """A decoder has one query for each new token, so few queries get a tile one vector wide."""
+    queries, lanes = code.extent(kernel.queries), processor.lanes
+    varies = not isinstance(queries, int) and scheme.tile_columns > lanes
+    for few in code.either(code.index(queries).compare("<=", lanes) if varies else None):
+        _Attention(code, kernel, _narrow(scheme, lanes) if few else scheme, processor).write()
+
+
+def _narrow(scheme: KernelScheme, lanes: int) -> KernelScheme:
+    block = -(-scheme.block_rows // _NARROW_TILE_ROWS) * _NARROW_TILE_ROWS
+    tiles = KernelTileSizes(cache=(block, 0, 0), vector=(_NARROW_TILE_ROWS, lanes, 2))
+    return scheme.model_copy(update={"tile_sizes": tiles})
 
 
 class _Attention:

@@ -40,9 +40,8 @@ class Executable:
 
 
 def kernel_name(kernel: Kernel) -> str:
-    sizes = "x".join(map(str, kernel.sizes))
-    words = f"{kernel.name} {sizes} {kernel.element} {kernel_signature(kernel).key[:6]}"
-    return f"kernel_{words.replace(' ', '_')}"
+    signature = kernel_signature(kernel)
+    return f"kernel {signature.summary} {signature.key[:8]}".replace(" ", "_")
 
 
 @memoized(256)

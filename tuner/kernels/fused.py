@@ -66,6 +66,9 @@ class Fused:
                 step = self.program.steps[number]
                 if step.op == "read":
                     values[number] = self._read(step, position, lanes, valid_lanes)
+                elif step.op == "lookup":
+                    start = self._looked_up(step, [value_of(arg) for arg in step.args])
+                    values[number] = start.at(position[-1]).load(lanes)
                 else:
                     values[number] = self._compute(step, [value_of(arg) for arg in step.args])
             return values[number]
@@ -83,6 +86,12 @@ class Fused:
         if len(self.sizes) - 1 not in layout:
             return start.load()
         return start.load(lanes) if valid_lanes is None else start.load_first(valid_lanes, lanes)
+
+    def _looked_up(self, step: FusedStep, offsets: list[Value]) -> Pointer:
+        """The offsets are data, so they are kept within the operand."""
+        extents = self.program.operand_extents(self.program.operands[step.number])
+        offset, last = self.code.index(sum(offsets)), self.code.extent(*extents) - self.sizes[-1]
+        return self._operand(step).at(offset.apply("arith.minui", last))
 
     def _compute(self, step: FusedStep, args: list[Value]) -> Value:
         if step.op == "literal":

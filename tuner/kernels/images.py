@@ -36,9 +36,14 @@ class Image:
                 self._padding.at(at * self.channel_stride).store(fill.broadcast(lanes))
 
     def holds(self, corners: Sequence[Sequence[Index]]) -> Value | None:
-        """Whether the windows at these corners lie wholly inside. None if there is no padding."""
+        """Whether the windows at these corners lie inside, with a pixel to spare after them.
+
+        None if there is no padding.
+        """
         tests = [
-            self._code.index(first).compare("<", max(w.inputs - (w.used_taps - 1) * w.dilation, 0))
+            self._code.index(first).compare(
+                "<", max(w.inputs - (w.used_taps - 1) * w.dilation - 1, 0)
+            )
             for corner in corners
             for w, first in zip(self._windows, corner, strict=True)
             if w.is_padded

@@ -129,6 +129,9 @@ class _Matmul:
         prefetch = self.weights.prefetch(unit.matrix, unit.panel, block, number, tiles)
         # With few steps a tap, testing each tap for padding would take as long as multiplying.
         short = panels.tap_steps < _SHORT_TAP_STEPS
+        # Inside, a last step may read on into the next pixel: its weights there are 0.
+        spare = self.kernel.groups * self.kernel.depth >= panels.multiplier.depth - 1
+        whole_steps = panels.tap_steps * panels.multiplier.depth if spare else panels.block_depth
         for inside in code.either(self.image.holds([x for _, x in corners]) if short else None):
             for tap, offsets in self._taps():
                 pixels = [
@@ -137,7 +140,7 @@ class _Matmul:
                 tile.multiply(
                     [pixel.at(channel * self.image.channel_stride) for pixel in pixels],
                     weights.at(tap * (panels.tap_steps * scheme.tile_columns)),
-                    panels.block_depth,
+                    whole_steps if inside else panels.block_depth,
                     stride=self.image.channel_stride,
                     unrolled=scheme.unrolled,
                     prefetch=prefetch and prefetch.after(tap * panels.tap_steps),

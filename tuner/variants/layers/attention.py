@@ -9,7 +9,7 @@ from .axes import Axis, Subscript, Unsupported, leaves, ordered_like, size_of
 from .layer import Layer, Operands, ProgramWriter, merged_loops, require_fixed
 from .nests import Nest, element_of
 from .terms import Term
-from .tracing import Scope, Tracer
+from .tracing import VIEWS, Scope, Tracer
 
 _UNEQUAL_OR_UNORDERED = (13, 14)
 
@@ -53,15 +53,11 @@ def attention_layer(
     return _layer(tracer, parts, leaves(*at), epilogue)
 
 
-def _views_only(_: Operation) -> bool:
-    return False
-
-
 def _unfused(tracer: Tracer, first: Nest, last: Nest, at: Subscript, scope: Scope) -> _Parts:
     factors: list[tuple[Term, ...]] = []
 
     def scores(at: Subscript) -> Term:
-        loops, plain = tracer.loops(first, at), Scope(_views_only)
+        loops, plain = tracer.loops(first, at), VIEWS
         factors.append(
             tuple(tracer.operand(first, i, first.subscript(i, loops), plain) for i in (0, 1))
         )
@@ -73,7 +69,7 @@ def _unfused(tracer: Tracer, first: Nest, last: Nest, at: Subscript, scope: Scop
         raise Unsupported
     loops = tracer.loops(last, at)
     key_axes = tuple(axis for loop in last.reductions for axis in loops[loop])
-    values = tracer.operand(last, 1, last.subscript(1, loops), Scope(_views_only))
+    values = tracer.operand(last, 1, last.subscript(1, loops), VIEWS)
     inner = Scope(scope.inlines, {first.op.results[0]: scores}, key_axes)
     weights = tracer.operand(last, 0, last.subscript(0, loops), inner)
     weights, zeroed = _without_nan_guard(weights)
@@ -110,8 +106,7 @@ def _softmax_argument(weights: Term, axes: list[Axis]) -> Term:
 def _own_op(tracer: Tracer, nest: Nest, at: Subscript) -> _Parts:
     terms, loops = tracer.terms, tracer.loops(nest, at)
     queries, keys, values, scale, *masks = (
-        tracer.operand(nest, i, nest.subscript(i, loops), Scope(_views_only))
-        for i in range(len(nest.inputs))
+        tracer.operand(nest, i, nest.subscript(i, loops), VIEWS) for i in range(len(nest.inputs))
     )
     reduced = leaves(*(loops[loop] for loop in nest.reductions))
     if nest.body or element_of(nest.op.results[0]) == "f64":

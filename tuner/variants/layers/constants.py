@@ -30,6 +30,7 @@ _SIGNED: dict[str, Callable[..., Array]] = {
     "select": np.where,
     "sqrt": np.sqrt,
     "floor": np.floor,
+    "ceil": np.ceil,
     "roundeven": np.rint,
 }
 _UNSIGNED: dict[str, Callable[..., Array]] = {

@@ -63,7 +63,7 @@ class Operands:
             raise Unsupported
 
     def add_whole(self, name: str, term: Term) -> Extent:
-        """A tensor that is reduced whole; gives the number of its elements."""
+        """A tensor that is passed as it is stored; gives the number of its elements."""
         self.inputs[name] = Input(term.tensor, [], [], term.type)
         return self._extent(self.tracer.sizes.count(term.tensor))
 
@@ -90,7 +90,8 @@ def require_fixed(axes: list[Axis]) -> list[Axis]:
 
 def merged_loops(terms: Sequence[Term], rows: list[Axis]) -> list[list[Axis]]:
     """The row axes in runs that every operand has either whole, or not at all."""
-    reads = [set(leaves(x.axes)) for term in terms for x in term.parts() if x.op == "read"]
+    parts = (x for term in terms for x in term.parts() if x.op in ("read", "lookup", "index"))
+    reads = [set(leaves(x.axes)) for x in parts]
     runs: list[list[Axis]] = []
     for axis in rows:
         if not runs or any((axis in read) != (runs[-1][-1] in read) for read in reads):
@@ -112,7 +113,9 @@ class ProgramWriter:
         self._rounds = False
 
     def program(self, *results: Term) -> FusedProgram:
-        self._rounds = any(x.op in _CONVERSIONS for result in results for x in result.parts())
+        self._rounds = any(
+            x.op in _CONVERSIONS and not x.is_constant for y in results for x in y.parts()
+        )
         positions = tuple(map(self.step, results))
         if self._scalars:
             self._operands.arrays[f"{self._name}_scalars"] = np.array(self._scalars, np.float32)
@@ -122,6 +125,10 @@ class ProgramWriter:
             steps=tuple(self._steps),
             results=positions,
         )
+
+    def take_from_kernel(self, term: Term) -> None:
+        """Makes the term the kernel's own sums."""
+        self._positions[term] = self._add("sums", term)
 
     def step(self, term: Term) -> int:
         if term not in self._positions:
@@ -135,10 +142,13 @@ class ProgramWriter:
             return position
         if term.op == "read":
             return self._operand(term)
-        if term.op.startswith("overall"):
+        if term.tensor is not None:
+            if term.op == "lookup" and leaves(term.axes) != self._loops[-1]:
+                raise Unsupported
+            args = tuple(map(self.step, term.args))
             elements = self._operands.add_whole(f"{self._name}{len(self._read)}", term)
             self._read.append(FusedOperand(type=term.type, layout=(), elements=elements))
-            return self._add(term.op, term, number=len(self._read) - 1)
+            return self._add(term.op, term, args, len(self._read) - 1)
         if term.op in REDUCTIONS:
             if set(leaves(term.axes)) != set(self._loops[-1]) or term.type != "f32":
                 raise Unsupported

@@ -72,6 +72,11 @@ class Nest:
         return plain and self.op.name != ATTENTION and set(self.body) <= _FUSABLE
 
     @cached_property
+    def is_resize(self) -> bool:
+        """Whether it takes elements from positions that it computes from its own."""
+        return not self.inputs and {"linalg.index", "tensor.extract"} <= set(self.body)
+
+    @cached_property
     def combiner(self) -> tuple[str, IrValue] | None:
         """For a reduction: how its first result takes in a term, and that term."""
         if not self.reductions or not self.op.regions or self.op.name == ATTENTION:

@@ -15,7 +15,7 @@ from .layer import Layer, Operands, ProgramWriter, merged_loops, require_fixed
 from .nests import Nest
 from .quantized import Factor, factor_of
 from .terms import Term
-from .tracing import Scope, Tracer
+from .tracing import VIEWS, Scope, Tracer
 from .weights import Weights, block_diagonal, byte_weights, float_weights
 
 # With fewer channels than this, a kernel reads a channels-first image where it lies.
@@ -50,14 +50,10 @@ def product_layer(
 
 def _read_product(tracer: Tracer, nest: Nest, subscript: Subscript) -> "_Product":
     """In integers where both operands are widened bytes, and else in floats."""
-
-    def nothing(_: Operation) -> bool:
-        return False
-
     try:
         return _Product(tracer, nest, subscript, Scope(tracer.ops.widens))
     except Unsupported:
-        return _Product(tracer, nest, subscript, Scope(nothing))
+        return _Product(tracer, nest, subscript, VIEWS)
 
 
 @dataclass(frozen=True)

@@ -41,11 +41,13 @@ class Regions:
 
     def _starting_at(self, op: Operation, accepts: Callable[[Region], bool]) -> Region | None:
         nest = self._ops.nest(op)
-        anchors = op.name in (ATTENTION, SOFTMAX) or (nest is not None and nest.combiner)
+        anchors = op.name in (ATTENTION, SOFTMAX) or (nest and (nest.combiner or nest.is_resize))
         if not anchors or self._ops.is_constant(op):
             return None
         if op.name == ATTENTION:
             return Region("attention", self._with_epilogue(op), op)
+        if nest and nest.is_resize:
+            return Region("rows", [op])
         if nest and (nest.windows or (nest.is_contraction and not self._is_matvec(nest))):
             attention = self._attention(op) if not nest.windows else None
             taken = attention is not None and accepts(attention)

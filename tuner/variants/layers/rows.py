@@ -1,10 +1,11 @@
 """Reductions along rows, and elementwise ops alone."""
 
-from ....models.kernels.families import Rows
+from ....models.kernels.families import Channelwise, Rows, Window
 from ....models.kernels.program import REDUCTIONS
 from ...ir.mlir import IrValue
 from .axes import Axis, Subscript, Unsupported, leaves, ordered_like, size_of
 from .layer import Layer, Operands, ProgramWriter, merged_loops
+from .sizes import is_fixed
 from .terms import Term
 from .tracing import Scope, Tracer
 
@@ -18,12 +19,39 @@ def rows_layer(tracer: Tracer, result: IrValue, subscript: Subscript, scope: Sco
     term = tracer.settled(result, subscript, Scope(scope.inlines, space=space))
     stored, axes = _stored_order(term), leaves(*subscript)
     reduction = next((x for x in term.parts() if x.op in REDUCTIONS), None)
+    if reduction and (pooled := _pooled(tracer, term, reduction, axes)):
+        return pooled
     columns = ordered_like(leaves(reduction.axes), stored) if reduction else _columns(term, axes)
     rows = ordered_like((axis for axis in axes if axis not in columns), stored)
     varies = bool(term.free_axes() & set(columns))
     if term.op == "read" or set(axes) != {*rows, *columns * varies}:
         raise Unsupported
     return _layer(tracer, [term], rows, columns, rows + columns * varies)
+
+
+def _pooled(tracer: Tracer, term: Term, reduction: Term, axes: list[Axis]) -> Layer | None:
+    """A reduction that is not along the innermost axes, such as a channels-last image's mean."""
+    source, reduced = reduction.args[0], leaves(reduction.axes)
+    stored = leaves(source.axes)
+    plain = source.op == "read" and source.type == "f32" and reduction.op != "min"
+    if not plain or set(stored) != {*axes, *reduced} or set(axes) & set(reduced):
+        return None
+    first = min(map(stored.index, reduced))
+    images, channels = stored[:first], stored[first + len(reduced) :]
+    if set(channels) & set(reduced) or not channels or not is_fixed(size_of(stored[first:])):
+        return None
+    operands, count = Operands(tracer), size_of(reduced)
+    operands.add("image", source, stored)
+    writer = ProgramWriter(operands, [*merged_loops([term], images), channels])
+    writer.take_from_kernel(reduction)
+    kernel = Channelwise(
+        operation="sum" if reduction.op == "sum" else "max",
+        images=operands.extent(images),
+        channels=size_of(channels),
+        windows=(Window(inputs=1, outputs=1, taps=1), Window(inputs=count, outputs=1, taps=count)),
+        epilogue=writer.program(term),
+    )
+    return Layer(kernel, operands, images + channels)
 
 
 def extremes_layer(tracer: Tracer, tensor: IrValue, subscript: Subscript, scope: Scope) -> Layer:

@@ -49,9 +49,6 @@ class Sizes:
             self._shapes[tensor] = tuple(shape)
         return self._shapes[tensor]
 
-    def set_shape(self, tensor: IrValue, shape: tuple[int, ...]) -> None:
-        self._shapes[tensor] = shape
-
     def count(self, tensor: IrValue) -> int:
         return prod(self.shape(tensor))
 
@@ -79,6 +76,12 @@ class Sizes:
 
         if name in ("tensor.empty", "hal.tensor.import"):
             return from_operands(0 if name == "tensor.empty" else 1)
+        if op and name in ("flow.dispatch", "flow.tensor.reshape"):
+            later = list(op.results)[list(op.results).index(tensor) :]
+            return from_operands(-sum(size < 0 for x in later for size in x.type.shape))
+        if op and name == "tensor.concat":
+            along = op.attributes["dim"].value
+            return [None if i == along else x for i, x in enumerate(self.shape(operands[0]))]
         if op and name == "tensor.expand_shape":
             given = iter(operands[1:])
             sizes = integers(op, "static_output_shape")

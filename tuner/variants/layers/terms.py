@@ -25,6 +25,7 @@ class Term:
     | `overall-max`, `overall-min` | the extreme of all elements of a tensor | the IR's value |
     | `pad` | the first argument inside an image, and the second outside | |
     | `index`, `gather` | the position along `axes`; the element at the arguments | the array |
+    | `lookup` | the element at `axes`, past the sum of the arguments | the IR's value |
     | `sums`, `row-sums`, `column-sums` | what a kernel computes at `axes` | |
     """
 
@@ -39,7 +40,9 @@ class Term:
         if self.op == "read":
             return self.array is not None
         own = self.op in ("number", "index") or bool(self.args)
-        return own and self.op != "pad" and all(arg.is_constant for arg in self.args)
+        return (
+            own and self.op not in ("pad", "lookup") and all(arg.is_constant for arg in self.args)
+        )
 
     @property
     def array(self) -> NDArray[Any] | None:
@@ -48,7 +51,7 @@ class Term:
     @property
     def tensor(self) -> IrValue | None:
         """The run-time tensor that this very term reads."""
-        reads = self.op == "read" or self.op.startswith("overall")
+        reads = self.op in ("read", "lookup") or self.op.startswith("overall")
         return self.detail if reads and self.array is None else None
 
     def is_number(self, number: float) -> bool:

@@ -27,6 +27,9 @@ class Scope:
     """Axes that a reduction runs over if they fit, so that equal reductions give equal terms."""
 
 
+VIEWS = Scope(lambda _: False)
+
+
 @dataclass(frozen=True)
 class Padding:
     """Where a position in a padded image lies in the image itself."""
@@ -166,10 +169,7 @@ class Tracer:
             convert = _quantized if nest.op.name == QUANTIZE else _dequantized
             return convert(self.terms, nest.op, *operands)
         if not nest.reductions:
-            term = self.scalar(children(nest.op)[-1].operands[0], scope, nest, loops)
-            if not term.is_constant and any(x.op in ("index", "gather") for x in term.parts()):
-                raise Unsupported
-            return term
+            return self.scalar(children(nest.op)[-1].operands[0], scope, nest, loops)
         if not nest.combiner:
             raise Unsupported
         axes = tuple(leaves(*(loops[loop] for loop in nest.reductions)))
@@ -196,13 +196,35 @@ class Tracer:
             table, *position = op.operands
             if self.sizes.count(table) == 1:
                 return self.trace(table, ((),) * len(position), scope)
-            if not hasattr(contents := literal(table), "dtype"):
+            indices = [term_of(x) for x in position]
+            if not all(index.is_constant for index in indices):
                 raise Unsupported
-            return self.terms.make("gather", element, *map(term_of, position), detail=contents)
+            if hasattr(contents := literal(table), "dtype"):
+                return self.terms.make("gather", element, *indices, detail=contents)
+            return self._lookup(table, indices)
         if not op.name.startswith(("arith.", "math.")):
             raise Unsupported
         predicate = op.attributes["predicate"].value if "predicate" in op.attributes else None
         return self.terms.make(op.name, element, *map(term_of, op.operands), detail=predicate)
+
+    def _lookup(self, table: IrValue, indices: list[Term]) -> Term:
+        """An element at computed positions, as a resize takes them. Vectors stay contiguous."""
+        pairs = zip(indices, self.sizes.shape(table), strict=True)
+        subscript = tuple(x.axes if x.op == "index" else (Axis(size),) for x, size in pairs)
+        computed = {at[0]: x for at, x in zip(subscript, indices, strict=True) if x.op != "index"}
+        read = self.trace(table, subscript, VIEWS)
+        stored, terms = leaves(read.axes), self.terms
+        outer = max((i + 1 for i, axis in enumerate(stored) if axis in computed), default=0)
+        if read.tensor is None or any(axis.parts for axis in computed) or outer == len(stored):
+            raise Unsupported
+        offsets: list[Term] = []
+        for i, axis in enumerate(stored[:outer]):
+            index = computed.get(axis) or terms.make("index", "index", axes=(axis,))
+            position = terms.make("arith.index_cast", "i64", index)
+            offsets.append(terms.binary("mul", position, size_of(stored[i + 1 :])))
+        return terms.make(
+            "lookup", read.type, *offsets, axes=tuple(stored[outer:]), detail=read.tensor
+        )
 
     def _softmax(self, op: Operation, subscript: Subscript, scope: Scope) -> Term:
         along, make = subscript[int(op.attributes["dimension"].value)], self.terms.make
