@@ -75,6 +75,7 @@ class Fragment:
         for op in body:
             op.move_before(before)
             op.location = ops[0].location
+            self._sizes.learn(op)
         values = list(returning.operands)
         function.erase()
         return values

@@ -57,11 +57,9 @@ class _Finder:
     def __init__(self, function: Operation, typical: Mapping[str, int]) -> None:
         self._function, self.ops, self.sizes = function, Ops(), Sizes(function, typical)
         self.extremes: dict[IrValue, tuple[str, IrValue]] = {}
-        # In program order, so that no question about an op recurses through the whole model.
         for op in children(function):
-            self.ops.is_constant(op)
-            for result in op.results:
-                self.sizes.shape(result)
+            self.sizes.learn(op)
+            self.ops.is_constant(op)  # For the same reason.
 
     def regions(self) -> list[Region]:
         return Regions(self._function, self.ops, self.sizes).find(self.accepts)
@@ -84,7 +82,7 @@ class _Finder:
             raise Unsupported
         try:
             layer = self._read(region, tensor, subscript)
-        except ValidationError:  # It is past a limit of its family.
+        except (ValidationError, RecursionError):  # It is past a limit of its family.
             raise Unsupported from None
         # Tracing reads whatever it cannot follow, and IREE would then compute that as well.
         sources = filter(None, (maker(x.tensor) for x in layer.operands.inputs.values()))

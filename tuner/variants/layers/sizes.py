@@ -49,6 +49,11 @@ class Sizes:
             self._shapes[tensor] = tuple(shape)
         return self._shapes[tensor]
 
+    def learn(self, op: Operation) -> None:
+        """Call it in program order, so that no later question recurses through the whole model."""
+        for result in op.results:
+            self.shape(result)
+
     def count(self, tensor: IrValue) -> int:
         return prod(self.shape(tensor))
 
@@ -81,7 +86,11 @@ class Sizes:
             return from_operands(-sum(size < 0 for x in later for size in x.type.shape))
         if op and name == "tensor.concat":
             along = op.attributes["dim"].value
-            return [None if i == along else x for i, x in enumerate(self.shape(operands[0]))]
+            total = sum(self.typical(self.shape(x)[int(along)]) for x in operands)
+            sizes = enumerate(self.shape(operands[0]))
+            return [self._new(tensor, i, total) if i == along and shape[i] < 0 else x for i, x in sizes]
+        if op and name == "tensor.extract_slice" and len(integers(op, "static_sizes")) == len(shape):
+            return from_operands(sum(integers(op, "operandSegmentSizes")[:2]))
         if op and name == "tensor.expand_shape":
             given = iter(operands[1:])
             sizes = integers(op, "static_output_shape")
@@ -132,8 +141,13 @@ class Sizes:
             if name == "arith.muli":
                 return a * b
             return a // b if "div" in name and a % b == 0 else a if a == b else None
+        if name == "arith.addi":
+            return self._new(value, None, sum(self.typical(self._number(x)) for x in operands) or 1)
         if op and name == "affine.apply":
-            return _product(op.attributes["map"].value, [self._number(x) for x in operands])
+            terms = _terms(op.attributes["map"].value, [self._number(x) for x in operands])
+            if len(terms) > 1:
+                return self._new(value, None, sum(map(self.typical, terms)))
+            return terms[0] if terms else None
         return None
 
     def _new(self, value: IrValue, axis: int | None, typical: int) -> int:
@@ -142,15 +156,15 @@ class Sizes:
         return prime
 
 
-def _product(affine_map: Operation, operands: list[int]) -> int | None:
-    """An affine map's value, if it only multiplies."""
+def _terms(affine_map: Operation, operands: list[int]) -> list[int]:
+    """The products that an affine map adds up. There are none if it does anything else."""
     names = [f"d{i}" for i in range(affine_map.n_dims)]
     names += [f"s{i}" for i in range(affine_map.n_symbols)]
     known = dict(zip(names, operands, strict=True))
-    factors = [factor.strip("() ") for factor in str(affine_map.results[0]).split("*")]
-    if all(factor in known or factor.isdecimal() for factor in factors):
-        return prod(known.get(factor) or int(factor) for factor in factors)
-    return None
+    terms = [[x.strip("() ") for x in term.split("*")] for term in str(affine_map.results[0]).split("+")]
+    if all(x in known or x.isdecimal() for term in terms for x in term):
+        return [prod(known.get(x) or int(x) for x in term) for term in terms]
+    return []
 
 
 def _primes() -> Iterator[int]:

@@ -144,10 +144,7 @@ class Tracer:
         if op is None:
             raise Unsupported
         if op.name in RESHAPES:
-            source = op.operands[0]
-            return self.trace(
-                source, regrouped(leaves(*subscript), self.sizes.shape(source)), scope
-            )
+            return self.trace(op.operands[0], self._before_reshape(op, subscript), scope)
         if op.name in ("tensor.pad", "tensor.insert_slice"):
             return self._padded(op, subscript, scope)
         if op.name == SOFTMAX and scope.inlines(op):
@@ -160,6 +157,20 @@ class Tracer:
         if not (nest.is_view or single or constant or scope.inlines(op)):
             raise Unsupported
         return self._nested(nest, subscript, scope)
+
+    def _before_reshape(self, op: Operation, subscript: Subscript) -> Subscript:
+        """A dimension that passes through whole keeps its axes, whatever its size is called there.
+
+        Two ops may have different unknowns for one size, such as that of a concatenation.
+        """
+        shape = self.sizes.shape(op.operands[0])
+        if "reassociation" in op.attributes and len(op.attributes["reassociation"]):
+            groups = [[int(i) for i in group] for group in op.attributes["reassociation"]]
+            if op.name == "tensor.expand_shape":
+                return tuple(tuple(axis for i in x for axis in subscript[i]) for x in groups)
+            parts = (_split(axes, [shape[i] for i in x]) for axes, x in zip(subscript, groups, strict=True))
+            return tuple(dimension for part in parts for dimension in part)
+        return subscript if op.name == "tensor.cast" else regrouped(leaves(*subscript), shape)
 
     def _nested(self, nest: Nest, subscript: Subscript, scope: Scope) -> Term:
         loops = self.loops(nest, subscript, scope.space)
@@ -271,6 +282,12 @@ class Tracer:
         taken = set(leaves(*subscript))
         unused = [axis for axis in leaves(space) if axis not in taken]
         return regrouped(unused, sizes) if size_of(unused) == size_of(leaves(*own)) else own
+
+
+def _split(dimension: Dimension, shape: list[int]) -> Subscript:
+    if sum(size != 1 for size in shape) == 1:
+        return tuple(dimension if size != 1 else () for size in shape)
+    return regrouped(dimension, shape)
 
 
 def _quantized(terms: Terms, op: Operation, x: Term, scale: Term, *zero: Term) -> Term:

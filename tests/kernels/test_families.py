@@ -1,0 +1,142 @@
+"""Every family against IREE's untuned build, on odd shapes and under schemes drawn at random."""
+
+import os
+import pickle
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.kernels import layers
+from tests.support.programs import ROOT, require, require_emulator
+from tiletune.models.kernels.candidates import ranked
+from tiletune.models.tiles import Entry, Tiles
+from tiletune.runtime import load
+from tiletune.tuner.api import Tuner, model_file
+from tiletune.tuner.targets.cpu import devices
+
+RECIPE = ("kernels",)
+SEED = int(os.environ.get("KERNEL_SEED", 0))
+# What each generator makes, how many of them, and the kernels that must compute them.
+FAMILIES = {
+    "matmul": (layers.matmul, 8, {"matmul"}),
+    "byte matmul": (layers.byte_matmul, 8, {"matmul"}),
+    "convolution": (layers.convolution, 6, {"convolution"}),
+    "transposed convolution": (layers.transposed_convolution, 3, {"convolution"}),
+    "channelwise": (layers.channelwise, 4, {"depthwise convolution", "pooling"}),
+    "quantized convolution": (layers.quantized_convolution, 4, {"convolution", "depthwise convolution"}),
+    "attention": (layers.attention, 4, {"attention"}),
+    "rows": (layers.rows, 6, {"softmax", "norm"}),
+    "dynamic quantization": (layers.dynamic_quantization, 2, {"row reduction", "quantization", "matmul"}),
+    "between convolutions": (layers.between_convolutions, 2, {"resize", "pooling"}),
+}
+
+
+def graph_of(*makers):
+    graph = layers.Graph(SEED)
+    return graph, graph.save([make(graph, i) for make, count in makers for i in range(count)])
+
+
+def random_schemes(tuner, dispatches):
+    """For each kernel a variant, and then any of that variant's candidates."""
+    draw, chosen = random.Random(SEED), {}
+    for signature in (x.signature for x in dispatches if x.signature and x.signature.kernel):
+        schemes = ranked(signature.kernel, tuner.target.backend.processor)
+        variant = sorted({x.variant for x in schemes}, reverse=True)[len(chosen) % 2 :][:1]
+        chosen[signature] = draw.choice([x for x in schemes if x.variant in (variant or ["direct"])])
+    return chosen
+
+
+def build(tuner, file):
+    """The untuned model, the one with kernels, its dispatches, and the kernels' schemes."""
+    with tuner.builds(file) as builds:
+        dispatches = builds.dispatches(RECIPE)
+        chosen = random_schemes(tuner, dispatches)
+        schemes = {signature.key: scheme.to_json() for signature, scheme in chosen.items()}
+        modules = builds.module((), {}), builds.module(RECIPE, schemes)
+        return *(load(module, threads=2) for module in modules), dispatches, chosen
+
+
+def assert_alike(plain, ours, inputs):
+    for got, expected in zip(ours(*inputs), plain(*inputs), strict=True):
+        if expected.dtype.kind == "f":
+            np.testing.assert_allclose(got, expected, atol=3e-5 * np.abs(expected).max())
+        else:
+            np.testing.assert_array_equal(got, expected)
+
+
+def assert_within_buffers(tuner, chosen):
+    backend = tuner.target.backend
+    kernels = [(signature.kernel, scheme) for signature, scheme in chosen.items()]
+    Path("kernels").write_bytes(pickle.dumps((kernels, backend.processor, backend.device_flags)))
+    command = [sys.executable, "-m", "tests.kernels.guarded", "kernels"]
+    ended = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True)
+    assert ended.returncode == 0, ended.stderr.decode()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_family_matches_the_untuned_build_and_stays_within_its_buffers(family):
+    make, count, names = FAMILIES[family]
+    graph, path = graph_of((make, count))
+    tuner = Tuner(threads=3)
+    plain, ours, dispatches, chosen = build(tuner, model_file(path))
+    assert {signature.family for signature in chosen} >= names
+    left = [x.signature for x in dispatches if x.signature and not x.signature.kernel]
+    assert not [signature.summary for signature in left if signature.reductions]
+    assert_alike(plain, ours, graph.sample_inputs())
+    assert_within_buffers(tuner, chosen)
+
+
+def test_one_module_is_right_at_every_size():
+    graph, path = graph_of((layers.dynamic, 4))
+    tuner = Tuner(threads=3)
+    plain, ours, _, chosen = build(tuner, model_file(path, typical={"batch": [2], "length": [37]}))
+    assert {signature.family for signature in chosen} == {"attention", "softmax", "convolution", "matmul"}
+    for batch, length in ((1, 1), (3, 2), (2, 17), (1, 67), (5, 301)):
+        assert_alike(plain, ours, graph.sample_inputs(batch=batch, length=length))
+    assert_within_buffers(tuner, chosen)
+
+
+@pytest.mark.parametrize(
+    ("device", "instructions"),
+    [("x86-64-v2", "portable"), ("x86-64-v3", "pmadd"), ("x86-64-v4", "pmadd")],
+)
+def test_integers_stay_exact_without_vnni(device, instructions):
+    if not devices.runs_here(devices.named_hardware(device)):
+        require(device == "x86-64-v4", f"a processor with {device}")
+        pytest.xfail("neither this processor nor QEMU has AVX-512")
+    graph, path = graph_of((layers.byte_matmul, 4), (layers.quantized_convolution, 1))
+    tuner = Tuner(device=device, threads=1)
+    plain, ours, _, chosen = build(tuner, model_file(path))
+    assert tuner.target.backend.processor.instructions == instructions
+    assert_alike(plain, ours, graph.sample_inputs())
+    assert_within_buffers(tuner, chosen)
+
+
+def test_avx_vnni_compiles():
+    """QEMU cannot run it, but it is the intrinsic that AVX-512 VNNI uses for narrow tiles."""
+    tuner = Tuner(device="alderlake", threads=1)
+    with tuner.builds(model_file(graph_of((layers.byte_matmul, 2))[1])) as builds:
+        assert builds.module(RECIPE, {}).stat().st_size
+    assert tuner.target.backend.processor.instructions == "vnni"
+
+
+@pytest.mark.parametrize(
+    "makers",
+    [
+        [(layers.byte_matmul, 4)],
+        [(layers.convolution, 1), (layers.attention, 3), (layers.rows, 2), (layers.channelwise, 1)],
+    ],
+    ids=["integers", "floats"],
+)
+def test_neon_matches_the_untuned_build_under_qemu(makers):
+    require_emulator("apple-m1")
+    tuner, file = Tuner("apple-m1", emulate=True), model_file(graph_of(*makers)[1])
+    chosen = random_schemes(tuner, tuner.inspect(file, RECIPE))
+    entries = {x.key: Entry(signature=x.key, scheme=scheme.to_json()) for x, scheme in chosen.items()}
+    outcome = tuner.check(file, Tiles(recipe=RECIPE, dispatches=entries))
+    assert tuner.target.backend.processor.instructions == "sdot"
+    assert (outcome.status, outcome.detail) == ("ok", None)
