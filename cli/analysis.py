@@ -61,6 +61,7 @@ def estimate(
     dispatch: DispatchName = None,
     mode: Mode = ModeName.auto,
     as_json: AsJson = False,
+    recipe: RecipeName = None,
 ) -> None:
     """Predict the cycles of some tiles, and explain each figure."""
     from ..models.spelling import tiles_of
@@ -70,7 +71,7 @@ def estimate(
 
     tuner = where.tuner()
     sizes = [tiles_of(text) for text in tiles or ()]
-    dispatches = tuner.inspect(reading.subject(tuner, subjects))
+    dispatches = tuner.inspect(reading.subject(tuner, subjects), recipe_of(recipe) or ())
     advisor = Advisor(tuner.target, tuner.store, mode.value)
     found = estimates(advisor, dispatches, dispatch, sizes, choices.fields())
     if as_json:

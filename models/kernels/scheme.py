@@ -56,4 +56,5 @@ class KernelScheme(Scheme):
         return self.tile_sizes.vector
 
     def switches(self) -> dict[str, str]:
-        return {"variant": self.variant, "workgroups": f"{self.workgroups} workgroups"}
+        plural = "s" * (self.workgroups != 1)
+        return {"variant": self.variant, "workgroups": f"{self.workgroups} workgroup{plural}"}

@@ -148,7 +148,7 @@ class Pointer:
         mask = code.define(f"vector.create_mask {size} : vector<{lanes}xi1>")
         operands = [stored, Value(code, mask, "i1", lanes), code.constant(0, stored.element, lanes)]
         value = code.op(
-            "llvm.intr.masked.load", operands, stored.element, lanes, "alignment = 1 : i32"
+            "llvm.intr.masked.load", operands, stored.element, lanes, "alignment = 1 : i64"
         )
         return value if stored is self else value.apply("arith.trunci", to="i1")
 

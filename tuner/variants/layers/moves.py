@@ -19,6 +19,9 @@ def moved_as_stored(tracer: Tracer, op: Operation) -> IrValue:
         len(sources) > 1 or len(sizes.shape(sources[0])) != len(shape)
     ):
         raise Unsupported
+    # A size that only the result tells is not yet known where the new ops go.
+    if any(x.value == result for size in shape for x in sizes.factors(size)[1]):
+        raise Unsupported
     subscripts = [new_subscript(sizes.shape(source)) for source in sources]
     reads = [tracer.trace(*pair, VIEWS) for pair in zip(sources, subscripts, strict=True)]
     pairs = list(zip(reads, subscripts, strict=True))
