@@ -1,6 +1,6 @@
 """A CPU's space: the schemes of generated kernels beside those of IREE's own dispatches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -23,10 +23,15 @@ class SpaceWithKernels:
     """Each method answers for a kernel itself, and leaves any other signature to `iree`."""
 
     iree: CpuSpace
-    processor: Processor
+    find_processor: Callable[[], Processor]
+    """It may ask the compiler, which a prediction for one of IREE's dispatches must not need."""
 
     needs_scheme = False
     cycles_a_second = CpuSpace.cycles_a_second
+
+    @property
+    def processor(self) -> Processor:
+        return self.find_processor()
 
     @property
     def validated_mode(self) -> Literal["scyc", "svrcyc"]:

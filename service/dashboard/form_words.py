@@ -13,7 +13,9 @@ _FLAGS = {
     r"--threads\b": "“Threads”",
     r"--search-on\b": "“Search on”",
     r"pass --parameters SCOPE=FILE": "an upload must hold its own weights",
-    r"(?<![a-z] )--(input|typical)\b": r"the command line's --\1",
+    r"^--typical\b": "Typical sizes:",
+    r"--typical\b": "“Typical sizes”",
+    r"(?<![a-z] )--input\b": "the command line's --input",
 }
 
 

@@ -98,5 +98,5 @@ def test_bad_typical_sizes_are_refused_by_both(sizes, http):
     assert answer.is_client_error and answer.json()["error"]["field"].startswith("typical")
     form = http.post("/jobs", data={"model": model, "typical": f"rows={','.join(map(str, sizes))}"})
     problem = re.search(r'role="alert"[^>]*>([^<]*)', form.text)[1]
-    assert form.is_client_error and "typical" in problem.lower() and "rows=" in problem
+    assert form.is_client_error and problem.startswith("Typical sizes: rows=")
     assert http.get("/v1/jobs").json()["total"] == 0

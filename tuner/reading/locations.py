@@ -27,7 +27,10 @@ def _layers(location: Any, source: str) -> list[str]:
     if isinstance(location, ir.FusedLoc):
         return [name for part in location.locations for name in _layers(part, source)]
     if isinstance(location, ir.CallSiteLoc):
-        return _layers(location.caller, source) or _layers(location.callee, source)
+        # A layer's name is best given by the caller. But every op of an inlined entry point has
+        # the function's own line as its caller, so a line is best given by the callee.
+        names = _layers(location.caller, "")
+        return names or _layers(location.callee, source) or _layers(location.caller, source)
     if isinstance(location, ir.FileLineColLoc) and location.filename == source:
         return [f"line {location.start_line}"]
     return []

@@ -1,6 +1,7 @@
 """IREE's LLVM back end, for one platform."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from ....models.cpu.hardware import CpuHardware
 from ....models.cpu.scheme import CpuScheme
@@ -26,12 +27,16 @@ class CpuBackend:
     def __init__(self, platform: Platform, user_flags: Sequence[str] = (), emulate: bool = False):
         self.platform, self.user_flags, self._emulate = platform, user_flags, emulate
         self.hardware = CpuHardware.model_validate(platform.hardware)
-        instructions = instruction_set(devices.features(self.hardware))
-        self.processor = Processor(self.hardware, platform.threads, instructions)
-        self.space = SpaceWithKernels(CpuSpace(self.hardware, platform.threads), self.processor)
+        iree = CpuSpace(self.hardware, platform.threads)
+        self.space = SpaceWithKernels(iree, lambda: self.processor)
         self.device_flags = devices.device_flags(self.hardware)
         # With 32 registers a tile is four of them wide, with 16 two.
         self.panel = self.hardware.vector_bytes // 4 * self.hardware.registers // 8
+
+    @cached_property
+    def processor(self) -> Processor:
+        instructions = instruction_set(devices.features(self.hardware))
+        return Processor(self.hardware, self.platform.threads, instructions)
 
     def recipes(self, model: Operation) -> list[tuple[str, ...]]:
         return cpu_recipes(model, self.panel)
