@@ -92,8 +92,9 @@ class Value:
         return self.code.elementwise("arith.select", [self, yes, yes.like(no)], yes.element)
 
     def bitcast(self, element: ElementType) -> "Value":
+        """LLVM's op, since IREE drops the sign when it widens the result of its own."""
         lanes = self.lanes * width(self.element) // width(element)
-        return self.code.op("vector.bitcast" if lanes else "arith.bitcast", [self], element, lanes)
+        return self.code.op("llvm.bitcast", [self], element, lanes)
 
     def shuffle(self, other: "Value", picks: Sequence[int]) -> "Value":
         """Lanes of this vector and the other, which are numbered on after its own."""
