@@ -98,7 +98,7 @@ class Builds:
 
         def write(path: Path) -> None:
             module = load(self.modules.path(self.model))
-            replace_layers(module, processor, scheme_for, read_dynamic_sizes(module).tuned.by_place)
+            replace_layers(module, processor, scheme_for, read_dynamic_sizes(module))
             save(module, path)
 
         return self._derived([recipes.KERNELS, own], ".source.mlirbc", write)

@@ -40,12 +40,19 @@ _UNSIGNED: dict[str, Callable[..., Array]] = {
     "divui": np.floor_divide,
     "remui": np.remainder,
 }
-# By MLIR's number for the predicate. Those of floats are the ordered ones.
+_ORDERED = (np.equal, np.greater, np.greater_equal, np.less, np.less_equal)
+
+
+def _or_unordered(compare: Callable[..., Array]) -> Callable[[Array, Array], Array]:
+    return lambda a, b: compare(a, b) | np.isnan(a) | np.isnan(b)
+
+
+# By MLIR's number for the predicate.
 _COMPARISONS: dict[str, dict[int, Callable[..., Array]]] = {
     "cmpi": dict(
         enumerate((np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal))
     ),
-    "cmpf": dict(enumerate((np.equal, np.greater, np.greater_equal, np.less, np.less_equal), 1)),
+    "cmpf": dict([*enumerate(_ORDERED, 1), *enumerate(map(_or_unordered, _ORDERED), 8)]),
 }
 
 

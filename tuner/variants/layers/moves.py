@@ -11,8 +11,8 @@ from .tracing import VIEWS, Tracer
 MOVES = ("tensor.concat", "tensor.extract_slice")
 
 
-def moved_as_stored(tracer: Tracer, op: Operation) -> IrValue:
-    """A replacement for the op's result, which spares a transpose on either side of it."""
+def moved_as_stored(tracer: Tracer, op: Operation) -> tuple[IrValue, Operation]:
+    """A replacement for the op's result with no transpose on either side, and the new op in it."""
     sizes, result = tracer.sizes, op.results[0]
     shape, sources = sizes.shape(result), list(op.operands)
     if op.name != "tensor.concat" and (
@@ -50,4 +50,5 @@ def moved_as_stored(tracer: Tracer, op: Operation) -> IrValue:
         )
         moved = build.slice(parts[0], moved.shape, starts, steps)
     back = build.transpose(moved, [order.index(i) for i in range(len(shape))])
-    return fragment.inline([op], [build.reshape(back, fragment.like(result))])[0]
+    replacement, stored = fragment.inline([op], [build.reshape(back, fragment.like(result)), moved])
+    return replacement, stored.owner.operation

@@ -1,6 +1,6 @@
 """Replaces each layer of a model that a kernel can compute by the call of that kernel."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from ....models.kernels.families import Kernel
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
+from ....models.typical import DynamicSizes
 from ...ir.mlir import IrValue, Operation, children, maker, run_pass
 from .attention import attention_layer
 from .axes import Subscript, Unsupported, new_subscript
@@ -31,18 +32,17 @@ def replace_layers(
     module: Operation,
     processor: Processor,
     scheme_for: Callable[[Kernel], KernelScheme],
-    typical: Mapping[str, int],
+    dynamic: DynamicSizes,
 ) -> None:
-    """`typical` gives the dynamic sizes to tune for, under names such as `arg0.1`."""
     run_pass(module, "convert-elementwise-to-linalg")
     for function in _functions(module):
-        _Replacer(_Finder(function, typical), processor, scheme_for).run()
+        _Replacer(_Finder(function, dynamic), processor, scheme_for).run()
         _erase_unused(function)
 
 
 def has_layers(module: Operation) -> bool:
     """Whether a kernel could compute any layer. The module stays as it is."""
-    finders = (_Finder(function, {}) for function in _functions(module))
+    finders = (_Finder(function, DynamicSizes()) for function in _functions(module))
     return any(finder.accepts(region) for finder in finders for region in finder.regions())
 
 
@@ -54,8 +54,8 @@ def _functions(module: Operation) -> list[Operation]:
 class _Finder:
     """Reads the layers of one function."""
 
-    def __init__(self, function: Operation, typical: Mapping[str, int]) -> None:
-        self._function, self.ops, self.sizes = function, Ops(), Sizes(function, typical)
+    def __init__(self, function: Operation, dynamic: DynamicSizes) -> None:
+        self._function, self.ops, self.sizes = function, Ops(), Sizes(function, dynamic)
         self.extremes: dict[IrValue, tuple[str, IrValue]] = {}
         for op in children(function):
             self.sizes.learn(op)
@@ -170,7 +170,9 @@ class _Replacer:
             if op.name in MOVES:
                 for operand in list(op.operands):
                     self._replace_producer(operand)
-                tensor.replace_all_uses_with(moved_as_stored(finder.tracer(), op))
+                replacement, new_move = moved_as_stored(finder.tracer(), op)
+                tensor.replace_all_uses_with(replacement)
+                self._seen.add(new_move)
                 return True
             large = finder.sizes.typical(finder.sizes.count(tensor)) >= _LEAST_ELEMENTS
             # As IREE's dispatch, a dynamic quantization would read its scale back to the host.

@@ -4,11 +4,12 @@ Each such size is represented by a prime of its own, larger than any real size. 
 quotients and equality of sizes are then plain integer arithmetic, fixed or not.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 from math import prod
 
+from ....models.typical import DynamicSizes
 from ...ir.mlir import IrValue, Operation, block_of, integers, ir, maker
 
 _FIRST_UNKNOWN = 2**61
@@ -29,9 +30,9 @@ def is_fixed(size: int) -> bool:
 
 
 class Sizes:
-    def __init__(self, function: Operation, typical: Mapping[str, int]) -> None:
-        """`typical` gives the sizes to tune for, under names such as `arg0.1`."""
-        self._arguments, self._typical = list(block_of(function).arguments), typical
+    def __init__(self, function: Operation, dynamic: DynamicSizes) -> None:
+        self._arguments, self._dynamic = list(block_of(function).arguments), dynamic
+        self._named: dict[str, int] = {}
         self._shapes: dict[IrValue, tuple[int, ...]] = {}
         self._numbers: dict[IrValue, int] = {}
         self._unknowns: dict[int, Unknown] = {}
@@ -125,10 +126,7 @@ class Sizes:
         if op and name == "arith.constant":
             return max(op.attributes["value"].value, 0)
         if op and name == "hal.buffer_view.dim" and operands[0] in self._arguments:
-            axis = op.attributes["index"].value
-            usual = _TYPICAL_LENGTH if axis else _TYPICAL_BATCH
-            label = f"arg{self._arguments.index(operands[0])}.{axis}"
-            return self._new(value, None, max(self._typical.get(label, usual), 1))
+            return self._of_input(value, operands[0], op.attributes["index"].value)
         if name == "tensor.dim" and (axis_op := maker(operands[1])):
             fixed = axis_op.name == "arith.constant"
             return (
@@ -149,6 +147,16 @@ class Sizes:
                 return self._new(value, None, sum(map(self.typical, terms)))
             return terms[0] if terms else None
         return None
+
+    def _of_input(self, value: IrValue, argument: IrValue, axis: int) -> int:
+        """Sizes that the model gives one name are one size."""
+        place = f"arg{self._arguments.index(argument)}.{axis}"
+        name = self._dynamic.names.get(place, place)
+        if name not in self._named:
+            usual = _TYPICAL_LENGTH if axis else _TYPICAL_BATCH
+            typical = self._dynamic.tuned.by_place.get(place, usual)
+            self._named[name] = self._new(value, None, max(typical, 1))
+        return self._named[name]
 
     def _new(self, value: IrValue, axis: int | None, typical: int) -> int:
         prime = next(self._primes)
