@@ -61,15 +61,21 @@ def main(kernels, processor, flags):
         sizes = buffer_bytes(kernel, scheme, processor, built)
         cells = [Tensor(f"%cell{len(arguments) + i}", (1,), "i64") for i in range(len(sizes))]
         known = {x.argument: x.typical for x in run_time_sizes(kernel)}
-        numbers = [(build.index(f"arith.constant {known[x]} : index"), "index") for x in built.sizes]
+        numbers = [
+            (build.index(f"arith.constant {known[x]} : index"), "index") for x in built.sizes
+        ]
         operands = [(x.name, x.type) for x in cells]
         operands[len(built.inputs) : len(built.inputs)] = numbers
         names, types = (", ".join(side) for side in zip(*operands, strict=True))
-        call = f"flow.dispatch @{built.name}::@{built.name}({names}) : ({types}) -> {cells[-1].name}"
+        call = (
+            f"flow.dispatch @{built.name}::@{built.name}({names}) : ({types}) -> {cells[-1].name}"
+        )
         results += build.emit_several(cells[-1:], call)
         arguments += cells
         counts += sizes
-    save(build.parse(text + build.function("main", arguments, results, True)), Path("guarded.mlirbc"))
+    save(
+        build.parse(text + build.function("main", arguments, results, True)), Path("guarded.mlirbc")
+    )
     compile_file(Path("guarded.mlirbc"), Path("guarded.vmfb"), flags)
     model = load("guarded.vmfb", threads=1)
     for at_end in (True, False):

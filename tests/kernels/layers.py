@@ -31,7 +31,9 @@ class Graph:
         return name
 
     def sample_inputs(self, **sizes):
-        return [self.values([sizes.get(n, n) for n in shape], dtype) for shape, dtype in self.samples]
+        return [
+            self.values([sizes.get(n, n) for n in shape], dtype) for shape, dtype in self.samples
+        ]
 
     def add(self, kind, *inputs, outputs=1, **attributes):
         """An input is a name, or an array that becomes a constant."""
@@ -108,7 +110,10 @@ def transposed_convolution(g, number):
     stride, channels = 2 + number % 2, g.size(2, 20)
     padding = g.size(0, 2)
     taps = stride + 2 * padding
-    x, weights = g.input(1, channels, g.size(2, 9), 5), g.values((channels, g.size(2, 40), taps, taps))
+    x, weights = (
+        g.input(1, channels, g.size(2, 9), 5),
+        g.values((channels, g.size(2, 40), taps, taps)),
+    )
     return g.add("ConvTranspose", x, weights, strides=[stride] * 2, pads=[padding] * 4)
 
 

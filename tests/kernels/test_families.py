@@ -27,10 +27,18 @@ FAMILIES = {
     "convolution": (layers.convolution, 6, {"convolution"}),
     "transposed convolution": (layers.transposed_convolution, 3, {"convolution"}),
     "channelwise": (layers.channelwise, 4, {"depthwise convolution", "pooling"}),
-    "quantized convolution": (layers.quantized_convolution, 4, {"convolution", "depthwise convolution"}),
+    "quantized convolution": (
+        layers.quantized_convolution,
+        4,
+        {"convolution", "depthwise convolution"},
+    ),
     "attention": (layers.attention, 4, {"attention"}),
     "rows": (layers.rows, 6, {"softmax", "norm"}),
-    "dynamic quantization": (layers.dynamic_quantization, 2, {"row reduction", "quantization", "matmul"}),
+    "dynamic quantization": (
+        layers.dynamic_quantization,
+        2,
+        {"row reduction", "quantization", "matmul"},
+    ),
     "between convolutions": (layers.between_convolutions, 2, {"resize", "pooling"}),
 }
 
@@ -46,7 +54,9 @@ def random_schemes(tuner, dispatches):
     for signature in (x.signature for x in dispatches if x.signature and x.signature.kernel):
         schemes = ranked(signature.kernel, tuner.target.backend.processor)
         variant = sorted({x.variant for x in schemes}, reverse=True)[len(chosen) % 2 :][:1]
-        chosen[signature] = draw.choice([x for x in schemes if x.variant in (variant or ["direct"])])
+        chosen[signature] = draw.choice(
+            [x for x in schemes if x.variant in (variant or ["direct"])]
+        )
     return chosen
 
 
@@ -94,7 +104,12 @@ def test_one_module_is_right_at_every_size():
     graph, path = graph_of((layers.dynamic, 4))
     tuner = Tuner(threads=3)
     plain, ours, _, chosen = build(tuner, model_file(path, typical={"batch": [2], "length": [37]}))
-    assert {signature.family for signature in chosen} == {"attention", "softmax", "convolution", "matmul"}
+    assert {signature.family for signature in chosen} == {
+        "attention",
+        "softmax",
+        "convolution",
+        "matmul",
+    }
     for batch, length in ((1, 1), (3, 2), (2, 17), (1, 67), (5, 301)):
         assert_alike(plain, ours, graph.sample_inputs(batch=batch, length=length))
     assert_within_buffers(tuner, chosen)
@@ -136,7 +151,9 @@ def test_neon_matches_the_untuned_build_under_qemu(makers):
     require_emulator("apple-m1")
     tuner, file = Tuner("apple-m1", emulate=True), model_file(graph_of(*makers)[1])
     chosen = random_schemes(tuner, tuner.inspect(file, RECIPE))
-    entries = {x.key: Entry(signature=x.key, scheme=scheme.to_json()) for x, scheme in chosen.items()}
+    entries = {
+        x.key: Entry(signature=x.key, scheme=scheme.to_json()) for x, scheme in chosen.items()
+    }
     outcome = tuner.check(file, Tiles(recipe=RECIPE, dispatches=entries))
     assert tuner.target.backend.processor.instructions == "sdot"
     assert (outcome.status, outcome.detail) == ("ok", None)

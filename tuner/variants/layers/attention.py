@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import inf
 
 from ....models.kernels.families import Attention
-from ...ir.mlir import IrValue, Operation
+from ...ir.mlir import IrValue
 from .axes import Axis, Subscript, Unsupported, leaves, ordered_like, size_of
 from .layer import Layer, Operands, ProgramWriter, merged_loops, require_fixed
 from .nests import Nest, element_of

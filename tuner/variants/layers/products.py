@@ -8,7 +8,7 @@ import numpy as np
 from ....models.kernels.families import Channelwise, InputType, Matmul, Window
 from ....models.kernels.program import FusedProgram
 from ....models.scheme import divisors
-from ...ir.mlir import IrValue, Operation
+from ...ir.mlir import IrValue
 from .axes import Axis, Dimension, Subscript, Unsupported, leaves, ordered_like, size_of
 from .constants import evaluate
 from .layer import Layer, Operands, ProgramWriter, merged_loops, require_fixed

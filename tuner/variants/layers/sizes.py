@@ -89,8 +89,14 @@ class Sizes:
             along = op.attributes["dim"].value
             total = sum(self.typical(self.shape(x)[int(along)]) for x in operands)
             sizes = enumerate(self.shape(operands[0]))
-            return [self._new(tensor, i, total) if i == along and shape[i] < 0 else x for i, x in sizes]
-        if op and name == "tensor.extract_slice" and len(integers(op, "static_sizes")) == len(shape):
+            return [
+                self._new(tensor, i, total) if i == along and shape[i] < 0 else x for i, x in sizes
+            ]
+        if (
+            op
+            and name == "tensor.extract_slice"
+            and len(integers(op, "static_sizes")) == len(shape)
+        ):
             return from_operands(sum(integers(op, "operandSegmentSizes")[:2]))
         if op and name == "tensor.expand_shape":
             given = iter(operands[1:])
@@ -169,7 +175,9 @@ def _terms(affine_map: Operation, operands: list[int]) -> list[int]:
     names = [f"d{i}" for i in range(affine_map.n_dims)]
     names += [f"s{i}" for i in range(affine_map.n_symbols)]
     known = dict(zip(names, operands, strict=True))
-    terms = [[x.strip("() ") for x in term.split("*")] for term in str(affine_map.results[0]).split("+")]
+    terms = [
+        [x.strip("() ") for x in term.split("*")] for term in str(affine_map.results[0]).split("+")
+    ]
     if all(x in known or x.isdecimal() for term in terms for x in term):
         return [prod(known.get(x) or int(x) for x in term) for term in terms]
     return []

@@ -168,7 +168,10 @@ class Tracer:
             groups = [[int(i) for i in group] for group in op.attributes["reassociation"]]
             if op.name == "tensor.expand_shape":
                 return tuple(tuple(axis for i in x for axis in subscript[i]) for x in groups)
-            parts = (_split(axes, [shape[i] for i in x]) for axes, x in zip(subscript, groups, strict=True))
+            parts = (
+                _split(axes, [shape[i] for i in x])
+                for axes, x in zip(subscript, groups, strict=True)
+            )
             return tuple(dimension for part in parts for dimension in part)
         return subscript if op.name == "tensor.cast" else regrouped(leaves(*subscript), shape)
 
