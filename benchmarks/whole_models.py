@@ -63,12 +63,12 @@ def tune(model, options, result):
         shutil.copyfile(f"{folder}/db", result.with_suffix(".db"))
 
 
-def stock_modules(builds, name, with_flags):
+def stock_modules(builds, name, wanted):
     """IREE's default, and its flags that compile. They are kept for later runs."""
     source = builds.modules.path(builds.model)
     convolves = any("conv_2d" in op.name for op in walk(load(source)))
     choices = STOCK | (STOCK_FOR_CONVOLUTIONS if convolves else {})
-    for label in choices if with_flags else ["default"]:
+    for label in {"all": choices, "default": ["default"], "none": []}[wanted]:
         path = RESULTS / f"{name} {builds.model[:8]} {builds.backend.platform.device} {label}.vmfb"
         if not path.exists():
             flags = flags_for(builds.backend, "--compile-from=abi", *choices[label])
@@ -139,13 +139,14 @@ def cells(race, stock):
 
 
 def build_tuned(name, tuner, module, options):
-    """Returns what `compile` says, and the cells that tell what the tuning took."""
+    """Returns the cells that tell what the tuning took."""
     model, result = models.load(name), RESULTS / f"{name}-{options.threads}-{options.budget}.json"
     if not (options.reuse and result.exists()):
         tune(model, [f"--threads={options.threads}", f"--budget={options.budget}"], result)
     figures = json.loads(result.read_text())
     report = Report(**figures["report"])
-    return tuner.compile(model, module, report.tiles), [
+    tuner.compile(model, module, report.tiles)
+    return [
         f"{report.searched_share or 0:.0%}",
         f"{figures['seconds']:.0f} s",
         f"{figures['bytes'] / 1e9:.1f} GB",
@@ -154,26 +155,29 @@ def build_tuned(name, tuner, module, options):
 
 
 def build_proposed(name, tuner, module, options):
+    if options.reuse and module.exists():
+        return ["-"]
     start = time.monotonic()
-    compiled = tuner.compile(models.load(name), module, auto_tiles="auto")
-    return compiled, [f"{time.monotonic() - start:.0f} s"]
+    tuner.compile(models.load(name), module, auto_tiles="auto")
+    return [f"{time.monotonic() - start:.0f} s"]
 
 
 def rows_of(name, options, folder):
     """A row for each of the model's typical sizes."""
-    model, module = models.load(name), folder / "tuned.vmfb"
+    model, kind = models.load(name), "proposed" if options.proposed else "tuned"
+    module = RESULTS / f"{name}-{options.threads}-{kind}.vmfb"
     tuner = Tuner(
         threads=options.threads, db=f"{folder}/db", warn=lambda text: print(text, file=sys.stderr)
     )
     build = build_proposed if options.proposed else build_tuned
-    compiled, effort = build(name, tuner, module, options)
+    effort = build(name, tuner, module, options)
     with tuner.builds(model) as builds:
         function = entry_name(load(builds.modules.path(builds.model)), None)
         cases = builds.dynamic_sizes().cases or [Case()]
-        stock = dict(stock_modules(builds, name, with_flags=not options.no_stock))
+        stock = dict(stock_modules(builds, name, options.stock))
     for case in cases:
         race = Race(
-            tuned=Entrant(module=module, options=compiled.runtime),
+            tuned=Entrant(module=module, options=runtime.load(module).options),
             function=function,
             onnx=model.path if model.is_onnx else None,
             inputs={},
@@ -192,12 +196,12 @@ def main():
     parser.add_argument("--threads", type=int, default=host.cores())
     parser.add_argument("--budget", default="10m")
     parser.add_argument("--seconds", type=float, default=10, help="how long each race lasts")
-    parser.add_argument("--reuse", action="store_true", help="race what an earlier run tuned")
+    parser.add_argument("--reuse", action="store_true", help="race what an earlier run built")
     parser.add_argument(
         "--proposed", action="store_true", help="race `compile --auto-tiles` on an empty store"
     )
     parser.add_argument(
-        "--no-stock", action="store_true", help="of IREE's own builds, race the default alone"
+        "--stock", choices=["all", "default", "none"], default="all", help="IREE's builds to race"
     )
     options = parser.parse_args()
     if unknown := sorted(set(options.models) - set(models.MODELS)):

@@ -32,7 +32,9 @@ class Transfer:
     def to_device(self, array: Array) -> Any:
         """A `HalBufferView`, which the array must outlive."""
         if array.dtype in _NIBBLES:
-            return self._packed(array)
+            pairs = stored_bytes(array)
+            buffer = self._allocator.allocate_buffer_copy(_MEMORY, _USAGE, self._device, pairs)
+            return iree.HalBufferView(buffer, array.shape, int(iree.HalElementType.INT_4))
         element, flags = _element_type(array.dtype), array.flags
         if not flags.c_contiguous:
             array = np.ascontiguousarray(array)
@@ -61,12 +63,14 @@ class Transfer:
             return array.copy()
         return array
 
-    def _packed(self, array: Array) -> Any:
-        """NumPy gives a 4-bit integer a byte of its own, and IREE puts two in one."""
-        codes = np.pad(array.ravel().view(np.uint8) & 15, (0, array.size % 2))
-        pairs = codes[::2] | codes[1::2] << 4
-        buffer = self._allocator.allocate_buffer_copy(_MEMORY, _USAGE, self._device, pairs)
-        return iree.HalBufferView(buffer, array.shape, int(iree.HalElementType.INT_4))
+
+def stored_bytes(array: Array) -> Array:
+    """An array as IREE stores it. That has two 4-bit integers in a byte, where NumPy has one."""
+    stored = array.ravel().view(np.uint8)
+    if array.dtype not in _NIBBLES:
+        return stored
+    codes = np.pad(stored & 15, (0, array.size % 2))
+    return codes[::2] | codes[1::2] << 4
 
 
 class _Memory:

@@ -150,6 +150,8 @@ class FusedProgram(Value):
         for position, step in enumerate(self.steps):
             if step.op not in _OPS:
                 raise ValueError(f"a kernel cannot compute {step.op}")
+            if step.type == "i4":
+                raise ValueError("a kernel cannot address elements of half a byte")
             if any(arg >= position for arg in step.args):
                 raise ValueError("a step uses a value before it is computed")
             reads = step.op in ("read", "lookup") or step.op.startswith("overall")

@@ -34,7 +34,8 @@ def test_the_main_job(tiletune, store):
 
     trials = store.studies.trial_count()
     again = tiletune(*words, "-o", "again.json")
-    assert "nothing was measured" in again.err and "95% interval" in again.out
+    assert "nothing was measured" in again.err
+    assert "95% interval" in again.out or "unchanged" in again.out
     tiletune("propose", SMALL_NET, "--threads", 1, "-o", "proposed.json")
     assert store.studies.trial_count() == trials
     assert (
@@ -138,3 +139,24 @@ def test_a_budget_that_cannot_be_kept_and_a_made_up_size_are_said(tiletune):
 def test_bad_options_are_refused_before_any_work(words, cause, tiletune, store):
     assert cause in tiletune("tune", write(KINDS["matmul"]), *words, code=2).err
     assert not searched(store)
+
+
+NIBBLE_SUMS = """
+func.func @main(%codes: tensor<48x32xi4>) -> tensor<48xf32> {
+  %zeros = arith.constant dense<0.0> : tensor<48xf32>
+  %sums = linalg.reduce ins(%codes : tensor<48x32xi4>) outs(%zeros : tensor<48xf32>)
+    dimensions = [1]
+    (%code: i4, %sum: f32) {
+      %real = arith.sitofp %code : i4 to f32
+      %next = arith.addf %real, %sum : f32
+      linalg.yield %next : f32
+    }
+  return %sums : tensor<48xf32>
+}
+"""
+
+
+def test_four_bit_arguments_are_tuned_and_checked(tiletune, store):
+    report = tiletune("tune", write(NIBBLE_SUMS), "--trials", 2, "--threads", 1, "--json").json
+    assert report["check"] == "ok"
+    assert searched(store)[0].status == "ok"

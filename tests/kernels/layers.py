@@ -1,4 +1,4 @@
-"""Seeded ONNX graphs of many unrelated layers with odd shapes, so that one compile tests them all."""
+"""Seeded ONNX graphs of many unrelated layers with odd shapes. One compile tests them all."""
 
 from pathlib import Path
 

@@ -9,6 +9,7 @@ from ...models.elements import ElementType
 
 DTYPES: dict[ElementType, Any] = {
     "i1": np.bool_,
+    "i4": ml_dtypes.int4,
     "i8": np.int8,
     "i16": np.int16,
     "i32": np.int32,

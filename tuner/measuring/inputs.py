@@ -27,7 +27,7 @@ def probe_input(signature: Signature, buffer: Buffer) -> Tensor:
     scale = 1 / sqrt(_reduction_length(signature)) if buffer.weights else 1
     return Tensor(
         shape=(buffer.elements,),
-        type=buffer.type,
+        type="i8" if buffer.type == "i4" else buffer.type,  # A byte holds two of them.
         low=low,
         high=high,
         scale=scale,
@@ -56,7 +56,7 @@ def _is_vector(signature: Signature, buffer: Buffer) -> bool:
 
 def model_input(shape: tuple[int, ...], element: ElementType) -> Tensor:
     """Describes a seeded input. Wide integers are 0 or 1: valid as ids, indices and masks."""
-    low, high = (-128, 128) if element == "i8" else (0, 2)
+    low, high = {"i8": (-128, 128), "i4": (-8, 8)}.get(element, (0, 2))
     return Tensor(shape=shape, type=element, low=low, high=high)
 
 

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ...models.runtime_options import RuntimeOptions
+from ...runtime.buffers import Transfer
 from ...runtime.device import calling
 from ..system.machine import Machine
 from .comparison import Comparison, Runnable
@@ -128,7 +129,7 @@ class _Device:
         ]
 
     def _upload(self, array: Array) -> Any:
-        return runtime.asdevicearray(self._device, array)._buffer_view
+        return Transfer(self._device, self._device.allocator, share=False).to_device(array)
 
     def _download(self, results: Any, position: int) -> Array:
         result = results.get_variant(position)

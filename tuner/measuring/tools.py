@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ...runtime.buffers import stored_bytes
 from ...runtime.device import c_flags
 from ..ir.dtypes import DTYPES
 from ..system.machine import Machine
@@ -36,7 +37,7 @@ class ToolSession:
         self._inputs: list[str] = []
         names = {np.dtype(dtype): name for name, dtype in reversed(DTYPES.items())}
         for position, array in enumerate(inputs):
-            array.tofile(self._folder / f"{position}.bin")
+            stored_bytes(array).tofile(self._folder / f"{position}.bin")
             shape = "x".join([*map(str, array.shape), names[array.dtype]])
             kind = f"{array.nbytes}xi8" if comparison.as_bytes else shape
             self._inputs.append(f"--input={kind}=@{position}.bin")

@@ -1,7 +1,6 @@
 """IREE's LLVM back end, for one platform."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 from ....models.cpu.hardware import CpuHardware
 from ....models.cpu.scheme import CpuScheme
@@ -33,7 +32,7 @@ class CpuBackend:
         # With 32 registers a tile is four of them wide, with 16 two.
         self.panel = self.hardware.vector_bytes // 4 * self.hardware.registers // 8
 
-    @cached_property
+    @property
     def processor(self) -> Processor:
         instructions = instruction_set(devices.features(self.hardware))
         return Processor(self.hardware, self.platform.threads, instructions)

@@ -67,7 +67,8 @@ def literal(value: IrValue) -> Array | float | None:
         return None
     element = str(value.type.element_type)
     # The bindings show no buffer for packed bits, or for a type that Python's buffers lack.
-    return np.asarray(attribute) if element in DTYPES and element not in ("i1", "bf16") else None
+    shown = element in DTYPES and element not in ("i1", "i4", "bf16")
+    return np.asarray(attribute) if shown else None
 
 
 def _contents(op: Operation | None) -> Any:
