@@ -24,7 +24,7 @@ from tiletune.tuner.building.builds import flags_for
 from tiletune.tuner.ir.compiler import CompileError, compile_file
 from tiletune.tuner.ir.mlir import load, walk
 from tiletune.tuner.measuring.race import Entrant, Race, RaceResult
-from tiletune.tuner.reading.entry import entry_name
+from tiletune.tuner.reading.typical_sizes import dynamic_sizes
 from tiletune.tuner.system import host
 from tiletune.tuner.system.files import replacing
 
@@ -63,12 +63,12 @@ def tune(model, options, result):
         shutil.copyfile(f"{folder}/db", result.with_suffix(".db"))
 
 
-def stock_modules(builds, name, wanted):
+def stock_modules(builds, name, with_flags):
     """IREE's default, and its flags that compile. They are kept for later runs."""
     source = builds.modules.path(builds.model)
     convolves = any("conv_2d" in op.name for op in walk(load(source)))
     choices = STOCK | (STOCK_FOR_CONVOLUTIONS if convolves else {})
-    for label in {"all": choices, "default": ["default"], "none": []}[wanted]:
+    for label in choices if with_flags else ["default"]:
         path = RESULTS / f"{name} {builds.model[:8]} {builds.backend.platform.device} {label}.vmfb"
         if not path.exists():
             flags = flags_for(builds.backend, "--compile-from=abi", *choices[label])
@@ -171,14 +171,13 @@ def rows_of(name, options, folder):
     )
     build = build_proposed if options.proposed else build_tuned
     effort = build(name, tuner, module, options)
-    with tuner.builds(model) as builds:
-        function = entry_name(load(builds.modules.path(builds.model)), None)
-        cases = builds.dynamic_sizes().cases or [Case()]
-        stock = dict(stock_modules(builds, name, options.stock))
-    for case in cases:
+    loaded, stock = runtime.load(module), {}
+    if options.stock != "none":
+        with tuner.builds(model) as builds:
+            stock = dict(stock_modules(builds, name, with_flags=options.stock == "all"))
+    for case in dynamic_sizes(loaded.inputs, models.TYPICAL.get(name, {})).cases or [Case()]:
         race = Race(
-            tuned=Entrant(module=module, options=runtime.load(module).options),
-            function=function,
+            tuned=Entrant(module=module, options=loaded.options),
             onnx=model.path if model.is_onnx else None,
             inputs={},
             sizes=case,

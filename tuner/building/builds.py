@@ -1,5 +1,6 @@
 """The way from a model to a module: recipe, IREE's defaults, our schemes, code."""
 
+import gc
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -100,6 +101,9 @@ class Builds:
             module = load(self.modules.path(self.model))
             replace_layers(module, processor, scheme_for, read_dynamic_sizes(module))
             save(module, path)
+            # The layers' terms refer to each other, and would keep two copies of the weights.
+            del module
+            gc.collect()
 
         return self._derived([recipes.KERNELS, own], ".source.mlirbc", write)
 

@@ -39,7 +39,7 @@ class Entrant(Value):
 class Race(Value):
     tuned: Entrant
     default: Entrant | None = None
-    function: str
+    function: str | None = None
     onnx: Path | None = None
     inputs: dict[str, Path]
     threads: int
