@@ -1,11 +1,12 @@
 """The whole models of the benchmarks, each written once into the cache."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 
-from benchmarks import resnet, seeded_networks
+from benchmarks import kernels, resnet, seeded_networks, single_layers
 from tiletune.tuner.api import model_file
 from tiletune.tuner.system.files import replacing
 
@@ -35,6 +36,10 @@ def _mobilenet(path):
     path.write_text(mobilenet.text())
 
 
+def _rescaled(*sizes):
+    return lambda path: path.write_text(kernels.rescaled_matmul(*sizes))
+
+
 def _converted(name, conversion):
     def write(path):
         from benchmarks import onnx_formats  # ONNX Runtime's tools take seconds to import.
@@ -62,6 +67,9 @@ MODELS = {
     "minilm-dynamic": ("minilm.onnx", _minilm("onnx/model.onnx"), {}),
     "minilm-int8-dynamic": ("minilm-int8.onnx", _minilm("onnx/model_quantized.onnx"), {}),
     "resnet18-dynamic": ("resnet18-dynamic.onnx", lambda p: resnet.build(RESNET18, p, "batch"), {}),
+    **{n: (f"{n}.onnx", partial(single_layers.write, n), {}) for n in single_layers.LAYERS},
+    "rescale-large": ("rescale-large.mlir", _rescaled(256, 512, 256), {}),
+    "rescale-small": ("rescale-small.mlir", _rescaled(49, 320, 960), {}),
 }
 _SENTENCES = {"batch_size": (1, 3, 1, 8), "sequence_length": (8, 37, 128, 256)}
 # The sizes at which a dynamic model is tuned and raced, as `--typical` takes them.
