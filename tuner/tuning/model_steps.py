@@ -19,7 +19,7 @@ from ..search.runner import LocalRunner, Runner
 from ..system.machine_lock import machine_lock
 from ..system.module_cache import ModuleCache
 from ..targets.target import Target
-from ..variants.recipes import Recipe
+from ..variants.recipes import KERNELS, Recipe
 from . import final_check, limits
 from .build_race import has_second_opinion, second_opinion
 from .explaining import rates_for, steps_of
@@ -33,6 +33,10 @@ from .size_check import assumed_sizes_note, check_sizes, seconds_to_check_sizes
 from .whole_model import ModelTimer, Picks, build_of, quantizes
 
 _NO_GAIN = "nothing was shown to make the whole model faster, so it keeps IREE's defaults"
+_REQUANTIZED = (
+    "the model quantizes activations, so its outputs agree only up to that rounding noise; "
+    "judge its accuracy on your own data"
+)
 # A bisection step is planned for only where it takes under this share of the budget.
 _BISECTION_SHARE = 0.15
 # A second opinion starts a process, and reads the model several times over.
@@ -145,6 +149,8 @@ class ModelSteps:
             self._notes += [sized.failure] if sized.failure else []
         if checked.pays and checked.outcome.status == "ok":
             self.searcher.confirm(list(checked.kept))
+            if KERNELS in checked.recipe and quantizes(self._dispatches):
+                self._notes.append(_REQUANTIZED)
         elif self._recipe:
             self._notes.append(f"recipe {'+'.join(self._recipe)} was not shown to pay")
         return checked
