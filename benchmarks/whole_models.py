@@ -23,6 +23,7 @@ from tiletune.tuner.api import Tuner
 from tiletune.tuner.building.builds import flags_for
 from tiletune.tuner.ir.compiler import CompileError, compile_file
 from tiletune.tuner.ir.mlir import load, walk
+from tiletune.tuner.measuring.comparing import NO_NUMPY_THREADS
 from tiletune.tuner.measuring.race import Entrant, Race, RaceResult
 from tiletune.tuner.reading.typical_sizes import dynamic_sizes
 from tiletune.tuner.system import host
@@ -84,8 +85,7 @@ def stock_modules(builds, name, with_flags):
 def held(race):
     """Races as `tiletune compare` does. Also returns the share of time that the host took away."""
     command = [sys.executable, "-m", Race.__module__, race.model_dump_json()]
-    # NumPy's thread pool would spin beside the model that is being timed.
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    environment = os.environ | NO_NUMPY_THREADS
     psutil.cpu_times_percent()
     child = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
     steal = getattr(psutil.cpu_times_percent(), "steal", 0)
@@ -99,8 +99,7 @@ def held(race):
 
 def against(race, module, **changes):
     """The race with a stock module in it, under IREE's own runtime options."""
-    stock = runtime.Options(race.threads, allocator="heap", worker_spin_us=0, caller_yields=False)
-    rival = Entrant(module=module, options=stock) if module else None
+    rival = Entrant.stock(module, race.threads) if module else None
     return race.model_copy(update={"default": rival, **changes})
 
 

@@ -10,7 +10,7 @@ from ..system.faults import raise_machine_fault
 from .comparison import Comparison, Result
 
 # NumPy's thread pool would spin beside the kernel that is being timed.
-_QUIET = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+NO_NUMPY_THREADS = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 
 def compare(comparison: Comparison, limits: Limits, scratch: Path) -> Iterator[Result]:
@@ -40,7 +40,7 @@ def _attempt(comparison: Comparison, limits: Limits, scratch: Path) -> tuple[lis
             return size > before
 
         command = [sys.executable, "-P", "-m", f"{__package__}.timing_process", folder]
-        ending = run(command, limits, environment=_QUIET, progressed=progressed)
+        ending = run(command, limits, environment=NO_NUMPY_THREADS, progressed=progressed)
         if ending.status == "failed":
             raise_machine_fault("the timing process", ending.code, ending.output, [folder])
         lines = record.read_text().splitlines() if record.exists() else []

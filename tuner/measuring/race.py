@@ -35,6 +35,12 @@ class Entrant(Value):
     module: Path
     options: Options
 
+    @classmethod
+    def stock(cls, module: Path, threads: int) -> "Entrant":
+        """A module under IREE's own runtime options."""
+        options = Options(threads, allocator="heap", worker_spin_us=0, caller_yields=False)
+        return cls(module=module, options=options)
+
 
 class Race(Value):
     tuned: Entrant

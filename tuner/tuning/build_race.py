@@ -8,9 +8,9 @@ from ...models.job import Report, Row
 from ...models.runtime_options import RuntimeOptions
 from ...models.tiles import Pick, Tiles
 from ...models.work import ModelWork, Source
-from ...runtime.device import Options
 from ..building.builds import Builds, Schemes
 from ..ir.mlir import load
+from ..measuring.comparing import NO_NUMPY_THREADS
 from ..measuring.race import Entrant, Race, RaceResult
 from ..measuring.whole_models import measure_builds
 from ..reading import onnx_runtime
@@ -24,16 +24,13 @@ from .explaining import rates_for
 from .whole_model import build_of
 
 _SETTING_UP_S = 1800
-# NumPy's thread pool would spin beside the model that is being timed.
-_QUIET = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 
 def compare_builds(
     builds: Builds, file: ModelFile, tiles: Tiles, seconds: float, seed: int
 ) -> RaceResult:
     race, schemes, notes = _race(builds, file, tiles, seed)
-    stock = Options(race.threads, allocator="heap", worker_spin_us=0, caller_yields=False)
-    default = Entrant(module=builds.module((), {}), options=stock)
+    default = Entrant.stock(builds.module((), {}), race.threads)
     if file.is_onnx and race.onnx is None:
         notes.append("ONNX Runtime is not in the race; `pip install onnxruntime` adds it")
     dynamic = builds.dynamic_sizes()
@@ -127,7 +124,7 @@ def _race(
 
 def _hold(race: Race) -> RaceResult:
     command = [sys.executable, "-P", "-m", Race.__module__, race.model_dump_json()]
-    ending = run(command, Limits(_SETTING_UP_S + 2 * race.seconds), environment=_QUIET)
+    ending = run(command, Limits(_SETTING_UP_S + 2 * race.seconds), environment=NO_NUMPY_THREADS)
     if ending.code == 2:
         raise BadInput(ending.output.splitlines()[-1])
     if ending.status != "ok":
