@@ -1,6 +1,7 @@
 """The way from a model to a module: recipe, IREE's defaults, our schemes, code."""
 
 import gc
+import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,11 +18,13 @@ from ...models.signature import Signature, kernel_signature
 from ...models.typical import DynamicSizes
 from ...models.values import Json
 from ..ir import probe
-from ..ir.compiler import BYTECODE, CONFIGURED, MARK_ROOTS, compile_file
+from ..ir.compiler import BYTECODE, CONFIGURED, MARK_ROOTS, compile_file, substitution_flags
 from ..ir.dynamic_sizes import read_dynamic_sizes
-from ..ir.mlir import load, save
+from ..ir.mlir import Operation, load, save
 from ..ir.program import Function, Program
+from ..ir.resources import move_weights_to_resources
 from ..kernels.executables import kernel_name
+from ..system.files import replacing
 from ..system.module_cache import ModuleCache
 from ..variants import recipes, rewriting
 from ..variants.layers.replacing import replace_layers
@@ -32,6 +35,9 @@ Schemes = Mapping[str, Json]
 """By signature key."""
 
 _DISPATCHES = TypeAdapter(list[Dispatch])
+_FORMED = "flow"
+"""The stage at which IREE has formed its dispatches."""
+_LIGHT_BYTES = 4 * 2**20
 
 
 def flags_for(backend: Backend, *more: str) -> list[str]:
@@ -100,6 +106,8 @@ class Builds:
         def write(path: Path) -> None:
             module = load(self.modules.path(self.model))
             replace_layers(module, processor, scheme_for, read_dynamic_sizes(module))
+            if self._has_weights():
+                move_weights_to_resources(module)
             save(module, path)
             # The layers' terms refer to each other, and would keep two copies of the weights.
             del module
@@ -129,9 +137,11 @@ class Builds:
             raise BadInput(f"the recipe {'+'.join(recipe)} sets a flag that you pass too: {flag}")
 
         def write(path: Path) -> None:
-            flags = [*recipes.flags_of(recipe, self.script(recipe)), MARK_ROOTS, BYTECODE]
-            source = self.source(recipe, schemes)
-            self._compile(source, path, "abi", f"--compile-to={CONFIGURED}", *flags)
+            source, stage = self.source(recipe, schemes), "abi"
+            if self._has_weights():
+                source, stage = self._with_weights(recipe, schemes), _FORMED
+            flags = [f"--compile-to={CONFIGURED}", *self._flags(recipe), BYTECODE]
+            self._compile(source, path, stage, *flags)
 
         return self._derived([recipe, _of_kernels(schemes)], ".mlirbc", write)
 
@@ -149,14 +159,7 @@ class Builds:
 
     def module(self, recipe: Recipe, schemes: Schemes) -> Path:
         """The compiled model."""
-        if _of_kernels(schemes):
-            # A kernel's default scheme changes nothing, and must not cost another build.
-            usual = {
-                d.signature.key: d.default_scheme
-                for d in self.dispatches(recipe)
-                if d.signature and d.signature.kernel
-            }
-            schemes = {key: scheme for key, scheme in schemes.items() if scheme != usual.get(key)}
+        schemes = self.without_defaults(recipe, schemes)
 
         def write(path: Path) -> None:
             program = Program(self.configured(recipe, schemes))
@@ -164,16 +167,68 @@ class Builds:
                 if function.signature and (scheme := schemes.get(function.signature.key)):
                     parsed = self.backend.space.parse(scheme)
                     apply_scheme(self.backend, function, parsed)
-            tiled = path.with_suffix(".mlirbc")
-            save(program.module, tiled)
-            del program
-            self.finish(tiled, path)
-            tiled.unlink()
+            self.finish_model(program, recipe, schemes, path)
 
         return self._derived([recipe, schemes], ".vmfb", write)
 
+    def without_defaults(self, recipe: Recipe, schemes: Schemes) -> Schemes:
+        """Leaves out kernels' default schemes once those are built, so they are not built again."""
+        listed = self.modules.holds(self._key([recipe, {}]), ".mlirbc")
+        dispatches = self.dispatches(recipe) if listed and _of_kernels(schemes) else []
+        usual = {
+            d.signature.key: d.default_scheme for d in dispatches if d.signature and d.signature.kernel
+        }
+        return {key: scheme for key, scheme in schemes.items() if scheme != usual.get(key)}
+
     def finish(self, configured: Path, output: Path) -> None:
         self._compile(configured, output, CONFIGURED)
+
+    def finish_model(
+        self,
+        program: Program,
+        recipe: Recipe,
+        schemes: Schemes,
+        output: Path,
+        amend: Callable[[Operation], None] | None = None,
+    ) -> None:
+        """Compiles a configured model, after `amend` has changed its functions' attributes.
+
+        One with weights has lost them by then. It is compiled from the stage before, with the
+        program's dispatches in place of those that IREE configures.
+        """
+        with tempfile.TemporaryDirectory(dir=self.modules.folder) as name:
+            folder, module, stage, flags = Path(name), program.module, CONFIGURED, list[str]()
+            if self._has_weights():
+                module, stage = load(self._with_weights(recipe, schemes)), _FORMED
+                flags = [*self._flags(recipe), *substitution_flags(program.module, folder)]
+            if amend:
+                amend(module)
+            save(module, folder / "model.mlirbc")
+            del module
+            self._compile(folder / "model.mlirbc", output, stage, *flags)
+
+    def _has_weights(self) -> bool:
+        """A small model is quicker to compile with its constants left in the IR."""
+        return self.modules.path(self.model).stat().st_size > _LIGHT_BYTES
+
+    def _with_weights(self, recipe: Recipe, schemes: Schemes | None) -> Path:
+        """The model once IREE has folded its constants, with those as resources.
+
+        Bytecode of any later stage holds dense constants as text, and drops resources.
+        """
+
+        def write(path: Path) -> None:
+            flags = [f"--compile-to={_FORMED}", *self._flags(recipe), BYTECODE]
+            self._compile(self.source(recipe, schemes), path, "abi", *flags)
+            module = load(path)
+            move_weights_to_resources(module)
+            with replacing(path) as draft:
+                save(module, draft)
+
+        return self._derived([recipe, _of_kernels(schemes)], ".formed.mlirbc", write)
+
+    def _flags(self, recipe: Recipe) -> list[str]:
+        return [*recipes.flags_of(recipe, self.script(recipe)), MARK_ROOTS]
 
     def _with_probe(self, program: Program, function: Function, dispatch: Dispatch) -> Dispatch:
         if not dispatch.tunable or dispatch.tunable.kernel:
@@ -185,7 +240,10 @@ class Builds:
         compile_file(source, output, flags_for(self.backend, f"--compile-from={stage}", *flags))
 
     def _derived(self, key: Any, suffix: str, write: Callable[[Path], None]) -> Path:
-        return self.modules.derived([self.backend.platform.key, self.model, key], suffix, write)
+        return self.modules.derived(self._key(key), suffix, write)
+
+    def _key(self, key: Any) -> list[Any]:
+        return [self.backend.platform.key, self.model, key]
 
 
 def _of_kernels(schemes: Schemes | None) -> dict[str, Json]:

@@ -11,7 +11,7 @@ from ...models.errors import BadInput, TiletuneError
 from ..system.children import GIB, Exit, Limits, run
 from ..system.faults import raise_machine_fault
 from ..system.settings import Settings
-from .mlir import Operation, parse
+from .mlir import Operation, parse, save, symbol, walk
 
 _PACKAGE = distribution("iree-base-compiler")
 VERSION = _PACKAGE.version
@@ -54,6 +54,15 @@ def kernel_script_flag(script: Path, *passes: str) -> str:
     steps = ",".join([*passes, interpreter])
     nested = f"builtin.module(hal.executable.variant(builtin.module({steps})))"
     return f"--iree-hal-preprocess-executables-with={nested}"
+
+
+def substitution_flags(configured: Operation, folder: Path) -> list[str]:
+    """Saves a module's dispatches, for the compiler to take in place of its own."""
+    flags: list[str] = []
+    for number, executable in enumerate(walk(configured, "hal.executable")):
+        save(executable, path := folder.absolute() / f"{number}.mlirbc")
+        flags.append(f"--iree-hal-substitute-executable-configuration={symbol(executable)}={path}")
+    return flags
 
 
 def empty_model(device_flags: Sequence[str]) -> Operation:

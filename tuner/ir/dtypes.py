@@ -20,3 +20,5 @@ DTYPES: dict[ElementType, Any] = {
     "f32": np.float32,
     "f64": np.float64,
 }
+BUFFER_ELEMENTS = frozenset(DTYPES) - {"i1", "i4", "bf16"}
+"""MLIR's bindings show no buffer for packed bits, or for a type that Python's buffers lack."""

@@ -18,8 +18,9 @@ from ..building.builds import flags_for
 from ..ir.compiler import BYTECODE, WHOLE_MODEL, CompileError, compile_file, transform_file
 from ..ir.dynamic_sizes import write_dynamic_sizes
 from ..ir.mlir import Operation, ir, load, save, walk
+from ..ir.resources import inline_resources
 from ..system.children import run
-from ..system.files import file_digest, read_text, require_file
+from ..system.files import file_digest, read_text, replacing, require_file
 from ..system.module_cache import ModuleCache
 from .computed_sizes import seal_computed_sizes
 from .entry import entry_name, fix_sizes, read_entry
@@ -162,11 +163,13 @@ def _lower(file: ModelFile, backend: Backend, source: _Source, output: Path) -> 
         compile_file(source.path, output, flags_for(backend, "--compile-to=abi", BYTECODE))
         for path in parameter_paths(file):
             # Braces keep the pass option's parser from splitting the path at spaces and commas.
-            transform_file(output, output, [f"--iree-io-import-parameters=paths={{{path}}}"])
+            with replacing(output) as draft:
+                transform_file(output, draft, [f"--iree-io-import-parameters=paths={{{path}}}"])
     except CompileError as error:
         raise BadInput(_why_unreadable(file, backend, source, error), "model") from None
     module = load(output)
     _require_weights(module)
+    inline_resources(module)
     named = file.function or not list(walk(module, "util.func"))
     chosen = entry_name(module, file.function) if named else None
     if file.dims and not file.is_onnx:
@@ -175,7 +178,8 @@ def _lower(file: ModelFile, backend: Backend, source: _Source, output: Path) -> 
     describe_functions(module, chosen, source.interface, source.text)
     _note_typical_sizes(module, file)
     keep_layer_names(module, source.path)
-    save(module, output)
+    with replacing(output) as draft:  # The module may still map the file.
+        save(module, draft)
 
 
 def _note_typical_sizes(module: Operation, file: ModelFile) -> None:

@@ -11,7 +11,7 @@ from ...models.platform import PartialPlatform, Platform
 from ...models.tiles import Entry, Pick, Tiles
 from ...models.values import Json
 from ..building.backend import Backend
-from ..building.builds import Builds, apply_scheme, describe
+from ..building.builds import Builds, Schemes, apply_scheme, describe
 from ..ir.annotations import Annotations
 from ..ir.program import Function, Program
 from ..system.files import read_json
@@ -33,6 +33,8 @@ class Applied:
     """How many dispatches got one, our kernels included."""
     schemes: dict[str, Json] = field(default_factory=dict[str, Json])
     """By signature key."""
+    generated: Schemes = field(default_factory=dict[str, Json])
+    """Those that the program's kernels were generated with."""
     proposed: int = 0
     warnings: list[str] = field(default_factory=list[str])
 
@@ -59,8 +61,9 @@ def tiled_program(builds: Builds, tiles: Tiles, propose: Propose | None) -> tupl
     up later, by its name or from `propose`, takes a second run of the compiler's first half.
     """
     listed = {x.signature: x.scheme for x in tiles.dispatches.values() if x.signature and x.scheme}
+    generated = builds.without_defaults(tiles.recipe, listed)
     try:
-        program = Program(builds.configured(tiles.recipe, listed))
+        program = Program(builds.configured(tiles.recipe, generated))
     except BadInput:
         # The generator knows no entry's name. Held against the default kernels, the entry is named.
         _apply(builds.backend, Program(builds.configured(tiles.recipe)), tiles, None)
@@ -69,8 +72,10 @@ def tiled_program(builds: Builds, tiles: Tiles, propose: Propose | None) -> tupl
     kernels = ((x.signature.key, x.kernel_scheme) for x in program.functions if x.signature)
     parse, wanted = builds.backend.space.parse, applied.schemes
     if any(used and key in wanted and parse(wanted[key]) != used for key, used in kernels):
-        program = Program(builds.configured(tiles.recipe, wanted))
+        generated = wanted
+        program = Program(builds.configured(tiles.recipe, generated))
         applied = _apply(builds.backend, program, tiles, propose)
+    applied.generated = generated
     return program, applied
 
 

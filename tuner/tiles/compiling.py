@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from ...models.errors import BadInput
@@ -55,7 +56,6 @@ def compile_model(
 ) -> Compiled:
     program, applied = _apply(builds, tiles, propose, strict)
     build = build_for(program, tiles, builds.backend.platform)
-    write_build(program.module, build)
     result = Compiled(
         dispatches=len(program.functions),
         tiled=applied.count,
@@ -65,15 +65,13 @@ def compile_model(
         runtime=build.options,
         runtime_flags=tuple(c_flags(build.options)) if build.options else (),
     )
-    tiled = builds.modules.folder / "tiled.mlirbc"
-    save(program.module, tiled)
     if configured_ir:
         write_text(
             configured_ir, program.module.get_asm(large_elements_limit=64, large_resource_limit=64)
         )
-    del program, applied
     with replacing(output) as draft:
-        builds.finish(tiled, draft)
+        amend = partial(write_build, build=build)
+        builds.finish_model(program, tiles.recipe, applied.generated, draft, amend)
     return result
 
 
@@ -106,7 +104,7 @@ def export_spec(
     program, applied = _apply(builds, tiles, None, strict)
     text, script = spec_text(applied.tiled), builds.script(tiles.recipe)
     wanted = {function.name: function.annotations for function in program.functions}
-    model = builds.source(tiles.recipe, applied.schemes)
+    model = builds.source(tiles.recipe, applied.generated)
     warnings, build = applied.warnings, build_for(program, tiles, builds.backend.platform)
     del program, applied
     _verify(builds, model, tiles, text, wanted)

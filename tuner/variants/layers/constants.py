@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...ir.dtypes import DTYPES
+from ...ir.dtypes import BUFFER_ELEMENTS, DTYPES
 from ...ir.mlir import IrValue, Operation, children, ir, maker, symbol
 from .axes import Axis, Unsupported, leaves
 from .terms import Term
@@ -65,10 +65,7 @@ def literal(value: IrValue) -> Array | float | None:
         return attribute.value
     if not isinstance(attribute, ir.DenseElementsAttr):
         return None
-    element = str(value.type.element_type)
-    # The bindings show no buffer for packed bits, or for a type that Python's buffers lack.
-    shown = element in DTYPES and element not in ("i1", "i4", "bf16")
-    return np.asarray(attribute) if shown else None
+    return np.asarray(attribute) if str(value.type.element_type) in BUFFER_ELEMENTS else None
 
 
 def _contents(op: Operation | None) -> Any:
