@@ -14,8 +14,12 @@ from .values import Json, Value
 Bound = Literal["arithmetic", "memory"]
 
 # F(m, 3) takes (m + 2)^2 weights, and as many products for m^2 outputs. Direct takes 9 for each.
-_WINOGRAD_SIDES = {"winograd-2": 2, "winograd-4": 4}
-_DIRECT_TAPS = 9
+# A variant's products and weights, as shares of the direct variant's.
+_OVER_DIRECT = {
+    "strassen": (7 / 8, 7 / 4),
+    "winograd-2": (16 / 36, 16 / 9),
+    "winograd-4": (36 / 144, 36 / 9),
+}
 
 
 class Demand(Value):
@@ -49,12 +53,9 @@ class Demand(Value):
         return cls(operations=operations, element=element, weight_bytes=weights, other_bytes=other)
 
     def under(self, scheme: Json | None) -> Self:
-        """Winograd's variants do fewer products than the direct one, and read more weights."""
-        side = _WINOGRAD_SIDES.get((scheme or {}).get("variant", ""))
-        if side is None:
-            return self
-        growth = (side + 2) ** 2 / _DIRECT_TAPS
-        operations, weights = self.operations * growth / side**2, self.weight_bytes * growth
+        """The other variants do fewer products than the direct one, and read more weights."""
+        products, growth = _OVER_DIRECT.get((scheme or {}).get("variant", ""), (1, 1))
+        operations, weights = self.operations * products, self.weight_bytes * growth
         return self.model_copy(update={"operations": operations, "weight_bytes": weights})
 
     @property

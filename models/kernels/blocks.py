@@ -5,7 +5,7 @@ from math import prod
 from ..scheme import ceil_div
 from .families import Matmul
 from .program import typical
-from .scheme import KernelScheme
+from .scheme import KernelScheme, Variant
 
 
 def block_rows(rows: int, scheme: KernelScheme) -> int:
@@ -23,12 +23,14 @@ def tile_heights(rows: int | None, full: int) -> list[int]:
     return sorted({rows % full, full * (rows >= full)} - {0})
 
 
-def winograd_squares(kernel: Matmul, side: int) -> int:
-    """How many squares of that side cover the output."""
-    return typical(kernel.rows) * prod(ceil_div(w.outputs, side) for w in kernel.windows)
+def product_rows(kernel: Matmul, variant: Variant) -> int:
+    """What the register tiles cover: rows or pixels, Strassen's pairs, or Winograd's squares."""
+    if variant.startswith("winograd"):
+        squares = (ceil_div(window.outputs, int(variant[-1])) for window in kernel.windows)
+        return typical(kernel.rows) * prod(squares)
+    return ceil_div(kernel.sizes[0], 2 if variant == "strassen" else 1)
 
 
-def product_rows(kernel: Matmul, scheme: KernelScheme) -> int:
-    """The rows that the register tiles cover: pixels, or Winograd's squares."""
-    side = scheme.winograd_side
-    return winograd_squares(kernel, side) if side else kernel.sizes[0]
+def strassen_depth(kernel: Matmul) -> int:
+    """The steps of one of the seven products: half the channels of every tap."""
+    return kernel.taps * kernel.depth // 2

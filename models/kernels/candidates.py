@@ -6,9 +6,9 @@ from itertools import product
 from ..scheme import ceil_div, divisors
 from ..values import memoized
 from . import cycles
-from .blocks import winograd_squares
+from .blocks import product_rows, strassen_depth
 from .families import Attention, Channelwise, Kernel, Matmul, Rows
-from .legal import suits_winograd, violation
+from .legal import suits_strassen, suits_winograd, violation
 from .processor import Processor
 from .scheme import KernelScheme, KernelTileSizes, Variant
 
@@ -20,6 +20,7 @@ _KEPT_TILES = 5
 _BLOCK_TILES = (1, 2, 4, 8, 16, 32, 64)
 _WORKGROUPS_A_THREAD = (1, 2, 4, 8)
 _LEAST_WINOGRAD_CHANNELS = 8
+_LEAST_STRASSEN_SIZE = 32
 
 
 @memoized(1024)
@@ -48,6 +49,8 @@ def best_with(kernel: Kernel, tile: Tile, processor: Processor) -> KernelScheme:
 def _variants(kernel: Kernel) -> list[Variant]:
     if suits_winograd(kernel) and min(kernel.sizes[1:]) >= _LEAST_WINOGRAD_CHANNELS:
         return ["direct", "winograd-2", "winograd-4"]
+    if suits_strassen(kernel) and min(kernel.sizes) >= _LEAST_STRASSEN_SIZE:
+        return ["direct", "strassen"]
     return ["direct"]
 
 
@@ -91,7 +94,7 @@ def _loop_rows(kernel: Matmul | Attention, variant: Variant) -> int | None:
     """The most rows that a tile can be given; None if only the run time tells."""
     if isinstance(kernel, Attention) or not isinstance(kernel.rows, int):
         return None
-    return kernel.sizes[0] if variant == "direct" else winograd_squares(kernel, int(variant[-1]))
+    return product_rows(kernel, variant)
 
 
 def _spare_registers(kernel: Kernel, processor: Processor) -> int:
@@ -104,9 +107,7 @@ def _spare_registers(kernel: Kernel, processor: Processor) -> int:
 def _blocks(kernel: Kernel, variant: Variant, tile: Tile, processor: Processor) -> list[Tile]:
     if isinstance(kernel, Rows | Channelwise):
         return [(0, 0, 0)]
-    rows = kernel.sizes[0]
-    if isinstance(kernel, Matmul) and variant != "direct":
-        rows = winograd_squares(kernel, int(variant[-1]))
+    rows = product_rows(kernel, variant) if isinstance(kernel, Matmul) else kernel.sizes[0]
     tiles = ceil_div(rows, tile[0])
     # Blocks are evened out, so that the last one is not much shorter than the others.
     counts = {ceil_div(tiles, x) for x in _BLOCK_TILES} | {1, processor.threads}
@@ -115,7 +116,9 @@ def _blocks(kernel: Kernel, variant: Variant, tile: Tile, processor: Processor) 
         heights = sorted({*heights, *(x * tile[0] for x in _BLOCK_TILES[3:])})
     depths = [0]
     if isinstance(kernel, Matmul) and variant == "direct":
-        depths += _cache_depths(kernel, tile, processor)
+        depths += _cache_depths(kernel, kernel.depth, kernel.taps, tile, processor)
+    if isinstance(kernel, Matmul) and variant == "strassen":
+        depths += _cache_depths(kernel, strassen_depth(kernel), 1, tile, processor)
     return [(height, 0, depth) for height in heights for depth in depths]
 
 
@@ -123,18 +126,18 @@ def _grows(kernel: Matmul | Attention) -> bool:
     return not isinstance(kernel.rows if isinstance(kernel, Matmul) else kernel.keys, int)
 
 
-def _cache_depths(kernel: Matmul, tile: Tile, processor: Processor) -> list[int]:
+def _cache_depths(kernel: Matmul, depth: int, taps: int, tile: Tile, processor: Processor) -> list[int]:
     """The deepest blocks of a panel that leave room in the first and the second cache."""
     each = 1 if kernel.input == "f32" else processor.bytes_a_step
     caches = (processor.hardware.l1_bytes * 3 // 4, processor.hardware.l2_bytes // 4)
-    limits = (size * each // (4 * tile[1] * kernel.taps) for size in caches)
+    limits = (size * each // (4 * tile[1] * taps) for size in caches)
     step = max(each, kernel.weight_block, 16)
     fitting = (
-        [x for x in divisors(kernel.depth, limit) if x % step == 0][-1:]
+        [x for x in divisors(depth, limit) if x % step == 0][-1:]
         for limit in limits
-        if limit < kernel.depth
+        if limit < depth
     )
-    return [depth for found in fitting for depth in found]
+    return [x for found in fitting for x in found]
 
 
 def _shares(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> list[KernelScheme]:

@@ -7,7 +7,7 @@ from math import prod
 
 from ..scheme import ceil_div
 from ..space import Terms
-from .blocks import block_rows, product_rows
+from .blocks import block_rows, product_rows, strassen_depth
 from .families import NARROW_WEIGHTS, Attention, Channelwise, Kernel, Matmul, Rows, memory_bytes
 from .processor import Processor
 from .program import REDUCTIONS, FusedProgram, typical
@@ -81,6 +81,8 @@ def least_cycles(kernel: Kernel, processor: Processor) -> Terms:
 
 def _work(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> _Work:
     match kernel:
+        case Matmul() if scheme.variant == "strassen":
+            return _strassen(kernel, scheme, processor)
         case Matmul():
             return (_winograd if scheme.winograd_side else _matmul)(kernel, scheme, processor)
         case Attention():
@@ -120,9 +122,33 @@ def _matmul(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Work
     return _Work(arithmetic, fused, memory, matrices * row_blocks * panels, again)
 
 
+def _strassen(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Work:
+    pairs, depth = product_rows(kernel, scheme.variant), strassen_depth(kernel)
+    block, steps = block_rows(pairs, scheme), scheme.block_depth or depth
+    blocks, panels = ceil_div(pairs, block), ceil_div(kernel.columns, 2 * scheme.tile_columns)
+    columns = panels * scheme.tile_columns
+    tiles = _tiles(pairs, steps, 1, scheme, processor, 1, 4 * steps * scheme.tile_columns)
+    # The inputs' sums are written and the products added up while nothing is multiplied.
+    summed_bytes = 4 * 7 * min(block, pairs) * depth
+    fits = summed_bytes < processor.hardware.l2_bytes / 2
+    summing = summed_bytes / (L2_BYTES_A_CYCLE if fits else L3_BYTES_A_CYCLE)
+    summing += summed_bytes * 4 / 7 / MEMORY_BYTES_A_CYCLE
+    # Seven products and four quarters are stored, and loaded again.
+    adding_up = 4 * 2 * 11 * pairs * columns / L2_BYTES_A_CYCLE
+    traffic = memory_bytes(kernel) - 8 * depth * kernel.columns
+    traffic += 0 if fits else summed_bytes * blocks * panels * _UNHIDDEN
+    return _Work(
+        arithmetic=7 * panels * depth // steps * tiles + blocks * summing + adding_up,
+        fused=_fused(kernel.epilogue, scheme.tile_columns, processor),
+        memory=_weight_cycles(4 * 7 * depth * columns, blocks, processor) + traffic / L3_BYTES_A_CYCLE,
+        units=blocks * panels,
+        each_workgroup=summing * (blocks % scheme.workgroups > 0) + summed_bytes / L3_BYTES_A_CYCLE * _UNHIDDEN,
+    )
+
+
 def _winograd(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Work:
     assert scheme.winograd_side
-    squares, depth = product_rows(kernel, scheme), kernel.depth
+    squares, depth = product_rows(kernel, scheme.variant), kernel.depth
     points, block = (scheme.winograd_side + 2) ** 2, block_rows(squares, scheme)
     panels, blocks = ceil_div(kernel.columns, scheme.tile_columns), ceil_div(squares, block)
     columns = panels * scheme.tile_columns
@@ -208,7 +234,7 @@ def _tiles(
     """The register tiles that take so many rows through one panel, in `loops` inner loops."""
     hardware, vectors = processor.hardware, _vectors(scheme, processor)
     rate = L2_BYTES_A_CYCLE if panel_bytes < hardware.l2_bytes / 2 else L3_BYTES_A_CYCLE
-    streaming = 4 * scheme.tile_columns / rate * (panel_bytes > hardware.l1_bytes)
+    streaming = 4 * scheme.tile_columns / rate * (panel_bytes > hardware.l1_bytes * 0.75)
 
     def tile(height: int) -> float:
         products, loads = height * vectors * product_cost, height + vectors

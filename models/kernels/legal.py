@@ -1,6 +1,6 @@
 """The rules that a kernel's scheme must keep, so that the generated code is right and compiles."""
 
-from .blocks import block_rows, product_rows
+from .blocks import block_rows, product_rows, strassen_depth
 from .families import Attention, Channelwise, Kernel, Matmul, Rows
 from .processor import Processor
 from .scheme import KernelScheme
@@ -8,6 +8,8 @@ from .scheme import KernelScheme
 MAX_UNROLLED = 8
 MAX_UNROLLED_TAPS = 49
 _MOST_VECTORS = 64
+# Each half of Strassen's depth is whole vectors, of any instruction set.
+_DEPTH_STEP = 32
 _MOST_SCRATCH_BYTES = 2**28
 
 
@@ -26,7 +28,11 @@ def violation(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> str
         return f"a block of {scheme.block_rows} rows is no multiple of the vector tile's {rows}"
     if scheme.winograd_side and not suits_winograd(kernel):
         return "Winograd needs a plain 3x3 convolution with constant f32 weights"
+    if scheme.variant == "strassen" and not suits_strassen(kernel):
+        return f"Strassen needs one matrix of constant f32 weights, with a depth of {_DEPTH_STEP} n"
     match kernel:
+        case Matmul() if scheme.variant == "strassen":
+            return _strassen_violation(kernel, scheme)
         case Matmul():
             return _matmul_violation(kernel, scheme, processor)
         case Attention():
@@ -50,13 +56,31 @@ def suits_winograd(kernel: Kernel) -> bool:
     )
 
 
+def suits_strassen(kernel: Kernel) -> bool:
+    return (
+        isinstance(kernel, Matmul)
+        and (kernel.weights, kernel.repeats, kernel.fill) == ("f32", kernel.taps, None)
+        and kernel.constant_weights
+        and kernel.depth % _DEPTH_STEP == 0
+        and not kernel.planar
+    )
+
+
+def _strassen_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:
+    whole = strassen_depth(kernel)
+    if (depth := scheme.block_depth) and (whole % depth or 2 * depth % _DEPTH_STEP):
+        return f"a block of depth {depth} must divide {whole}, in steps of {_DEPTH_STEP // 2}"
+    pairs = block_rows(product_rows(kernel, scheme.variant), scheme)
+    return _too_much(7 * pairs * (whole + scheme.tile_columns), scheme)
+
+
 def _matmul_violation(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> str | None:
     depth, each = scheme.block_depth, 1 if kernel.input == "f32" else processor.bytes_a_step
     if depth and scheme.winograd_side:
         return "Winograd has no blocks of the depth"
     if depth and (kernel.depth % depth or depth % each or depth % kernel.weight_block):
         return f"a block of depth {depth} must divide {kernel.depth}, in whole steps"
-    rows = block_rows(product_rows(kernel, scheme), scheme)
+    rows = block_rows(product_rows(kernel, scheme.variant), scheme)
     points = (scheme.winograd_side + 2) ** 2 if scheme.winograd_side else 0
     waiting = rows * (
         scheme.tile_columns * bool(depth) + points * (kernel.depth + scheme.tile_columns)

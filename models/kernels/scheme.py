@@ -7,7 +7,7 @@ from pydantic import Field
 from ..scheme import Scheme
 from ..values import Hyphenated
 
-Variant = Literal["direct", "winograd-2", "winograd-4"]
+Variant = Literal["direct", "strassen", "winograd-2", "winograd-4"]
 _Size = Annotated[int, Field(ge=0, le=2**31 - 1, strict=True)]
 
 
@@ -46,7 +46,7 @@ class KernelScheme(Scheme):
     @property
     def winograd_side(self) -> int | None:
         """The side of the square of outputs that one Winograd transform gives."""
-        return None if self.variant == "direct" else int(self.variant[-1])
+        return int(self.variant[-1]) if self.variant.startswith("winograd") else None
 
     def levels(self) -> dict[str, tuple[int, ...]]:
         return {"cache": self.tile_sizes.cache, "vector": self.tile_sizes.vector}

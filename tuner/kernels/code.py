@@ -289,6 +289,14 @@ class Code:
         text = f'llvm.call_intrinsic "llvm.{name}"({names}) : ({types}) -> {like.type}'
         return Value(self, self.define(text), like.element, like.lanes)
 
+    def free_registers(self) -> None:
+        """Makes LLVM keep nothing in a vector register here, on x86 and on Arm.
+
+        It would otherwise hold an epilogue's constants in them, and spill a tile's sums instead.
+        """
+        names = ",".join(f"~{{{kind}{number}}}" for kind in ("xmm", "v") for number in range(32))
+        self._lines.append(f'llvm.inline_asm has_side_effects "", "{names}" : () -> ()')
+
     def op(
         self,
         name: str,

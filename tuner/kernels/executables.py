@@ -12,17 +12,19 @@ from ...models.values import memoized
 from ..ir.builder import Builder, Tensor
 from ..ir.mlir import quoted
 from ..ir.program import KERNEL_ATTRIBUTE, SCHEME_ATTRIBUTE
-from . import attention, channelwise, matmul, rows, winograd
+from . import attention, channelwise, matmul, rows, strassen, winograd
 from .code import Code
 from .panels import Arrays
 
 _GENERATORS: dict[str, Callable[[Code, Any, KernelScheme, Processor], None]] = {
     "matmul": matmul.generate,
+    "strassen": strassen.generate,
     "winograd": winograd.generate,
     "channelwise": channelwise.generate,
     "attention": attention.generate,
     "rows": rows.generate,
 }
+_PACKERS = {"matmul": matmul.pack, "strassen": strassen.pack, "winograd": winograd.pack}
 SCRATCH = "scratch"
 
 
@@ -47,9 +49,7 @@ def kernel_name(kernel: Kernel) -> str:
 @memoized(256)
 def executable(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Executable:
     code = Code(scheme.workgroups)
-    _GENERATORS["winograd" if scheme.winograd_side else kernel.family](
-        code, kernel, scheme, processor
-    )
+    _GENERATORS[_algorithm(kernel, scheme)](code, kernel, scheme, processor)
     name, sizes, outputs = kernel_name(kernel), sorted(code.sizes), sorted(code.outputs)
     written = [*outputs, *[SCRATCH] * bool(code.scratch_bytes)]
     arguments = [
@@ -109,9 +109,12 @@ def dispatch(
 def packed(arrays: Arrays, kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Arrays:
     """A kernel's constants, with the weights laid out as its code reads them."""
     if isinstance(kernel, Matmul):
-        pack = winograd.pack if scheme.winograd_side else matmul.pack
-        return arrays | pack(arrays, kernel, scheme, processor)
+        return arrays | _PACKERS[_algorithm(kernel, scheme)](arrays, kernel, scheme, processor)
     return arrays
+
+
+def _algorithm(kernel: Kernel, scheme: KernelScheme) -> str:
+    return kernel.family if scheme.variant == "direct" else scheme.variant.partition("-")[0]
 
 
 def _entry(buffers: list[str], sizes: list[int], scratch_bytes: int) -> str:

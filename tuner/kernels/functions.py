@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from functools import reduce
 from math import factorial, log
+from typing import Any
+
+from numpy.typing import NDArray
 
 from .code import Value
 
@@ -64,6 +67,22 @@ def transposed(rows: Sequence[Value]) -> list[Value]:
     for _ in range(lanes.bit_length() - 1):
         halves = zip(found[: lanes // 2], found[lanes // 2 :], strict=True)
         found = [a.shuffle(b, x) for a, b in halves for x in (pairs[:lanes], pairs[lanes:])]
+    return found
+
+
+def combinations(matrix: NDArray[Any], vector: Sequence[Value]) -> list[Value]:
+    """A constant matrix times the values. Its zeros cost nothing and ones no multiplication."""
+    found: list[Value] = []
+    for row in matrix.tolist():
+        terms = sorted(
+            ((c, x) for c, x in zip(row, vector, strict=True) if c), key=lambda t: t[0] != 1
+        )
+        total = terms[0][1] * terms[0][0]
+        for factor, x in terms[1:]:
+            total = (
+                total + x if factor == 1 else total - x if factor == -1 else fma(x, factor, total)
+            )
+        found.append(total)
     return found
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import inf
 
-from ...models.elements import ElementType
+from ...models.elements import ElementType, width
 from ...models.kernels.program import FusedProgram, FusedStep
 from . import functions
-from .code import Code, Index, Pointer, Value, digits, flat
+from .code import CACHE_LINE, Code, Index, Pointer, Value, digits, flat
 
 Known = dict[int, Value]
 """The values of steps, by position."""
@@ -42,6 +42,15 @@ class Fused:
         position = [*digits(row, self.sizes[:-1]), column]
         value = self.evaluate([result], position, lanes, self.given(sums))[result]
         self.result(0).at(row * self.sizes[-1] + column).store(value.broadcast(lanes))
+
+    def prefetch(self, row: Index, column: Index, columns: int) -> None:
+        """Asks for what `store` will touch there, of all that is as large as the result."""
+        program, whole = self.program, tuple(range(len(self.sizes)))
+        reads = (x for x in program.steps if x.op == "read")
+        large = [self._operand(x) for x in reads if program.operands[x.number].layout == whole]
+        for start in (self.result(0), *large):
+            for offset in range(0, columns, CACHE_LINE // width(start.element)):
+                start.at(row * self.sizes[-1] + column + offset).prefetch()
 
     def result(self, number: int) -> Pointer:
         element = self.program.steps[self.program.results[number]].type

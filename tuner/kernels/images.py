@@ -1,6 +1,6 @@
 """Where the taps of a window lie in an image. No patch is copied, and no padding is stored."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from math import prod
 
@@ -35,20 +35,17 @@ class Image:
             for at, lanes in vectors(code, channels, 1 if planar else _FILL_LANES):
                 self._padding.at(at * self.channel_stride).store(fill.broadcast(lanes))
 
-    def holds(self, corners: Sequence[Sequence[Index]]) -> Value | None:
-        """Whether the windows at these corners lie inside, with a pixel to spare after them.
-
-        None if there is no padding.
-        """
+    def holds(self, *corners: Sequence[Index]) -> Value:
+        """Whether the windows at these corners lie inside, with a pixel to spare after them."""
+        last = self._windows[-1]
         tests = [
             self._code.index(first).compare(
-                "<", max(w.inputs - (w.used_taps - 1) * w.dilation - 1, 0)
+                "<", max(w.inputs - (w.used_taps - 1) * w.dilation - (w is last), 0)
             )
             for corner in corners
             for w, first in zip(self._windows, corner, strict=True)
-            if w.is_padded
         ]
-        return reduce(lambda a, b: a.apply("arith.andi", b), tests) if tests else None
+        return reduce(lambda a, b: a.apply("arith.andi", b), tests)
 
     def pixel(
         self, image: Index, corner: Sequence[Index], offsets: Sequence[Index], sure: bool = False
@@ -62,6 +59,22 @@ class Image:
         start = image * self._image_stride + flat(corner, self._sides) * self._pixel_stride
         pixel = self._start.at(start).at(flat(offsets, self._sides) * self._pixel_stride)
         return pixel.otherwise(inside, self._padding)
+
+
+def each_tap(
+    code: Code, windows: Sequence[Window], unrolled: bool = False, done: tuple[Index, ...] = ()
+) -> Iterator[tuple[Index, list[Index]]]:
+    """Nested loops over a filter: each tap's number, and its offsets in the image.
+
+    The innermost loop may be `unrolled`.
+    """
+    if len(done) < len(windows):
+        count, innermost = windows[len(done)].used_taps, len(done) == len(windows) - 1
+        for tap in range(count) if unrolled and innermost else code.range(0, count):
+            yield from each_tap(code, windows, unrolled, (*done, tap))
+        return
+    offsets = [tap * window.dilation for tap, window in zip(done, windows, strict=True)]
+    yield flat(done, [window.used_taps for window in windows]), offsets
 
 
 def corner_of(window: Window, output: Index, phase: Index = 0) -> tuple[Index, Index]:

@@ -16,12 +16,13 @@ from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
 from .code import Code, Index, Pointer, Value, ceil_div, digits, flat
 from .fused import Fused, reduced
-from .images import Image, corner_of
+from .images import Image, corner_of, each_tap
 from .instructions import INSTRUCTION_SETS
 from .panels import Arrays, PanelReader, Panels, panel_widths
 from .register_tile import ByteMultiplier, FloatMultiplier, RegisterTile, each_height
 
 _SHORT_TAP_STEPS = 32
+_UNROLLED_TAP_STEPS = 4
 
 
 def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
@@ -56,6 +57,7 @@ class _Matmul:
     def __init__(self, code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor):
         self.code, self.kernel, self.scheme = code, kernel, scheme
         self.lanes = processor.lanes_for(scheme.tile_columns)
+        self.cache_bytes = processor.hardware.l2_bytes // 2
         self.panels = _panels(kernel, scheme, processor)
         self.weights = PanelReader(code, self.panels)
         self.epilogue = Fused(code, kernel.epilogue)
@@ -92,6 +94,13 @@ class _Matmul:
     def _tile(self, unit: _Unit, block: Index, row: Index, weights: Pointer) -> None:
         code, scheme, blocks = self.code, self.scheme, self.panels.blocks
         sums = self.sums.at((row - unit.first_row) * scheme.tile_columns if blocks > 1 else 0)
+        last_block = code.index(block).compare("==", blocks - 1) if blocks > 1 else None
+        count = code.least(scheme.tile_rows, unit.end_row - row)
+        if self.kernel.epilogue.memory_bytes > self.cache_bytes:
+            with code.when(last_block):
+                for i in code.range(0, count):
+                    result_row = self._place(unit, row + i)[2]
+                    self.epilogue.prefetch(result_row, self._column(unit), scheme.tile_columns)
         for height in each_height(code, unit.end_row - row, self.rows, scheme.tile_rows):
             tile = RegisterTile(
                 code, self.panels.multiplier, height, scheme.tile_columns, self.lanes
@@ -101,10 +110,9 @@ class _Matmul:
                     tile.load(sums)
             self._multiply(tile, height, unit, block, row, weights)
             tile.store(sums)
-        last_block = code.index(block).compare("==", blocks - 1) if blocks > 1 else None
         with code.when(last_block):
             for lanes in panel_widths(code, self.kernel.columns, scheme.tile_columns, unit.panel):
-                for i in code.range(0, code.least(scheme.tile_rows, unit.end_row - row)):
+                for i in code.range(0, count):
                     self._finish(unit, row + i, sums.at(i * scheme.tile_columns).load(lanes))
 
     def _multiply(
@@ -117,23 +125,19 @@ class _Matmul:
         weights: Pointer,
     ) -> None:
         code, panels, scheme = self.code, self.panels, self.scheme
-        # Rows past the end, which only a size known at run time leaves, repeat the last one.
-        exact = isinstance(self.rows, int)
-        rows = [row + i if exact else code.least(row + i, self.rows - 1) for i in range(height)]
-        corners = [self._place(unit, x)[:2] for x in rows]
         channel = unit.group * self.kernel.depth + block * panels.block_depth
         tiles, number = (
             self.block_rows // scheme.tile_rows,
             (row - unit.first_row) // scheme.tile_rows,
         )
-        prefetch = self.weights.prefetch(unit.matrix, unit.panel, block, number, tiles)
-        # With few steps a tap, testing each tap for padding would take as long as multiplying.
-        short = panels.tap_steps < _SHORT_TAP_STEPS
+        # A single row reads its weights once, in order, which the hardware foresees by itself.
+        ahead = self.weights.prefetch(unit.matrix, unit.panel, block, number, tiles) * (height > 1)
         # Inside, a last step may read on into the next pixel: its weights there are 0.
         spare = self.kernel.groups * self.kernel.depth >= panels.multiplier.depth - 1
         whole_steps = panels.tap_steps * panels.multiplier.depth if spare else panels.block_depth
-        for inside in code.either(self.image.holds([x for _, x in corners]) if short else None):
-            for tap, offsets in self._taps():
+        for inside, corners in self._corners(unit, row, height):
+            unrolled = inside and panels.tap_steps <= _UNROLLED_TAP_STEPS
+            for tap, offsets in each_tap(code, self.kernel.windows, unrolled):
                 pixels = [
                     self.image.pixel(image, corner, offsets, inside) for image, corner in corners
                 ]
@@ -143,18 +147,37 @@ class _Matmul:
                     whole_steps if inside else panels.block_depth,
                     stride=self.image.channel_stride,
                     unrolled=scheme.unrolled,
-                    prefetch=prefetch and prefetch.after(tap * panels.tap_steps),
+                    prefetches=[x.after(tap * panels.tap_steps) for x in ahead],
                 )
 
-    def _taps(self, done: tuple[Index, ...] = ()) -> Iterator[tuple[Index, list[Index]]]:
-        """Nested loops over the filter: each tap's number, and its offsets in the image."""
-        windows = self.kernel.windows
-        if len(done) < len(windows):
-            for tap in self.code.range(0, windows[len(done)].used_taps):
-                yield from self._taps((*done, tap))
-            return
-        offsets = [tap * window.dilation for tap, window in zip(done, windows, strict=True)]
-        yield flat(done, [window.used_taps for window in windows]), offsets
+    def _corners(
+        self, unit: _Unit, row: Index, height: int
+    ) -> Iterator[tuple[bool, list[tuple[Index, list[Index]]]]]:
+        """Code for tiles that are sure to lie inside and for others, with each row's window.
+
+        With few steps a tap, finding each tap would take as long as multiplying. The rows of a
+        tile inside one line of the image share one address, and need no test for padding.
+        """
+        code, windows = self.code, self.kernel.windows
+        image, first, _ = self._place(unit, row)
+        line = [[*first[:-1], first[-1] + i * w.stride] for w in windows[-1:] for i in range(height)]
+        short = bool(windows) and self.panels.tap_steps < _SHORT_TAP_STEPS
+        for inside in code.either(self._in_one_line(row, line) if short else None):
+            if inside:
+                yield True, [(image, corner) for corner in line]
+                continue
+            # Rows past the end, which only a size known at run time leaves, repeat the last one.
+            exact = isinstance(self.rows, int)
+            rows = [row + i if exact else code.least(row + i, self.rows - 1) for i in range(height)]
+            yield False, [self._place(unit, x)[:2] for x in rows]
+
+    def _in_one_line(self, row: Index, corners: list[list[Index]]) -> Value | None:
+        last = self.kernel.windows[-1]
+        pixels = last.outputs // last.spacing
+        if len(corners) > pixels:
+            return None
+        fits = self.code.index(row % pixels).compare("<=", pixels - len(corners))
+        return fits.apply("arith.andi", self.image.holds(corners[0], corners[-1]))
 
     def _place(self, unit: _Unit, row: Index) -> tuple[Index, list[Index], Index]:
         """A row's image, the corner of its window there, and its row in the result."""
@@ -178,15 +201,17 @@ class _Matmul:
                 computed["sums"] = sums - column_sums * multiplier.input_offset
             if self.kernel.epilogue.has("row-sums"):
                 computed["row-sums"] = self._row_sum(unit, image, corner)
-        column = unit.group * self.kernel.columns + unit.panel * self.scheme.tile_columns
-        self.epilogue.store(result_row, column, sums.lanes, computed)
+        self.epilogue.store(result_row, self._column(unit), sums.lanes, computed)
+
+    def _column(self, unit: _Unit) -> Index:
+        return unit.group * self.kernel.columns + unit.panel * self.scheme.tile_columns
 
     def _row_sum(self, unit: _Unit, image: Index, corner: list[Index]) -> Value:
         """The sum of a row's inputs, which weights with a zero point need."""
         code, kernel = self.code, self.kernel
         widen = "arith.extui" if kernel.input == "u8" else "arith.extsi"
         total = code.variable(code.constant(0, "i32"))
-        for _, offsets in self._taps():
+        for _, offsets in each_tap(code, kernel.windows):
             inputs = self.image.pixel(image, corner, offsets).at(unit.group * kernel.depth)
 
             def terms(at: Index, lanes: int, inputs: Pointer = inputs) -> list[Value]:

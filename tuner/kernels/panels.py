@@ -131,14 +131,14 @@ class PanelReader:
 
     def prefetch(
         self, matrix: Index, panel: Index, block: Index, tile: Index, tiles: int
-    ) -> Prefetch | None:
+    ) -> list[Prefetch]:
         """One tile's share of the next block, which lies right after this one."""
         if not self._kernel.constant_weights:
-            return None
+            return []
         next_block = Prefetch(
             self._stored(matrix, panel, block + 1), ceil_div(self._panels.step_bytes, tiles)
         )
-        return next_block.after(tile * self._panels.block_steps)
+        return [next_block.after(tile * self._panels.block_steps)]
 
     def _stored(self, matrix: Index, panel: Index, block: Index) -> Pointer:
         panels = self._panels

@@ -100,6 +100,7 @@ class RegisterTile:
     ) -> None:
         self._code, self._multiplier = code, multiplier
         self._columns, self._lanes = columns, lanes
+        code.free_registers()
         zero = code.constant(0, multiplier.sum_type, lanes)
         self._sums = [[code.variable(zero) for _ in range(0, columns, lanes)] for _ in range(rows)]
 
@@ -123,7 +124,7 @@ class RegisterTile:
         *,
         stride: Index = 1,
         unrolled: int = 1,
-        prefetch: Prefetch | None = None,
+        prefetches: Sequence[Prefetch] = (),
     ) -> None:
         """Takes in `depth` inputs of each row, which lie `stride` elements apart."""
         code, each = self._code, self._multiplier.depth
@@ -135,7 +136,7 @@ class RegisterTile:
         steps = depth // each
         whole = steps // unrolled * unrolled
         for first in code.range(0, whole, unrolled):
-            if prefetch:
+            for prefetch in prefetches:
                 prefetch.after(first).fetch(unrolled)
             for step in range(unrolled):
                 take(first + step, each)

@@ -16,12 +16,12 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from ...models.kernels.blocks import block_rows, winograd_squares
+from ...models.kernels.blocks import block_rows, product_rows
 from ...models.kernels.families import Matmul
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
 from .code import CACHE_LINE, Code, Index, Pointer, Value, ceil_div, digits, flat
-from .functions import fma
+from .functions import combinations
 from .fused import Fused, vectors
 from .images import Image
 from .panels import Arrays, panel_widths
@@ -73,7 +73,7 @@ class _Winograd:
         windows = [w.model_copy(update={"outputs": count * self.side}) for w, count in pairs]
         self.image = Image(code, code.input("image", "f32"), windows, kernel.depth, None)
         self.squares = code.extent(kernel.rows, *self.sides)
-        self.block = block_rows(winograd_squares(kernel, self.side), scheme)
+        self.block = block_rows(product_rows(kernel, scheme.variant), scheme)
         # One more cache line keeps the points from sharing the same cache sets.
         self.patch_stride = self.block * kernel.depth + CACHE_LINE // 4
         self.product_stride = self.block * scheme.tile_columns + CACHE_LINE // 4
@@ -123,7 +123,7 @@ class _Winograd:
                     weights,
                     depth,
                     unrolled=scheme.unrolled,
-                    prefetch=next_point.after(row // scheme.tile_rows * depth),
+                    prefetches=[next_point.after(row // scheme.tile_rows * depth)],
                 )
                 tile.store(self.products.at(point * self.product_stride + row * columns))
 
@@ -158,23 +158,7 @@ def _transform(
 ) -> None:
     """Stores matrix x square x matrix^T in row-major order, `stride` elements apart."""
     columns = zip(*square, strict=True)
-    half = [_times(matrix, [x.load(lanes) for x in column]) for column in columns]
+    half = [combinations(matrix, [x.load(lanes) for x in column]) for column in columns]
     for y, row in enumerate(zip(*half, strict=True)):
-        for x, value in enumerate(_times(matrix, row)):
+        for x, value in enumerate(combinations(matrix, row)):
             target.at((y * len(matrix) + x) * stride).store(value)
-
-
-def _times(matrix: Matrix, vector: Sequence[Value]) -> list[Value]:
-    """The matrix is known, so zeros cost nothing and ones no multiplication."""
-    found: list[Value] = []
-    for row in matrix.tolist():
-        terms = sorted(
-            ((c, x) for c, x in zip(row, vector, strict=True) if c), key=lambda t: t[0] != 1
-        )
-        total = terms[0][1] * terms[0][0]
-        for factor, x in terms[1:]:
-            total = (
-                total + x if factor == 1 else total - x if factor == -1 else fma(x, factor, total)
-            )
-        found.append(total)
-    return found

@@ -1,0 +1,176 @@
+"""One level of Strassen's algorithm: a product in seven eighths of the multiplications.
+
+Two neighbouring rows times two neighbouring panels, with the depth in halves, are a product of
+2 x 2 matrices. Seven products of sums give it, where the direct way takes eight. The weights'
+sums are made when the model is built.
+
+for each block of pairs of rows, and pair of panels, in this workgroup's share:
+    if the block is new: make the sums of its inputs
+    for each product, block of the depth and tile of pairs:
+        multiply, in registers
+        after the last of them: add the products up, and the epilogue
+"""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from ...models.kernels.blocks import block_rows, product_rows, strassen_depth
+from ...models.kernels.families import Matmul
+from ...models.kernels.processor import Processor
+from ...models.kernels.scheme import KernelScheme
+from .code import CACHE_LINE, Code, Index, Value, ceil_div, digits, flat
+from .functions import combinations
+from .fused import Fused
+from .images import Image, corner_of, each_tap
+from .panels import Arrays, panel_widths
+from .register_tile import FloatMultiplier, Prefetch, RegisterTile, each_height
+
+# For each product, how much it takes of the quarters 11, 12, 21 and 22.
+_OF_INPUTS = np.array(
+    [[0, 0, 1, 1], [1, 0, 0, 0], [0, 0, 0, 1], [1, 1, 0, 0], [1, 0, 0, 1], [-1, 0, 1, 0], [0, 1, 0, -1]]
+)
+_OF_WEIGHTS = np.array(
+    [[1, 0, 0, 0], [0, 1, 0, -1], [-1, 0, 1, 0], [0, 0, 0, 1], [1, 0, 0, 1], [1, 1, 0, 0], [0, 0, 1, 1]]
+)
+# For each quarter of the result, how much it takes of the products.
+_OF_PRODUCTS = np.array(
+    [[0, 0, 1, -1, 1, 0, 1], [0, 1, 0, 1, 0, 0, 0], [1, 0, 1, 0, 0, 0, 0], [-1, 1, 0, 0, 1, 1, 0]]
+)
+# A row that is paired with itself needs only the first four, as the quarters 21 and 12.
+_OF_PRODUCTS_ALONE = _OF_PRODUCTS[[2, 1], :4]
+_PRODUCTS = len(_OF_INPUTS)
+# Fewer rows wait for the weights, of which rows that are alone read four sevenths.
+_LEAST_PAIRED_ROWS = 32
+
+
+def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
+    _Strassen(code, kernel, scheme, processor).write()
+
+
+def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Arrays:
+    """The weights' sums, as [pair of panels, product, tap, half depth, column]."""
+    columns, weights = scheme.tile_columns, arrays["weights"].reshape(-1, kernel.columns)
+    weights = np.pad(weights, [(0, 0), (0, -kernel.columns % (2 * columns))])
+    split = weights.reshape(kernel.taps, 2, kernel.depth // 2, -1, 2, columns)
+    quarters = split.transpose(3, 1, 4, 0, 2, 5).reshape(split.shape[3], 4, -1)
+    sums = np.zeros((len(quarters), _PRODUCTS, quarters.shape[2]), np.float32)
+    for product, quarter in zip(*np.nonzero(_OF_WEIGHTS), strict=True):
+        sums[:, product] += int(_OF_WEIGHTS[product, quarter]) * quarters[:, quarter]
+    return {"weights": sums}
+
+
+class _Strassen:
+    def __init__(self, code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor):
+        self.code, self.kernel, self.scheme = code, kernel, scheme
+        self.lanes, self.columns = processor.lanes_for(scheme.tile_columns), scheme.tile_columns
+        self.epilogue = Fused(code, kernel.epilogue)
+        self.image = Image(code, code.input("image", "f32"), kernel.windows, kernel.depth, None)
+        self.rows = code.extent(kernel.rows, kernel.pixels)
+        self.pair_rows: Index = 2
+        if not isinstance(self.rows, int):
+            self.pair_rows = self.rows.compare("<", _LEAST_PAIRED_ROWS).select(code.index(1), 2)
+        self.pairs = (self.rows + self.pair_rows - 1) // self.pair_rows
+        self.block = block_rows(product_rows(kernel, "strassen"), scheme)
+        self.depth = scheme.block_depth or strassen_depth(kernel)
+        self.depth_blocks = strassen_depth(kernel) // self.depth
+        # One more cache line keeps the rows, and the products, from sharing the same cache sets.
+        self.row_stride = self.depth + CACHE_LINE // 4
+        self.product_stride = self.block * self.columns + CACHE_LINE // 4
+        self.block_stride = self.block * self.row_stride
+        self.inputs = code.scratch(_PRODUCTS * self.depth_blocks * self.block_stride, "f32")
+        """[product, block of the depth, pair, depth], which is the order that they are read in."""
+        self.products = code.scratch(_PRODUCTS * self.product_stride, "f32")
+        self.quarters = code.scratch(4 * self.columns, "f32")
+
+    def write(self) -> None:
+        code, panel_pairs = self.code, -(-self.kernel.columns // (2 * self.columns))
+        blocks, summed = ceil_div(self.pairs, self.block), code.variable(code.index(0))
+        parts = (3 * self.pair_rows + 1) * self.depth_blocks  # Four products, or seven.
+        for unit in code.share(blocks * panel_pairs):
+            block, panels = digits(unit, [blocks, panel_pairs])
+            first = block * self.block
+            count = code.least(self.block, self.pairs - first)
+            with code.when(summed.get().compare("<=", block)):
+                summed.set(code.index(block + 1))
+                for pair in code.range(0, count):
+                    self._sum_inputs(first, pair)
+            for part in code.range(0, parts):
+                is_last = code.index(part + 1).compare("==", parts)
+                for pair in code.range(0, count, self.scheme.tile_rows):
+                    height = code.least(self.scheme.tile_rows, count - pair)
+                    with code.when(is_last):
+                        self._prefetch_epilogue(first + pair, height, panels)
+                    self._multiply(panels, part, pair, count)
+                    with code.when(is_last):
+                        for i in code.range(0, height):
+                            self._add_up(pair + i)
+                            self._finish(first + pair + i, panels)
+
+    def _sum_inputs(self, first: Index, pair: Index) -> None:
+        """An odd last row is paired with itself."""
+        code, kernel, half = self.code, self.kernel, self.kernel.depth // 2
+        upper = (first + pair) * self.pair_rows
+        rows = [upper, code.least(upper + self.pair_rows - 1, self.rows - 1)]
+        sides = [code.extent(kernel.rows), *(window.outputs for window in kernel.windows)]
+        next_pair = 2 * kernel.depth * prod(window.stride for window in kernel.windows[-1:])
+        places = [digits(row, sides) for row in rows]
+        for tap, offsets in each_tap(code, kernel.windows):
+            pixels = [
+                self.image.pixel(image, [x for x, _ in map(corner_of, kernel.windows, at)], offsets)
+                for image, *at in places
+            ]
+            for channel in code.range(0, half, self.lanes):
+                quarters = [x.at(channel + y).load(self.lanes) for x in pixels for y in (0, half)]
+                for start in (x.at(channel + y + next_pair) for x in pixels for y in (0, half)):
+                    start.prefetch()
+                block, depth = digits(tap * half + channel, [self.depth_blocks, self.depth])
+                start = self.inputs.at(block * self.block_stride + pair * self.row_stride + depth)
+                for product, value in enumerate(combinations(_OF_INPUTS, quarters)):
+                    start.at(product * self.depth_blocks * self.block_stride).store(value)
+
+    def _multiply(self, panels: Index, part: Index, pair: Index, count: Index) -> None:
+        code, scheme, depth, columns = self.code, self.scheme, self.depth, self.columns
+        product, depth_block = digits(part, [_PRODUCTS, self.depth_blocks])
+        number = flat([panels, part], [1, _PRODUCTS * self.depth_blocks])
+        weights = code.input("weights", "f32").at(number * (depth * columns))
+        inputs = self.inputs.at(part * self.block_stride + pair * self.row_stride)
+        sums = self.products.at(product * self.product_stride + pair * columns)
+        tiles = self.block // scheme.tile_rows
+        next_weights = Prefetch(weights.at(depth * columns), -(-4 * columns // tiles))
+        next_inputs = Prefetch(inputs.at(scheme.tile_rows * self.row_stride), 4 * scheme.tile_rows)
+        for height in each_height(code, count - pair, self.pairs, scheme.tile_rows):
+            tile = RegisterTile(code, FloatMultiplier(), height, columns, self.lanes)
+            if self.depth_blocks > 1:
+                with code.when(code.index(depth_block).compare(">", 0)):
+                    tile.load(sums)
+            ahead = [next_weights.after(pair // scheme.tile_rows * depth), next_inputs]
+            rows = [inputs.at(i * self.row_stride) for i in range(height)]
+            tile.multiply(rows, weights, depth, unrolled=scheme.unrolled, prefetches=ahead)
+            tile.store(sums)
+
+    def _add_up(self, pair: Index) -> None:
+        code, columns, rows = self.code, self.columns, self.pair_rows
+        for alone in code.either(None if isinstance(rows, int) else rows.compare("==", 1)):
+            matrix = _OF_PRODUCTS_ALONE if alone else _OF_PRODUCTS
+            for column in range(0, columns, self.lanes):
+                first = self.products.at(pair * columns + column)
+                products: Sequence[Value] = [
+                    first.at(i * self.product_stride).load(self.lanes) for i in range(len(matrix.T))
+                ]
+                for quarter, value in enumerate(combinations(matrix, products)):
+                    self.quarters.at(quarter * columns + column).store(value)
+
+    def _finish(self, pair: Index, panels: Index) -> None:
+        code, columns, upper = self.code, self.columns, pair * self.pair_rows
+        for i in code.range(0, code.least(self.pair_rows, self.rows - upper)):
+            for side in code.range(0, code.least(2, -(-self.kernel.columns // columns) - 2 * panels)):
+                panel = 2 * panels + side
+                for lanes in panel_widths(code, self.kernel.columns, columns, panel):
+                    sums = self.quarters.at((2 * i + side) * columns).load(lanes)
+                    self.epilogue.store(upper + i, panel * columns, lanes, {"sums": sums})
+
+    def _prefetch_epilogue(self, pair: Index, height: Index, panels: Index) -> None:
+        for row in self.code.range(pair * self.pair_rows, (pair + height) * self.pair_rows):
+            self.epilogue.prefetch(row, panels * (2 * self.columns), 2 * self.columns)
