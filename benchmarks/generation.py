@@ -35,16 +35,24 @@ def main():
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--module", type=Path, help="by default, `compile --auto-tiles` builds one")
+    parser.add_argument(
+        "--four-bit", type=int, metavar="LEVEL", help="quantize it first, at this accuracy level"
+    )
     options = parser.parse_args()
     print_machine()
     with tempfile.TemporaryDirectory() as folder:
         module = options.module or Path(folder, "decoder.vmfb")
+        if options.four_bit is not None:
+            from benchmarks.onnx_formats import four_bit  # Its tools take seconds to import.
+
+            four_bit(options.model, Path(folder, "4bit.onnx"), options.four_bit)
+            options.model = Path(folder, "4bit.onnx")
         if not options.module:
             tuner = Tuner(threads=options.threads, db=f"{folder}/db")
             tuner.compile(model_file(options.model, typical=TYPICAL), module, auto_tiles="auto")
         ours, settings = load(module, threads=options.threads), onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = options.threads
-    theirs = onnx_runtime_step(onnxruntime.InferenceSession(options.model, settings))
+        settings.intra_op_num_threads = options.threads
+        theirs = onnx_runtime_step(onnxruntime.InferenceSession(options.model, settings))
     prompt = np.random.default_rng(0).integers(0, 5000, PROMPT).tolist()
     _, *rounds = (
         [generate(step, prompt, empty_cache(ours)) for step in (ours, theirs)]

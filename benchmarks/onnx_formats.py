@@ -38,10 +38,31 @@ def qoperator(source, path):
     )
 
 
-def four_bit(source, path):
-    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, is_symmetric=True)
+def four_bit(source, path, accuracy_level=None):
+    model = _with_matmuls(onnx.load(source))
+    quantizer = MatMulNBitsQuantizer(
+        model, block_size=32, is_symmetric=True, accuracy_level=accuracy_level
+    )
     quantizer.process()
     onnx.save(quantizer.model.model, path, format="protobuf")
+
+
+def _with_matmuls(model):
+    """The quantizer takes only a MatMul of an initializer: no Gemm, and no transposed weights."""
+    weights, nodes = {x.name: x for x in model.graph.initializer}, []
+    for node in model.graph.node:
+        if node.op_type == "Gemm":
+            product = f"{node.name}/product"
+            nodes.append(onnx.helper.make_node("MatMul", node.input[:2], [product], node.name))
+            nodes.append(onnx.helper.make_node("Add", [product, node.input[2]], node.output))
+        elif node.op_type == "Transpose" and node.input[0] in weights:
+            turned = onnx.numpy_helper.to_array(weights[node.input[0]]).T
+            model.graph.initializer.append(onnx.numpy_helper.from_array(turned, node.output[0]))
+        else:
+            nodes.append(node)
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    return model
 
 
 def optimized(source, path):

@@ -14,7 +14,7 @@ class RuntimeOptions(Value):
         default="caching", description="Whether freed buffers are kept for the next call."
     )
     worker_spin_us: int = Field(
-        default=50, ge=0, le=10_000, description="How long an idle worker polls before it sleeps."
+        default=10, ge=0, le=10_000, description="How long an idle worker polls before it sleeps."
     )
     caller_yields: bool = Field(
         default=True, description="Whether the calling thread gives way to workers during a call."

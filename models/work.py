@@ -104,6 +104,23 @@ class ModelWork(Value):
 Work = DispatchWork | ModelWork
 
 
+class ProfiledRun(Value):
+    """How long the run of a profile took, which lies between these two."""
+
+    least_seconds: float = Field(gt=0, description="From its first dispatch to its last.")
+    most_seconds: float = Field(gt=0, description="To the next run, with the profiler's own work.")
+
+
+def scaled(
+    profile: dict[str, float], run: ProfiledRun | None, seconds: float | None
+) -> dict[str, float]:
+    """The profile of a run of so many seconds. A machine's speed drifts, and shares do not."""
+    if run is None or seconds is None:
+        return profile
+    factor = seconds / min(max(seconds, run.least_seconds), run.most_seconds)
+    return {name: factor * own for name, own in profile.items()}
+
+
 class Outcome(Value):
     trial: Digest
     status: Status
@@ -121,3 +138,4 @@ class Outcome(Value):
     profile: dict[str, float] = Field(
         default={}, description="Seconds in each dispatch of a model's run."
     )
+    profiled_run: ProfiledRun | None = Field(default=None, exclude_if=is_none)

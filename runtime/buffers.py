@@ -13,7 +13,7 @@ from .errors import CallError
 
 Array = NDArray[Any]
 
-# Compiled code takes every buffer to start at a multiple of this.
+# IREE's own code takes every buffer to start at a multiple of this.
 _ALIGNMENT = 64
 _NIBBLES = frozenset(map(np.dtype, (ml_dtypes.int4, ml_dtypes.uint4)))
 _MEMORY = int(iree.MemoryType.DEVICE_LOCAL) | int(iree.MemoryType.HOST_VISIBLE)
@@ -29,7 +29,7 @@ class Transfer:
         self._device, self._allocator, self._share = device, allocator, share
         self._lent: list[tuple[int, int]] = []
 
-    def to_device(self, array: Array) -> Any:
+    def to_device(self, array: Array, unaligned: bool = False) -> Any:
         """A `HalBufferView`, which the array must outlive."""
         if array.dtype in _NIBBLES:
             pairs = stored_bytes(array)
@@ -40,7 +40,7 @@ class Transfer:
             array = np.ascontiguousarray(array)
         elif self._share and flags.writeable and array.size:
             address = array.ctypes.data
-            if address % _ALIGNMENT == 0:
+            if address % (array.itemsize if unaligned else _ALIGNMENT) == 0:
                 self._lent.append((address, address + array.nbytes))
                 buffer = self._allocator.import_host_allocation(array, _MEMORY, _USAGE)
                 return iree.HalBufferView(buffer, array.shape, element)

@@ -94,6 +94,8 @@ class Build:
     architecture: str | None = None
     cpu: str | None = None
     features: tuple[str, ...] = ()
+    unaligned_inputs: tuple[int, ...] = ()
+    """The positions of the inputs that the code can read at any address."""
 
     def to_text(self) -> str:
         return json.dumps(asdict(self))

@@ -32,7 +32,7 @@ _flags_lock = threading.Lock()
 class Options:
     threads: int
     allocator: Literal["heap", "caching"] = "caching"
-    worker_spin_us: int = 50
+    worker_spin_us: int = 10
     caller_yields: bool = True
 
 

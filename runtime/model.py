@@ -71,6 +71,8 @@ class Model:
         self.options = options
         self._binder = Binder(self.inputs)
         self._output_dtypes = [spec.dtype for spec in self.outputs]
+        build = build_of(function)
+        self._unaligned = build.unaligned_inputs if build else ()
         self._share = not interface.stateful
         self._shapes_seen: set[tuple[tuple[int, ...], ...]] = set()
         self._lock = threading.Lock()
@@ -109,9 +111,9 @@ class Model:
         transfer = Transfer(self._device, self._allocator, self._share)
         arguments, results = iree.VmVariantList(len(arrays)), iree.VmVariantList(len(self.outputs))
         try:
-            for array, spec in zip(arrays, self.inputs, strict=True):
+            for i, (array, spec) in enumerate(zip(arrays, self.inputs, strict=True)):
                 if not spec.scalar:
-                    arguments.push_ref(transfer.to_device(array))
+                    arguments.push_ref(transfer.to_device(array, i in self._unaligned))
                 elif array.dtype.kind == "f":
                     arguments.push_float(float(array))
                 else:

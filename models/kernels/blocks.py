@@ -7,6 +7,9 @@ from .families import Matmul
 from .program import typical
 from .scheme import KernelScheme, Variant
 
+MOST_UNSTAGED_ROWS = 3
+"""Up to so many rows each read 4-bit weights as they are stored."""
+
 
 def block_rows(rows: int, scheme: KernelScheme) -> int:
     """The rows of one block, which is a whole number of register tiles."""

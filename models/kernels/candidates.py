@@ -71,6 +71,9 @@ def _tiles(kernel: Kernel, variant: Variant, processor: Processor) -> Iterator[T
     widths = [v for v in range(1, registers // 4 + 1) if v == 1 or (v - 1) * lanes < columns]
     if isinstance(kernel, Rows):
         yield from ((1, v * lanes, 1) for v in (1, 2, 4) if v in widths)
+    elif isinstance(kernel, Channelwise) and kernel.planar:
+        lines = {min(x, kernel.windows[0].outputs) for x in (2, 4, 7, 8)}
+        yield from ((x, processor.lanes, 1) for x in sorted(lines))
     elif isinstance(kernel, Channelwise):
         pixels = {min(x, kernel.windows[1].outputs) for x in (1, 2, 4, 7)}
         for rows, vectors, unrolled in product(sorted(pixels), widths[:2], (1, 2)):
@@ -126,7 +129,9 @@ def _grows(kernel: Matmul | Attention) -> bool:
     return not isinstance(kernel.rows if isinstance(kernel, Matmul) else kernel.keys, int)
 
 
-def _cache_depths(kernel: Matmul, depth: int, taps: int, tile: Tile, processor: Processor) -> list[int]:
+def _cache_depths(
+    kernel: Matmul, depth: int, taps: int, tile: Tile, processor: Processor
+) -> list[int]:
     """The deepest blocks of a panel that leave room in the first and the second cache."""
     each = 1 if kernel.input == "f32" else processor.bytes_a_step
     caches = (processor.hardware.l1_bytes * 3 // 4, processor.hardware.l2_bytes // 4)

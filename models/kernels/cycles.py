@@ -3,11 +3,11 @@ and none is fitted.
 """
 
 from dataclasses import dataclass
-from math import prod
+from math import gcd, prod
 
 from ..scheme import ceil_div
 from ..space import Terms
-from .blocks import block_rows, product_rows, strassen_depth
+from .blocks import MOST_UNSTAGED_ROWS, block_rows, product_rows, strassen_depth
 from .families import NARROW_WEIGHTS, Attention, Channelwise, Kernel, Matmul, Rows, memory_bytes
 from .processor import Processor
 from .program import REDUCTIONS, FusedProgram, typical
@@ -21,6 +21,7 @@ _LOOP_INSTRUCTIONS = 3
 _LOOP_EXIT = 10
 """Cycles to set up a loop's addresses and to leave it."""
 L2_BYTES_A_CYCLE, L3_BYTES_A_CYCLE, MEMORY_BYTES_A_CYCLE = 32, 16, 8
+_PAGE_BYTES, _ROWS_A_SET = 4096, 6
 _UNHIDDEN = 0.25
 """The share of the shorter of loading and computing that does not overlap with the longer."""
 _WAKING = 10_000
@@ -88,7 +89,7 @@ def _work(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> _Work:
         case Attention():
             return _attention(kernel, scheme, processor)
         case Channelwise():
-            return _channelwise(kernel, scheme, processor)
+            return (_planes if kernel.planar else _channelwise)(kernel, scheme, processor)
         case Rows():
             return _rows(kernel, scheme, processor)
 
@@ -104,14 +105,19 @@ def _matmul(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Work
     panel_bytes = 4 * steps * scheme.tile_columns
 
     cost = 1 if floats else _INSTRUCTIONS_A_PRODUCT[processor.instructions]
+    row_bytes = depth * (4 if floats else 1)
+    # Rows that lie a multiple of a page apart compete for the same few lines of the first cache.
+    crowded = scheme.tile_rows * gcd(row_bytes, _PAGE_BYTES) > _ROWS_A_SET * _PAGE_BYTES
+    cost *= 1 + _UNHIDDEN * crowded
     tiles = _tiles(rows, steps, kernel.taps, scheme, processor, cost, panel_bytes)
     staged = not kernel.constant_weights or kernel.weights in NARROW_WEIGHTS
     staging = staged * row_blocks * steps * each * 3 * _vectors(scheme, processor)
+    if kernel.weights == "u4" and rows <= MOST_UNSTAGED_ROWS:
+        tiles, staging = rows * steps * max(2 * _vectors(scheme, processor), _LATENCY), 0
     arithmetic = matrices * panels * depth_blocks * (tiles + staging)
 
     weight_bytes = _WEIGHT_BYTES.get(kernel.weights, 4 / each)
     weights = matrices * kernel.taps * depth * panels * scheme.tile_columns * weight_bytes
-    row_bytes = depth * (4 if floats else 1)
     block_fits = block * row_bytes + panel_bytes < hardware.l2_bytes * 0.75
     inputs = matrices * rows * row_bytes * (1 if block_fits else panels)
     # A result that is written a panel at a time comes back from farther than whole rows do.
@@ -140,9 +146,11 @@ def _strassen(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Wo
     return _Work(
         arithmetic=7 * panels * depth // steps * tiles + blocks * summing + adding_up,
         fused=_fused(kernel.epilogue, scheme.tile_columns, processor),
-        memory=_weight_cycles(4 * 7 * depth * columns, blocks, processor) + traffic / L3_BYTES_A_CYCLE,
+        memory=_weight_cycles(4 * 7 * depth * columns, blocks, processor)
+        + traffic / L3_BYTES_A_CYCLE,
         units=blocks * panels,
-        each_workgroup=summing * (blocks % scheme.workgroups > 0) + summed_bytes / L3_BYTES_A_CYCLE * _UNHIDDEN,
+        each_workgroup=summing * (blocks % scheme.workgroups > 0)
+        + summed_bytes / L3_BYTES_A_CYCLE * _UNHIDDEN,
     )
 
 
@@ -206,6 +214,24 @@ def _channelwise(kernel: Channelwise, scheme: KernelScheme, processor: Processor
         fused=_fused(kernel.epilogue, scheme.tile_columns, processor),
         memory=memory_bytes(kernel) / L3_BYTES_A_CYCLE,
         units=tiles,
+    )
+
+
+def _planes(kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> _Work:
+    (down, across), lines, taps = kernel.windows, scheme.tile_rows, kernel.sizes[2]
+    planes, pieces = (
+        typical(kernel.images) * kernel.channels,
+        ceil_div(across.outputs, scheme.tile_columns),
+    )
+    # Most of these loads cross a cache line, and so count twice.
+    loads = 2 * across.taps * min((lines - 1) * down.stride + down.taps, lines * down.taps)
+    issue = max(loads / _LOADS_A_CYCLE, taps * lines / processor.hardware.vector_pipes)
+    a_tile = max(issue * _vectors(scheme, processor), taps * _LATENCY / 2)
+    return _Work(
+        arithmetic=planes * pieces * (ceil_div(down.outputs, lines) * a_tile + 2 * down.inputs),
+        fused=_fused(kernel.epilogue, scheme.tile_columns, processor),
+        memory=memory_bytes(kernel) / L3_BYTES_A_CYCLE,
+        units=planes,
     )
 
 

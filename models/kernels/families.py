@@ -1,6 +1,8 @@
 """What a kernel of each family computes. With a scheme, that is all that its generator needs."""
 
+from collections.abc import Sequence
 from math import prod
+from operator import not_
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -13,6 +15,8 @@ InputType = Literal["f32", "i8", "u8"]
 WeightType = Literal["f32", "f16", "bf16", "i8", "u8", "u4"]
 NARROW_WEIGHTS = ("f16", "bf16", "u4")
 """They are widened to f32 as the kernel runs."""
+MAX_UNROLLED_TAPS = 49
+_LEAST_PLANE_WIDTH, _MOST_PLANE_PIXELS = 12, 2**19
 Tensors = dict[str, tuple[tuple[Extent, ...], ElementType]]
 """By name, the extents and the stored type of what a kernel reads besides its program's."""
 
@@ -38,8 +42,12 @@ class Window(Value):
     @property
     def is_padded(self) -> bool:
         """Whether any tap falls outside the image."""
-        last = (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation
-        return self.spacing > 1 or self.padding > 0 or last >= self.inputs
+        return self.spacing > 1 or self.padding > 0 or self.reach > self.inputs
+
+    @property
+    def reach(self) -> int:
+        """How many positions the taps of all outputs span, padding included."""
+        return (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
     @property
     def used_taps(self) -> int:
@@ -160,6 +168,17 @@ class Matmul(Value):
         return self
 
 
+def suits_planes(windows: Sequence[Window]) -> bool:
+    """Whether vectors can run along the lines of one channel, which is copied whole."""
+    return (
+        len(windows) == 2
+        and windows[1].stride == 1
+        and windows[1].outputs >= _LEAST_PLANE_WIDTH
+        and prod(window.taps for window in windows) <= MAX_UNROLLED_TAPS
+        and prod(w.reach + w.padding + w.inputs for w in windows) <= _MOST_PLANE_PIXELS
+    )
+
+
 class Channelwise(Value):
     """A depthwise convolution or a pool: a window over each channel alone.
 
@@ -173,6 +192,11 @@ class Channelwise(Value):
     images: Extent
     channels: Count
     windows: tuple[Window, Window]
+    planar: bool = Field(
+        default=False,
+        exclude_if=not_,
+        description="Whether the image and the result have their channels before their pixels.",
+    )
     input: InputType = "f32"
     fill: int | None = Field(default=None, ge=0, description="As for a matmul.")
     epilogue: FusedProgram
@@ -214,8 +238,12 @@ class Channelwise(Value):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        outputs = (window.outputs for window in self.windows)
-        _check_epilogue(self.epilogue, (self.images, *outputs), self.channels)
+        pixels = [window.outputs for window in self.windows]
+        *rows, columns = [self.channels, *pixels] if self.planar else [*pixels, self.channels]
+        _check_epilogue(self.epilogue, (self.images, *rows), columns)
+        floats = (self.operation, self.input, self.fill) == ("weighted", "f32", None)
+        if self.planar and not (floats and suits_planes(self.windows)):
+            raise ValueError("no kernel computes this window over a channels-first image")
         _check_fill(self.epilogue, self.fill, self.element)
         if any(window.spacing > 1 for window in self.windows):
             raise ValueError("no kernel computes a transposed depthwise convolution")

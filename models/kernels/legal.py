@@ -1,12 +1,11 @@
 """The rules that a kernel's scheme must keep, so that the generated code is right and compiles."""
 
 from .blocks import block_rows, product_rows, strassen_depth
-from .families import Attention, Channelwise, Kernel, Matmul, Rows
+from .families import MAX_UNROLLED_TAPS, Attention, Channelwise, Kernel, Matmul, Rows
 from .processor import Processor
 from .scheme import KernelScheme
 
 MAX_UNROLLED = 8
-MAX_UNROLLED_TAPS = 49
 _MOST_VECTORS = 64
 # Each half of Strassen's depth is whole vectors, of any instruction set.
 _DEPTH_STEP = 32
@@ -97,6 +96,11 @@ def _attention_violation(kernel: Attention, scheme: KernelScheme) -> str | None:
 def _channelwise_violation(kernel: Channelwise, scheme: KernelScheme) -> str | None:
     if any(scheme.tile_sizes.cache):
         return "a window over single channels has no blocks"
+    if kernel.planar:
+        fits = scheme.tile_rows <= kernel.windows[0].outputs and scheme.unrolled == 1
+        return (
+            None if fits else "the vector tile takes no more lines than the result has, and 1 step"
+        )
     if scheme.tile_rows > kernel.windows[1].outputs:
         return "the vector tile has more pixels than a line of the result"
     if scheme.unrolled > 1 and kernel.sizes[2] > MAX_UNROLLED_TAPS:

@@ -176,7 +176,9 @@ class Builds:
         listed = self.modules.holds(self._key([recipe, {}]), ".mlirbc")
         dispatches = self.dispatches(recipe) if listed and _of_kernels(schemes) else []
         usual = {
-            d.signature.key: d.default_scheme for d in dispatches if d.signature and d.signature.kernel
+            d.signature.key: d.default_scheme
+            for d in dispatches
+            if d.signature and d.signature.kernel
         }
         return {key: scheme for key, scheme in schemes.items() if scheme != usual.get(key)}
 

@@ -14,7 +14,11 @@ from .mlir import Operation, ir, walk
 _LEAST_ELEMENTS = 2**16
 _ALIGNMENT = 64
 _OPAQUE = (ir.Attribute, ir.DenseResourceElementsAttr)
-_HOLDERS = {"arith.constant": "value", "flow.tensor.constant": "value", "util.global": "initial_value"}
+_HOLDERS = {
+    "arith.constant": "value",
+    "flow.tensor.constant": "value",
+    "util.global": "initial_value",
+}
 
 
 def inline_resources(module: Operation) -> None:

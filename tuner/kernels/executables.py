@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...models.kernels.families import Kernel, Matmul
+from ...models.kernels.families import Channelwise, Kernel, Matmul
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
 from ...models.signature import kernel_signature
@@ -12,7 +12,7 @@ from ...models.values import memoized
 from ..ir.builder import Builder, Tensor
 from ..ir.mlir import quoted
 from ..ir.program import KERNEL_ATTRIBUTE, SCHEME_ATTRIBUTE
-from . import attention, channelwise, matmul, rows, strassen, winograd
+from . import attention, channelwise, matmul, planes, rows, strassen, winograd
 from .code import Code
 from .panels import Arrays
 
@@ -21,6 +21,7 @@ _GENERATORS: dict[str, Callable[[Code, Any, KernelScheme, Processor], None]] = {
     "strassen": strassen.generate,
     "winograd": winograd.generate,
     "channelwise": channelwise.generate,
+    "planes": planes.generate,
     "attention": attention.generate,
     "rows": rows.generate,
 }
@@ -114,6 +115,8 @@ def packed(arrays: Arrays, kernel: Kernel, scheme: KernelScheme, processor: Proc
 
 
 def _algorithm(kernel: Kernel, scheme: KernelScheme) -> str:
+    if isinstance(kernel, Channelwise) and kernel.planar:
+        return "planes"
     return kernel.family if scheme.variant == "direct" else scheme.variant.partition("-")[0]
 
 
@@ -130,7 +133,9 @@ def _entry(buffers: list[str], sizes: list[int], scratch_bytes: int) -> str:
             f"%{x}_index = memref.extract_aligned_pointer_as_index %{x}_span"
             " : memref<1xi8> -> index",
             f"%{x}_address = arith.index_cast %{x}_index : index to i64",
-            f"%{x} = llvm.inttoptr %{x}_address : i64 to !llvm.ptr",
+            # LLVM must not know where it comes from, or it takes IREE's alignment for granted.
+            f'%{x}_unknown = llvm.inline_asm "", "=r,0" %{x}_address : (i64) -> i64',
+            f"%{x} = llvm.inttoptr %{x}_unknown : i64 to !llvm.ptr",
         ]
     for x in ("workgroup", *(f"size{size}" for size in sizes)):
         lines.append(f"%{x} = arith.index_cast %{x}_index : index to i64")

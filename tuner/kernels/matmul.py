@@ -7,10 +7,10 @@ for each block of rows and panel of columns in this workgroup's share:
             after the last block of the depth: the epilogue
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from ...models.kernels.blocks import block_rows
+from ...models.kernels.blocks import MOST_UNSTAGED_ROWS, block_rows
 from ...models.kernels.families import Matmul
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
@@ -59,7 +59,7 @@ class _Matmul:
         self.lanes = processor.lanes_for(scheme.tile_columns)
         self.cache_bytes = processor.hardware.l2_bytes // 2
         self.panels = _panels(kernel, scheme, processor)
-        self.weights = PanelReader(code, self.panels)
+        self.weights = PanelReader(code, self.panels, self.lanes)
         self.epilogue = Fused(code, kernel.epilogue)
         self.image = Image(
             code,
@@ -76,7 +76,7 @@ class _Matmul:
         self.sums = code.scratch(waiting * scheme.tile_columns, self.panels.multiplier.sum_type)
 
     def write(self) -> None:
-        code, kernel, scheme = self.code, self.kernel, self.scheme
+        code, kernel = self.code, self.kernel
         matrices = [code.extent(kernel.batch), kernel.groups, kernel.phases]
         loops = [*matrices, ceil_div(self.rows, self.block_rows), self.panels.count]
         for number in code.share(loops[0] * loops[1] * loops[2] * loops[3] * loops[4]):
@@ -86,10 +86,29 @@ class _Matmul:
             unit = _Unit(
                 batch, group, phase, flat([batch, group, phase], matrices), panel, first, end
             )
-            for block in code.range(0, self.panels.blocks):
-                weights = self.weights.block(unit.matrix, panel, block)
-                for row in code.range(first, end, scheme.tile_rows):
-                    self._tile(unit, block, row, weights)
+            for unstaged in self._ways():
+                (self._row_by_row if unstaged else self._tile_by_tile)(unit)
+
+    def _ways(self) -> Iterable[bool]:
+        """Whether 4-bit weights are multiplied as they are stored, for each case that can occur."""
+        if self.kernel.weights != "u4" or self.kernel.windows:
+            return [False]
+        if isinstance(self.rows, int):
+            return [self.rows <= MOST_UNSTAGED_ROWS]
+        return self.code.either(self.rows.compare("<=", MOST_UNSTAGED_ROWS))
+
+    def _row_by_row(self, unit: _Unit) -> None:
+        code, columns = self.code, self.scheme.tile_columns
+        for row in code.range(unit.first_row, unit.end_row):
+            self.weights.codes.multiply(self.image.pixel(row, [], []), unit.panel, self.sums)
+            for lanes in panel_widths(code, self.kernel.columns, columns, unit.panel):
+                self._finish(unit, row, self.sums.load(lanes))
+
+    def _tile_by_tile(self, unit: _Unit) -> None:
+        for block in self.code.range(0, self.panels.blocks):
+            weights = self.weights.block(unit.matrix, unit.panel, block)
+            for row in self.code.range(unit.first_row, unit.end_row, self.scheme.tile_rows):
+                self._tile(unit, block, row, weights)
 
     def _tile(self, unit: _Unit, block: Index, row: Index, weights: Pointer) -> None:
         code, scheme, blocks = self.code, self.scheme, self.panels.blocks
@@ -160,7 +179,9 @@ class _Matmul:
         """
         code, windows = self.code, self.kernel.windows
         image, first, _ = self._place(unit, row)
-        line = [[*first[:-1], first[-1] + i * w.stride] for w in windows[-1:] for i in range(height)]
+        line = [
+            [*first[:-1], first[-1] + i * w.stride] for w in windows[-1:] for i in range(height)
+        ]
         short = bool(windows) and self.panels.tap_steps < _SHORT_TAP_STEPS
         for inside in code.either(self._in_one_line(row, line) if short else None):
             if inside:

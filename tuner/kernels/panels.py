@@ -15,7 +15,7 @@ from ...models.elements import ElementType
 from ...models.kernels.families import Matmul, stored_type
 from ...models.scheme import ceil_div
 from .code import Code, Index, Pointer, Value, flat
-from .functions import fma
+from .codes import Codes
 from .register_tile import ByteMultiplier, Multiplier, Prefetch
 
 Arrays = dict[str, NDArray[Any]]
@@ -98,11 +98,13 @@ class Panels:
 class PanelReader:
     """The kernel's side of `Panels`."""
 
-    def __init__(self, code: Code, panels: Panels) -> None:
+    def __init__(self, code: Code, panels: Panels, lanes: int) -> None:
         self._code, self._panels, self._kernel = code, panels, panels.kernel
+        self._lanes = lanes
         self._source = code.input("weights", stored_type(panels.kernel.weights))
         self._word: ElementType = panels.multiplier.sum_type
         self._is_staged = not self._kernel.constant_weights or self._kernel.weights in _STORED_BITS
+        self.codes = Codes(code, panels.kernel, panels.columns, lanes, panels.block_depth)
         if self._is_staged:
             self._staged = code.scratch(panels.block_steps * panels.columns, self._word)
             self._staged_sums = code.scratch(panels.columns, "i32")
@@ -117,7 +119,7 @@ class PanelReader:
             ):
                 self._stage_computed(matrix, panel, block, lanes)
         elif self._kernel.weights == "u4":
-            self._stage_codes(matrix, panel, block)
+            self.codes.stage(panel, block, self._staged)
         else:
             self._stage_halves(self._stored(matrix, panel, block).to(self._source.element))
         return self._staged
@@ -147,23 +149,10 @@ class PanelReader:
 
     def _stage_halves(self, source: Pointer) -> None:
         columns = self._panels.columns
-        for at in self._code.range(0, self._panels.block_steps * columns, columns):
-            self._staged.at(at).store(source.at(at).load(columns).apply("arith.extf", to="f32"))
-
-    def _stage_codes(self, matrix: Index, panel: Index, block: Index) -> None:
-        """A byte holds a column's codes for two steps. A weight is code * scale + offset."""
-        code, panels, columns = self._code, self._panels, self._panels.columns
-        source, run = self._stored(matrix, panel, block), self._kernel.weight_block
-        runs = panels.block_depth // run
-        first_run = flat([matrix, panel, block], [1, panels.count, panels.blocks]) * runs
-        for number in code.range(0, runs):
-            pair = code.input("weight_scales", "f32").at((first_run + number) * (2 * columns))
-            scale, offset = pair.load(columns), pair.at(columns).load(columns)
-            for step in code.range(number * run, number * run + run, 2):
-                both = source.at(step * (columns // 2)).load(columns).apply("arith.extui", to="i32")
-                for i, codes in enumerate((both.apply("arith.andi", 15), both // 16)):
-                    weights = fma(codes.apply("arith.sitofp", to="f32"), scale, offset)
-                    self._staged.at((step + i) * columns).store(weights)
+        for step in self._code.range(0, self._panels.block_steps * columns, columns):
+            for at in (step + column for column in range(0, columns, self._lanes)):
+                halves = source.at(at).load(self._lanes)
+                self._staged.at(at).store(halves.apply("arith.extf", to="f32"))
 
     def _stage_computed(self, matrix: Index, panel: Index, block: Index, lanes: int) -> None:
         code, kernel, panels = self._code, self._kernel, self._panels

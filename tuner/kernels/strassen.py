@@ -29,10 +29,26 @@ from .register_tile import FloatMultiplier, Prefetch, RegisterTile, each_height
 
 # For each product, how much it takes of the quarters 11, 12, 21 and 22.
 _OF_INPUTS = np.array(
-    [[0, 0, 1, 1], [1, 0, 0, 0], [0, 0, 0, 1], [1, 1, 0, 0], [1, 0, 0, 1], [-1, 0, 1, 0], [0, 1, 0, -1]]
+    [
+        [0, 0, 1, 1],
+        [1, 0, 0, 0],
+        [0, 0, 0, 1],
+        [1, 1, 0, 0],
+        [1, 0, 0, 1],
+        [-1, 0, 1, 0],
+        [0, 1, 0, -1],
+    ]
 )
 _OF_WEIGHTS = np.array(
-    [[1, 0, 0, 0], [0, 1, 0, -1], [-1, 0, 1, 0], [0, 0, 0, 1], [1, 0, 0, 1], [1, 1, 0, 0], [0, 0, 1, 1]]
+    [
+        [1, 0, 0, 0],
+        [0, 1, 0, -1],
+        [-1, 0, 1, 0],
+        [0, 0, 0, 1],
+        [1, 0, 0, 1],
+        [1, 1, 0, 0],
+        [0, 0, 1, 1],
+    ]
 )
 # For each quarter of the result, how much it takes of the products.
 _OF_PRODUCTS = np.array(
@@ -165,7 +181,9 @@ class _Strassen:
     def _finish(self, pair: Index, panels: Index) -> None:
         code, columns, upper = self.code, self.columns, pair * self.pair_rows
         for i in code.range(0, code.least(self.pair_rows, self.rows - upper)):
-            for side in code.range(0, code.least(2, -(-self.kernel.columns // columns) - 2 * panels)):
+            for side in code.range(
+                0, code.least(2, -(-self.kernel.columns // columns) - 2 * panels)
+            ):
                 panel = 2 * panels + side
                 for lanes in panel_widths(code, self.kernel.columns, columns, panel):
                     sums = self.quarters.at((2 * i + side) * columns).load(lanes)

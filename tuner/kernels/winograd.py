@@ -20,7 +20,7 @@ from ...models.kernels.blocks import block_rows, product_rows
 from ...models.kernels.families import Matmul
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
-from .code import CACHE_LINE, Code, Index, Pointer, Value, ceil_div, digits, flat
+from .code import CACHE_LINE, Code, Index, Pointer, ceil_div, digits, flat
 from .functions import combinations
 from .fused import Fused, vectors
 from .images import Image

@@ -6,7 +6,7 @@ from pathlib import Path
 from ...models.elements import ElementType, width
 from ...models.runtime_options import RuntimeOptions
 from ...models.values import Value
-from ...models.work import Status, Timing
+from ...models.work import ProfiledRun, Status, Timing
 from ..system.machine import Machine
 
 
@@ -82,3 +82,4 @@ class Result(Value):
     timing: Timing | None = None
     profile: dict[str, float] = {}
     """Seconds that one run spends in each dispatch."""
+    profiled_run: ProfiledRun | None = None

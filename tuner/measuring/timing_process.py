@@ -5,9 +5,7 @@ It reads FOLDER/comparison.json, and appends a line to FOLDER/results for each c
 
 import os
 import sys
-from collections import defaultdict
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 
@@ -15,6 +13,7 @@ from ...models.work import Timing
 from ..ir.dtypes import DTYPES
 from .comparison import Comparison, Result, Runnable
 from .disturbance import ServiceLoad
+from .profiles import Profile, usual_profile
 from .sessions import Session, Timer, open_session
 from .statistics import Pair, speedup, spread, summarize
 from .tensors import Array, generate, is_informative, mismatch
@@ -61,17 +60,16 @@ class Comparer:
             return Result(status="unchecked", detail=detail, timing=timing)
         return Result(status="ok", exact=exact, timing=timing)
 
-    def profiles(self) -> list[dict[str, float]]:
-        """Returns each candidate's seconds by dispatch. Their runs alternate, against drift."""
+    def profiles(self) -> list[Profile | None]:
+        """Returns each candidate's. Their runs alternate, against drift."""
         if not self.comparison.profile:
-            return [{} for _ in self.comparison.candidates]
+            return [None for _ in self.comparison.candidates]
         tools = ToolSession(self.comparison.machine, self.comparison, self.inputs, self.folder)
-        samples = [defaultdict[str, list[float]](list) for _ in self.comparison.candidates]
+        samples = [list[Profile]() for _ in self.comparison.candidates]
         for _ in range(min(3, self.comparison.loads)):
             for candidate, sample in zip(self.comparison.candidates, samples, strict=True):
-                for name, seconds in tools.profile(candidate, _PROFILE_RUNS).items():
-                    sample[name].append(seconds)
-        return [{name: median(times) for name, times in sample.items()} for sample in samples]
+                sample += tools.profiles(candidate, _PROFILE_RUNS)
+        return [usual_profile(sample) for sample in samples]
 
     def _outputs(self, session: Session, build: Runnable) -> list[Array]:
         outputs = session.outputs(build)
@@ -124,7 +122,8 @@ def main(folder: Path) -> None:
     with (folder / "results").open("a", buffering=1) as results:
         for candidate, profile in zip(comparison.candidates, comparer.profiles(), strict=True):
             result = comparer.result(candidate)
-            print(result.model_copy(update={"profile": profile}).model_dump_json(), file=results)
+            found = {"profile": profile.seconds, "profiled_run": profile.run} if profile else {}
+            print(result.model_copy(update=found).model_dump_json(), file=results)
             if result.status == "wrong-output":
                 return  # It may have written out of bounds too, so the rest get a new process.
 

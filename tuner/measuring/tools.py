@@ -2,30 +2,34 @@
 
 import json
 import subprocess
+import sys
 import tempfile
-from collections import defaultdict
 from collections.abc import Callable
 from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
 
+from ...runtime import topology
 from ...runtime.buffers import stored_bytes
-from ...runtime.device import c_flags
+from ...runtime.device import Options, c_flags, calling
 from ..ir.dtypes import DTYPES
 from ..system.machine import Machine
 from .comparison import Comparison, Runnable
 from .devices import options_of
+from .profiles import Event, Profile, profiles_of
 from .tensors import Array
 
 HOST_TOOLS = Path(str(distribution("iree-base-runtime").locate_file("iree/_runtime_libs")))
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 
 
-def _fastest_run(times: list[float], runs: int) -> float:
-    """`times` has every call of one dispatch, in the order in which they ran."""
-    calls = max(len(times) // runs, 1)
-    return sum(min(times[call::calls]) for call in range(calls))
+def _pinning_flags(options: Options) -> list[str]:
+    """Places the workers as `tiletune.runtime` does, where that gives each a core of its own."""
+    places = topology.current().places(options.threads)
+    if sys.platform != "linux" or not 1 < options.threads == len(set(places)):
+        return []
+    return [f"--task_topology_cpu_ids={','.join(str(min(cpus)) for cpus in places)}"]
 
 
 class ToolSession:
@@ -56,28 +60,28 @@ class ToolSession:
 
         return run
 
-    def profile(self, build: Runnable, runs: int) -> dict[str, float]:
-        """Returns one run's seconds by dispatch; empty if the runtime cannot tell.
-
-        Each call counts with its fastest run. The first runs of a process pay for page faults,
-        which can make a mean several times too long.
-        """
+    def profiles(self, build: Runnable, runs: int) -> list[Profile]:
+        """Returns none if the runtime cannot tell."""
+        options = options_of(build.runtime) if build.runtime else Options(1)
         flags = [
             "--device_profiling_mode=host-execution,executable-metadata",
             "--device_profiling_output=profile",
+            *_pinning_flags(options),
         ]
         try:
-            self._benchmark(build, runs, flags)
+            with calling(options):
+                self._benchmark(build, runs, flags)
             table = self._tool(
                 "iree-profile", ["dispatch", "--format=jsonl", "--dispatch_events", "profile"]
             )
         except (RuntimeError, OSError):
-            return {}
-        events = (row for row in map(json.loads, table.splitlines()) if "duration_ns" in row)
-        durations = defaultdict[str, list[float]](list)
-        for event in events:
-            durations[event["key"]].append(event["duration_ns"] * 1e-9)
-        return {name: _fastest_run(times, runs) for name, times in durations.items()}
+            return []
+        rows = (row for row in map(json.loads, table.splitlines()) if "start_host_time_ns" in row)
+        events = [
+            Event(x["start_host_time_ns"] * 1e-9, x["end_host_time_ns"] * 1e-9, x["key"])
+            for x in rows
+        ]
+        return profiles_of(events, runs)
 
     def _benchmark(self, build: Runnable, runs: int, flags: list[str]) -> str:
         flags = [f"--benchmark_min_time={runs}x", *flags]

@@ -55,7 +55,7 @@ def compile_model(
     configured_ir: Path | None = None,
 ) -> Compiled:
     program, applied = _apply(builds, tiles, propose, strict)
-    build = build_for(program, tiles, builds.backend.platform)
+    build = build_for(program, tiles, builds.backend)
     result = Compiled(
         dispatches=len(program.functions),
         tiled=applied.count,
@@ -105,7 +105,9 @@ def export_spec(
     text, script = spec_text(applied.tiled), builds.script(tiles.recipe)
     wanted = {function.name: function.annotations for function in program.functions}
     model = builds.source(tiles.recipe, applied.generated)
-    warnings, build = applied.warnings, build_for(program, tiles, builds.backend.platform)
+    # The user may add flags to the stock compiler's, and so change what reads an input.
+    build = replace(build_for(program, tiles, builds.backend), unaligned_inputs=())
+    warnings = applied.warnings
     del program, applied
     _verify(builds, model, tiles, text, wanted)
 

@@ -1,13 +1,16 @@
 """What a compiled module says about the CPU that it needs and the options to run it with."""
 
 import re
+from dataclasses import replace
 from math import inf, prod
 
+from ...models.kernels.cycles import cycles
 from ...models.kernels.families import run_time_sizes
-from ...models.platform import Platform
 from ...models.tiles import Tiles
 from ...runtime.description import BUILD, Build
 from ...runtime.device import Options
+from ..building.backend import Backend
+from ..ir.alignment import unaligned_inputs
 from ..ir.mlir import SCRATCH_CONTEXT, Operation, ir, walk
 from ..ir.program import Function, Program
 from ..measuring.devices import options_of
@@ -17,12 +20,12 @@ from ..reading.interface import callable_functions, set_reflection
 _MULTIPLY_ADDS_PER_S = 30e9
 _OTHER_ITERATIONS_PER_S = 2e9
 _WAKING_WORKERS_S = 100e-6
-_SHARING_A_DISPATCH_S = 15e-6
+_SHARING_A_DISPATCH_S = 10e-6
 
 
-def build_for(program: Program, tiles: Tiles, platform: Platform) -> Build:
+def build_for(program: Program, tiles: Tiles, backend: Backend) -> Build:
     """Read from the IR, so that the user's own flags count."""
-    options = _options(program, tiles, platform)
+    options = _options(program, tiles, backend)
     variant = next(walk(program.module, "hal.executable.variant"), None)
     if variant is None:
         return Build(options)
@@ -38,6 +41,7 @@ def build_for(program: Program, tiles: Tiles, platform: Platform) -> Build:
         architecture="aarch64" if architecture == "arm64" else architecture,
         cpu=settings["cpu"].value or "generic",
         features=tuple(sorted(name[1:] for name in features if name.startswith("+"))),
+        unaligned_inputs=unaligned_inputs(program),
     )
 
 
@@ -46,28 +50,33 @@ def write_build(model: Operation, build: Build) -> None:
         set_reflection(function, BUILD, build.to_text())
 
 
-def _options(program: Program, tiles: Tiles, platform: Platform) -> Options:
+def _options(program: Program, tiles: Tiles, backend: Backend) -> Options:
+    platform = backend.platform
     if tiles.runtime:
         return options_of(tiles.runtime.on_at_most(platform.threads))
     tuned = any(entry.source == "measured" for entry in tiles.dispatches.values())
-    return Options(platform.threads if tuned or _gains_from(program, platform.threads) else 1)
+    return Options(platform.threads if tuned or _gains_from(program, backend) else 1)
 
 
-def _gains_from(program: Program, threads: int) -> bool:
+def _gains_from(program: Program, backend: Backend) -> bool:
     """Whether the time that threads would save is more than the time that they cost."""
+    threads = backend.platform.threads
     calls = sum(len(function.call_sites) for function in program.functions)
-    alone = sum(_seconds(function) * len(function.call_sites) for function in program.functions)
+    alone = sum(
+        _seconds(function, backend) * len(function.call_sites) for function in program.functions
+    )
     return threads > 1 and alone * (1 - 1 / threads) > (
         _WAKING_WORKERS_S + calls * _SHARING_A_DISPATCH_S
     )
 
 
-def _seconds(function: Function) -> float:
+def _seconds(function: Function, backend: Backend) -> float:
     """Without a signature it goes by the size of its buffers; a dynamic one may be any size."""
     if function.signature and (kernel := function.signature.kernel):
-        products = kernel.family in ("matmul", "attention")
-        rate = _MULTIPLY_ADDS_PER_S if products else _OTHER_ITERATIONS_PER_S
-        return inf if run_time_sizes(kernel) else function.signature.iterations / rate
+        assert backend.processor and function.kernel_scheme
+        alone = function.kernel_scheme.model_copy(update={"workgroups": 1})
+        predicted = sum(cycles(kernel, alone, replace(backend.processor, threads=1)).values())
+        return inf if run_time_sizes(kernel) else predicted / backend.space.cycles_a_second
     if function.signature:
         return sum(
             op.iterations / (_MULTIPLY_ADDS_PER_S if op.is_contraction else _OTHER_ITERATIONS_PER_S)

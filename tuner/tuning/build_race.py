@@ -7,7 +7,7 @@ from ...models.errors import BadInput, TiletuneError
 from ...models.job import Report, Row
 from ...models.runtime_options import RuntimeOptions
 from ...models.tiles import Pick, Tiles
-from ...models.work import ModelWork, Source
+from ...models.work import ModelWork, Source, scaled
 from ..building.builds import Builds, Schemes
 from ..ir.mlir import load
 from ..measuring.comparing import NO_NUMPY_THREADS
@@ -84,11 +84,12 @@ def _by_layer(
     [outcome] = measure_builds(backend, work, builds.modules)
     if not outcome.profile:
         return None
+    profile = scaled(outcome.profile, outcome.profiled_run, result.tuned.seconds)
     rows: list[Row] = []
     for number, dispatch in enumerate(builds.dispatches(tiles.recipe)):
         pick = picks.get(dispatch.signature.key) if dispatch.signature else None
         row = Row.of(dispatch, number, pick or Pick(reason=dispatch.reason))
-        rows.append(row.model_copy(update={"seconds_after": outcome.profile.get(row.name)}))
+        rows.append(row.model_copy(update={"seconds_after": profile.get(row.name)}))
     timing = result.others[0].timing
     report = Report(
         platform=platform,
@@ -106,7 +107,7 @@ def _race(
 ) -> tuple[Race, Schemes, list[str]]:
     (program, applied), platform = tiled_program(builds, tiles, None), builds.backend.platform
     schemes, notes = applied.schemes, [f"warning: {text}" for text in applied.warnings]
-    options = build_for(program, tiles, platform).options
+    options = build_for(program, tiles, builds.backend).options
     del program, applied
     if options is None:
         raise BadInput("only builds for a CPU can be compared; `tiletune check` times the others")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from ...models.dispatch import Dispatch
-from ...models.work import LEAST_GAIN, Build, Outcome
+from ...models.work import LEAST_GAIN, Build, Outcome, ProfiledRun
 from ..variants.recipes import Recipe
 from .whole_model import ModelTimer, Picks, build_of
 
@@ -32,6 +32,7 @@ class Checked:
     """Seconds by dispatch name, under the recipe with default tiles."""
     after: dict[str, float] = field(default_factory=dict[str, float])
     notes: list[str] = field(default_factory=list[str])
+    profiled_run: ProfiledRun | None = None
 
 
 def check(
@@ -72,7 +73,8 @@ def check(
     pays = right and bool(recipe or schemes.kept) and _is_faster(outcome)
     reverted = {d.name for d in dispatches if d.signature and d.signature.key in schemes.taken_back}
     after = {n: before.get(n, s) if n in reverted else s for n, s in tuned.profile.items()}
-    return Checked(recipe, schemes.kept, outcome, pays, schemes.taken_back, before, after, notes)
+    found = (schemes.taken_back, before, after, notes, tuned.profiled_run)
+    return Checked(recipe, schemes.kept, outcome, pays, *found)
 
 
 @dataclass

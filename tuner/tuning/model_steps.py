@@ -10,7 +10,7 @@ from ...models.runtime_options import RuntimeOptions
 from ...models.tiles import Pick, version_for
 from ...models.typical import DynamicSizes
 from ...models.wire import excess
-from ...models.work import ModelWork
+from ...models.work import ModelWork, scaled
 from ..advice.advisor import Advisor
 from ..building.builds import Builds
 from ..measuring import rates
@@ -186,7 +186,7 @@ class ModelSteps:
             both = [build_of(checked.recipe, x, best) for x in ({}, checked.kept)]
             profiled = timer.check(both if checked.before else both[1:], profile=True)
             checked.before = checked.before and profiled[0].profile
-            checked.after = profiled[-1].profile
+            checked.after, checked.profiled_run = profiled[-1].profile, profiled[-1].profiled_run
         return None if best == default and default.threads == 1 else best
 
     def report(self, checked: Checked, runtime: RuntimeOptions | None) -> Report:
@@ -199,8 +199,12 @@ class ModelSteps:
         # Two profiles of the same code differ only by noise, so one stands for both.
         pairs = zip(report.rows, self._dispatches, strict=True)
         same = {row.name for row, x in pairs if row.pick.scheme in (None, x.default_scheme)}
-        after = checked.after
-        before = checked.before | {name: after[name] for name in same if name in after}
+        timing = checked.outcome.timing
+        before, after = (
+            scaled(profile, checked.profiled_run, timing and timing.seconds)
+            for profile in (checked.before, checked.after)
+        )
+        before = before | {name: after[name] for name in same if name in after}
         rows = tuple(
             row.model_copy(
                 update={

@@ -28,7 +28,7 @@ def alternatives(default: RuntimeOptions) -> list[RuntimeOptions]:
     if default.threads > 1:
         changes += [{"threads": 1}]
         changes += [{"threads": default.threads // 2}] if default.threads >= 4 else []
-        changes += [{"worker_spin_us": 0}, {"caller_yields": False}]
+        changes += [{"worker_spin_us": 100}, {"caller_yields": False}]
     return [default.model_copy(update=change) for change in (*changes, {"allocator": "heap"})]
 
 

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from ....models.kernels.families import Channelwise, InputType, Matmul, Window
+from ....models.kernels.families import Channelwise, InputType, Matmul, Window, suits_planes
 from ....models.kernels.program import FusedProgram
 from ....models.scheme import divisors
 from ...ir.mlir import IrValue
@@ -121,10 +121,13 @@ class _Product:
         )
         batch, rows, groups = map(leaves, (self.batch, self.rows, self.groups))
         depth, columns = leaves(self.depth), leaves(self.columns)
-        planar = self._is_planar(rows + depth + inputs)
-        order = rows + depth + inputs if planar else batch + rows + inputs + groups + depth
+        planar = self._is_planar(order := rows + groups + depth + inputs)
+        order = order if planar else batch + rows + inputs + groups + depth
         self.operands.add("image", self.image.stored, order)
         result_rows, result_columns = batch + rows + outputs, require_fixed(groups + columns)
+        if planar and self.is_channelwise:
+            down, across = (leaves(slide.outputs) for slide in self.slides)
+            result_rows, result_columns = rows + groups + down, across
         loops = [*merged_loops([epilogue], result_rows), result_columns]
         writer = ProgramWriter(self.operands, loops)
         fill = self._fill_step(writer)
@@ -146,6 +149,7 @@ class _Product:
                 images=extent(self.rows),
                 channels=size_of(self.groups),
                 windows=(down, across),
+                planar=planar,
                 input=self.input,
                 fill=fill,
                 epilogue=epilogue,
@@ -318,8 +322,15 @@ class _Product:
         return None if fill is None or fill.is_number(0) else writer.step(fill)
 
     def _is_planar(self, order: list[Axis]) -> bool:
+        """Whether the kernel reads a channels-first image where it lies."""
+        as_stored, fill = leaves(self.image.stored.axes) == order, self.image.fill
+        if self.is_channelwise:
+            weighted = self.weight_term is not None and self.weight_term.is_constant
+            plain = self.input == "f32" and (fill is None or fill.is_number(0))
+            fits = size_of(self.groups) > 1 and suits_planes([x.window for x in self.slides])
+            return as_stored and weighted and plain and fits
         few = 1 < size_of(self.depth) < _PLANAR_CHANNELS and self.input == "f32"
         single = (
             bool(self.slides) and not self.groups and prod(x.window.inputs for x in self.slides) > 1
         )
-        return few and single and leaves(self.image.stored.axes) == order
+        return few and single and as_stored

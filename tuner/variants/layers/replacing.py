@@ -11,6 +11,7 @@ from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
 from ....models.typical import DynamicSizes
 from ...ir.mlir import IrValue, Operation, children, maker, run_pass
+from .assertions import hoist_assertions
 from .attention import attention_layer
 from .axes import Subscript, Unsupported, new_subscript
 from .calls import call_kernel
@@ -38,6 +39,7 @@ def replace_layers(
     for function in _functions(module):
         _Replacer(_Finder(function, dynamic), processor, scheme_for).run()
         _erase_unused(function)
+        hoist_assertions(function)
 
 
 def has_layers(module: Operation) -> bool:
