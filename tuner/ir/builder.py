@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ...models.scheme import ceil_div
+from . import linalg
+from .linalg import Dims
 from .mlir import Operation, ir, parse, walk
-
-Dims = Sequence[str]
 
 _BLOB = "tiletune.blob"
 
@@ -25,6 +25,10 @@ class Tensor:
     scalar: bool = False
     dims: tuple[str, ...] = ()
     """The names of those sizes."""
+
+    @classmethod
+    def number(cls, name: str, element: str) -> "Tensor":
+        return cls(name, (), element, scalar=True)
 
     @property
     def type(self) -> str:
@@ -123,15 +127,13 @@ class Builder:
             else self.emit((), "f32", f"arith.constant {x:.9e} : f32").name
             for x in operands
         ]
-        return replace(self.emit((), "f32", f"{op} {', '.join(names)} : f32"), scalar=True)
+        return self.number("f32", f"{op} {', '.join(names)} : f32")
 
     def empty(self, shape: Sequence[int], element: str, dims: Dims = ()) -> Tensor:
         return self.emit(shape, element, f"tensor.empty({', '.join(dims)}) : $type", dims)
 
     def zeros(self, shape: Sequence[int], element: str) -> Tensor:
-        zero, empty = self._zero(element), self.empty(shape, element)
-        text = f"linalg.fill ins({zero} : {element}) outs({empty.name} : $type) -> $type"
-        return self.emit(shape, element, text)
+        return self.named("linalg.fill", [self._zero(element)], self.empty(shape, element))
 
     def constant(self, values: ArrayLike) -> Tensor:
         array = np.asarray(values, "<f4")
@@ -141,20 +143,15 @@ class Builder:
     def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
         dims = [x.dim(axis) for axis in order if x.shape[axis] < 0]
         empty = self.empty([x.shape[axis] for axis in order], x.element, dims)
-        operands = f"ins({x.name} : {x.type}) outs({empty.name} : $type)"
-        text = f"linalg.transpose {operands} permutation = {list(order)}"
-        return self.emit(empty.shape, x.element, text, dims)
+        return self.emit(empty.shape, x.element, linalg.transpose(x, empty, order), dims)
 
     def pack(self, x: Tensor, panel: int) -> Tensor:
         """Turns [..., k, n] into [..., n / panel, k, panel]. IREE would fuse a transpose away."""
         *lead, depth, columns = x.shape
         last = len(lead) + 1
         out = self.empty([*lead, ceil_div(columns, panel), depth, panel], x.element)
-        text = (
-            f"linalg.pack {x.name} padding_value({self._zero(x.element)} : {x.element}) "
-            f"outer_dims_perm = {[*range(len(lead)), last, last - 1]} inner_dims_pos = [{last}] "
-            f"inner_tiles = [{panel}] into {out.name} : {x.type} -> $type"
-        )
+        order = [*range(len(lead)), last, last - 1]
+        text = linalg.packing("linalg.pack", x, out, {last: panel}, order, self._zero(x.element))
         return self.emit(out.shape, x.element, text)
 
     def split(self, x: Tensor, *factors: Sequence[int]) -> Tensor:
@@ -182,7 +179,7 @@ class Builder:
             return x
         high = [new - old for new, old in zip(shape, x.shape, strict=True)]
         indices = ", ".join(f"%i{axis}: index" for axis in range(len(shape)))
-        region = f"{{ ^bb0({indices}): tensor.yield {self._zero(x.element)} : {x.element} }}"
+        region = f"{{ ^bb0({indices}): tensor.yield {self._zero(x.element).name} : {x.element} }}"
         text = f"tensor.pad {x.name} low{[0] * len(shape)} high{high} {region} : {x.type} to $type"
         return self.emit(shape, x.element, text)
 
@@ -210,17 +207,15 @@ class Builder:
     ) -> Tensor:
         """Loops that `out` lacks are reductions. `body` turns %x0, %x1, … and %out into %y."""
         result, written = out
-        maps = ", ".join(
-            f"affine_map<({', '.join(loops)}) -> ({', '.join(dims)})>" for _, dims in [*inputs, out]
-        )
-        kinds = ", ".join('"parallel"' if loop in written else '"reduction"' for loop in loops)
         tensors = [tensor for tensor, _ in inputs]
-        scalars = "".join(f"%x{i}: {x.element}, " for i, x in enumerate(tensors))
-        text = (
-            f"linalg.generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}} "
-            f"{_ins(tensors)} outs({result.name} : $type) {{\n"
-            f"^bb0({scalars}%out: {result.element}):\n{body}\n"
-            f"linalg.yield %y : {result.element}\n}} -> $type"
+        scalars = [Tensor.number(f"%x{i}", x.element) for i, x in enumerate(tensors)]
+        out_scalar, y = (Tensor.number(name, result.element) for name in ("%out", "%y"))
+        text = linalg.generic(
+            linalg.indexing_maps(loops, [dims for _, dims in [*inputs, out]]),
+            ["parallel" if loop in written else "reduction" for loop in loops],
+            tensors,
+            [result],
+            linalg.block([*scalars, out_scalar], body, [y]),
         )
         return self.emit(result.shape, result.element, text, result.dims)
 
@@ -247,18 +242,15 @@ class Builder:
         return x
 
     def named(self, op: str, inputs: Sequence[Tensor], out: Tensor) -> Tensor:
-        text = f"{op} {_ins(inputs)} outs({out.name} : $type) -> $type"
-        return self.emit(out.shape, out.element, text)
+        return self.emit(out.shape, out.element, linalg.named(op, inputs, [out]))
 
-    def _zero(self, element: str) -> str:
+    def number(self, element: str, text: str) -> Tensor:
+        """Appends an op that gives a scalar."""
+        return Tensor.number(self.emit((), element, text).name, element)
+
+    def _zero(self, element: str) -> Tensor:
         literal = "0" if element.startswith("i") else "0.0"
-        return self.emit((), element, f"arith.constant {literal} : {element}").name
-
-
-def _ins(tensors: Sequence[Tensor]) -> str:
-    if not tensors:
-        return ""
-    return f"ins({', '.join(x.name for x in tensors)} : {', '.join(x.type for x in tensors)})"
+        return self.number(element, f"arith.constant {literal} : {element}")
 
 
 def _groups(counts: Sequence[int]) -> list[list[int]]:

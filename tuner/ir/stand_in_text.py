@@ -10,6 +10,8 @@ from ...models.elements import ElementType, is_float
 from ...models.errors import BadInput
 from ...models.signature import Argument, Op, Operand, Signature, Step
 from ...models.wire import excess
+from . import linalg
+from .builder import Builder, Tensor
 from .probe import Buffer, layout_text
 
 KERNEL = "stand_in"
@@ -44,81 +46,63 @@ def kernel_text(signature: Signature) -> tuple[str, list[Buffer]]:
     used = {x.origin for op in signature.ops for x in op.operands}
     for position, op in enumerate(signature.ops):
         writer.add(position, op, stored=position not in used)
-    body = "\n".join(writer.lines).replace("$layout", layout_text(writer.buffers))
+    body = "\n".join(writer.build.lines).replace("$layout", layout_text(writer.buffers))
     return (
         f"func.func @{KERNEL}() {{\n%zero = arith.constant 0 : index\n{body}\nreturn\n}}",
         writer.buffers,
     )
 
 
-def _shaped(shape: tuple[int, ...], element: ElementType) -> str:
-    return "x".join([*map(str, shape), element])
-
-
-def _tensor(operand: Operand) -> str:
-    return f"tensor<{_shaped(operand.shape, operand.type)}>"
-
-
 class _Writer:
     def __init__(self) -> None:
-        self.lines: list[str] = []
+        self.build = Builder()
         self.buffers: list[Buffer] = []
+        self._results: list[Tensor] = []
         self._constants = 0
 
     def add(self, position: int, op: Op, stored: bool) -> None:
+        text = self._packing(op) if op.packing else self._structured(position, op)
         outputs = op.operands[len(op.inputs) :]
-        if op.kind == "fill":
-            # Equal fills would be merged into one.
-            start = self._constant(op.result.type, position)
-            text = f"linalg.fill ins({start} : {op.result.type}) {self._outs(outputs)}"
-        elif op.packing:
-            text = self._packing(op)
-        elif op.kind == "generic":
-            text = self._generic(op)
-        else:
-            maps = f"indexing_maps = {_maps(op)}" if "matmul" in op.kind else ""
-            text = f"linalg.{op.kind} {maps} {self._ins(op.inputs)} {self._outs(outputs)}"
-        arrow = "" if op.packing else f" -> ({', '.join(map(_tensor, outputs))})"
-        self.lines.append(f"%op{position}:{len(outputs)} = {text}{arrow}")
-        for number, output in enumerate(outputs if stored else ()):
+        results = self.build.emit_several([Tensor("", x.shape, x.type) for x in outputs], text)
+        self._results.append(results[0])
+        for output, result in zip(outputs, results, strict=True) if stored else ():
             span, kind = self._span(output.shape, output.type, written=True, weights=False)
-            self.lines.append(
-                f"iree_codegen.store_to_buffer %op{position}#{number}, {span}"
-                f" : {_tensor(output)} into {kind}"
+            self.build.lines.append(
+                f"iree_codegen.store_to_buffer {result.name}, {span} : {result.type} into {kind}"
             )
 
-    def _generic(self, op: Op) -> str:
-        ins, outs = self._ins(op.inputs), self._outs(op.operands[len(op.inputs) :])
-        kinds = ", ".join(f'"{loop.kind}"' for loop in op.loops)
-        arguments = ", ".join(f"%s{i}: {x.type}" for i, x in enumerate(op.operands))
-        steps = [
-            f"%s{len(op.operands) + i} = {self._step(op, step)}" for i, step in enumerate(op.body)
-        ]
-        yielded = ", ".join(self._argument(value, 1) for value in op.yields)
-        types = ", ".join(op.type_of(value) for value in op.yields)
-        body = "\n".join([f"^bb0({arguments}):", *steps, f"linalg.yield {yielded} : {types}"])
-        header = f"indexing_maps = {_maps(op)}, iterator_types = [{kinds}]"
-        return f"linalg.generic {{{header}}} {ins} {outs} {{\n{body}\n}}"
+    def _structured(self, position: int, op: Op) -> str:
+        if op.kind == "fill":
+            inputs = [self._constant(op.result.type, position)]  # Equal fills would be merged.
+        else:
+            inputs = [self._value(x) for x in op.inputs]
+        outputs = [self._value(x) for x in op.operands[len(op.inputs) :]]
+        loops = [f"d{i}" for i in range(len(op.loops))]
+        maps = linalg.indexing_maps(loops, [x.map for x in op.operands])
+        if op.kind != "generic":
+            return linalg.named(f"linalg.{op.kind}", inputs, outputs, maps * ("matmul" in op.kind))
+        arguments = [Tensor.number(f"%s{i}", x.type) for i, x in enumerate(op.operands)]
+        steps = [f"%s{i} = {self._step(op, x)}" for i, x in enumerate(op.body, len(arguments))]
+        yielded = [self._argument(op, value, 1) for value in op.yields]
+        body = linalg.block(arguments, "\n".join(steps), yielded)
+        return linalg.generic(maps, [loop.kind for loop in op.loops], inputs, outputs, body)
 
     def _step(self, op: Op, step: Step) -> str:
-        values = [self._argument(x, self._harmless(step, i)) for i, x in enumerate(step.args)]
-        types = [op.type_of(x) for x in step.args]
+        values = [self._argument(op, x, self._harmless(step, i)) for i, x in enumerate(step.args)]
         properties = ""
         if step.args and all(isinstance(x, str) for x in step.args):
             # The real dispatch computes on a scalar that it loaded, or the step would have folded.
-            values[0] = self._define(f"util.optimization_barrier {values[0]} : {types[0]}")
+            barrier = f"util.optimization_barrier {values[0].name} : {values[0].type}"
+            values[0] = self.build.number(values[0].element, barrier)
         if step.op == "tensor.extract":
-            shape = step.detail or ()
-            table = self._load(shape, step.type, weights=True)
-            values, types = [table, *values], [f"tensor<{_shaped(shape, step.type)}>", *types]
+            values.insert(0, self._load(step.detail or (), step.type, weights=True))
         elif step.op == "tosa.apply_scale":
             properties = "<{rounding_mode = #tosa.rounding_mode<SINGLE_ROUND>}>"
         elif step.detail:
             name = "dim" if step.op == "linalg.index" else "predicate"
             properties = f"<{{{name} = {step.detail[0]} : i64}}>"
-        return (
-            f'"{step.op}"({", ".join(values)}) {properties} : ({", ".join(types)}) -> {step.type}'
-        )
+        names, types = ", ".join(x.name for x in values), ", ".join(x.type for x in values)
+        return f'"{step.op}"({names}) {properties} : ({types}) -> {step.type}'
 
     def _harmless(self, step: Step, position: int) -> float:
         """A constant that neither folds the step away nor makes all results alike."""
@@ -135,72 +119,46 @@ class _Writer:
             return 3
         return 1.25 + self._constants / 64 if is_float(step.type) else 3 + 2 * (self._constants % 8)
 
-    def _argument(self, argument: Argument, constant: float) -> str:
-        return f"%s{argument}" if isinstance(argument, int) else self._constant(argument, constant)
+    def _argument(self, op: Op, argument: Argument, constant: float) -> Tensor:
+        if isinstance(argument, int):
+            return Tensor.number(f"%s{argument}", op.type_of(argument))
+        return self._constant(argument, constant)
 
-    def _constant(self, element: ElementType, number: float) -> str:
-        if element == "i1":
-            return self._define("arith.constant true")
+    def _constant(self, element: ElementType, number: float) -> Tensor:
         literal = f"{number:f}" if is_float(element) else str(int(number))
-        return self._define(f"arith.constant {literal} : {element}")
+        typed = "true" if element == "i1" else f"{literal} : {element}"
+        return self.build.number(element, f"arith.constant {typed}")
 
     def _packing(self, op: Op) -> str:
         assert op.packing is not None
         source, target, packing = op.operands[0], op.result, op.packing
         padded = op.kind == "pack" and prod(target.shape) > prod(source.shape)
-        padding = (
-            f"padding_value({self._constant(source.type, 0)} : {source.type})" if padded else ""
-        )
-        order = f"outer_dims_perm = {list(packing.permutation)}" if packing.permutation else ""
-        return (
-            f"linalg.{op.kind} {self._value(source)} {padding} {order}"
-            f" inner_dims_pos = {list(packing.dimensions)} inner_tiles = {list(packing.tiles)}"
-            f" into {self._value(target)} : {_tensor(source)} -> {_tensor(target)}"
-        )
+        padding = self._constant(source.type, 0) if padded else None
+        tiles = dict(zip(packing.dimensions, packing.tiles, strict=False))
+        tensors = self._value(source), self._value(target)
+        return linalg.packing(f"linalg.{op.kind}", *tensors, tiles, packing.permutation, padding)
 
-    def _ins(self, operands: tuple[Operand, ...]) -> str:
-        return f"ins({self._list(operands)})" if operands else ""
-
-    def _outs(self, operands: tuple[Operand, ...]) -> str:
-        return f"outs({self._list(operands)})"
-
-    def _list(self, operands: tuple[Operand, ...]) -> str:
-        return f"{', '.join(map(self._value, operands))} : {', '.join(map(_tensor, operands))}"
-
-    def _value(self, operand: Operand) -> str:
+    def _value(self, operand: Operand) -> Tensor:
         if isinstance(operand.origin, int):
-            return f"%op{operand.origin}#0"
+            return Tensor(self._results[operand.origin].name, operand.shape, operand.type)
         if operand.origin == "empty":
-            return self._define(f"tensor.empty() : {_tensor(operand)}")
+            return self.build.empty(operand.shape, operand.type)
         return self._load(operand.shape, operand.type, weights=operand.origin == "constant")
 
-    def _load(self, shape: tuple[int, ...], element: ElementType, weights: bool) -> str:
+    def _load(self, shape: tuple[int, ...], element: ElementType, weights: bool) -> Tensor:
         span, kind = self._span(shape, element, written=False, weights=weights)
-        tensor = f"tensor<{_shaped(shape, element)}>"
-        return self._define(f"iree_codegen.load_from_buffer {span} : {kind} -> {tensor}")
+        text = f"iree_codegen.load_from_buffer {span} : {kind} -> $type"
+        return self.build.emit(shape, element, text)
 
     def _span(
         self, shape: tuple[int, ...], element: ElementType, written: bool, weights: bool
     ) -> tuple[str, str]:
         buffer = Buffer(prod(shape), element, written, weights)
-        kind = f"memref<{_shaped(shape, element)}, #hal.descriptor_type<storage_buffer>>"
-        span = self._define(
+        sizes = "x".join([*map(str, shape), element])
+        kind = f"memref<{sizes}, #hal.descriptor_type<storage_buffer>>"
+        text = (
             f"hal.interface.binding.subspan layout($layout) binding({len(self.buffers)})"
             f" alignment(64) offset(%zero) flags({buffer.flags}) : {kind}"
         )
         self.buffers.append(buffer)
-        return span, kind
-
-    def _define(self, text: str) -> str:
-        name = f"%v{len(self.lines)}"
-        self.lines.append(f"{name} = {text}")
-        return name
-
-
-def _maps(op: Op) -> str:
-    loops = ", ".join(f"d{i}" for i in range(len(op.loops)))
-    return f"[{', '.join(f'affine_map<({loops}) -> ({_results(x)})>' for x in op.operands)}]"
-
-
-def _results(operand: Operand) -> str:
-    return ", ".join(operand.map)
+        return self.build.emit(shape, element, text).name, kind
