@@ -18,6 +18,9 @@ from ..tuner.search.runner import LocalRunner
 from ..tuner.system.sandbox import Sandbox, confining
 from ..tuner.system.settings import Settings
 
+# Queries go first. A timing that they disturb is taken again.
+_NICENESS = 15
+
 
 def run(job_id: str, sandboxed: bool) -> None:
     store = Store(Settings().database)
@@ -44,6 +47,7 @@ def _runner(store: Store, job: str) -> MakeRunner:
 
 
 if __name__ == "__main__":
+    os.nice(_NICENESS)
     try:
         run(sys.argv[1], "--sandbox" in sys.argv[2:])
     except (OperationalError, Unavailable):

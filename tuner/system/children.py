@@ -49,9 +49,12 @@ class Exit:
 
 
 def spawn(command: Sequence[str | Path], **options: object) -> subprocess.Popen[bytes]:
-    """Starts a child that dies, with all of its own children, when we close its `stdin`."""
+    """Starts a child that dies, with all of its own children, when we close its `stdin`.
+
+    It stays in our session: Linux shares the cores evenly among sessions, however nice they are.
+    """
     wrapped = ["/bin/sh", "-c", _LIFELINE, "sh", *command]
-    return subprocess.Popen(wrapped, stdin=subprocess.PIPE, start_new_session=True, **options)  # pyright: ignore
+    return subprocess.Popen(wrapped, stdin=subprocess.PIPE, process_group=0, **options)  # pyright: ignore
 
 
 def end(child: subprocess.Popen[bytes]) -> None:
