@@ -10,6 +10,7 @@ from .blocks import product_rows, strassen_depth
 from .families import Attention, Channelwise, Kernel, Matmul, Rows
 from .legal import suits_strassen, suits_winograd, violation
 from .processor import Processor
+from .program import REDUCTIONS
 from .scheme import KernelScheme, KernelTileSizes, Variant
 
 Tile = tuple[int, int, int]
@@ -70,7 +71,10 @@ def _tiles(kernel: Kernel, variant: Variant, processor: Processor) -> Iterator[T
     lanes = processor.lanes_for(columns if _has_fixed_columns(kernel) else processor.lanes)
     widths = [v for v in range(1, registers // 4 + 1) if v == 1 or (v - 1) * lanes < columns]
     if isinstance(kernel, Rows):
-        yield from ((1, v * lanes, 1) for v in (1, 2, 4) if v in widths)
+        heights = (1, 2, 4) if any(map(kernel.program.has, REDUCTIONS)) else (1,)
+        yield from (
+            (x, v * lanes, 1) for x in heights for v in (1, 2, 4) if v in widths and x * v <= 8
+        )
     elif isinstance(kernel, Channelwise) and kernel.planar:
         lines = {min(x, kernel.windows[0].outputs) for x in (2, 4, 7, 8)}
         yield from ((x, processor.lanes, 1) for x in sorted(lines))

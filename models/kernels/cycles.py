@@ -241,10 +241,10 @@ def _rows(kernel: Rows, scheme: KernelScheme, processor: Processor) -> _Work:
     # A reduction's additions wait for each other, along the row and then across the lanes.
     chain = ceil_div(columns, scheme.tile_columns) + 2 * scheme.tile_columns.bit_length()
     return _Work(
-        arithmetic=rows * reductions * chain * _LATENCY,
+        arithmetic=rows * reductions * chain * _LATENCY * (1 + 1 / scheme.tile_rows) / 2,
         fused=_fused(kernel.program, scheme.tile_columns, processor),
         memory=memory_bytes(kernel) / L2_BYTES_A_CYCLE,
-        units=rows,
+        units=ceil_div(rows, scheme.tile_rows),
     )
 
 

@@ -1,5 +1,7 @@
 """The rules that a kernel's scheme must keep, so that the generated code is right and compiles."""
 
+from math import prod
+
 from .blocks import block_rows, product_rows, strassen_depth
 from .families import MAX_UNROLLED_TAPS, Attention, Channelwise, Kernel, Matmul, Rows
 from .processor import Processor
@@ -39,9 +41,7 @@ def violation(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> str
         case Channelwise():
             return _channelwise_violation(kernel, scheme)
         case Rows():
-            plain = rows == unrolled == 1 and not any(scheme.tile_sizes.cache)
-            fits = plain and columns.bit_count() == 1
-            return None if fits else "rows take one vector tile: 1, a power of two, 1"
+            return _rows_violation(kernel, scheme)
 
 
 def suits_winograd(kernel: Kernel) -> bool:
@@ -105,6 +105,15 @@ def _channelwise_violation(kernel: Channelwise, scheme: KernelScheme) -> str | N
         return "the vector tile has more pixels than a line of the result"
     if scheme.unrolled > 1 and kernel.sizes[2] > MAX_UNROLLED_TAPS:
         return f"only windows of up to {MAX_UNROLLED_TAPS} taps are unrolled"
+    return None
+
+
+def _rows_violation(kernel: Rows, scheme: KernelScheme) -> str | None:
+    fixed = prod(size for size in kernel.program.loops[:-1] if isinstance(size, int))
+    if scheme.unrolled > 1 or any(scheme.tile_sizes.cache) or scheme.tile_columns.bit_count() > 1:
+        return "rows take no blocks, and a vector tile of some rows, a power of two, and 1"
+    if fixed % scheme.tile_rows:
+        return f"the vector tile's {scheme.tile_rows} rows must divide {fixed}"
     return None
 
 

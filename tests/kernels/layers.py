@@ -11,6 +11,8 @@ class Graph:
     def __init__(self, seed):
         self.random = np.random.default_rng(seed)
         self.nodes, self.constants, self.inputs, self.samples = [], [], [], []
+        self.shapes = {}
+        """Of the outputs that ONNX cannot infer."""
 
     def pick(self, *options):
         return options[self.random.integers(len(options))]
@@ -43,9 +45,15 @@ class Graph:
         return results[0] if outputs == 1 else results
 
     def save(self, outputs):
-        values = [helper.make_empty_tensor_value_info(name) for name in outputs]
+        values = [
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, self.shapes[name])
+            if name in self.shapes
+            else helper.make_empty_tensor_value_info(name)
+            for name in outputs
+        ]
         graph = helper.make_graph(self.nodes, "main", self.inputs, values, self.constants)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+        opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
         onnx.save(onnx.shape_inference.infer_shapes(model, data_prop=True), "layers.onnx")
         return Path("layers.onnx")
 
@@ -78,6 +86,32 @@ def matmul(g, number):
     ][number % 4]()
     y = g.add("MatMul", g.input(*batch, rows, depth), weights)
     return epilogue(g, y, [*batch, rows, columns])
+
+
+def strassen(g, number):
+    """Odd rows and columns, over a depth that halves; the last is a strided convolution."""
+    depth, columns = 32 * g.size(1, 9), g.size(32, 200)
+    if number % 3 == 2:
+        x, weights = g.input(2, 32, g.size(8, 13), 9), g.values((columns, 32, 3, 2))
+        return g.add("Conv", x, weights, strides=[2, 2], pads=[1] * 4)
+    rows = g.size(32, 90)
+    y = g.add("MatMul", g.input(rows, depth), g.values((depth, columns)))
+    return epilogue(g, y, [rows, columns])
+
+
+def four_bit_matmul(g, number):
+    """As few rows as read the codes in place, or enough to stage them."""
+    rows = g.size(1, 3) if number % 2 else g.size(4, 20)
+    return _four_bit_product(g, g.input(rows, 96), g.pick(16, 32))
+
+
+def _four_bit_product(g, x, block):
+    columns, runs = g.size(2, 130), 96 // block
+    packed = g.values((columns, runs, block // 2), np.uint8)
+    sizes = {"K": 96, "N": columns, "bits": 4, "block_size": block}
+    y = g.add("MatMulNBits", x, packed, g.values(columns * runs), domain="com.microsoft", **sizes)
+    g.shapes[y] = [*g.samples[-1][0][:-1], columns]
+    return y
 
 
 def byte_matmul(g, number):
@@ -124,6 +158,19 @@ def channelwise(g, number):
     if number % 2:
         return g.add("MaxPool", x, **window)
     return g.add("Conv", x, g.values((channels, 1, *taps)), group=channels, **window)
+
+
+def planes(g, number):
+    """A depthwise convolution whose lines are long enough for it to stay channels-first."""
+    channels, taps = g.size(2, 9), [g.size(1, 5), g.size(2, 5)]
+    x = g.input(g.size(1, 2), channels, g.size(9, 15), g.size(21, 50))
+    window = {
+        "strides": [g.size(1, 2), 1],
+        "dilations": [g.size(1, 2)] * 2,
+        "pads": [g.size(0, 2) for _ in range(4)],
+    }
+    weights, bias = g.values((channels, 1, *taps)), g.values(channels)
+    return g.add("Relu", g.add("Conv", x, weights, bias, group=channels, **window))
 
 
 def quantized_convolution(g, number):
@@ -186,6 +233,10 @@ def between_convolutions(g, number):
 
 def dynamic(g, number):
     """Over the sizes `batch` and `length`."""
+    if number == 4:
+        return g.add("MatMul", g.input("batch", "length", 64), g.values((64, 75)))
+    if number == 5:
+        return _four_bit_product(g, g.input("length", 96), 32)
     if number % 4 == 0:
         return attention(g, 2, "batch", "length", "length")
     if number % 4 == 1:

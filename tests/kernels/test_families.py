@@ -15,6 +15,8 @@ from tests.support.programs import ROOT, require, require_emulator
 from tiletune.models.kernels.candidates import ranked
 from tiletune.models.tiles import Entry, Tiles
 from tiletune.runtime import load
+from tiletune.runtime.device import iree
+from tiletune.runtime.module_file import build_of, entry_point, open_module
 from tiletune.tuner.api import Tuner, model_file
 from tiletune.tuner.targets.cpu import devices
 
@@ -23,6 +25,9 @@ SEED = int(os.environ.get("KERNEL_SEED", 0))
 # What each generator makes, how many of them, and the kernels that must compute them.
 FAMILIES = {
     "matmul": (layers.matmul, 8, {"matmul"}),
+    "strassen": (layers.strassen, 3, {"matmul", "convolution"}),
+    "4-bit matmul": (layers.four_bit_matmul, 4, {"matmul"}),
+    "planes": (layers.planes, 3, {"depthwise convolution"}),
     "byte matmul": (layers.byte_matmul, 8, {"matmul"}),
     "convolution": (layers.convolution, 6, {"convolution"}),
     "transposed convolution": (layers.transposed_convolution, 3, {"convolution"}),
@@ -49,14 +54,13 @@ def graph_of(*makers):
 
 
 def random_schemes(tuner, dispatches):
-    """For each kernel a variant, and then any of that variant's candidates."""
+    """For each kernel any candidate; of another variant than the direct one, if it has any."""
     draw, chosen = random.Random(SEED), {}
     for signature in (x.signature for x in dispatches if x.signature and x.signature.kernel):
         schemes = ranked(signature.kernel, tuner.target.backend.processor)
-        variant = sorted({x.variant for x in schemes}, reverse=True)[len(chosen) % 2 :][:1]
-        chosen[signature] = draw.choice(
-            [x for x in schemes if x.variant in (variant or ["direct"])]
-        )
+        variants = sorted({x.variant for x in schemes} - {"direct"}) or ["direct"]
+        variant = variants[len(chosen) % len(variants)]
+        chosen[signature] = draw.choice([x for x in schemes if x.variant == variant])
     return chosen
 
 
@@ -96,12 +100,37 @@ def test_a_family_matches_the_untuned_build_and_stays_within_its_buffers(family)
     assert {signature.family for signature in chosen} >= names
     left = [x.signature for x in dispatches if x.signature and not x.signature.kernel]
     assert not [signature.summary for signature in left if signature.reductions]
+    assert family != "planes" or all(x.kernel.planar for x in chosen)
+    assert family != "strassen" or {x.variant for x in chosen.values()} == {"strassen"}
     assert_alike(plain, ours, graph.sample_inputs())
     assert_within_buffers(tuner, chosen)
 
 
+def test_a_nan_spreads_over_its_row_of_a_softmax_alone():
+    graph = layers.Graph(SEED)
+    path = graph.save([graph.add("Softmax", graph.input(4, 37))])
+    [x], ours = graph.sample_inputs(), build(Tuner(threads=1), model_file(path))[1]
+    x[0, 0] = x[2, 36] = np.nan
+    assert np.isnan(ours(x)).sum(axis=1).tolist() == [37, 0, 37, 0]
+
+
+def test_an_input_that_only_kernels_read_may_lie_anywhere(tmp_path):
+    graph = layers.Graph(SEED)
+    softmax, turned = graph.add("Softmax", graph.input(8, 64)), graph.input(32, 64)
+    path = graph.save([softmax, graph.add("Transpose", turned, perm=[1, 0])])
+    Tuner(threads=1).compile(model_file(path), tmp_path / "m.vmfb", auto_tiles="auto")
+    module = open_module(tmp_path / "m.vmfb", iree.VmInstance())
+    assert build_of(entry_point(module, None)).unaligned_inputs == (0,)
+    model, memory = load(tmp_path / "m.vmfb"), graph.values(32 * 64 + 16)
+    for start in range(16):
+        x = memory[start : start + 32 * 64].reshape(32, 64)
+        shares, transposed = model(x[:8], x)
+        np.testing.assert_allclose(shares, np.exp(x[:8]) / np.exp(x[:8]).sum(1)[:, None], 1e-5)
+        np.testing.assert_array_equal(transposed, x.T)
+
+
 def test_one_module_is_right_at_every_size():
-    graph, path = graph_of((layers.dynamic, 4))
+    graph, path = graph_of((layers.dynamic, 6))
     tuner = Tuner(threads=3)
     plain, ours, _, chosen = build(tuner, model_file(path, typical={"batch": [2], "length": [37]}))
     assert {signature.family for signature in chosen} == {
@@ -143,7 +172,13 @@ def test_avx_vnni_compiles():
     "makers",
     [
         [(layers.byte_matmul, 4)],
-        [(layers.convolution, 1), (layers.attention, 3), (layers.rows, 2), (layers.channelwise, 1)],
+        [
+            (layers.convolution, 1),
+            (layers.strassen, 1),
+            (layers.attention, 3),
+            (layers.rows, 2),
+            (layers.channelwise, 1),
+        ],
     ],
     ids=["integers", "floats"],
 )

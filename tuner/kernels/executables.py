@@ -132,10 +132,10 @@ def _entry(buffers: list[str], sizes: list[int], scratch_bytes: int) -> str:
             " : !stream.binding -> memref<1xi8>",
             f"%{x}_index = memref.extract_aligned_pointer_as_index %{x}_span"
             " : memref<1xi8> -> index",
-            f"%{x}_address = arith.index_cast %{x}_index : index to i64",
+            f"%{x}_given = arith.index_cast %{x}_index : index to i64",
             # LLVM must not know where it comes from, or it takes IREE's alignment for granted.
-            f'%{x}_unknown = llvm.inline_asm "", "=r,0" %{x}_address : (i64) -> i64',
-            f"%{x} = llvm.inttoptr %{x}_unknown : i64 to !llvm.ptr",
+            f'%{x}_address = llvm.inline_asm "", "=r,0" %{x}_given : (i64) -> i64',
+            f"%{x} = llvm.inttoptr %{x}_address : i64 to !llvm.ptr",
         ]
     for x in ("workgroup", *(f"size{size}" for size in sizes)):
         lines.append(f"%{x} = arith.index_cast %{x}_index : index to i64")

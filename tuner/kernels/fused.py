@@ -20,6 +20,7 @@ _OWN_FORMS: dict[str, Callable[..., Value]] = {
 REDUCERS: dict[str, tuple[float, Callable[[Value, Value], Value]]] = {
     "sum": (0, Value.__add__),
     "max": (-inf, functions.maximum),
+    "max-without-nan": (-inf, functions.larger),
     "min": (inf, functions.minimum),
 }
 """For each reduction, where it starts and how it takes in a value."""

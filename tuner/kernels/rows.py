@@ -9,12 +9,15 @@ from .fused import Fused, Known, reduced, vectors
 
 
 def generate(code: Code, kernel: Rows, scheme: KernelScheme, processor: Processor) -> None:
-    program, fused = kernel.program, Fused(code, kernel.program)
-    for row in code.share(code.extent(*program.loops[:-1])):
-        passes = _RowPasses(fused, row, scheme.tile_columns)
+    """A tile's rows take turns, so that one computes while another's reduction ends."""
+    program, fused, height = kernel.program, Fused(code, kernel.program), scheme.tile_rows
+    for tile in code.share(code.extent(*program.loops[:-1]) // height):
+        rows = [_RowPasses(fused, tile * height + i, scheme.tile_columns) for i in range(height)]
         for reductions in _levels(program):
-            passes.reduce(reductions)
-        passes.write_results()
+            for row in rows:
+                row.reduce(reductions)
+        for row in rows:
+            row.write_results()
 
 
 class _RowPasses:
@@ -39,7 +42,7 @@ class _RowPasses:
                 self._fused.result(0).at(self._offset(column)).store(values[saving])
             return [values[term] for term in terms]
 
-        kinds, code = [step.op for step in steps], self._fused.code
+        kinds, code = [_kind(self._program, x) for x in reductions], self._fused.code
         totals = reduced(code, kinds, self._columns, self._lanes, terms_at)
         self._scalars.update(zip(reductions, totals, strict=True))
         self._saved = self._saved if saving is None else saving
@@ -78,6 +81,14 @@ class _RowPasses:
 
     def _offset(self, column: Index) -> Index:
         return self._row * self._columns + column
+
+
+def _kind(program: FusedProgram, reduction: int) -> str:
+    """A softmax's maximum may pass over a NaN, which its sum then spreads. That is quicker."""
+    op, ops = program.steps[reduction].op, [x.op for x in program.steps if x.op in REDUCTIONS]
+    summed = (program.steps[x.args[0]].op for x in program.steps if x.op == "sum")
+    is_softmax = ops == ["max", "sum"] and "exp-nonpositive" in summed
+    return "max-without-nan" if op == "max" and is_softmax else op
 
 
 def _levels(program: FusedProgram) -> list[list[int]]:

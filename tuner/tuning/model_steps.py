@@ -164,7 +164,8 @@ class ModelSteps:
         if last.kept or last.taken_back or self.request.recipe:
             self._notes.append(_NO_GAIN)
         lost = dict.fromkeys(last.kept, "its scheme was not shown to pay in the whole model")
-        return Checked((), {}, outcome, False, last.taken_back | lost, last.before, last.before)
+        profiles, run = (last.before, last.before), None if last.kept else last.profiled_run
+        return Checked((), {}, outcome, False, last.taken_back | lost, *profiles, profiled_run=run)
 
     def choose_runtime(self, timer: ModelTimer, checked: Checked) -> RuntimeOptions | None:
         """Returns the options to record. If they are new, it times `checked` under them again."""
