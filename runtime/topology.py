@@ -4,7 +4,7 @@ import math
 import os
 import subprocess
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -110,13 +110,20 @@ def _quotas(root: Path) -> Iterator[float]:
 
 @cache
 def _cores_elsewhere() -> int:
-    """macOS lists its fast cores first."""
-    if sys.platform == "darwin":
-        for name in ("hw.perflevel0.physicalcpu", "hw.physicalcpu"):
-            answer = subprocess.run(["sysctl", "-n", name], capture_output=True, text=True)
-            if answer.stdout.strip():
-                return int(answer.stdout)
-    return os.cpu_count() or 1
+    return (fast_apple_cores(sysctl) if sys.platform == "darwin" else 0) or os.cpu_count() or 1
+
+
+def fast_apple_cores(read: Callable[[str], str]) -> int:
+    """All but a Mac's efficiency cores. The M5 Pro and Max have two levels of fast ones."""
+    levels = [f"hw.perflevel{level}" for level in range(int(read("hw.nperflevels") or 0))]
+    fast = (level for level in levels if read(f"{level}.name") != "Efficiency")
+    counts = [int(read(f"{level}.physicalcpu")) for level in fast]
+    return sum(counts) or int(read("hw.physicalcpu") or 0)
+
+
+def sysctl(name: str) -> str:
+    """Empty where macOS has no such value."""
+    return subprocess.run(["sysctl", "-n", name], capture_output=True, text=True).stdout.strip()
 
 
 def _cpu_list(text: str) -> set[int]:

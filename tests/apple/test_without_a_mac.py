@@ -8,6 +8,7 @@ from benchmarks.emulated import GPU_RECIPE
 from benchmarks.lone import dispatches_of
 from tests.support.programs import require_emulator
 from tests.support.samples import KINDS, SMALL_NET, model, normal, onnx_model, write
+from tiletune.runtime import topology
 from tiletune.tuner.api import Tuner
 from tiletune.tuner.building.builds import describe
 from tiletune.tuner.ir.program import Program
@@ -101,7 +102,7 @@ def test_a_learned_mode_without_data_says_so(tiletune):
 
 def test_a_later_chip_is_recorded_as_itself_and_cpu_means_it(tiletune, monkeypatch):
     monkeypatch.setattr(host, "apple_chip", lambda: "apple-m3-pro")
-    monkeypatch.setattr(host, "_sysctl", lambda name: "6" if "cpu" in name else "131072")
+    monkeypatch.setattr(topology, "sysctl", lambda name: "6" if name == "hw.physicalcpu" else "")
     tiletune("propose", write(KINDS["matmul"]))
     platform = json.loads(Path("tiles.json").read_text())["platform"]
     assert [platform[x] for x in ("target", "device", "threads")] == ["apple-m1", "apple-m3-pro", 6]

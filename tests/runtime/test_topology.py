@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tiletune.runtime.topology import Core, Topology, read_linux
+from tiletune.runtime.topology import Core, Topology, fast_apple_cores, read_linux
 
 CPU = "sys/devices/system/cpu"
 
@@ -89,3 +89,20 @@ def test_workers_always_have_room(nodes, threads):
     places = topology.places(threads)
     assert len(places) == threads
     assert len(frozenset().union(*places)) >= min(threads, len(nodes))
+
+
+@pytest.mark.parametrize(
+    ("levels", "fast"),
+    [
+        ({"Performance": 4, "Efficiency": 6}, 4),
+        ({"Super": 4, "Efficiency": 6}, 4),
+        ({"Super": 6, "Performance": 12}, 18),
+        ({}, 3),
+    ],
+)
+def test_a_macs_fast_cores_are_all_but_its_efficiency_cores(levels, fast):
+    values = {"hw.nperflevels": str(len(levels) or ""), "hw.physicalcpu": "3"}
+    for level, (name, cores) in enumerate(levels.items()):
+        values[f"hw.perflevel{level}.name"] = name
+        values[f"hw.perflevel{level}.physicalcpu"] = str(cores)
+    assert fast_apple_cores(values.get) == fast

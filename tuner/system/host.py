@@ -1,6 +1,5 @@
 """Everything that depends on this machine's operating system."""
 
-import subprocess
 import sys
 import time
 from functools import cache
@@ -24,7 +23,7 @@ def apple_chip() -> str | None:
     if sys.platform != "darwin" or architecture() != "aarch64":
         return None
     return (
-        _sysctl("machdep.cpu.brand_string")
+        topology.sysctl("machdep.cpu.brand_string")
         .lower()
         .replace("(virtual)", "")
         .strip()
@@ -35,7 +34,7 @@ def apple_chip() -> str | None:
 def cores() -> int:
     """The fast physical cores that this process may use, within its cgroup's quota."""
     if apple_chip():
-        return int(_sysctl("hw.perflevel0.physicalcpu") or 4)
+        return topology.fast_apple_cores(topology.sysctl)
     return topology.current().threads
 
 
@@ -43,7 +42,7 @@ def data_caches() -> dict[str, int]:
     """`l1_bytes` and `l2_bytes` of one core, as far as the system tells."""
     if apple_chip():
         names = {"l1_bytes": "l1dcachesize", "l2_bytes": "l2cachesize"}
-        sizes = {level: _sysctl(f"hw.perflevel0.{name}") for level, name in names.items()}
+        sizes = {level: topology.sysctl(f"hw.perflevel0.{name}") for level, name in names.items()}
         return {level: int(size) for level, size in sizes.items() if size}
     caches: dict[str, int] = {}
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
@@ -56,7 +55,3 @@ def data_caches() -> dict[str, int]:
 def process_age() -> float:
     """Seconds since this process began, which a budget counts too."""
     return min(max(time.time() - psutil.Process().create_time(), 0), _LONGEST_START_S)
-
-
-def _sysctl(name: str) -> str:
-    return subprocess.run(["sysctl", "-n", name], capture_output=True, text=True).stdout.strip()
