@@ -2,6 +2,7 @@
 
 import errno
 import shutil
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -12,7 +13,8 @@ from sqlalchemy import select, update
 from sqlalchemy.exc import OperationalError
 
 from tests.cpu.test_search import Instant, search_for
-from tests.support.samples import KINDS, MATMUL, SCHEME, model, plant_winner, write
+from tests.support.samples import KINDS, MATMUL, SCHEME, SMALL_NET, model, plant_winner, write
+from tests.support.servers import TILETUNE
 from tiletune.db.studies import Studies
 from tiletune.db.tables import Job
 from tiletune.models.errors import BadInput
@@ -56,8 +58,11 @@ def test_a_compiler_that_dies_on_a_full_disk_is_not_blamed(monkeypatch):
         compiler.compile_file(write("no MLIR"), Path("out"), [])
 
 
-def test_a_whole_model_compile_has_a_memory_limit():
-    assert 0 < compiler.WHOLE_MODEL.memory_bytes < float("inf")
+def test_a_whole_model_compile_has_a_memory_limit(monkeypatch):
+    monkeypatch.setenv("TILETUNE_COMPILE_MEMORY_GIB", "0.01")
+    command = [*TILETUNE, "compile", SMALL_NET, "-o", "m.vmfb"]
+    said = subprocess.run(command, capture_output=True, text=True).stderr
+    assert "passed its memory limit" in said and not Path("m.vmfb").exists()
 
 
 def test_a_full_database_gives_an_error_and_tiles(tiletune, monkeypatch):

@@ -11,6 +11,7 @@ from tests.support.samples import KINDS, MATMUL, SMALL_NET, normal, output_of, w
 from tests.support.servers import is_alive, wait_for
 from tiletune.db.tables import Job, Study, Trial
 from tiletune.tuner.system import host
+from tiletune.tuner.system.settings import Settings
 
 
 def searched(store):
@@ -78,7 +79,9 @@ def test_ctrl_c_writes_the_best_so_far(start, store):
     assert list(json.loads(Path("tiles.json").read_text())["dispatches"]) == [MATMUL]
 
 
-def test_after_a_kill_the_same_command_goes_on(start, store, tiletune):
+def test_after_a_kill_the_same_command_goes_on(start, store, tiletune, tmp_path, monkeypatch):
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
     words = ["tune", write(KINDS["matmul"]), "--threads", 1, "--trials", 14, "--recipe", "none"]
     process = start.tiletune(*words)
     before = [trial.id for trial in wait_for(lambda: searched(store))]
@@ -89,6 +92,7 @@ def test_after_a_kill_the_same_command_goes_on(start, store, tiletune):
     [job] = store.database.all(select(Job))
     assert (job.state, job.trials, len(searched(store))) == ("done", 14, 14)
     assert [trial.id for trial in searched(store)][: len(before)] == before
+    assert not any(temporary.iterdir()) and not Settings().job_folder(job.id).exists()
 
 
 def test_real_inputs_are_checked_and_used(tiletune):

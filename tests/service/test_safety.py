@@ -116,9 +116,10 @@ def test_limits_on_uploads_and_the_queue(http, service):
             "#flow.parameter",
         ),
         ("func.func private @outside()", "without a body"),
+        ("util.global private @w = dense<3> : tensor<50000x30000xi16>", "more than 2 GiB"),
     ],
 )
-def test_an_upload_cannot_name_anything_outside_itself(text, cause, tuner):
+def test_an_upload_cannot_hold_what_could_harm_the_server(text, cause, tuner):
     with pytest.raises(BadInput, match=f"may not hold .*{cause}"):
         tuner.inspect(model_file(write(text)).model_copy(update={"untrusted": True}))
 

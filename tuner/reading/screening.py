@@ -1,14 +1,16 @@
-"""Refuses uploads that could make the compiler read or link a file of the server's.
+"""Refuses uploads that could make the compiler read a file of the server's, or fill its memory.
 
 IREE's own dialects can name object files, pass pipelines and transform scripts. So an upload may
 hold only the dialects in which models are written.
 """
 
+from math import prod
 from typing import Any
 
 from ...models.errors import BadInput
 from ..ir.mlir import Operation, ir, walk
 
+_MAX_CONSTANT_BYTES = 2**31
 _DIALECTS = frozenset(
     "affine arith builtin cf chlo complex func iree_linalg_ext linalg math ml_program scf shape"
     " stablehlo tensor tm_tensor torch torch_c tosa vhlo".split()
@@ -61,10 +63,19 @@ def _screen_value(attribute: Any) -> None:
     elif isinstance(attribute, ir.ArrayAttr):
         for item in attribute:
             _screen_value(item)
-    elif not isinstance(attribute, ir.DenseElementsAttr | ir.StringAttr):
+    elif isinstance(attribute, ir.DenseElementsAttr):
+        _screen_constant(attribute.type)
+    elif not isinstance(attribute, ir.StringAttr):
         text = str(attribute)
         if any(not f"#{part}".startswith(_ATTRIBUTE_DIALECTS) for part in text.split("#")[1:]):
             _refuse(f"the attribute {text[:40]}")
+
+
+def _screen_constant(kind: Any) -> None:
+    """One repeated value takes a few bytes in the file, and its full size once it is folded."""
+    bits = getattr(kind.element_type, "width", 64)
+    if prod(kind.shape) * bits // 8 > _MAX_CONSTANT_BYTES:
+        _refuse(f"a constant of more than {_MAX_CONSTANT_BYTES // 2**30} GiB: {kind}")
 
 
 def _refuse(what: str) -> None:
