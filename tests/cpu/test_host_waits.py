@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 from tests.support.networks import RECIPE_CASES
-from tests.support.samples import normal, onnx_model
+from tests.support.samples import normal, onnx_model, write
 from tiletune.tuner.api import Tuner, model_file
 
 
-def host_waits(file, *recipes):
+def host_waits(file, *recipes, call="@hal.fence.await"):
     with Tuner(threads=2).builds(model_file(file)) as builds:
         dump = [Path(sys.executable).with_name("iree-dump-module"), "--output=disassembly"]
         modules = (builds.module(recipe, {}) for recipe in recipes)
         texts = [subprocess.check_output([*dump, module], text=True) for module in modules]
-    return [text.count("@hal.fence.await") for text in texts]
+    return [text.count(call) for text in texts]
 
 
 def dense_layers(quantized):
@@ -49,3 +49,18 @@ def test_under_kernels_dynamic_quantization_adds_no_host_wait():
     [plain] = host_waits(dense_layers(quantized=False), ("kernels",))
     stock, with_kernels = host_waits(dense_layers(quantized=True), (), ("kernels",))
     assert 0 < with_kernels <= plain < stock
+
+
+def test_under_kernels_checks_of_sizes_do_not_split_a_submission():
+    kind = "tensor<?x64xf32>"
+    file = write(f"""func.func @main(%x: {kind}) -> {kind} {{
+      %zero = arith.constant 0 : index
+      %rows = tensor.dim %x, %zero : {kind}
+      %empty = tensor.empty(%rows) : {kind}
+      %a = linalg.softmax dimension(1) ins(%x : {kind}) outs(%empty : {kind}) -> {kind}
+      %some = arith.cmpi sgt, %rows, %zero : index
+      cf.assert %some, "no rows"
+      %y = linalg.softmax dimension(1) ins(%a : {kind}) outs(%empty : {kind}) -> {kind}
+      return %y : {kind} }}""")
+    stock, with_kernels = host_waits(file, (), ("kernels",), call="@hal.device.queue.execute")
+    assert 0 < with_kernels < stock

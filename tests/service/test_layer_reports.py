@@ -18,11 +18,12 @@ from tiletune.models.roofline import Demand, Rates
 from tiletune.models.runtime_options import RuntimeOptions
 from tiletune.models.tiles import Pick
 from tiletune.models.values import digest
-from tiletune.models.work import Outcome, Timing
+from tiletune.models.work import Outcome, Timing, scaled
 from tiletune.tuner.advice.advisor import Advisor
 from tiletune.tuner.analysis.estimates import estimates
 from tiletune.tuner.api import model_file
 from tiletune.tuner.jobs.request import JobRequest, submit
+from tiletune.tuner.measuring.profiles import Event, profiles_of, usual_profile
 from tiletune.tuner.tuning.build_race import has_second_opinion
 from tiletune.tuner.tuning.explaining import steps_of
 from tiletune.tuner.tuning.final_check import Checked
@@ -76,6 +77,21 @@ def test_rows_add_up_and_fit_the_terminal_whatever_their_names(tuner, capsys):
         text = capsys.readouterr().out
         assert text.startswith("before 1.00 s") and "\x1b" not in text
         assert max(map(len, text.splitlines())) <= 100
+
+
+def test_a_profile_adds_up_to_the_total_however_the_machine_drifts():
+    """Two dispatches run side by side, the first run is cold, and a gap comes before the last."""
+    events = [
+        Event(start + 100 * run, start + 100 * run + length * (1 + (run == 0) / 10), name)
+        for run in range(4)
+        for start, length, name in ((0, 40, "a"), (10, 50, "b"), (62, 30, "a"))
+    ]
+    profile = usual_profile(profiles_of(events, 4))
+    assert profile.seconds == {"a": 70, "b": 20}
+    assert (profile.run.least_seconds, profile.run.most_seconds) == (92, 100)
+    assert scaled(profile.seconds, profile.run, 95) == profile.seconds
+    for total in (20, 60, 130, 400):
+        assert 0.9 <= sum(scaled(profile.seconds, profile.run, total).values()) / total <= 1
 
 
 def test_a_limit_follows_the_variant_the_type_and_the_weights():

@@ -216,7 +216,7 @@ class Builds:
     def _with_weights(self, recipe: Recipe, schemes: Schemes | None) -> Path:
         """The model once IREE has folded its constants, with those as resources.
 
-        Bytecode of any later stage holds dense constants as text, and drops resources.
+        Bytecode of any later stage holds dense constants as text, and cannot refer to resources.
         """
 
         def write(path: Path) -> None:

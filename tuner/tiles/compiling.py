@@ -105,9 +105,7 @@ def export_spec(
     text, script = spec_text(applied.tiled), builds.script(tiles.recipe)
     wanted = {function.name: function.annotations for function in program.functions}
     model = builds.source(tiles.recipe, applied.generated)
-    # The user may add flags to the stock compiler's, and so change what reads an input.
-    build = replace(build_for(program, tiles, builds.backend), unaligned_inputs=())
-    warnings = applied.warnings
+    warnings, build = applied.warnings, build_for(program, tiles, builds.backend)
     del program, applied
     _verify(builds, model, tiles, text, wanted)
 
