@@ -9,6 +9,8 @@ from tests.support.networks import transformer
 from tests.support.samples import KINDS, normal, output_of, tiles, write
 from tiletune.tuner.api import Tuner
 from tiletune.tuner.building.builds import Builds
+from tiletune.tuner.ir.compiler import CompileError
+from tiletune.tuner.system.children import Exit
 from tiletune.tuner.variants import recipes
 
 
@@ -40,17 +42,18 @@ def test_a_proposed_recipe_that_does_not_compile_gives_way_to_the_next(tiletune,
 
 
 def test_so_does_one_that_fails_only_when_its_code_is_generated(tiletune, monkeypatch):
-    finish, attempts = Builds.finish, []
+    finish, attempts = Builds.finish_model, []
 
-    def fail_at_first(builds, configured, output):
-        attempts.append(output)
-        finish(
-            builds, write("no module", "broken.mlir") if len(attempts) == 1 else configured, output
-        )
+    def fail_at_first(*arguments):
+        attempts.append(arguments)
+        if len(attempts) == 1:
+            raise CompileError(Exit("failed", 1, '<unknown>:0: error: loc("/dense"): too large'))
+        finish(*arguments)
 
-    monkeypatch.setattr(Builds, "finish", fail_at_first)
-    result = tiletune("compile", transformer()[0], "--auto-tiles", "-o", "out.vmfb")
-    assert "warning: recipe kernels left out" in result.err and len(attempts) == 2
+    monkeypatch.setattr(Builds, "finish_model", fail_at_first)
+    said = tiletune("compile", transformer()[0], "--auto-tiles", "-o", "out.vmfb").err
+    assert "recipe kernels left out: IREE cannot compile it at the layer /dense: too large" in said
+    assert len(attempts) == 2
     tiletune("run", "out.vmfb", "--random-inputs")
 
 

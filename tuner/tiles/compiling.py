@@ -16,6 +16,7 @@ from ..ir.compiler import BYTECODE, CONFIGURED, CompileError, compile_file, kern
 from ..ir.mlir import load, save
 from ..ir.program import Program
 from ..ir.tuning_spec import spec_text
+from ..reading.failures import explained
 from ..reading.model_file import ModelFile, parameter_paths
 from ..system.files import replacing, write_text
 from ..variants import recipes
@@ -90,7 +91,8 @@ def compile_proposed(
         try:
             compiled = build(report.tiles)
         except CompileError as error:
-            warn(f"warning: recipe {'+'.join(report.recipe) or 'none'} left out: {error}")
+            cause = explained(error, "it", builds.modules.folder)
+            warn(f"warning: recipe {'+'.join(report.recipe) or 'none'} left out: {cause}")
             offered = offered[offered.index(report.recipe) + 1 :]
         else:
             return replace(compiled, proposed=compiled.tiled)

@@ -35,7 +35,7 @@ _FAMILIES = (
     signals,
     unsigned,
 )
-_RULES: dict[str, list[Rule]] = {
+ALL_RULES: dict[str, list[Rule]] = {
     name: [other.RULES[name] for other in _FAMILIES if name in other.RULES]
     for family in _FAMILIES
     for name in family.RULES
@@ -79,7 +79,7 @@ def _raise_opset(graph: Graph) -> None:
     for node in nodes:
         # ONNX Runtime writes a few operators of its own into the standard domain.
         is_known = node.domain or onnx.defs.has(node.op_type, graph.opset)
-        if not is_known and f"{_VENDOR}.{node.op_type}" in _RULES:
+        if not is_known and f"{_VENDOR}.{node.op_type}" in ALL_RULES:
             node.domain = _VENDOR
     domains = {"", *(node.domain for node in nodes)}
     keep(imports, lambda entry: entry.domain in domains)
@@ -102,7 +102,7 @@ def _expand(graph: Graph) -> tuple[bool, dict[str, str]]:
     for node in graph.proto.node:
         replacement = None
         try:
-            for rule in _RULES.get(_operator(node), ()):
+            for rule in ALL_RULES.get(_operator(node), ()):
                 replacement = replacement or _replacement(rule, Expansion(graph, node), used)
         except Unsupported as use:
             refusals[node.name] = str(use)
