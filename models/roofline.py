@@ -13,8 +13,8 @@ from .values import Json, Value
 
 Bound = Literal["arithmetic", "memory"]
 
-# F(m, 3) takes (m + 2)^2 weights, and as many products for m^2 outputs. Direct takes 9 for each.
-# A variant's products and weights, as shares of the direct variant's.
+# A variant's products and weights, as shares of the direct variant's. Winograd's F(m, 3) takes
+# (m + 2)^2 weights, and as many products for m^2 outputs, where direct takes 9 for each.
 _OVER_DIRECT = {
     "strassen": (7 / 8, 7 / 4),
     "winograd-2": (16 / 36, 16 / 9),
