@@ -84,7 +84,7 @@ def _tiles(kernel: Kernel, variant: Variant, processor: Processor) -> Iterator[T
             yield from [(rows, vectors * lanes, unrolled)] * (2 * rows * vectors < registers)
     else:
         most = min(_MOST_TILE_ROWS, _loop_rows(kernel, variant) or _MOST_TILE_ROWS)
-        spare = _spare_registers(kernel, processor)
+        spare = _spare_registers(kernel)
         # The softmax keeps whole rows of scores in variables, which LLVM splits in halves only.
         widths = [v for v in widths if v.bit_count() == 1 or isinstance(kernel, Matmul)]
         for rows, vectors in product(range(1, most + 1), widths):
@@ -104,11 +104,9 @@ def _loop_rows(kernel: Matmul | Attention, variant: Variant) -> int | None:
     return product_rows(kernel, variant)
 
 
-def _spare_registers(kernel: Kernel, processor: Processor) -> int:
-    """For the broadcast input, and for bytes a constant and a product besides."""
-    if kernel.element == "f32":
-        return 1
-    return 2 if processor.bytes_a_step == 4 else 3
+def _spare_registers(kernel: Kernel) -> int:
+    """For the broadcast input, and with integers for a constant or a product besides."""
+    return 1 if kernel.element == "f32" else 2
 
 
 def _blocks(kernel: Kernel, variant: Variant, tile: Tile, processor: Processor) -> list[Tile]:

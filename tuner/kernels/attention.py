@@ -21,7 +21,8 @@ from ...models.kernels.scheme import KernelScheme, KernelTileSizes
 from .code import Code, Index, Pointer, ceil_div, digits, flat
 from .functions import exp_nonpositive, larger, transposed
 from .fused import Fused, vectors
-from .register_tile import FloatMultiplier, RegisterTile, each_height
+from .multipliers import FloatMultiplier
+from .register_tile import RegisterTile, each_height
 
 # Finite, so that a block whose keys are all masked gives weights of 0, and not NaN.
 _LOWEST = float(np.finfo(np.float32).min)

@@ -15,11 +15,11 @@ from ...models.kernels.families import Matmul
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
 from .code import Code, Index, Pointer, Value, ceil_div, digits, flat
-from .fused import Fused, reduced
+from .fused import Fused, reduced, vectors
 from .images import Image, corner_of, each_tap
-from .instructions import INSTRUCTION_SETS
+from .multipliers import ByteMultiplier, WordMultiplier, multiplier_for
 from .panels import Arrays, PanelReader, Panels, panel_widths
-from .register_tile import ByteMultiplier, FloatMultiplier, RegisterTile, each_height
+from .register_tile import RegisterTile, each_height
 
 _SHORT_TAP_STEPS = 32
 _UNROLLED_TAP_STEPS = 4
@@ -34,9 +34,7 @@ def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Proces
 
 
 def _panels(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Panels:
-    instructions = INSTRUCTION_SETS[processor.instructions]
-    floats = kernel.input == "f32"
-    multiplier = FloatMultiplier() if floats else ByteMultiplier(instructions, kernel.input)
+    multiplier = multiplier_for(kernel.input, processor)
     return Panels(kernel, multiplier, scheme.tile_columns, scheme.block_depth or kernel.depth)
 
 
@@ -74,6 +72,8 @@ class _Matmul:
         # Between blocks of the depth, the sums of all a block's tiles wait in memory.
         waiting = self.block_rows if self.panels.blocks > 1 else scheme.tile_rows
         self.sums = code.scratch(waiting * scheme.tile_columns, self.panels.multiplier.sum_type)
+        if isinstance(self.panels.multiplier, WordMultiplier):
+            self.words = code.scratch(scheme.tile_rows * 2 * self.panels.tap_steps, "i16")
 
     def write(self) -> None:
         code, kernel = self.code, self.kernel
@@ -160,14 +160,26 @@ class _Matmul:
                 pixels = [
                     self.image.pixel(image, corner, offsets, inside) for image, corner in corners
                 ]
+                depth = whole_steps if inside else panels.block_depth
+                rows = [pixel.at(channel * self.image.channel_stride) for pixel in pixels]
                 tile.multiply(
-                    [pixel.at(channel * self.image.channel_stride) for pixel in pixels],
+                    self._as_multiplied(rows, depth),
                     weights.at(tap * (panels.tap_steps * scheme.tile_columns)),
-                    whole_steps if inside else panels.block_depth,
+                    depth,
                     stride=self.image.channel_stride,
                     unrolled=scheme.unrolled,
                     prefetches=[x.after(tap * panels.tap_steps) for x in ahead],
                 )
+
+    def _as_multiplied(self, rows: list[Pointer], depth: int) -> list[Pointer]:
+        """The rows themselves, or copies in 16 bits for an instruction set that takes those."""
+        if not isinstance(multiplier := self.panels.multiplier, WordMultiplier):
+            return rows
+        copies = [self.words.at(i * 2 * self.panels.tap_steps) for i in range(len(rows))]
+        for at, lanes in vectors(self.code, depth, 2 * self.lanes):
+            for row, copy in zip(rows, copies, strict=True):
+                copy.at(at).store(multiplier.widened(row.at(at).load(lanes)))
+        return copies
 
     def _corners(
         self, unit: _Unit, row: Index, height: int
@@ -215,10 +227,10 @@ class _Matmul:
     def _finish(self, unit: _Unit, row: Index, sums: Value) -> None:
         image, corner, result_row = self._place(unit, row)
         computed = {"sums": sums}
-        if isinstance(multiplier := self.panels.multiplier, ByteMultiplier):
+        if (multiplier := self.panels.multiplier).sum_type == "i32":
             column_sums = self.weights.column_sums(unit.matrix, unit.panel).load(sums.lanes)
             computed["column-sums"] = column_sums
-            if multiplier.input_offset:
+            if isinstance(multiplier, ByteMultiplier) and multiplier.input_offset:
                 computed["sums"] = sums - column_sums * multiplier.input_offset
             if self.kernel.epilogue.has("row-sums"):
                 computed["row-sums"] = self._row_sum(unit, image, corner)

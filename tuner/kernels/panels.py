@@ -16,7 +16,8 @@ from ...models.kernels.families import Matmul, stored_type
 from ...models.scheme import ceil_div
 from .code import Code, Index, Pointer, Value, flat
 from .codes import Codes
-from .register_tile import ByteMultiplier, Multiplier, Prefetch
+from .multipliers import Multiplier
+from .register_tile import Prefetch
 
 Arrays = dict[str, NDArray[Any]]
 _STORED_BITS = {"f16": 16, "bf16": 16, "u4": 4}
@@ -61,7 +62,7 @@ class Panels:
             pairs = np.stack([scales, -arrays["weight_zero_points"] * scales], axis=-2)
             pairs = self._split_columns(pairs.reshape(len(weights), -1, self.kernel.columns))
             return {"weights": codes[..., 0] | codes[..., 1] << 4, "weight_scales": pairs}
-        if not isinstance(self.multiplier, ByteMultiplier):
+        if self.multiplier.sum_type == "f32":
             return {"weights": self._in_panels(weights, 1)}
         sums = weights.sum(axis=(1, 2), dtype=np.int32)[:, None]
         words = weights.astype(np.int8 if self.multiplier.depth == 4 else np.int16)

@@ -2,79 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
-from ...models.elements import ElementType, width
 from ...models.kernels.blocks import tile_heights
-from ...models.kernels.families import InputType
-from .code import CACHE_LINE, Code, Index, Pointer, Value
-from .functions import fma
-from .instructions.instruction_set import InstructionSet
-
-
-class Multiplier(Protocol):
-    """The arithmetic of one step. A step takes 32 bits of weights for each column."""
-
-    @property
-    def depth(self) -> int:
-        """How many inputs of a row a step takes."""
-        ...
-
-    @property
-    def sum_type(self) -> ElementType: ...
-
-    def inputs(self, row: Pointer, count: int, lanes: int) -> Value:
-        """The next `count` inputs of a row, in every lane."""
-        ...
-
-    def multiply_add(self, sums: Value, inputs: Value, weights: Value) -> Value: ...
-
-
-class FloatMultiplier:
-    depth = 1
-    sum_type: ElementType = "f32"
-
-    def inputs(self, row: Pointer, count: int, lanes: int) -> Value:
-        return row.load().broadcast(lanes)
-
-    def multiply_add(self, sums: Value, inputs: Value, weights: Value) -> Value:
-        return fma(inputs, weights, sums)
-
-
-@dataclass(frozen=True)
-class ByteMultiplier:
-    instructions: InstructionSet
-    input: InputType
-
-    @property
-    def depth(self) -> int:
-        return 4 // width(self.instructions.weights)
-
-    @property
-    def sum_type(self) -> ElementType:
-        return "i32"
-
-    @property
-    def input_offset(self) -> int:
-        """What is added to each input, to give it the sign that the instruction takes."""
-        return {("i8", "u8"): 128, ("u8", "i8"): -128}.get(
-            (self.input, self.instructions.inputs), 0
-        )
-
-    def inputs(self, row: Pointer, count: int, lanes: int) -> Value:
-        some = row.load(count)
-        if count < self.depth:
-            some = some.shuffle(some.like(0), [min(i, count) for i in range(self.depth)])
-        word: ElementType = "i32" if self.depth == 4 else "i16"
-        spread = some.bitcast(word).first_lane().broadcast(lanes).bitcast("i8")
-        if self.instructions.inputs == "i16":
-            return spread.apply("arith.extui" if self.input == "u8" else "arith.extsi", to="i16")
-        return spread.apply("arith.xori", -128) if self.input_offset else spread
-
-    def multiply_add(self, sums: Value, inputs: Value, weights: Value) -> Value:
-        return self.instructions.multiply_add(
-            sums, inputs, weights.bitcast(self.instructions.weights)
-        )
+from .code import CACHE_LINE, Code, Index, Pointer
+from .multipliers import Multiplier
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,9 @@ from .code import CACHE_LINE, Code, Index, Value, ceil_div, digits, flat
 from .functions import combinations
 from .fused import Fused
 from .images import Image, corner_of, each_tap
+from .multipliers import FloatMultiplier
 from .panels import Arrays, panel_widths
-from .register_tile import FloatMultiplier, Prefetch, RegisterTile, each_height
+from .register_tile import Prefetch, RegisterTile, each_height
 
 # For each product, how much it takes of the quarters 11, 12, 21 and 22.
 _OF_INPUTS = np.array(

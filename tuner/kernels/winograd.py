@@ -24,8 +24,9 @@ from .code import CACHE_LINE, Code, Index, Pointer, ceil_div, digits, flat
 from .functions import combinations
 from .fused import Fused, vectors
 from .images import Image
+from .multipliers import FloatMultiplier
 from .panels import Arrays, panel_widths
-from .register_tile import FloatMultiplier, Prefetch, RegisterTile, each_height
+from .register_tile import Prefetch, RegisterTile, each_height
 
 Matrix = NDArray[np.float64]
 

@@ -1,0 +1,92 @@
+"""The arithmetic of one step of a register tile. It takes 32 bits of weights for each column."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from ...models.elements import ElementType
+from ...models.kernels.families import InputType
+from ...models.kernels.processor import Processor
+from .code import Pointer, Value
+from .functions import fma
+from .instructions import INSTRUCTION_SETS
+from .instructions.instruction_set import InstructionSet
+
+
+class Multiplier(Protocol):
+    @property
+    def depth(self) -> int:
+        """How many inputs of a row a step takes."""
+        ...
+
+    @property
+    def sum_type(self) -> ElementType: ...
+
+    def inputs(self, row: Pointer, count: int, lanes: int) -> Value:
+        """The next `count` inputs of a row, in every lane."""
+        ...
+
+    def multiply_add(self, sums: Value, inputs: Value, weights: Value) -> Value: ...
+
+
+class FloatMultiplier:
+    depth = 1
+    sum_type: ElementType = "f32"
+
+    def inputs(self, row: Pointer, count: int, lanes: int) -> Value:
+        return row.load().broadcast(lanes)
+
+    def multiply_add(self, sums: Value, inputs: Value, weights: Value) -> Value:
+        return fma(inputs, weights, sums)
+
+
+@dataclass(frozen=True)
+class _IntegerMultiplier:
+    instructions: InstructionSet
+    input: InputType
+
+    @property
+    def sum_type(self) -> ElementType:
+        return "i32"
+
+    def multiply_add(self, sums: Value, inputs: Value, weights: Value) -> Value:
+        return self.instructions.multiply_add(
+            sums, inputs, weights.bitcast(self.instructions.weights)
+        )
+
+
+class ByteMultiplier(_IntegerMultiplier):
+    depth = 4
+
+    @property
+    def input_offset(self) -> int:
+        """What is added to each input, to give it the sign that the instruction takes."""
+        return {("i8", "u8"): 128, ("u8", "i8"): -128}.get(
+            (self.input, self.instructions.inputs), 0
+        )
+
+    def inputs(self, row: Pointer, count: int, lanes: int) -> Value:
+        some = row.load(count)
+        if count < self.depth:
+            some = some.shuffle(some.like(0), [min(i, count) for i in range(self.depth)])
+        spread = some.bitcast("i32").first_lane().broadcast(lanes).bitcast("i8")
+        return spread.apply("arith.xori", -128) if self.input_offset else spread
+
+
+class WordMultiplier(_IntegerMultiplier):
+    """Reads rows that were widened to 16 bits, which costs far less than widening at each step."""
+
+    depth = 2
+
+    def widened(self, inputs: Value) -> Value:
+        return inputs.apply("arith.extui" if self.input == "u8" else "arith.extsi", to="i16")
+
+    def inputs(self, row: Pointer, count: int, lanes: int) -> Value:
+        """A last, odd step also reads the word after its row. The weight for that one is 0."""
+        return row.to("i32").load().broadcast(lanes).bitcast("i16")
+
+
+def multiplier_for(inputs: InputType, processor: Processor) -> Multiplier:
+    if inputs == "f32":
+        return FloatMultiplier()
+    kind = ByteMultiplier if processor.bytes_a_step == 4 else WordMultiplier
+    return kind(INSTRUCTION_SETS[processor.instructions], inputs)
