@@ -8,7 +8,7 @@ from ..values import memoized
 from . import cycles
 from .blocks import product_rows, strassen_depth
 from .families import Attention, Channelwise, Kernel, Matmul, Rows
-from .legal import suits_strassen, suits_winograd, violation
+from .legal import adds_operands, suits_strassen, suits_winograd, violation
 from .processor import Processor
 from .program import REDUCTIONS
 from .scheme import KernelScheme, KernelTileSizes, Variant
@@ -29,7 +29,7 @@ def ranked(kernel: Kernel, processor: Processor) -> list[KernelScheme]:
     """All candidates, the lowest predicted time first."""
     schemes = [
         shared
-        for variant in _variants(kernel)
+        for variant in _variants(kernel, processor)
         for tile in _best_tiles(kernel, variant, processor)
         for block in _blocks(kernel, variant, tile, processor)
         for shared in _shares(kernel, _scheme(variant, tile, block), processor)
@@ -47,9 +47,12 @@ def best_with(kernel: Kernel, tile: Tile, processor: Processor) -> KernelScheme:
     return min(schemes, key=lambda scheme: _cost(kernel, scheme, processor))
 
 
-def _variants(kernel: Kernel) -> list[Variant]:
-    if suits_winograd(kernel) and min(kernel.sizes[1:]) >= _LEAST_WINOGRAD_CHANNELS:
-        return ["direct", "winograd-2", "winograd-4"]
+def _variants(kernel: Kernel, processor: Processor) -> list[Variant]:
+    if not adds_operands(kernel, processor):
+        return ["direct"]
+    if suits_winograd(kernel, 2) and min(kernel.sizes[1:]) >= _LEAST_WINOGRAD_CHANNELS:
+        larger: list[Variant] = ["winograd-4"] if suits_winograd(kernel, 4) else []
+        return ["direct", "winograd-2", *larger]
     if suits_strassen(kernel) and min(kernel.sizes) >= _LEAST_STRASSEN_SIZE:
         return ["direct", "strassen"]
     return ["direct"]

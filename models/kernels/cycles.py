@@ -97,14 +97,13 @@ def _work(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> _Work:
 def _matmul(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Work:
     rows, columns, depth = kernel.sizes
     hardware, floats = processor.hardware, kernel.input == "f32"
-    each = 1 if floats else processor.bytes_a_step
+    each, cost = _step(kernel, processor)
     matrices, panels = kernel.repeats // kernel.taps, ceil_div(columns, scheme.tile_columns)
     block, block_depth = block_rows(rows, scheme), scheme.block_depth or depth
     row_blocks, depth_blocks = ceil_div(rows, block), depth // block_depth
     steps = kernel.taps * ceil_div(block_depth, each)
     panel_bytes = 4 * steps * scheme.tile_columns
 
-    cost = 1 if floats else _INSTRUCTIONS_A_PRODUCT[processor.instructions]
     row_bytes = depth * (4 if floats else 1)
     # Rows that lie a multiple of a page apart compete for the same few lines of the first cache.
     crowded = scheme.tile_rows * gcd(row_bytes, _PAGE_BYTES) > _ROWS_A_SET * _PAGE_BYTES
@@ -129,19 +128,20 @@ def _matmul(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Work
 
 
 def _strassen(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Work:
-    pairs, depth = product_rows(kernel, scheme.variant), strassen_depth(kernel)
-    block, steps = block_rows(pairs, scheme), scheme.block_depth or depth
+    each, cost = _step(kernel, processor)
+    pairs, depth = product_rows(kernel, scheme.variant), strassen_depth(kernel) // each
+    block, steps = block_rows(pairs, scheme), scheme.block_depth // each or depth
     blocks, panels = ceil_div(pairs, block), ceil_div(kernel.columns, 2 * scheme.tile_columns)
     columns = panels * scheme.tile_columns
-    tiles = _tiles(pairs, steps, 1, scheme, processor, 1, 4 * steps * scheme.tile_columns)
+    tiles = _tiles(pairs, steps, 1, scheme, processor, cost, 4 * steps * scheme.tile_columns)
     # The inputs' sums are written and the products added up while nothing is multiplied.
     summed_bytes = 4 * 7 * min(block, pairs) * depth
     fits = summed_bytes < processor.hardware.l2_bytes / 2
     summing = summed_bytes / (L2_BYTES_A_CYCLE if fits else L3_BYTES_A_CYCLE)
-    summing += summed_bytes * 4 / 7 / MEMORY_BYTES_A_CYCLE
+    summing += summed_bytes * 4 / 7 / each / MEMORY_BYTES_A_CYCLE
     # Seven products and four quarters are stored, and loaded again.
     adding_up = 4 * 2 * 11 * pairs * columns / L2_BYTES_A_CYCLE
-    traffic = memory_bytes(kernel) - 8 * depth * kernel.columns
+    traffic = memory_bytes(kernel) - 8 // each * depth * kernel.columns
     traffic += 0 if fits else summed_bytes * blocks * panels * _UNHIDDEN
     return _Work(
         arithmetic=7 * panels * depth // steps * tiles + blocks * summing + adding_up,
@@ -156,11 +156,12 @@ def _strassen(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Wo
 
 def _winograd(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Work:
     assert scheme.winograd_side
-    squares, depth = product_rows(kernel, scheme.variant), kernel.depth
+    each, cost = _step(kernel, processor)
+    squares, depth = product_rows(kernel, scheme.variant), kernel.depth // each
     points, block = (scheme.winograd_side + 2) ** 2, block_rows(squares, scheme)
     panels, blocks = ceil_div(kernel.columns, scheme.tile_columns), ceil_div(squares, block)
     columns = panels * scheme.tile_columns
-    tiles = _tiles(squares, depth, 1, scheme, processor, 1, 4 * depth * scheme.tile_columns)
+    tiles = _tiles(squares, depth, 1, scheme, processor, cost, 4 * depth * scheme.tile_columns)
     # Two passes of about as many additions a point as the square has rows, a load and a store.
     a_vector = points * (scheme.winograd_side + 3) / processor.hardware.vector_pipes
     forward, back = (a_vector * ceil_div(x, processor.lanes) for x in (depth, columns))
@@ -246,6 +247,13 @@ def _rows(kernel: Rows, scheme: KernelScheme, processor: Processor) -> _Work:
         memory=memory_bytes(kernel) / L2_BYTES_A_CYCLE,
         units=ceil_div(rows, scheme.tile_rows),
     )
+
+
+def _step(kernel: Matmul, processor: Processor) -> tuple[int, float]:
+    """How much of the depth one step takes, and its instructions for each vector of sums."""
+    if kernel.input == "f32":
+        return 1, 1
+    return processor.bytes_a_step, _INSTRUCTIONS_A_PRODUCT[processor.instructions]
 
 
 def _tiles(

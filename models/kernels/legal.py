@@ -12,6 +12,8 @@ _MOST_VECTORS = 64
 # Each half of Strassen's depth is whole vectors, of any instruction set.
 _DEPTH_STEP = 32
 _MOST_SCRATCH_BYTES = 2**28
+# Winograd's integer sums are four times the result, and must fit 32 bits for any bytes.
+_MOST_EXACT_DEPTH = 2**31 // (4 * 9 * 255 * 128)
 
 
 def violation(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> str | None:
@@ -27,10 +29,18 @@ def violation(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> str
         return "a block's columns are those of the vector tile; give 0"
     if scheme.block_rows % rows:
         return f"a block of {scheme.block_rows} rows is no multiple of the vector tile's {rows}"
-    if scheme.winograd_side and not suits_winograd(kernel):
-        return "Winograd needs a plain 3x3 convolution with constant f32 weights"
+    if scheme.variant != "direct" and not adds_operands(kernel, processor):
+        return (
+            f"{scheme.variant} needs one matrix of constant weights: f32, or i8 with no zero point"
+            " on a processor that multiplies in 16 bits"
+        )
+    if scheme.winograd_side and not suits_winograd(kernel, scheme.winograd_side):
+        return (
+            "Winograd needs a plain 3x3 convolution. Integers take winograd-2 alone,"
+            f" and an even depth of up to {_MOST_EXACT_DEPTH}"
+        )
     if scheme.variant == "strassen" and not suits_strassen(kernel):
-        return f"Strassen needs one matrix of constant f32 weights, with a depth of {_DEPTH_STEP} n"
+        return f"Strassen needs a depth of {_DEPTH_STEP} n"
     match kernel:
         case Matmul() if scheme.variant == "strassen":
             return _strassen_violation(kernel, scheme)
@@ -44,25 +54,34 @@ def violation(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> str
             return _rows_violation(kernel, scheme)
 
 
-def suits_winograd(kernel: Kernel) -> bool:
+def adds_operands(kernel: Kernel, processor: Processor) -> bool:
+    """Whether its inputs, and its weights, can be added to each other before they are multiplied.
+
+    Sums of bytes are no bytes, so the instructions that multiply bytes cannot take them.
+    """
+    if not isinstance(kernel, Matmul):
+        return False
+    words = kernel.weights == "i8" and processor.bytes_a_step == 2
     return (
-        isinstance(kernel, Matmul)
-        and [(w.taps, w.stride, w.dilation, w.spacing) for w in kernel.windows]
-        == [(3, 1, 1, 1)] * 2
-        and (kernel.weights, kernel.groups, kernel.batch, kernel.fill) == ("f32", 1, 1, None)
+        (kernel.weights == "f32" or words)
         and kernel.constant_weights
-        and not kernel.planar
+        and kernel.repeats == kernel.taps
+        and not (kernel.planar or kernel.epilogue.has("row-sums"))
     )
+
+
+def suits_winograd(kernel: Kernel, side: int) -> bool:
+    if not isinstance(kernel, Matmul):
+        return False
+    exact = side == 2 and kernel.depth % 2 == 0 and kernel.depth <= _MOST_EXACT_DEPTH
+    plain = [(w.taps, w.stride, w.dilation, w.spacing) for w in kernel.windows] == [
+        (3, 1, 1, 1)
+    ] * 2
+    return plain and (kernel.input == "f32" or exact)
 
 
 def suits_strassen(kernel: Kernel) -> bool:
-    return (
-        isinstance(kernel, Matmul)
-        and (kernel.weights, kernel.repeats, kernel.fill) == ("f32", kernel.taps, None)
-        and kernel.constant_weights
-        and kernel.depth % _DEPTH_STEP == 0
-        and not kernel.planar
-    )
+    return isinstance(kernel, Matmul) and kernel.depth % _DEPTH_STEP == 0
 
 
 def _strassen_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:

@@ -187,6 +187,21 @@ def quantized_convolution(g, number):
     return g.add("Conv", x, weights, group=channels if depthwise else 1, **window)
 
 
+def symmetric_bytes(g, number):
+    """Constant weights with no zero point, which Winograd's and Strassen's variants can take."""
+    kind, columns = (np.uint8, np.int8)[number // 2 % 2], g.size(32, 70)
+    if number % 2:
+        depth = 32 * g.size(1, 9)
+        x, weights = g.input(g.size(32, 70), depth, dtype=kind), g.values((depth, columns), np.int8)
+        return g.add("MatMulInteger", x, weights, g.values((), kind))
+    channels = 2 * g.size(4, 30)
+    x = g.input(2, channels, g.size(6, 14), g.size(9, 14), dtype=kind)
+    x = g.add("DequantizeLinear", x, np.float32(0.02), g.values((), kind))
+    weights = g.values((columns, channels, 3, 3), np.int8)
+    weights = g.add("DequantizeLinear", weights, np.float32(0.01), np.int8(0))
+    return g.add("Conv", x, weights, pads=[1] * 4)
+
+
 def attention(g, number, batch=2, queries=None, keys=None):
     heads, depth, value_depth = g.size(1, 3), g.pick(16, g.size(3, 40)), g.size(3, 40)
     queries, keys = queries or g.pick(1, g.size(2, 90)), keys or g.size(8, 150)

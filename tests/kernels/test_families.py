@@ -160,6 +160,33 @@ def test_integers_stay_exact_without_vnni(device, instructions):
     assert_within_buffers(tuner, chosen)
 
 
+def test_sums_of_bytes_stay_exact_in_winograd_and_strassen():
+    require(devices.runs_here(devices.named_hardware("x86-64-v3")), "a processor with AVX2")
+    graph, path = graph_of((layers.symmetric_bytes, 4))
+    tuner = Tuner(device="x86-64-v3", threads=2)
+    plain, ours, _, chosen = build(tuner, model_file(path))
+    assert {x.variant for x in chosen.values()} >= {"winograd-2", "strassen"}
+    assert_alike(plain, ours, graph.sample_inputs())
+    assert_within_buffers(tuner, chosen)
+
+
+@pytest.mark.parametrize(("channels", "variant"), [(1826, "winograd-2"), (1830, "direct")])
+def test_winograd_takes_no_depth_whose_integer_sums_could_overflow(channels, variant):
+    require(devices.runs_here(devices.named_hardware("x86-64-v3")), "a processor with AVX2")
+    graph = layers.Graph(SEED)
+    x = graph.input(1, channels, 6, 6, dtype=np.uint8)
+    x = graph.add("DequantizeLinear", x, np.float32(1), np.uint8(0))
+    weights = np.full((8, channels, 3, 3), -128, np.int8)
+    weights[4:] = 127
+    floats = graph.add("DequantizeLinear", weights, np.float32(1), np.int8(0))
+    path = graph.save([graph.add("Conv", x, floats)])
+    _, ours, _, chosen = build(Tuner(device="x86-64-v3", threads=1), model_file(path))
+    assert [x.variant for layer, x in chosen.items() if layer.family == "convolution"] == [variant]
+    result = ours(np.full((1, channels, 6, 6), 255, np.uint8))
+    expected = (255 * weights.sum(axis=(1, 2, 3))).astype(np.float32)
+    np.testing.assert_array_equal(result, np.broadcast_to(expected[:, None, None], (1, 8, 4, 4)))
+
+
 def test_avx_vnni_compiles():
     """QEMU cannot run it, but it is the intrinsic that AVX-512 VNNI uses for narrow tiles."""
     tuner = Tuner(device="alderlake", threads=1)

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from math import prod
 
-from ...models.kernels.families import Window
+from ...models.kernels.families import Matmul, Window
 from .code import Code, Index, Pointer, Value, flat
-from .fused import vectors
+from .fused import Fused, vectors
 
 _FILL_LANES = 64
 
@@ -59,6 +59,12 @@ class Image:
         start = image * self._image_stride + flat(corner, self._sides) * self._pixel_stride
         pixel = self._start.at(start).at(flat(offsets, self._sides) * self._pixel_stride)
         return pixel.otherwise(inside, self._padding)
+
+
+def image_of(code: Code, kernel: Matmul, epilogue: Fused, windows: Sequence[Window]) -> Image:
+    fill = None if kernel.fill is None else epilogue.uniform[kernel.fill]
+    start = code.input("image", kernel.element)
+    return Image(code, start, windows, kernel.groups * kernel.depth, fill, kernel.planar)
 
 
 def each_tap(

@@ -16,7 +16,7 @@ from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
 from .code import Code, Index, Pointer, Value, ceil_div, digits, flat
 from .fused import Fused, reduced, vectors
-from .images import Image, corner_of, each_tap
+from .images import corner_of, each_tap, image_of
 from .multipliers import ByteMultiplier, WordMultiplier, multiplier_for
 from .panels import Arrays, PanelReader, Panels, panel_widths
 from .register_tile import RegisterTile, each_height
@@ -59,14 +59,7 @@ class _Matmul:
         self.panels = _panels(kernel, scheme, processor)
         self.weights = PanelReader(code, self.panels, self.lanes)
         self.epilogue = Fused(code, kernel.epilogue)
-        self.image = Image(
-            code,
-            code.input("image", kernel.element),
-            kernel.windows,
-            kernel.groups * kernel.depth,
-            None if kernel.fill is None else self.epilogue.uniform[kernel.fill],
-            kernel.planar,
-        )
+        self.image = image_of(code, kernel, self.epilogue, kernel.windows)
         self.rows = code.extent(kernel.rows, kernel.pixels)
         self.block_rows = block_rows(kernel.sizes[0], scheme)
         # Between blocks of the depth, the sums of all a block's tiles wait in memory.

@@ -12,7 +12,7 @@ for each block of pairs of rows, and pair of panels, in this workgroup's share:
 """
 
 from collections.abc import Sequence
-from math import prod
+from math import gcd, prod
 
 import numpy as np
 
@@ -23,8 +23,8 @@ from ...models.kernels.scheme import KernelScheme
 from .code import CACHE_LINE, Code, Index, Value, ceil_div, digits, flat
 from .functions import combinations
 from .fused import Fused
-from .images import Image, corner_of, each_tap
-from .multipliers import FloatMultiplier
+from .images import corner_of, each_tap, image_of
+from .operands import Operands
 from .panels import Arrays, panel_widths
 from .register_tile import Prefetch, RegisterTile, each_height
 
@@ -69,21 +69,22 @@ def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Proces
 def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Arrays:
     """The weights' sums, as [pair of panels, product, tap, half depth, column]."""
     columns, weights = scheme.tile_columns, arrays["weights"].reshape(-1, kernel.columns)
-    weights = np.pad(weights, [(0, 0), (0, -kernel.columns % (2 * columns))])
-    split = weights.reshape(kernel.taps, 2, kernel.depth // 2, -1, 2, columns)
+    operands = Operands(kernel, processor)
+    padded = np.pad(weights, [(0, 0), (0, -kernel.columns % (2 * columns))])
+    split = padded.reshape(kernel.taps, 2, kernel.depth // 2, -1, 2, columns)
     quarters = split.transpose(3, 1, 4, 0, 2, 5).reshape(split.shape[3], 4, -1)
-    sums = np.zeros((len(quarters), _PRODUCTS, quarters.shape[2]), np.float32)
+    sums = np.zeros((len(quarters), _PRODUCTS, quarters.shape[2]), operands.dtype)
     for product, quarter in zip(*np.nonzero(_OF_WEIGHTS), strict=True):
-        sums[:, product] += int(_OF_WEIGHTS[product, quarter]) * quarters[:, quarter]
-    return {"weights": sums}
+        sums[:, product] += operands.dtype(_OF_WEIGHTS[product, quarter]) * quarters[:, quarter]
+    return operands.pack(sums.reshape(len(sums), -1, columns), weights)
 
 
 class _Strassen:
     def __init__(self, code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor):
         self.code, self.kernel, self.scheme = code, kernel, scheme
         self.lanes, self.columns = processor.lanes_for(scheme.tile_columns), scheme.tile_columns
-        self.epilogue = Fused(code, kernel.epilogue)
-        self.image = Image(code, code.input("image", "f32"), kernel.windows, kernel.depth, None)
+        self.epilogue, self.operands = Fused(code, kernel.epilogue), Operands(kernel, processor)
+        self.image = image_of(code, kernel, self.epilogue, kernel.windows)
         self.rows = code.extent(kernel.rows, kernel.pixels)
         self.pair_rows: Index = 2
         if not isinstance(self.rows, int):
@@ -93,13 +94,14 @@ class _Strassen:
         self.depth = scheme.block_depth or strassen_depth(kernel)
         self.depth_blocks = strassen_depth(kernel) // self.depth
         # One more cache line keeps the rows, and the products, from sharing the same cache sets.
-        self.row_stride = self.depth + CACHE_LINE // 4
+        self.row_stride = self.depth + CACHE_LINE // 4 * self.operands.a_step
         self.product_stride = self.block * self.columns + CACHE_LINE // 4
         self.block_stride = self.block * self.row_stride
-        self.inputs = code.scratch(_PRODUCTS * self.depth_blocks * self.block_stride, "f32")
+        parts = _PRODUCTS * self.depth_blocks
+        self.inputs = code.scratch(parts * self.block_stride, self.operands.element)
         """[product, block of the depth, pair, depth], which is the order that they are read in."""
-        self.products = code.scratch(_PRODUCTS * self.product_stride, "f32")
-        self.quarters = code.scratch(4 * self.columns, "f32")
+        self.products = code.scratch(_PRODUCTS * self.product_stride, self.operands.sum_type)
+        self.quarters = code.scratch(4 * self.columns, self.operands.sum_type)
 
     def write(self) -> None:
         code, panel_pairs = self.code, -(-self.kernel.columns // (2 * self.columns))
@@ -133,15 +135,17 @@ class _Strassen:
         sides = [code.extent(kernel.rows), *(window.outputs for window in kernel.windows)]
         next_pair = 2 * kernel.depth * prod(window.stride for window in kernel.windows[-1:])
         places = [digits(row, sides) for row in rows]
+        lanes = gcd(self.lanes * self.operands.a_step, half, self.depth)
         for tap, offsets in each_tap(code, kernel.windows):
             pixels = [
                 self.image.pixel(image, [x for x, _ in map(corner_of, kernel.windows, at)], offsets)
                 for image, *at in places
             ]
-            for channel in code.range(0, half, self.lanes):
-                quarters = [x.at(channel + y).load(self.lanes) for x in pixels for y in (0, half)]
-                for start in (x.at(channel + y + next_pair) for x in pixels for y in (0, half)):
-                    start.prefetch()
+            for channel in code.range(0, half, lanes):
+                sources = [x.at(channel + y) for x in pixels for y in (0, half)]
+                quarters = [self.operands.load(source, lanes) for source in sources]
+                for source in sources:
+                    source.at(next_pair).prefetch()
                 block, depth = digits(tap * half + channel, [self.depth_blocks, self.depth])
                 start = self.inputs.at(block * self.block_stride + pair * self.row_stride + depth)
                 for product, value in enumerate(combinations(_OF_INPUTS, quarters)):
@@ -151,18 +155,19 @@ class _Strassen:
         code, scheme, depth, columns = self.code, self.scheme, self.depth, self.columns
         product, depth_block = digits(part, [_PRODUCTS, self.depth_blocks])
         number = flat([panels, part], [1, _PRODUCTS * self.depth_blocks])
-        weights = code.input("weights", "f32").at(number * (depth * columns))
+        steps = depth // self.operands.a_step
+        weights = code.input("weights", self.operands.sum_type).at(number * (steps * columns))
         inputs = self.inputs.at(part * self.block_stride + pair * self.row_stride)
         sums = self.products.at(product * self.product_stride + pair * columns)
         tiles = self.block // scheme.tile_rows
-        next_weights = Prefetch(weights.at(depth * columns), -(-4 * columns // tiles))
+        next_weights = Prefetch(weights.at(steps * columns), -(-4 * columns // tiles))
         next_inputs = Prefetch(inputs.at(scheme.tile_rows * self.row_stride), 4 * scheme.tile_rows)
         for height in each_height(code, count - pair, self.pairs, scheme.tile_rows):
-            tile = RegisterTile(code, FloatMultiplier(), height, columns, self.lanes)
+            tile = RegisterTile(code, self.operands.multiplier, height, columns, self.lanes)
             if self.depth_blocks > 1:
                 with code.when(code.index(depth_block).compare(">", 0)):
                     tile.load(sums)
-            ahead = [next_weights.after(pair // scheme.tile_rows * depth), next_inputs]
+            ahead = [next_weights.after(pair // scheme.tile_rows * steps), next_inputs]
             rows = [inputs.at(i * self.row_stride) for i in range(height)]
             tile.multiply(rows, weights, depth, unrolled=scheme.unrolled, prefetches=ahead)
             tile.store(sums)
@@ -188,7 +193,8 @@ class _Strassen:
                 panel = 2 * panels + side
                 for lanes in panel_widths(code, self.kernel.columns, columns, panel):
                     sums = self.quarters.at((2 * i + side) * columns).load(lanes)
-                    self.epilogue.store(upper + i, panel * columns, lanes, {"sums": sums})
+                    computed = self.operands.for_epilogue(code, sums, panel * columns)
+                    self.epilogue.store(upper + i, panel * columns, lanes, computed)
 
     def _prefetch_epilogue(self, pair: Index, height: Index, panels: Index) -> None:
         for row in self.code.range(pair * self.pair_rows, (pair + height) * self.pair_rows):

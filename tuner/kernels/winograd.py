@@ -10,8 +10,8 @@ for each block of squares and panel of columns in this workgroup's share:
     for each square: transform back, and the epilogue
 """
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,11 +20,11 @@ from ...models.kernels.blocks import block_rows, product_rows
 from ...models.kernels.families import Matmul
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
-from .code import CACHE_LINE, Code, Index, Pointer, ceil_div, digits, flat
+from .code import CACHE_LINE, Code, Index, Pointer, Value, ceil_div, digits, flat
 from .functions import combinations
 from .fused import Fused, vectors
-from .images import Image
-from .multipliers import FloatMultiplier
+from .images import image_of
+from .operands import Operands
 from .panels import Arrays, panel_widths
 from .register_tile import Prefetch, RegisterTile, each_height
 
@@ -32,6 +32,8 @@ Matrix = NDArray[np.float64]
 
 # Interpolation points, besides infinity. Small ones, and reciprocals, keep rounding errors low.
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}
+# For m = 2 the transformed filter has quarters. Integers are kept this many bits higher.
+_FRACTION_BITS = 2
 
 
 @cache
@@ -57,9 +59,11 @@ def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Proces
     """The transformed filter, as [panel, point, depth, column]."""
     assert scheme.winograd_side
     transform, columns = matrices(scheme.winograd_side)[1], scheme.tile_columns
-    points = np.kron(transform, transform).astype(np.float32) @ arrays["weights"].reshape(9, -1)
+    operands, weights = Operands(kernel, processor), arrays["weights"].reshape(-1, kernel.columns)
+    both_sides = np.kron(transform, transform) * (2**_FRACTION_BITS if operands.are_words else 1)
+    points = both_sides.astype(np.float32) @ weights.reshape(9, -1)
     points = np.pad(points.reshape(-1, kernel.columns), [(0, 0), (0, -kernel.columns % columns)])
-    return {"weights": points.reshape(len(points), -1, columns).transpose(1, 0, 2)}
+    return operands.pack(points.reshape(len(points), -1, columns).transpose(1, 0, 2), weights)
 
 
 class _Winograd:
@@ -67,20 +71,20 @@ class _Winograd:
         assert scheme.winograd_side
         self.code, self.kernel, self.scheme, self.side = code, kernel, scheme, scheme.winograd_side
         self.lanes, self.points = processor.lanes_for(scheme.tile_columns), (self.side + 2) ** 2
-        self.epilogue = Fused(code, kernel.epilogue)
+        self.epilogue, self.operands = Fused(code, kernel.epilogue), Operands(kernel, processor)
         self.sides = [-(-window.outputs // self.side) for window in kernel.windows]
         # The last square may overhang the output, and its patch the padding.
         pairs = zip(kernel.windows, self.sides, strict=True)
         windows = [w.model_copy(update={"outputs": count * self.side}) for w, count in pairs]
-        self.image = Image(code, code.input("image", "f32"), windows, kernel.depth, None)
+        self.image = image_of(code, kernel, self.epilogue, windows)
         self.squares = code.extent(kernel.rows, *self.sides)
         self.block = block_rows(product_rows(kernel, scheme.variant), scheme)
         # One more cache line keeps the points from sharing the same cache sets.
-        self.patch_stride = self.block * kernel.depth + CACHE_LINE // 4
+        self.patch_stride = self.block * kernel.depth + CACHE_LINE // 4 * self.operands.a_step
         self.product_stride = self.block * scheme.tile_columns + CACHE_LINE // 4
-        self.patches = code.scratch(self.points * self.patch_stride, "f32")
-        self.products = code.scratch(self.points * self.product_stride, "f32")
-        self.outputs = code.scratch(self.side**2 * scheme.tile_columns, "f32")
+        self.patches = code.scratch(self.points * self.patch_stride, self.operands.element)
+        self.products = code.scratch(self.points * self.product_stride, self.operands.sum_type)
+        self.outputs = code.scratch(self.side**2 * scheme.tile_columns, self.operands.sum_type)
 
     def write(self) -> None:
         code, panels = self.code, -(-self.kernel.columns // self.scheme.tile_columns)
@@ -105,26 +109,29 @@ class _Winograd:
         corner = [x - window.padding for x, window in zip(corner, self.kernel.windows, strict=True)]
         span = range(self.side + 2)
         pixels = [[self.image.pixel(image, corner, [y, x]) for x in span] for y in span]
-        for channel, lanes in vectors(self.code, self.kernel.depth, self.lanes):
-            target = self.patches.at(square * self.kernel.depth + channel)
+        depth, operands = self.kernel.depth, self.operands
+        for channel, lanes in vectors(self.code, depth, self.lanes * operands.a_step):
+            target = self.patches.at(square * depth + channel)
             patch = [[pixel.at(channel) for pixel in row] for row in pixels]
-            _transform(matrices(self.side)[2], patch, lanes, target, self.patch_stride)
+            load = partial(operands.load, lanes=lanes)
+            _transform(matrices(self.side)[2], patch, load, target, self.patch_stride)
 
     def _multiply(self, panel: Index, point: Index, count: Index) -> None:
         code, scheme, depth = self.code, self.scheme, self.kernel.depth
         columns, tiles = scheme.tile_columns, self.block // scheme.tile_rows
-        weights = code.input("weights", "f32").at((panel * self.points + point) * (depth * columns))
-        next_point = Prefetch(weights.at(depth * columns), -(-4 * columns // tiles))
+        steps, number = depth // self.operands.a_step, panel * self.points + point
+        weights = code.input("weights", self.operands.sum_type).at(number * (steps * columns))
+        next_point = Prefetch(weights.at(steps * columns), -(-4 * columns // tiles))
         for row in code.range(0, count, scheme.tile_rows):
             for height in each_height(code, count - row, self.squares, scheme.tile_rows):
-                tile = RegisterTile(code, FloatMultiplier(), height, columns, self.lanes)
+                tile = RegisterTile(code, self.operands.multiplier, height, columns, self.lanes)
                 first = self.patches.at(point * self.patch_stride + row * depth)
                 tile.multiply(
                     [first.at(i * depth) for i in range(height)],
                     weights,
                     depth,
                     unrolled=scheme.unrolled,
-                    prefetches=[next_point.after(row // scheme.tile_rows * depth)],
+                    prefetches=[next_point.after(row // scheme.tile_rows * steps)],
                 )
                 tile.store(self.products.at(point * self.product_stride + row * columns))
 
@@ -135,7 +142,8 @@ class _Winograd:
             points = [
                 [first.at((y * len(span) + x) * self.product_stride) for x in span] for y in span
             ]
-            _transform(matrices(self.side)[0], points, self.lanes, self.outputs.at(column), columns)
+            load = partial(Pointer.load, lanes=self.lanes)
+            _transform(matrices(self.side)[0], points, load, self.outputs.at(column), columns)
 
     def _finish(self, square: Index, panel: Index) -> None:
         code, columns = self.code, self.scheme.tile_columns
@@ -146,7 +154,10 @@ class _Winograd:
                 for x in code.range(0, code.least(self.side, width - left)):
                     sums = self.outputs.at((y * self.side + x) * columns).load(lanes)
                     row = flat([image, top + y, left + x], [1, height, width])
-                    self.epilogue.store(row, panel * columns, lanes, {"sums": sums})
+                    if self.operands.are_words:
+                        sums = sums.apply("arith.shrsi", _FRACTION_BITS)
+                    computed = self.operands.for_epilogue(code, sums, panel * columns)
+                    self.epilogue.store(row, panel * columns, lanes, computed)
 
     def _corner(self, square: Index) -> list[Index]:
         """A square's image, and its first row and column in the output."""
@@ -155,11 +166,15 @@ class _Winograd:
 
 
 def _transform(
-    matrix: Matrix, square: Sequence[Sequence[Pointer]], lanes: int, target: Pointer, stride: int
+    matrix: Matrix,
+    square: Sequence[Sequence[Pointer]],
+    load: Callable[[Pointer], Value],
+    target: Pointer,
+    stride: int,
 ) -> None:
     """Stores matrix x square x matrix^T in row-major order, `stride` elements apart."""
     columns = zip(*square, strict=True)
-    half = [combinations(matrix, [x.load(lanes) for x in column]) for column in columns]
+    half = [combinations(matrix, [load(x) for x in column]) for column in columns]
     for y, row in enumerate(zip(*half, strict=True)):
         for x, value in enumerate(combinations(matrix, row)):
             target.at((y * len(matrix) + x) * stride).store(value)
