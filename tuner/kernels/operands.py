@@ -21,7 +21,8 @@ class Operands:
         self.multiplier = multiplier_for(kernel.input, processor)
         self.are_words = isinstance(self.multiplier, WordMultiplier)
         self.element: ElementType = "i16" if self.are_words else "f32"
-        self.sum_type, self.a_step = self.multiplier.sum_type, self.multiplier.depth
+        self.sum_type: ElementType = self.multiplier.sum_type
+        self.step_depth = self.multiplier.depth
         self.dtype = np.int16 if self.are_words else np.float32
 
     def load(self, source: Pointer, lanes: int) -> Value:

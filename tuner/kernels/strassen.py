@@ -94,7 +94,7 @@ class _Strassen:
         self.depth = scheme.block_depth or strassen_depth(kernel)
         self.depth_blocks = strassen_depth(kernel) // self.depth
         # One more cache line keeps the rows, and the products, from sharing the same cache sets.
-        self.row_stride = self.depth + CACHE_LINE // 4 * self.operands.a_step
+        self.row_stride = self.depth + CACHE_LINE // 4 * self.operands.step_depth
         self.product_stride = self.block * self.columns + CACHE_LINE // 4
         self.block_stride = self.block * self.row_stride
         parts = _PRODUCTS * self.depth_blocks
@@ -135,7 +135,7 @@ class _Strassen:
         sides = [code.extent(kernel.rows), *(window.outputs for window in kernel.windows)]
         next_pair = 2 * kernel.depth * prod(window.stride for window in kernel.windows[-1:])
         places = [digits(row, sides) for row in rows]
-        lanes = gcd(self.lanes * self.operands.a_step, half, self.depth)
+        lanes = gcd(self.lanes * self.operands.step_depth, half, self.depth)
         for tap, offsets in each_tap(code, kernel.windows):
             pixels = [
                 self.image.pixel(image, [x for x, _ in map(corner_of, kernel.windows, at)], offsets)
@@ -155,7 +155,7 @@ class _Strassen:
         code, scheme, depth, columns = self.code, self.scheme, self.depth, self.columns
         product, depth_block = digits(part, [_PRODUCTS, self.depth_blocks])
         number = flat([panels, part], [1, _PRODUCTS * self.depth_blocks])
-        steps = depth // self.operands.a_step
+        steps = depth // self.operands.step_depth
         weights = code.input("weights", self.operands.sum_type).at(number * (steps * columns))
         inputs = self.inputs.at(part * self.block_stride + pair * self.row_stride)
         sums = self.products.at(product * self.product_stride + pair * columns)

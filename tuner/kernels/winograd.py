@@ -80,7 +80,7 @@ class _Winograd:
         self.squares = code.extent(kernel.rows, *self.sides)
         self.block = block_rows(product_rows(kernel, scheme.variant), scheme)
         # One more cache line keeps the points from sharing the same cache sets.
-        self.patch_stride = self.block * kernel.depth + CACHE_LINE // 4 * self.operands.a_step
+        self.patch_stride = self.block * kernel.depth + CACHE_LINE // 4 * self.operands.step_depth
         self.product_stride = self.block * scheme.tile_columns + CACHE_LINE // 4
         self.patches = code.scratch(self.points * self.patch_stride, self.operands.element)
         self.products = code.scratch(self.points * self.product_stride, self.operands.sum_type)
@@ -110,7 +110,7 @@ class _Winograd:
         span = range(self.side + 2)
         pixels = [[self.image.pixel(image, corner, [y, x]) for x in span] for y in span]
         depth, operands = self.kernel.depth, self.operands
-        for channel, lanes in vectors(self.code, depth, self.lanes * operands.a_step):
+        for channel, lanes in vectors(self.code, depth, self.lanes * operands.step_depth):
             target = self.patches.at(square * depth + channel)
             patch = [[pixel.at(channel) for pixel in row] for row in pixels]
             load = partial(operands.load, lanes=lanes)
@@ -119,7 +119,7 @@ class _Winograd:
     def _multiply(self, panel: Index, point: Index, count: Index) -> None:
         code, scheme, depth = self.code, self.scheme, self.kernel.depth
         columns, tiles = scheme.tile_columns, self.block // scheme.tile_rows
-        steps, number = depth // self.operands.a_step, panel * self.points + point
+        steps, number = depth // self.operands.step_depth, panel * self.points + point
         weights = code.input("weights", self.operands.sum_type).at(number * (steps * columns))
         next_point = Prefetch(weights.at(steps * columns), -(-4 * columns // tiles))
         for row in code.range(0, count, scheme.tile_rows):
