@@ -117,11 +117,8 @@ class _Matmul:
             tile = RegisterTile(
                 code, self.panels.multiplier, height, scheme.tile_columns, self.lanes
             )
-            if blocks > 1:
-                with code.when(code.index(block).compare(">", 0)):
-                    tile.load(sums)
             self._multiply(tile, height, unit, block, row, weights)
-            tile.store(sums)
+            tile.store(sums, code.index(block).compare(">", 0) if blocks > 1 else None)
         with code.when(last_block):
             for lanes in panel_widths(code, self.kernel.columns, scheme.tile_columns, unit.panel):
                 for i in code.range(0, count):

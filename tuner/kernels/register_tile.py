@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ...models.kernels.blocks import tile_heights
-from .code import CACHE_LINE, Code, Index, Pointer
+from .code import CACHE_LINE, Code, Index, Pointer, Value
 from .multipliers import Multiplier
 
 
@@ -35,17 +35,23 @@ class RegisterTile:
         zero = code.constant(0, multiplier.sum_type, lanes)
         self._sums = [[code.variable(zero) for _ in range(0, columns, lanes)] for _ in range(rows)]
 
-    def load(self, source: Pointer, factors: Pointer | None = None) -> None:
-        """Starts from stored sums instead, each times its column's factor if there are any."""
+    def load(self, source: Pointer, factors: Pointer) -> None:
+        """Starts from stored sums instead, each times its column's factor."""
         for row, sums in enumerate(self._sums):
             for column, variable in zip(self._starts, sums, strict=True):
                 value = source.at(row * self._columns + column).load(self._lanes)
-                variable.set(value * factors.at(column).load(self._lanes) if factors else value)
+                variable.set(value * factors.at(column).load(self._lanes))
 
-    def store(self, target: Pointer) -> None:
-        for row, sums in enumerate(self._sums):
-            for column, variable in zip(self._starts, sums, strict=True):
-                target.at(row * self._columns + column).store(variable.get())
+    def store(self, target: Pointer, adding: Value | None = None) -> None:
+        """Replaces the stored sums, or adds to them where `adding` holds.
+
+        Parts that are each summed from zero round less than one long sum does.
+        """
+        for add in self._code.either(adding):
+            for row, sums in enumerate(self._sums):
+                for column, variable in zip(self._starts, sums, strict=True):
+                    place, value = target.at(row * self._columns + column), variable.get()
+                    place.store(value + place.load(self._lanes) if add else value)
 
     def multiply(
         self,

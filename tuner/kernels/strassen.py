@@ -20,6 +20,7 @@ from ...models.kernels.blocks import block_rows, product_rows, strassen_depth
 from ...models.kernels.families import Matmul
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
+from ...models.scheme import divisors
 from .code import CACHE_LINE, Code, Index, Value, ceil_div, digits, flat
 from .functions import combinations
 from .fused import Fused
@@ -60,6 +61,7 @@ _OF_PRODUCTS_ALONE = _OF_PRODUCTS[[2, 1], :4]
 _PRODUCTS = len(_OF_INPUTS)
 # Fewer rows wait for the weights, of which rows that are alone read four sevenths.
 _LEAST_PAIRED_ROWS = 32
+_LONGEST_RUN = 128
 
 
 def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
@@ -77,6 +79,11 @@ def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Proces
     for product, quarter in zip(*np.nonzero(_OF_WEIGHTS), strict=True):
         sums[:, product] += operands.dtype(_OF_WEIGHTS[product, quarter]) * quarters[:, quarter]
     return operands.pack(sums.reshape(len(sums), -1, columns), weights)
+
+
+def _run_length(depth: int) -> int:
+    """How many floats are summed from zero. Short runs offset the method's larger rounding errors."""
+    return divisors(depth, _LONGEST_RUN)[-1]
 
 
 class _Strassen:
@@ -162,15 +169,21 @@ class _Strassen:
         tiles = self.block // scheme.tile_rows
         next_weights = Prefetch(weights.at(steps * columns), -(-4 * columns // tiles))
         next_inputs = Prefetch(inputs.at(scheme.tile_rows * self.row_stride), 4 * scheme.tile_rows)
+        ahead = [next_weights.after(pair // scheme.tile_rows * steps), next_inputs]
+        length = depth if self.operands.are_words else _run_length(depth)
         for height in each_height(code, count - pair, self.pairs, scheme.tile_rows):
-            tile = RegisterTile(code, self.operands.multiplier, height, columns, self.lanes)
-            if self.depth_blocks > 1:
-                with code.when(code.index(depth_block).compare(">", 0)):
-                    tile.load(sums)
-            ahead = [next_weights.after(pair // scheme.tile_rows * steps), next_inputs]
-            rows = [inputs.at(i * self.row_stride) for i in range(height)]
-            tile.multiply(rows, weights, depth, unrolled=scheme.unrolled, prefetches=ahead)
-            tile.store(sums)
+            for start in code.range(0, depth, length):
+                tile = RegisterTile(code, self.operands.multiplier, height, columns, self.lanes)
+                tile.multiply(
+                    [inputs.at(i * self.row_stride + start) for i in range(height)],
+                    weights.at(start * columns),
+                    length,
+                    unrolled=scheme.unrolled,
+                    prefetches=[x.after(start) for x in ahead],
+                )
+                is_whole = length == strassen_depth(self.kernel)
+                later = None if is_whole else code.index(depth_block + start).compare(">", 0)
+                tile.store(sums, later)
 
     def _add_up(self, pair: Index) -> None:
         code, columns, rows = self.code, self.columns, self.pair_rows
