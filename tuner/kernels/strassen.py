@@ -82,7 +82,7 @@ def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Proces
 
 
 def _run_length(depth: int) -> int:
-    """How many floats are summed from zero. Short runs offset the method's larger rounding errors."""
+    """How many floats are summed from zero. Short runs offset the larger rounding errors here."""
     return divisors(depth, _LONGEST_RUN)[-1]
 
 
