@@ -25,6 +25,7 @@ from ..ir.program import Function, Program
 from ..ir.resources import move_weights_to_resources
 from ..kernels.executables import kernel_name
 from ..system.files import replacing
+from ..system.memory import release_freed_memory
 from ..system.module_cache import ModuleCache
 from ..variants import recipes, rewriting
 from ..variants.layers.replacing import replace_layers
@@ -239,6 +240,7 @@ class Builds:
         return dispatch.model_copy(update={"module": module})
 
     def _compile(self, source: Path, output: Path, stage: str, *flags: str) -> None:
+        release_freed_memory()
         compile_file(source, output, flags_for(self.backend, f"--compile-from={stage}", *flags))
 
     def _derived(self, key: Any, suffix: str, write: Callable[[Path], None]) -> Path:
