@@ -1,6 +1,7 @@
 import os
 import sys
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 import psutil
@@ -47,12 +48,12 @@ def test_a_planted_wrong_kernel_is_rejected(tuner, monkeypatch):
 
 
 def test_a_module_that_crashes_costs_one_trial(matmul, monkeypatch):
-    honest, compiled = dispatches.compile_file, []
+    honest, candidates = dispatches.compile_file, count()
 
-    def damaging(source, output, flags, *limits):
-        honest(source, output, flags, *limits)
-        if limits and not compiled:
-            compiled.append(output.write_bytes(b"no module"))
+    def damaging(source, output, flags, limits):
+        honest(source, output, flags, limits)
+        if limits is dispatches.COMPILE_LIMITS and next(candidates) == 0:
+            output.write_bytes(b"no module")
 
     monkeypatch.setattr(dispatches, "compile_file", damaging)
     assert sorted(o.status for o in matmul.measure([SCHEME, OTHER], "search")) == ["crash", "ok"]
