@@ -121,8 +121,9 @@ def test_an_upload_is_compiled_and_run_only_inside(fleet, box, start):
     def has_ended():
         for process in (p for owner in owners for p in owner.child.children(recursive=True)):
             with suppress(psutil.Error):
-                # Asking the compiler about the device involves no upload.
-                if process.name() == "iree-compile" and "/in.mlir" not in str(process.cmdline()):
+                # An exiting process has no command. A question about the device has no upload.
+                command = process.cmdline() if process.name() == "iree-compile" else []
+                if command and "/in.mlir" not in str(command):
                     inside.add("bwrap" in {parent.name() for parent in process.parents()})
         return server.http.get(f"/v1/jobs/{job}").json()["state"] not in ("queued", "running")
 
