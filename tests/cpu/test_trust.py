@@ -13,8 +13,10 @@ from benchmarks import kernels, mobilenet
 from benchmarks.lone import dispatches_of, kernels_of
 from tests.support.samples import KINDS, SCHEME, model, normal, signature_of, tiles, write
 from tests.support.servers import is_alive, wait_for
+from tiletune.models.work import Build, ModelWork
+from tiletune.tuner.api import Tuner
 from tiletune.tuner.ir.mlir import walk
-from tiletune.tuner.measuring import dispatches, probes, timing_process
+from tiletune.tuner.measuring import dispatches, probes, sessions, timing_process, whole_models
 from tiletune.tuner.measuring.comparison import Tolerance
 from tiletune.tuner.measuring.inputs import dispatch_tolerance
 from tiletune.tuner.measuring.statistics import summarize
@@ -45,6 +47,25 @@ def test_a_planted_wrong_kernel_is_rejected(tuner, monkeypatch):
         wrong, right = lone.measure([bad, good], "search")
     assert (wrong.status, wrong.timing) == ("wrong-output", None)
     assert right.status == "ok" and right.timing
+
+
+def test_a_build_that_is_wrong_in_a_later_call_on_threads_is_rejected(monkeypatch):
+    monkeypatch.setattr(timing_process, "_THREADED_CHECK_SECONDS", float("inf"))
+    honest, calls = sessions.RuntimeSession.outputs, count()
+
+    def wrong_once(session, build):
+        return [output + (next(calls) == 9) for output in honest(session, build)]
+
+    def in_this_process(comparison, _, folder):
+        return map(timing_process.Comparer(comparison, folder).result, comparison.candidates)
+
+    monkeypatch.setattr(sessions.RuntimeSession, "outputs", wrong_once)
+    monkeypatch.setattr(whole_models, "compare", in_this_process)
+    with (tuner := Tuner(threads=2)).builds(model(KINDS["matmul"])) as builds:
+        build = Build(trial=32 * "a")
+        work = ModelWork(platform=tuner.platform, module=builds.model, candidates=[build], rounds=0)
+        [outcome] = whole_models.measure_builds(builds.backend, work, builds.modules)
+    assert outcome.status == "wrong-output"
 
 
 def test_a_module_that_crashes_costs_one_trial(matmul, monkeypatch):

@@ -9,6 +9,7 @@ import pytest
 from tests.support.samples import normal, onnx_model, write
 from tiletune.runtime import load
 from tiletune.tuner.api import model_file
+from tiletune.tuner.building.builds import Builds
 
 DEPTH, COLUMNS = 1024, 1100
 
@@ -59,3 +60,23 @@ def test_resources_are_read_as_weights(tiletune, tuner):
 def test_a_resource_with_no_data_is_named(tiletune):
     refusal = tiletune("compile", with_resource(None), "-o", "m.vmfb", code=2).err
     assert "does not hold the weights dense_resource<w>" in refusal
+
+
+@pytest.mark.parametrize("recipe", [(), ("kernels",)])
+def test_dispatches_fit_whatever_layout_the_last_compile_gives_memory(recipe, tuner, monkeypatch):
+    """IREE's layout varies by chance between compiles. Here a flag makes it vary for sure."""
+    x, w, b = normal(7, DEPTH), normal(DEPTH, COLUMNS), normal(COLUMNS, 9) / 99
+    nodes = [("MatMul", "x w", "p"), ("MatMul", "p b", "q"), ("Transpose", "q", "t")]
+    file = onnx_model([*nodes, ("Sin", "t", "y")], [7, DEPTH], [9, 7], {"w": w, "b": b})
+    honest = Builds._compile
+
+    def spread_out(self, source, output, stage, *flags):
+        wider = ["--iree-stream-resource-min-offset-alignment=4096"] * (output.suffix == ".vmfb")
+        honest(self, source, output, stage, *flags, *wider)
+
+    monkeypatch.setattr(Builds, "_compile", spread_out)
+    with tuner.builds(model_file(file)) as builds:
+        signatures = [d.tunable for d in builds.dispatches(recipe) if d.tunable]
+        schemes = {x.key: tuner.target.space.schemes(x)[0].to_json() for x in signatures}
+        result = load(builds.module(recipe, schemes))(x)
+    np.testing.assert_allclose(result, np.sin(x @ w @ b).T, atol=1e-3)

@@ -18,7 +18,14 @@ from ...models.signature import Signature, kernel_signature
 from ...models.typical import DynamicSizes
 from ...models.values import Json
 from ..ir import probe
-from ..ir.compiler import BYTECODE, CONFIGURED, MARK_ROOTS, compile_file, substitution_flags
+from ..ir.compiler import (
+    BYTECODE,
+    CONFIGURED,
+    MARK_ROOTS,
+    OFFSETS_IN_BINDINGS,
+    compile_file,
+    substitution_flags,
+)
 from ..ir.dynamic_sizes import read_dynamic_sizes
 from ..ir.mlir import Operation, load, save
 from ..ir.program import Function, Program
@@ -88,6 +95,8 @@ class Builds:
 
     def source(self, recipe: Recipe, schemes: Schemes | None = None) -> Path:
         """What the compiler is given: the model, with our kernels in it if the recipe has them."""
+        if flag := recipes.conflict(recipe, self.backend.user_flags):
+            raise BadInput(f"the recipe {'+'.join(recipe)} sets a flag that you pass too: {flag}")
         if recipes.KERNELS not in recipe:
             return self.modules.path(self.model)
         own, processor = _of_kernels(schemes), self.backend.processor
@@ -134,14 +143,13 @@ class Builds:
 
     def configured(self, recipe: Recipe, schemes: Schemes | None = None) -> Path:
         """The model with IREE's default tiles. Of the schemes, it takes those of kernels."""
-        if flag := recipes.conflict(recipe, self.backend.user_flags):
-            raise BadInput(f"the recipe {'+'.join(recipe)} sets a flag that you pass too: {flag}")
 
         def write(path: Path) -> None:
             source, stage = self.source(recipe, schemes), "abi"
+            flags = [f"--compile-to={CONFIGURED}", *self._flags(recipe), BYTECODE]
             if self._has_weights():
                 source, stage = self._with_weights(recipe, schemes), _FORMED
-            flags = [f"--compile-to={CONFIGURED}", *self._flags(recipe), BYTECODE]
+                flags.append(OFFSETS_IN_BINDINGS)
             self._compile(source, path, stage, *flags)
 
         return self._derived([recipe, _of_kernels(schemes)], ".mlirbc", write)
@@ -163,6 +171,10 @@ class Builds:
         schemes = self.without_defaults(recipe, schemes)
 
         def write(path: Path) -> None:
+            if self._has_weights() and schemes == _of_kernels(schemes):  # Nothing to substitute.
+                formed = self._with_weights(recipe, schemes)
+                self._compile(formed, path, _FORMED, *self._flags(recipe))
+                return
             program = Program(self.configured(recipe, schemes))
             for function in program.functions:
                 if function.signature and (scheme := schemes.get(function.signature.key)):
@@ -197,13 +209,13 @@ class Builds:
         """Compiles a configured model, after `amend` has changed its functions' attributes.
 
         One with weights has lost them by then. It is compiled from the stage before, with the
-        program's dispatches in place of those that IREE configures.
+        program's changed dispatches in place of those that IREE configures.
         """
         with tempfile.TemporaryDirectory(dir=self.modules.folder) as name:
             folder, module, stage, flags = Path(name), program.module, CONFIGURED, list[str]()
             if self._has_weights():
                 module, stage = load(self._with_weights(recipe, schemes)), _FORMED
-                flags = [*self._flags(recipe), *substitution_flags(program.module, folder)]
+                flags = [*self._flags(recipe), *substitution_flags(program.changed(), folder)]
             if amend:
                 amend(module)
             save(module, folder / "model.mlirbc")

@@ -11,7 +11,7 @@ from ...models.errors import BadInput, TiletuneError
 from ..system.children import GIB, Exit, Limits, run
 from ..system.faults import raise_machine_fault
 from ..system.settings import Settings
-from .mlir import Operation, parse, save, symbol, walk
+from .mlir import Operation, enclosing, parse, save, symbol
 
 _PACKAGE = distribution("iree-base-compiler")
 VERSION = _PACKAGE.version
@@ -26,6 +26,8 @@ WHOLE_MODEL = Limits(
 )
 BYTECODE = "--emit-mlir-bytecode"
 MARK_ROOTS = "--iree-codegen-add-tuner-attributes"
+OFFSETS_IN_BINDINGS = "--iree-scheduling-optimize-bindings=false"
+"""Keeps buffers' offsets out of dispatches' code. They differ by chance between two compiles."""
 CONFIGURED = "executable-configurations"
 
 
@@ -56,12 +58,16 @@ def kernel_script_flag(script: Path, *passes: str) -> str:
     return f"--iree-hal-preprocess-executables-with={nested}"
 
 
-def substitution_flags(configured: Operation, folder: Path) -> list[str]:
-    """Saves a module's dispatches, for the compiler to take in place of its own."""
-    flags: list[str] = []
-    for number, executable in enumerate(walk(configured, "hal.executable")):
+def substitution_flags(functions: Sequence[Operation], folder: Path) -> list[str]:
+    """Saves configured dispatches, for the compiler to take in place of its own.
+
+    They must come from a compile with `OFFSETS_IN_BINDINGS`.
+    """
+    executables = {symbol(x): x for x in (enclosing(f, "hal.executable") for f in functions)}
+    flags = [OFFSETS_IN_BINDINGS] * bool(executables)
+    for number, (name, executable) in enumerate(executables.items()):
         save(executable, path := folder.absolute() / f"{number}.mlirbc")
-        flags.append(f"--iree-hal-substitute-executable-configuration={symbol(executable)}={path}")
+        flags.append(f"--iree-hal-substitute-executable-configuration={name}={path}")
     return flags
 
 

@@ -52,6 +52,10 @@ def walk(op: Operation, *names: str) -> Iterator[Operation]:
         yield from walk(child, *names)
 
 
+def enclosing(op: Operation, name: str) -> Operation:
+    return op if op.name == name else enclosing(op.parent, name)
+
+
 def block_of(op: Operation) -> Any:
     return op.regions[0].blocks[0]
 

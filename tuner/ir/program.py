@@ -59,6 +59,13 @@ class Program:
             for op in walk(executable, "func.func")
             if symbol(op) in sites
         ]
+        self._defaults = [
+            (x, x.annotations) for x in self.functions if x.signature and not x.signature.kernel
+        ]
+
+    def changed(self) -> list[Operation]:
+        """IREE's functions that no longer have their default tiles."""
+        return [x.op for x, default in self._defaults if x.annotations != default]
 
     def _call_sites(self, entry: str | None) -> dict[str, list[Operation]]:
         """By function name. Those that only run at load time, to lay out weights, are left out."""

@@ -64,6 +64,8 @@ class Comparison(Value):
     as_bytes: bool = False
     """Whether the functions take and return raw buffers, as a probe's do."""
     stateful: bool = False
+    threaded_calls: int = 1
+    """How many calls are checked, at most, of a candidate that runs on several threads."""
     repeats: int = 1
     loads: int = 1
     rounds: int = 6

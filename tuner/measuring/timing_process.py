@@ -5,6 +5,8 @@ It reads FOLDER/comparison.json, and appends a line to FOLDER/results for each c
 
 import os
 import sys
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,7 @@ _ROUNDS_BEFORE_GIVING_UP = 2
 _RETAKES = 3
 _CALM_SPREAD = 0.03
 _PROFILE_RUNS = 4
+_THREADED_CHECK_SECONDS = 1.5
 
 
 class Comparer:
@@ -46,12 +49,12 @@ class Comparer:
 
     def result(self, candidate: Runnable) -> Result:
         """Checks a candidate's outputs and, if they are right, times it."""
-        outputs = self._outputs(self.session, candidate)
-        pairs = zip(outputs, self.reference, strict=True)
-        exact = all(output.tobytes() == reference.tobytes() for output, reference in pairs)
-        tolerance = candidate.tolerance or self.comparison.tolerance
-        if not exact and (wrong := mismatch(outputs, self.reference, tolerance)):
-            return Result(status="wrong-output", detail=wrong)
+        exact, tolerance = True, candidate.tolerance or self.comparison.tolerance
+        for outputs in self._checked_calls(candidate):
+            pairs = zip(outputs, self.reference, strict=True)
+            exact &= all(output.tobytes() == reference.tobytes() for output, reference in pairs)
+            if not exact and (wrong := mismatch(outputs, self.reference, tolerance)):
+                return Result(status="wrong-output", detail=wrong)
         timing = self._time(candidate) if self.comparison.rounds else None
         if self.comparison.rounds and timing is None:
             return Result(status="disturbed", detail="the service was busy during every attempt")
@@ -70,6 +73,15 @@ class Comparer:
             for candidate, sample in zip(self.comparison.candidates, samples, strict=True):
                 sample += tools.profiles(candidate, _PROFILE_RUNS)
         return [usual_profile(sample) for sample in samples]
+
+    def _checked_calls(self, build: Runnable) -> Iterator[list[Array]]:
+        """A fault in how threads share memory shows in only some calls."""
+        threaded = build.runtime is not None and build.runtime.threads > 1
+        deadline = time.monotonic() + _THREADED_CHECK_SECONDS
+        for _ in range(self.comparison.threaded_calls if threaded else 1):
+            yield self._outputs(self.session, build)
+            if time.monotonic() > deadline:
+                return
 
     def _outputs(self, session: Session, build: Runnable) -> list[Array]:
         outputs = session.outputs(build)

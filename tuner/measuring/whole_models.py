@@ -26,6 +26,7 @@ from .devices import runnable
 from .inputs import model_input, model_tolerance, with_quantization_noise
 
 _RUN_SECONDS = 600
+_THREADED_CALLS = 20
 _MOST_COMPILES = 2
 # A compile takes four times its model in memory, so larger models are compiled one at a time.
 _LARGE_MODEL_BYTES = 2**28
@@ -43,8 +44,8 @@ def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> I
 
     # Builds that differ in their runtime options alone share one module.
     distinct = {digest(b.recipe, b.schemes): b for b in work.candidates}
-    # Much of a compile runs on one thread, so two at a time take little longer than one.
     is_large = modules.path(work.module).stat().st_size > _LARGE_MODEL_BYTES
+    # Much of a compile runs on one thread, so two at a time take little longer than one.
     with thread_pool(1 if is_large else min(host.cores(), _MOST_COMPILES)) as pool:
         untuned_build = pool.submit(untuned.module, (), {})
         built = {
@@ -85,6 +86,7 @@ def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> I
         tolerance=tolerance,
         seed=work.seed,
         stateful=entry.stateful,
+        threaded_calls=_THREADED_CALLS,
         loads=work.loads,
         rounds=work.rounds,
         profile=work.profile and machine.tools is None,
