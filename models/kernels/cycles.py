@@ -20,7 +20,7 @@ _LOADS_A_CYCLE = 2
 _LOOP_INSTRUCTIONS = 3
 _LOOP_EXIT = 10
 """Cycles to set up a loop's addresses and to leave it."""
-L2_BYTES_A_CYCLE, L3_BYTES_A_CYCLE, MEMORY_BYTES_A_CYCLE = 32, 16, 8
+L2_BYTES_A_CYCLE, L3_BYTES_A_CYCLE, MEMORY_BYTES_A_CYCLE = 32, 16, 6
 _PAGE_BYTES, _ROWS_A_SET = 4096, 6
 _UNHIDDEN = 0.25
 """The share of the shorter of loading and computing that does not overlap with the longer."""
@@ -167,7 +167,7 @@ def _winograd(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Wo
     forward, back = (a_vector * ceil_div(x, processor.lanes) for x in (depth, columns))
     transformed = 4 * points * block * (depth + scheme.tile_columns)
     spilled = max(0, 1 - processor.hardware.l2_bytes / 2 / transformed)
-    traffic = memory_bytes(kernel) + 2 * spilled * transformed * blocks * panels
+    traffic = memory_bytes(kernel) + spilled * transformed * blocks * panels
     shared_block = min(block, squares) * forward * (blocks % scheme.workgroups > 0)
     memory = _weight_cycles(4 * points * depth * columns, blocks, processor)
     return _Work(
@@ -290,10 +290,14 @@ def _tiles(
 
 
 def _weight_cycles(weight_bytes: float, passes: int, processor: Processor) -> float:
-    """Other layers have pushed the weights out of the caches since the last call."""
+    """Other layers have pushed the weights out of the caches since the last call.
+
+    Threads make their first passes at the same time, so each of those waits for memory.
+    """
     near = weight_bytes < processor.hardware.l2_bytes / 2
+    first = 1 if near else min(passes, processor.threads)
     again = weight_bytes / (L2_BYTES_A_CYCLE * 4 if near else L3_BYTES_A_CYCLE)
-    return weight_bytes / MEMORY_BYTES_A_CYCLE + (passes - 1) * again
+    return first * weight_bytes / MEMORY_BYTES_A_CYCLE + (passes - first) * again
 
 
 def _fused(program: FusedProgram, columns: int, processor: Processor) -> float:
