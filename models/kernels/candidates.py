@@ -66,7 +66,8 @@ def _best_tiles(kernel: Kernel, variant: Variant, processor: Processor) -> list[
     if isinstance(kernel, Rows | Channelwise):
         return tiles
     best = sorted(tiles, key=cost)[:_KEPT_TILES]
-    return [(rows, columns, unrolled) for rows, columns, _ in best for unrolled in (2, 4)]
+    steps = (1,) if _is_rounded(kernel) else (2, 4)
+    return [(rows, columns, unrolled) for rows, columns, _ in best for unrolled in steps]
 
 
 def _tiles(kernel: Kernel, variant: Variant, processor: Processor) -> Iterator[Tile]:
@@ -109,7 +110,11 @@ def _loop_rows(kernel: Matmul | Attention, variant: Variant) -> int | None:
 
 def _spare_registers(kernel: Kernel) -> int:
     """For the broadcast input, and with integers for a constant or a product besides."""
-    return 1 if kernel.element == "f32" else 2
+    return 4 if _is_rounded(kernel) else 1 if kernel.element == "f32" else 2
+
+
+def _is_rounded(kernel: Kernel) -> bool:
+    return isinstance(kernel, Matmul) and kernel.rounded_run > 0
 
 
 def _blocks(kernel: Kernel, variant: Variant, tile: Tile, processor: Processor) -> list[Tile]:
@@ -123,7 +128,7 @@ def _blocks(kernel: Kernel, variant: Variant, tile: Tile, processor: Processor) 
     if _grows(kernel):
         heights = sorted({*heights, *(x * tile[0] for x in _BLOCK_TILES[3:])})
     depths = [0]
-    if isinstance(kernel, Matmul) and variant == "direct":
+    if isinstance(kernel, Matmul) and variant == "direct" and not kernel.rounded_run:
         depths += _cache_depths(kernel, kernel.depth, kernel.taps, tile, processor)
     if isinstance(kernel, Matmul) and variant == "strassen":
         depths += _cache_depths(kernel, strassen_depth(kernel), 1, tile, processor)
@@ -138,7 +143,7 @@ def _cache_depths(
     kernel: Matmul, depth: int, taps: int, tile: Tile, processor: Processor
 ) -> list[int]:
     """The deepest blocks of a panel that leave room in the first and the second cache."""
-    each = 1 if kernel.input == "f32" else processor.bytes_a_step
+    each = processor.step_depth(kernel.input)
     caches = (processor.hardware.l1_bytes * 3 // 4, processor.hardware.l2_bytes // 4)
     limits = (size * each // (4 * tile[1] * taps) for size in caches)
     step = max(each, kernel.weight_block, 16)

@@ -31,6 +31,8 @@ _SPEED_SPREAD = 0.1
 """How much threads differ in speed. Smaller workgroups even that out."""
 _INSTRUCTIONS_A_PRODUCT = {"vnni": 1, "sdot": 1, "pmadd": 1.5, "portable": 4}
 _STEP_INSTRUCTIONS = {"math.erf": 18, "math.tanh": 18, "math.exp": 16, "exp-nonpositive": 12}
+_ROUNDING_A_VALUE = 0.75
+"""Cycles, most of them to find a run's largest value and its sum."""
 _WEIGHT_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "u4": 0.5}
 
 
@@ -72,8 +74,8 @@ def units(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> int:
 def least_cycles(kernel: Kernel, processor: Processor) -> Terms:
     """What the arithmetic units and the caches allow at best, for the direct variant."""
     each = processor.lanes * processor.hardware.vector_pipes * processor.threads
-    if isinstance(kernel, Matmul) and kernel.input != "f32":
-        each *= processor.bytes_a_step
+    if isinstance(kernel, Matmul):
+        each *= 4 if kernel.rounded_run else processor.step_depth(kernel.input)
     return {
         "arithmetic": prod(kernel.sizes) * kernel.repeats / each,
         "memory": memory_bytes(kernel) / L2_BYTES_A_CYCLE / processor.threads,
@@ -84,6 +86,8 @@ def _work(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> _Work:
     match kernel:
         case Matmul() if scheme.variant == "strassen":
             return _strassen(kernel, scheme, processor)
+        case Matmul() if kernel.rounded_run:
+            return _rounded(kernel, scheme, processor)
         case Matmul():
             return (_winograd if scheme.winograd_side else _matmul)(kernel, scheme, processor)
         case Attention():
@@ -125,6 +129,28 @@ def _matmul(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Work
     fused = _fused(kernel.epilogue, scheme.tile_columns, processor)
     again = min(block, rows) * row_bytes / L3_BYTES_A_CYCLE * _UNHIDDEN
     return _Work(arithmetic, fused, memory, matrices * row_blocks * panels, again)
+
+
+def _rounded(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Work:
+    rows, columns, depth = kernel.sizes
+    block, run = block_rows(rows, scheme), kernel.rounded_run
+    blocks, panels = ceil_div(rows, block), ceil_div(columns, scheme.tile_columns)
+    # For each run and vector: a row multiplies and scales, and a tile unpacks the weights.
+    a_row, a_tile = run / 4 * _INSTRUCTIONS_A_PRODUCT[processor.instructions] + 4, run * 3 / 8 + 2
+    vectors = _vectors(scheme, processor)
+    instructions = (rows * a_row + ceil_div(rows, scheme.tile_rows) * a_tile) * vectors
+    a_run = instructions / processor.hardware.vector_pipes + rows * run / 4 / _LOADS_A_CYCLE
+    rounding = min(block, rows) * depth * _ROUNDING_A_VALUE
+    weights = depth * panels * scheme.tile_columns * (0.5 + 5 / kernel.weight_block)
+    inputs = rows * depth * (4 if block * depth < processor.hardware.l2_bytes / 2 else panels)
+    return _Work(
+        arithmetic=panels * depth // run * a_run + blocks * rounding,
+        fused=_fused(kernel.epilogue, scheme.tile_columns, processor),
+        memory=_weight_cycles(weights, blocks, processor)
+        + (inputs + kernel.epilogue.memory_bytes) / L3_BYTES_A_CYCLE,
+        units=blocks * panels,
+        each_workgroup=rounding * (blocks % scheme.workgroups > 0),
+    )
 
 
 def _strassen(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Work:
@@ -251,9 +277,8 @@ def _rows(kernel: Rows, scheme: KernelScheme, processor: Processor) -> _Work:
 
 def _step(kernel: Matmul, processor: Processor) -> tuple[int, float]:
     """How much of the depth one step takes, and its instructions for each vector of sums."""
-    if kernel.input == "f32":
-        return 1, 1
-    return processor.bytes_a_step, _INSTRUCTIONS_A_PRODUCT[processor.instructions]
+    cost = 1 if kernel.input == "f32" else _INSTRUCTIONS_A_PRODUCT[processor.instructions]
+    return processor.step_depth(kernel.input), cost
 
 
 def _tiles(

@@ -16,6 +16,7 @@ WeightType = Literal["f32", "f16", "bf16", "i8", "u8", "u4"]
 NARROW_WEIGHTS = ("f16", "bf16", "u4")
 """They are widened to f32 as the kernel runs."""
 MAX_UNROLLED_TAPS = 49
+CODES_A_STEP, LONGEST_ROUNDED_RUN = 8, 32
 _LEAST_PLANE_WIDTH, _MOST_PLANE_PIXELS = 12, 2**19
 Tensors = dict[str, tuple[tuple[Extent, ...], ElementType]]
 """By name, the extents and the stored type of what a kernel reads besides its program's."""
@@ -95,6 +96,11 @@ class Matmul(Value):
     weight_block: Count = Field(
         default=1, description="How many 4-bit weights of a column share a scale and a zero point."
     )
+    rounded_run: Literal[0, 8, 16, 32] = Field(
+        default=0,
+        exclude_if=not_,
+        description="If inputs are rounded to bytes for 4-bit weights, how many share a scale.",
+    )
     fill: int | None = Field(
         default=None, ge=0, description="The epilogue's step that gives the padding, if not 0."
     )
@@ -162,6 +168,8 @@ class Matmul(Value):
             self.phases == 1 or (floats and self.constant_weights),
             self.weights != "u4" or (self.repeats == 1 and self.weight_block % 2 == 0),
             self.depth % self.weight_block == 0,
+            not self.rounded_run or (self.weights == "u4" and not self.windows),
+            self.weight_block % (self.rounded_run or 1) == 0,
         )
         if not all(rules):
             raise ValueError("no kernel multiplies operands of these types and layouts")
@@ -364,7 +372,7 @@ Kernel = Annotated[Matmul | Channelwise | Attention | Rows, Field(discriminator=
 def types_text(kernel: Kernel) -> str:
     """That of the inputs, and of weights that are stored in another."""
     if isinstance(kernel, Matmul) and kernel.weights in NARROW_WEIGHTS:
-        return f"f32x{kernel.weights}"
+        return f"{'i8' if kernel.rounded_run else 'f32'}x{kernel.weights}"
     return kernel.element
 
 

@@ -44,6 +44,8 @@ def violation(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> str
     match kernel:
         case Matmul() if scheme.variant == "strassen":
             return _strassen_violation(kernel, scheme)
+        case Matmul() if kernel.rounded_run:
+            return _rounded_violation(kernel, scheme)
         case Matmul():
             return _matmul_violation(kernel, scheme, processor)
         case Attention():
@@ -74,10 +76,8 @@ def suits_winograd(kernel: Kernel, side: int) -> bool:
     if not isinstance(kernel, Matmul):
         return False
     exact = side == 2 and kernel.depth % 2 == 0 and kernel.depth <= _MOST_EXACT_DEPTH
-    plain = [(w.taps, w.stride, w.dilation, w.spacing) for w in kernel.windows] == [
-        (3, 1, 1, 1)
-    ] * 2
-    return plain and (kernel.input == "f32" or exact)
+    shapes = [(w.taps, w.stride, w.dilation, w.spacing) for w in kernel.windows]
+    return shapes == [(3, 1, 1, 1)] * 2 and (kernel.input == "f32" or exact)
 
 
 def suits_strassen(kernel: Kernel) -> bool:
@@ -92,8 +92,14 @@ def _strassen_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:
     return _too_much(7 * pairs * (whole + scheme.tile_columns), scheme)
 
 
+def _rounded_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:
+    if scheme.block_depth or scheme.unrolled > 1:
+        return "rounded inputs take no blocks of the depth, and 1 step"
+    return _too_much(block_rows(kernel.sizes[0], scheme) * kernel.depth // 2, scheme)
+
+
 def _matmul_violation(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> str | None:
-    depth, each = scheme.block_depth, 1 if kernel.input == "f32" else processor.bytes_a_step
+    depth, each = scheme.block_depth, processor.step_depth(kernel.input)
     if depth and scheme.winograd_side:
         return "Winograd has no blocks of the depth"
     if depth and (kernel.depth % depth or depth % each or depth % kernel.weight_block):

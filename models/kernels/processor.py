@@ -35,6 +35,10 @@ class Processor:
         """The lanes of the narrowest register that holds so many columns, or of the widest."""
         return min(self.lanes, max(_LEAST_LANES, 1 << (columns - 1).bit_length()))
 
+    def step_depth(self, inputs: str) -> int:
+        """How much of a product's depth one step of a register tile takes."""
+        return 1 if inputs == "f32" else self.bytes_a_step
+
     @property
     def bytes_a_step(self) -> int:
         """How many products of bytes one instruction adds to each lane."""

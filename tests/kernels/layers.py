@@ -105,10 +105,16 @@ def four_bit_matmul(g, number):
     return _four_bit_product(g, g.input(rows, 96), g.pick(16, 32))
 
 
-def _four_bit_product(g, x, block):
+def rounded_matmul(g, number):
+    """Its accuracy level lets the inputs be rounded to bytes. The last has dynamic rows."""
+    rows = (1, g.size(2, 40), g.size(2, 40), "length")[number % 4]
+    return _four_bit_product(g, g.input(rows, 96), (32, 16, 96, 32)[number % 4], accuracy_level=4)
+
+
+def _four_bit_product(g, x, block, **level):
     columns, runs = g.size(2, 130), 96 // block
     packed = g.values((columns, runs, block // 2), np.uint8)
-    sizes = {"K": 96, "N": columns, "bits": 4, "block_size": block}
+    sizes = {"K": 96, "N": columns, "bits": 4, "block_size": block} | level
     y = g.add("MatMulNBits", x, packed, g.values(columns * runs), domain="com.microsoft", **sizes)
     g.shapes[y] = [*g.samples[-1][0][:-1], columns]
     return y

@@ -106,6 +106,46 @@ def test_a_family_matches_the_untuned_build_and_stays_within_its_buffers(family)
     assert_within_buffers(tuner, chosen)
 
 
+def exact_as_bytes(graph, length):
+    """Inputs that rounding leaves alone: each run is whole numbers up to 127, times one scale."""
+    for x in graph.sample_inputs(length=length):
+        runs = graph.random.choice([-127, 127, 127, 0, 5, -64], (len(x), 3, 32))
+        runs[..., ::16] = 127
+        yield (
+            (runs * 2.0 ** graph.random.integers(-3, 3, (len(x), 3, 1)))
+            .astype("f")
+            .reshape(x.shape)
+        )
+
+
+@pytest.mark.parametrize("device", [None, "x86-64-v3", "x86-64-v2"])
+def test_inputs_are_rounded_to_bytes_where_the_model_asks_for_it(device):
+    require(
+        not device or devices.runs_here(devices.named_hardware(device)),
+        f"a processor with {device}",
+    )
+    graph, path = graph_of((layers.rounded_matmul, 4))
+    tuner = Tuner(device=device, threads=3)
+    plain, ours, _, chosen = build(tuner, model_file(path, typical={"length": [9]}))
+    assert sorted(x.kernel.rounded_run for x in chosen) == [16, 32, 32, 32]
+    for length in (1, 2, 67):
+        assert_alike(plain, ours, list(exact_as_bytes(graph, length)))
+    inputs = graph.sample_inputs(length=5)
+    for got, expected in zip(ours(*inputs), plain(*inputs), strict=True):
+        assert 1e-4 < np.linalg.norm(got - expected) / np.linalg.norm(expected) < 0.015
+    inputs[-1][1], inputs[-1][3, 40] = 0, np.nan
+    result = ours(*inputs)[-1]
+    assert np.isnan(result).all(axis=1).tolist() == [False] * 3 + [True, False]
+    assert not result[1].any()
+    assert_within_buffers(tuner, chosen)
+
+
+def test_one_layer_of_a_higher_accuracy_keeps_all_inputs_in_f32(tuner):
+    path = graph_of((layers.rounded_matmul, 1), (layers.four_bit_matmul, 1))[1]
+    kernels = [x.signature.kernel for x in tuner.inspect(model_file(path), RECIPE)]
+    assert [(x.weights, x.rounded_run) for x in kernels] == [("u4", 0)] * 2
+
+
 def test_a_nan_spreads_over_its_row_of_a_softmax_alone():
     graph = layers.Graph(SEED)
     path = graph.save([graph.add("Softmax", graph.input(4, 37))])
@@ -190,7 +230,9 @@ def test_winograd_takes_no_depth_whose_integer_sums_could_overflow(channels, var
 def test_avx_vnni_compiles():
     """QEMU cannot run it, but it is the intrinsic that AVX-512 VNNI uses for narrow tiles."""
     tuner = Tuner(device="alderlake", threads=1)
-    with tuner.builds(model_file(graph_of((layers.byte_matmul, 2))[1])) as builds:
+    with tuner.builds(
+        model_file(graph_of((layers.byte_matmul, 2), (layers.rounded_matmul, 1))[1])
+    ) as builds:
         assert builds.module(RECIPE, {}).stat().st_size
     assert tuner.target.backend.processor.instructions == "vnni"
 
@@ -199,6 +241,7 @@ def test_avx_vnni_compiles():
     "makers",
     [
         [(layers.byte_matmul, 4)],
+        [(layers.rounded_matmul, 2)],
         [
             (layers.convolution, 1),
             (layers.strassen, 1),
@@ -207,7 +250,7 @@ def test_avx_vnni_compiles():
             (layers.channelwise, 1),
         ],
     ],
-    ids=["integers", "floats"],
+    ids=["integers", "rounded", "floats"],
 )
 def test_neon_matches_the_untuned_build_under_qemu(makers):
     require_emulator("apple-m1")

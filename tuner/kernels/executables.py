@@ -12,12 +12,13 @@ from ...models.values import memoized
 from ..ir.builder import Builder, Tensor
 from ..ir.mlir import quoted
 from ..ir.program import KERNEL_ATTRIBUTE, SCHEME_ATTRIBUTE
-from . import attention, channelwise, matmul, planes, rows, strassen, winograd
+from . import attention, channelwise, matmul, planes, rounded, rows, strassen, winograd
 from .code import Code
 from .panels import Arrays
 
 _GENERATORS: dict[str, Callable[[Code, Any, KernelScheme, Processor], None]] = {
     "matmul": matmul.generate,
+    "rounded": rounded.generate,
     "strassen": strassen.generate,
     "winograd": winograd.generate,
     "channelwise": channelwise.generate,
@@ -25,7 +26,12 @@ _GENERATORS: dict[str, Callable[[Code, Any, KernelScheme, Processor], None]] = {
     "attention": attention.generate,
     "rows": rows.generate,
 }
-_PACKERS = {"matmul": matmul.pack, "strassen": strassen.pack, "winograd": winograd.pack}
+_PACKERS = {
+    "matmul": matmul.pack,
+    "rounded": rounded.pack,
+    "strassen": strassen.pack,
+    "winograd": winograd.pack,
+}
 SCRATCH = "scratch"
 
 
@@ -117,6 +123,8 @@ def packed(arrays: Arrays, kernel: Kernel, scheme: KernelScheme, processor: Proc
 def _algorithm(kernel: Kernel, scheme: KernelScheme) -> str:
     if isinstance(kernel, Channelwise) and kernel.planar:
         return "planes"
+    if isinstance(kernel, Matmul) and kernel.rounded_run:
+        return "rounded"
     return kernel.family if scheme.variant == "direct" else scheme.variant.partition("-")[0]
 
 

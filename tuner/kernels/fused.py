@@ -161,10 +161,11 @@ def reduced(
             if used < lanes:
                 term = term.shuffle(term.like(start), [min(lane, used) for lane in range(lanes)])
             total.set(combine(total.get(), term))
-    return [_across(x.get(), combine) for x, (_, combine) in zip(totals, reducers, strict=True)]
+    return [across(x.get(), combine) for x, (_, combine) in zip(totals, reducers, strict=True)]
 
 
-def _across(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
+def across(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """A vector's lanes, combined into one."""
     while (half := vector.lanes // 2) > 0:
         vector = combine(*(vector.shuffle(vector, range(x, x + half)) for x in (0, half)))
     return vector.first_lane()

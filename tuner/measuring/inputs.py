@@ -8,6 +8,7 @@ from ...models.kernels.families import Kernel
 from ...models.signature import Signature
 from ..ir.mlir import Operation, walk
 from ..ir.probe import Buffer
+from ..ir.rounding import allows_rounding
 from ..kernels.probes import Operand
 from .comparison import Tensor, Tolerance
 
@@ -94,7 +95,8 @@ def with_quantization_noise(tolerance: Tolerance, model: Operation) -> Tolerance
     types = {
         str(getattr(op.results[0].type, "element_type", op.results[0].type)) for op in conversions
     }
-    return tolerance.model_copy(update={"overall": _QUANTIZATION_NOISE * ("i8" in types)})
+    rounds = "i8" in types or allows_rounding(model)
+    return tolerance.model_copy(update={"overall": _QUANTIZATION_NOISE * rounds})
 
 
 def _tolerance(types: Iterable[str], roundings: float, loosest: float) -> Tolerance:

@@ -8,8 +8,10 @@ from typing import Any
 from ...models.errors import BadInput
 from ...runtime.description import Interface, TensorSpec, element_of
 from ..ir.mlir import Operation, ir
+from ..ir.rounding import allow_rounding
 from .failures import Obstacle, unsupported_message
 from .onnx_rewrites.graph import nested, onnx
+from .onnx_rewrites.low_bit import asks_for_rounding
 from .onnx_rewrites.preparing import prepared
 
 _importer: Any = importlib.import_module("iree.compiler.extras.onnx_importer")
@@ -22,6 +24,7 @@ def import_onnx(
     model = _load(path)
     if not external_weights and any(_external_tensors(model)):
         raise BadInput("an uploaded model must hold its own weights, and names a file for them")
+    rounds = asks_for_rounding(nested(model.graph.node))
     try:
         model, refusals = prepared(model, dims, path.parent)
         _require_standard_operators(model, refusals)
@@ -40,6 +43,8 @@ def import_onnx(
         # An assertion of ONNX's begins with its own source file and condition.
         cause = str(error).partition("\n")[0].rpartition("` failed: ")[2]
         raise BadInput(f"cannot be imported: {cause[:300]}") from None
+    if rounds:
+        allow_rounding(module)
     sides = (model.graph.input, model.graph.output)
     inputs, outputs = (tuple(map(_spec, values)) for values in sides)
     return module, Interface(inputs, outputs)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...models.dispatch import Dispatch
+from ...models.kernels.families import Matmul
 from ...models.runtime_options import RuntimeOptions
 from ...models.tiles import Pick
 from ...models.typical import Case
@@ -39,7 +40,9 @@ def quantizes(dispatches: Sequence[Dispatch]) -> bool:
     """Returns whether the model rounds floats to bytes, which makes a last bit's change visible."""
     counts = [d.signature.op_counts for d in dispatches if d.signature]
     narrow = (set(c.get(op, ())) for c in counts for op in ("arith.fptosi", "arith.fptoui"))
-    return any(types & {"i8", "i16"} for types in narrow)
+    kernels = (d.signature.kernel for d in dispatches if d.signature)
+    rounded = any(isinstance(kernel, Matmul) and kernel.rounded_run for kernel in kernels)
+    return rounded or any(types & {"i8", "i16"} for types in narrow)
 
 
 @dataclass

@@ -14,3 +14,6 @@ class InstructionSet:
     weights: Literal["i8", "i16"]
     multiply_add: Callable[[Value, Value, Value], Value]
     """To each i32 lane of the sums, adds the products of the inputs and weights in that lane."""
+    add_code_products: Callable[[Value, Value, Value], Value]
+    """Likewise for signed bytes and 4-bit codes, up to eight times before `code_sums`."""
+    code_sums: Callable[[Value], Value] = lambda sums: sums

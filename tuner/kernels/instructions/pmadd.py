@@ -1,16 +1,33 @@
 """AVX2 and AVX-512 without VNNI: two products of 16-bit words in each lane.
 
-`vpmaddubsw` would take bytes, but it saturates.
+`vpmaddubsw` takes bytes, but saturates unless one operand is as small as a 4-bit code.
 """
 
 from ..code import Value
 from .instruction_set import InstructionSet
 
-_BY_LANES = {4: "x86.sse2.pmadd.wd", 8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw.d.512"}
+_OF_WORDS = {4: "x86.sse2.pmadd.wd", 8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw.d.512"}
+_OF_BYTES = {
+    4: "x86.ssse3.pmadd.ub.sw.128",
+    8: "x86.avx2.pmadd.ub.sw",
+    16: "x86.avx512.pmaddubs.w.512",
+}
 
 
 def _multiply_add(sums: Value, inputs: Value, weights: Value) -> Value:
-    return sums + sums.code.intrinsic(_BY_LANES[sums.lanes], [inputs, weights], like=sums)
+    return sums + sums.code.intrinsic(_OF_WORDS[sums.lanes], [inputs, weights], like=sums)
 
 
-INSTRUCTIONS = InstructionSet("i16", "i16", _multiply_add)
+def _add_code_products(sums: Value, inputs: Value, codes: Value) -> Value:
+    """Each lane holds two 16-bit sums, in which sixteen products of 15 and 127 fit."""
+    words = sums.bitcast("i16")
+    products = sums.code.intrinsic(_OF_BYTES[sums.lanes], [codes, inputs], like=words)
+    return (words + products).bitcast("i32")
+
+
+def _code_sums(sums: Value) -> Value:
+    words = sums.bitcast("i16")
+    return _multiply_add(sums.like(0), words, words.like(1))
+
+
+INSTRUCTIONS = InstructionSet("i16", "i16", _multiply_add, _add_code_products, _code_sums)

@@ -1,4 +1,4 @@
-"""Any other processor: plain vector arithmetic on pairs of 16-bit words."""
+"""Any other processor: plain vector arithmetic on pairs of 16-bit words, or on bytes and codes."""
 
 from ..code import Value
 from .instruction_set import InstructionSet
@@ -6,8 +6,9 @@ from .instruction_set import InstructionSet
 
 def _multiply_add(sums: Value, inputs: Value, weights: Value) -> Value:
     products = inputs.apply("arith.extsi", to="i32") * weights.apply("arith.extsi", to="i32")
-    even, odd = (products.shuffle(products, range(first, products.lanes, 2)) for first in (0, 1))
-    return sums + even + odd
+    each = products.lanes // sums.lanes
+    parts = (products.shuffle(products, range(x, products.lanes, each)) for x in range(each))
+    return sum(parts, sums)
 
 
-INSTRUCTIONS = InstructionSet("i16", "i16", _multiply_add)
+INSTRUCTIONS = InstructionSet("i16", "i16", _multiply_add, _multiply_add)

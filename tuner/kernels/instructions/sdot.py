@@ -8,4 +8,4 @@ def _multiply_add(sums: Value, inputs: Value, weights: Value) -> Value:
     return sums.code.intrinsic("aarch64.neon.sdot", [sums, inputs, weights], like=sums)
 
 
-INSTRUCTIONS = InstructionSet("i8", "i8", _multiply_add)
+INSTRUCTIONS = InstructionSet("i8", "i8", _multiply_add, _multiply_add)

@@ -9,4 +9,9 @@ def _multiply_add(sums: Value, inputs: Value, weights: Value) -> Value:
     return sums.code.intrinsic(name, [sums, inputs, weights], like=sums)
 
 
-INSTRUCTIONS = InstructionSet("u8", "i8", _multiply_add)
+def _add_code_products(sums: Value, inputs: Value, codes: Value) -> Value:
+    """The codes are the unsigned operand."""
+    return _multiply_add(sums, codes, inputs)
+
+
+INSTRUCTIONS = InstructionSet("u8", "i8", _multiply_add, _add_code_products)

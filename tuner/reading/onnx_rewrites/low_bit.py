@@ -1,11 +1,15 @@
 """Weights of 2, 4 or 8 bits with a scale for each block. They stay packed in bytes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ....runtime.buffers import Array
 from .expansion import FLOAT, Expansion, Rule, Unsupported
+from .graph import Node
+
+_INT8_LEVEL = 4
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,16 @@ class _Blocks:
     """[rows, blocks], as the scales are. Without them, the middle code stands for zero."""
     bits: int
     columns: int
+
+
+def asks_for_rounding(nodes: Iterable[Node]) -> bool:
+    """Whether all layers with weights in blocks have the accuracy level of int8 inputs."""
+    levels: set[int] = set()
+    for node in nodes:
+        numbers = {attribute.name: attribute.i for attribute in node.attribute}
+        if node.op_type in ("MatMulNBits", "DequantizeLinear") and numbers.get("block_size"):
+            levels.add(numbers.get("accuracy_level", 0))
+    return levels == {_INT8_LEVEL}
 
 
 def _values(e: Expansion, blocks: _Blocks, rows: str = "") -> str:

@@ -11,6 +11,7 @@ from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
 from ....models.typical import DynamicSizes
 from ...ir.mlir import IrValue, Operation, children, maker, run_pass
+from ...ir.rounding import allows_rounding
 from .assertions import hoist_assertions
 from .attention import attention_layer
 from .axes import Subscript, Unsupported, new_subscript
@@ -23,6 +24,7 @@ from .regions import Region, Regions
 from .rows import extremes_layer, rows_layer
 from .sizes import Sizes
 from .tracing import Scope, Tracer
+from .weights import with_rounded_inputs
 
 # Elementwise ops on fewer elements are left to IREE, which fuses them with their producers.
 _LEAST_ELEMENTS = 4096
@@ -37,7 +39,7 @@ def replace_layers(
 ) -> None:
     run_pass(module, "convert-elementwise-to-linalg")
     for function in _functions(module):
-        _Replacer(_Finder(function, dynamic), processor, scheme_for).run()
+        _Replacer(_Finder(function, dynamic, allows_rounding(module)), processor, scheme_for).run()
         _erase_unused(function)
         hoist_assertions(function)
 
@@ -56,7 +58,8 @@ def _functions(module: Operation) -> list[Operation]:
 class _Finder:
     """Reads the layers of one function."""
 
-    def __init__(self, function: Operation, dynamic: DynamicSizes) -> None:
+    def __init__(self, function: Operation, dynamic: DynamicSizes, rounds: bool = False) -> None:
+        self._rounds = rounds
         self._function, self.ops, self.sizes = function, Ops(), Sizes(function, dynamic)
         self.extremes: dict[IrValue, tuple[str, IrValue]] = {}
         for op in children(function):
@@ -90,7 +93,7 @@ class _Finder:
         sources = filter(None, (maker(x.tensor) for x in layer.operands.inputs.values()))
         if any(source in region.ops for source in sources):
             raise Unsupported
-        return layer, subscript
+        return with_rounded_inputs(layer) if self._rounds else layer, subscript
 
     def nest(self, op: Operation | None) -> Nest:
         if (nest := self.ops.nest(op)) is None:

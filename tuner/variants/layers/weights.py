@@ -1,13 +1,14 @@
 """Decides how a product's weights are stored, and computes those that are constant."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import gcd
 
 import numpy as np
 
-from ....models.kernels.families import WeightType
+from ....models.kernels.families import CODES_A_STEP, LONGEST_ROUNDED_RUN, Matmul, WeightType
 from .axes import Axis, Unsupported, size_of
 from .constants import Array, evaluate
-from .layer import Operands, require_fixed
+from .layer import Layer, Operands, require_fixed
 from .quantized import Factor
 from .terms import Term
 
@@ -56,6 +57,20 @@ def byte_weights(operands: Operands, factor: Factor, order: list[Axis]) -> Weigh
             return Weights("i8", True, None, factor.scale)
     operands.arrays["weights"] = (values - 128 * unsigned).astype(np.int8)
     return Weights("i8", True, moved, factor.scale)
+
+
+def with_rounded_inputs(layer: Layer) -> Layer:
+    """The layer with its inputs rounded to bytes, if it has 4-bit weights that can take those."""
+    kernel = layer.kernel
+    if not isinstance(kernel, Matmul) or kernel.weights != "u4" or kernel.windows:
+        return layer
+    run, zeros = (
+        gcd(kernel.weight_block, LONGEST_ROUNDED_RUN),
+        layer.operands.arrays["weight_zero_points"],
+    )
+    if run < CODES_A_STEP or not np.array_equal(zeros, zeros.round().clip(-128, 127)):
+        return layer
+    return replace(layer, kernel=kernel.model_copy(update={"rounded_run": run}))
 
 
 def block_diagonal(weights: Array, count: int) -> Array:

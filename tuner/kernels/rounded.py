@@ -1,0 +1,166 @@
+"""Inputs that are rounded to bytes, times 4-bit weights. Each run of inputs has its own scale.
+
+for each block of rows and panel of columns in this workgroup's share:
+    if the block is new: round its inputs
+    for each tile of rows:
+        for each run of the depth: multiply integers in registers, scale them, and add them up
+        the epilogue
+
+A panel holds, for each block of weights, these one after another:
+    codes        [step, column, 4 bytes], with a step's first four codes in the low halves
+    scales       [column], as f32
+    zero points  [column], as bytes
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...models.kernels.blocks import block_rows
+from ...models.kernels.families import CODES_A_STEP, Matmul
+from ...models.kernels.processor import Processor
+from ...models.kernels.scheme import KernelScheme
+from .code import CACHE_LINE, Code, Index, Pointer, Value, ceil_div, digits
+from .functions import fma, larger, maximum
+from .fused import Fused, across
+from .instructions import INSTRUCTION_SETS
+from .panels import Arrays, panel_widths
+from .register_tile import each_height
+
+_LARGEST_BYTE = 127
+_LEAST_MAGNITUDE = 1e-30
+# Adding this leaves the nearest whole number in the low bits of an f32.
+_ROUNDER = 1.5 * 2**23
+_PREFETCHED_BYTES = 4096
+
+
+def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
+    _Rounded(code, kernel, scheme, processor).write()
+
+
+def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Arrays:
+    columns, blocks = scheme.tile_columns, kernel.depth // kernel.weight_block
+
+    def in_panels(name: str, dtype: type[np.generic]) -> NDArray[Any]:
+        table = arrays[name].astype(dtype).reshape(blocks, -1, kernel.columns)
+        table = np.pad(table, [(0, 0), (0, 0), (0, -kernel.columns % columns)])
+        return table.reshape(*table.shape[:2], -1, columns).transpose(2, 0, 1, 3)
+
+    codes = in_panels("weights", np.uint8)
+    halves = codes.reshape(len(codes), blocks, -1, 2, CODES_A_STEP // 2, columns).swapaxes(-1, -2)
+    parts = [
+        halves[:, :, :, 0] | halves[:, :, :, 1] << 4,
+        in_panels("weight_scales", np.float32),
+        in_panels("weight_zero_points", np.int8),
+    ]
+    as_bytes = [
+        np.ascontiguousarray(x).reshape(len(codes), blocks, -1).view(np.int8) for x in parts
+    ]
+    return {"weights": np.concatenate(as_bytes, axis=-1)}
+
+
+class _Rounded:
+    def __init__(self, code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor):
+        self.code, self.kernel, self.scheme = code, kernel, scheme
+        self.lanes, self.columns = processor.lanes_for(scheme.tile_columns), scheme.tile_columns
+        self.starts = range(0, self.columns, self.lanes)
+        self.instructions = INSTRUCTION_SETS[processor.instructions]
+        self.epilogue, self.rows = Fused(code, kernel.epilogue), code.extent(kernel.rows)
+        self.block = block_rows(kernel.sizes[0], scheme)
+        self.run, self.runs = kernel.rounded_run, kernel.depth // kernel.rounded_run
+        self.code_bytes = kernel.weight_block // 2 * self.columns
+        self.weight_block_bytes = self.code_bytes + 5 * self.columns
+        self.inputs = code.scratch(self.block * kernel.depth, "i8")
+        """[tile, run, row, place in the run], which is the order that they are read in."""
+        self.factors = code.scratch(self.block * self.runs * 2, "f32")
+        """[tile, run, row], each its scale and minus the sum of its bytes."""
+        self.totals = code.scratch(scheme.tile_rows * self.columns, "f32")
+
+    def write(self) -> None:
+        code, height = self.code, self.scheme.tile_rows
+        blocks, panels = ceil_div(self.rows, self.block), -(-self.kernel.columns // self.columns)
+        rounded = code.variable(code.index(0))
+        for unit in code.share(blocks * panels):
+            block, panel = digits(unit, [blocks, panels])
+            first = block * self.block
+            count = code.least(self.block, self.rows - first)
+            with code.when(rounded.get().compare("<=", block)):
+                rounded.set(code.index(block + 1))
+                for row in code.range(0, count):
+                    self._round(first, row)
+            for row in code.range(0, count, height):
+                for rows in each_height(code, count - row, self.rows, height):
+                    self._multiply(panel, row, rows)
+                self._finish(first + row, code.least(height, count - row), panel)
+
+    def _round(self, first: Index, row: Index) -> None:
+        """A NaN or an infinity spoils its run's scale, and so its row's results."""
+        code, height = self.code, self.scheme.tile_rows
+        source = code.input("image", "f32").at((first + row) * self.kernel.depth)
+        for run in code.range(0, self.runs):
+            values = source.at(run * self.run).load(self.run)
+            magnitude = larger(across(values.apply("math.absf"), maximum), _LEAST_MAGNITUDE)
+            shifted = fma(values, magnitude.like(_LARGEST_BYTE) / magnitude, _ROUNDER)
+            place = (row // height * self.runs + run) * height + row % height
+            whole = shifted.bitcast("i32").apply("arith.trunci", to="i8")
+            self.inputs.at(place * self.run).store(whole)
+            self.factors.at(2 * place).store(magnitude * (1 / _LARGEST_BYTE))
+            self.factors.at(2 * place + 1).store(across(_ROUNDER - shifted, Value.__add__))
+
+    def _multiply(self, panel: Index, row: Index, height: int) -> None:
+        code, blocks = self.code, self.kernel.depth // self.kernel.weight_block
+        runs, run_bytes = self.runs // blocks, self.run // 2 * self.columns
+        for at in range(0, height * self.columns, self.lanes):
+            self.totals.at(at).store(code.constant(0, "f32", self.lanes))
+        for block in code.range(0, blocks):
+            stored = code.input("weights", "i8").at(
+                (panel * blocks + block) * self.weight_block_bytes
+            )
+            for line in range(0, self.weight_block_bytes, CACHE_LINE):
+                stored.at(_PREFETCHED_BYTES + line).prefetch()
+            for run in code.range(0, runs):
+                place = row * self.runs + (block * runs + run) * self.scheme.tile_rows
+                sums = self._sums(stored.at(run * run_bytes), place, height)
+                self._add_scaled(sums, stored.at(self.code_bytes), place)
+
+    def _sums(self, codes: Pointer, place: Index, height: int) -> list[list[Value]]:
+        """One run's products for each row and vector of the tile."""
+        code, lanes, instructions = self.code, self.lanes, self.instructions
+        zero = code.constant(0, "i32", lanes)
+        sums = [[code.variable(zero) for _ in self.starts] for _ in range(height)]
+        inputs = self.inputs.at(place * self.run).to("i32")
+        for step in code.range(0, self.run // CODES_A_STEP):
+            words = codes.to("i32").at(step * self.columns)
+            for half in (0, 1):
+                halves = (
+                    words.at(x).load(lanes).apply("arith.shrui", 4 * half) for x in self.starts
+                )
+                weights = [x.apply("arith.andi", 0x0F0F0F0F).bitcast("i8") for x in halves]
+                for row, variables in enumerate(sums):
+                    four = inputs.at(row * self.run // 4 + 2 * step + half).load()
+                    spread = four.broadcast(lanes).bitcast("i8")
+                    for x, vector in zip(variables, weights, strict=True):
+                        x.set(instructions.add_code_products(x.get(), spread, vector))
+        return [[instructions.code_sums(x.get()) for x in variables] for variables in sums]
+
+    def _add_scaled(self, sums: Sequence[Sequence[Value]], table: Pointer, place: Index) -> None:
+        for vector, column in enumerate(self.starts):
+            scale = table.to("f32").at(column).load(self.lanes)
+            zero_point = table.at(4 * self.columns + column).load(self.lanes)
+            zero_point = zero_point.apply("arith.sitofp", to="f32")
+            for row, of_row in enumerate(sums):
+                factors, total = self.factors.at(2 * (place + row)), self._total(row, column)
+                whole = of_row[vector].apply("arith.sitofp", to="f32")
+                centred = fma(zero_point, factors.at(1).load(), whole)
+                total.store(fma(centred, scale * factors.load(), total.load(self.lanes)))
+
+    def _finish(self, first: Index, count: Index, panel: Index) -> None:
+        for lanes in panel_widths(self.code, self.kernel.columns, self.columns, panel):
+            for row in self.code.range(0, count):
+                sums = {"sums": self._total(row, 0).load(lanes)}
+                self.epilogue.store(first + row, panel * self.columns, lanes, sums)
+
+    def _total(self, row: Index, column: int) -> Pointer:
+        return self.totals.at(row * self.columns + column)
