@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from . import topology
 
 iree: Any = importlib.import_module("iree.runtime")
@@ -17,6 +19,7 @@ iree: Any = importlib.import_module("iree.runtime")
 # IREE's cache serves only buffers of the very size asked for, so sizes that vary would fill an
 # unbounded one. This one keeps up to 64 free buffers, while all buffers take under 1 GiB.
 _CACHING = "caching:*=*;1gib;64"
+_LARGEST_REUSED_BYTES = 2**25 - 2**16
 _WORKERS_START_S = 2
 _STOCK_FLAGS = (
     "--task_topology_group_count=0",
@@ -41,6 +44,9 @@ def open_device(options: Options) -> Any:
 
     Its buffers must be dropped first: IREE's caching allocator is not kept alive by them.
     """
+    # Once glibc has freed a block, it reuses its memory for all smaller ones. Until then, a result
+    # that grows with each call, as a decoder's cache does, gets new pages every time.
+    np.empty(_LARGEST_REUSED_BYTES, np.uint8)
     allocators = [_CACHING] if options.allocator == "caching" else None
     driver = _task_driver(options) if options.threads > 1 else _driver("local-sync")
     return driver.create_default_device(allocators=allocators)

@@ -17,7 +17,7 @@ from .errors import CallError, LoadError
 from .module_file import build_of, cause, entry_point, interface_of, open_module
 
 MAX_THREADS = 1024
-# After so many different sets of input shapes the cache is emptied, since IREE evicts nothing.
+# IREE's cache evicts nothing. It keeps buffers only for so many sets of input shapes that recur.
 _CACHED_SHAPES = 8
 
 
@@ -102,10 +102,11 @@ class Model:
 
     def _bound_cache(self, arrays: list[Array]) -> None:
         shapes = tuple([array.shape for array in arrays])
-        if shapes not in self._shapes_seen and len(self._shapes_seen) == _CACHED_SHAPES:
-            self._shapes_seen.clear()
+        if shapes not in self._shapes_seen:
+            if len(self._shapes_seen) == _CACHED_SHAPES:
+                self._shapes_seen.clear()
+            self._shapes_seen.add(shapes)
             self._allocator.trim()
-        self._shapes_seen.add(shapes)
 
     def _invoke(self, arrays: list[Array]) -> list[Array]:
         transfer = Transfer(self._device, self._allocator, self._share)

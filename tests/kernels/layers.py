@@ -223,6 +223,11 @@ def attention(g, number, batch=2, queries=None, keys=None):
     return g.add("Transpose", y, perm=[0, 2, 1, 3])
 
 
+def one_query(g, number):
+    """As a decoder's next token has, over one block of keys and over several."""
+    return attention(g, number, queries=1, keys=g.size(8, 200) + 300 * number)
+
+
 def rows(g, number):
     columns = g.size(8, 200)
     x = g.input(g.size(1, 3), g.size(2, 9), columns)

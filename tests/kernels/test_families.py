@@ -38,6 +38,7 @@ FAMILIES = {
         {"convolution", "depthwise convolution"},
     ),
     "attention": (layers.attention, 4, {"attention"}),
+    "one query": (layers.one_query, 3, {"attention"}),
     "rows": (layers.rows, 6, {"softmax", "norm"}),
     "dynamic quantization": (
         layers.dynamic_quantization,

@@ -12,30 +12,39 @@ for each head and block of queries in this workgroup's share:
     transpose the sums, divide, and the epilogue
 """
 
-import numpy as np
-
 from ...models.kernels.blocks import block_rows
 from ...models.kernels.families import Attention
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme, KernelTileSizes
-from .code import Code, Index, Pointer, ceil_div, digits, flat
+from . import one_query
+from .code import Code, Index, ceil_div, digits
 from .functions import exp_nonpositive, larger, transposed
-from .fused import Fused, vectors
+from .fused import vectors
+from .heads import LOWEST, Heads
 from .multipliers import FloatMultiplier
 from .register_tile import RegisterTile, each_height
 
-# Finite, so that a block whose keys are all masked gives weights of 0, and not NaN.
-_LOWEST = float(np.finfo(np.float32).min)
 # As many sums as keep two multiply-add units busy.
 _NARROW_TILE_ROWS = 8
 
 
 def generate(code: Code, kernel: Attention, scheme: KernelScheme, processor: Processor) -> None:
-    """A decoder has one query for each new token, so few queries get a tile one vector wide."""
+    """Queries that vary may be few, or one. Those cases get code of their own."""
     queries, lanes = code.extent(kernel.queries), processor.lanes
-    varies = not isinstance(queries, int) and scheme.tile_columns > lanes
-    for few in code.either(code.index(queries).compare("<=", lanes) if varies else None):
-        _Attention(code, kernel, _narrow(scheme, lanes) if few else scheme, processor).write()
+    if isinstance(queries, int):
+        if queries == 1 and one_query.suits(kernel):
+            one_query.OneQuery(code, kernel, lanes).write()
+        else:
+            _Attention(code, kernel, scheme, processor).write()
+        return
+    for one in code.either(queries.compare("==", 1) if one_query.suits(kernel) else None):
+        if one:
+            one_query.OneQuery(code, kernel, lanes).write()
+            continue
+        for few in code.either(
+            queries.compare("<=", lanes) if scheme.tile_columns > lanes else None
+        ):
+            _Attention(code, kernel, _narrow(scheme, lanes) if few else scheme, processor).write()
 
 
 def _narrow(scheme: KernelScheme, lanes: int) -> KernelScheme:
@@ -49,13 +58,12 @@ class _Attention:
         self.code, self.kernel, self.scheme = code, kernel, scheme
         self.columns = columns = scheme.tile_columns
         self.lanes = processor.lanes_for(columns)
-        self.sizes = [code.extent(size) for size in kernel.loops]
-        *self.heads, self.queries, self.keys, _, _ = self.sizes
+        self.heads = Heads(code, kernel)
+        self.queries, self.keys = self.heads.queries, self.heads.keys
         self.block = block_rows(kernel.sizes[0], scheme)
-        self.scoring = Fused(code, kernel.scores, "scores")
-        self.epilogue = Fused(code, kernel.epilogue)
-        depth, self.value_depth = (ceil_div(x, self.lanes) * self.lanes for x in self.sizes[-2:])
-        assert isinstance(depth, int) and isinstance(self.value_depth, int)
+        depth, self.value_depth = (
+            -(-x // self.lanes) * self.lanes for x in (kernel.depth, kernel.value_depth)
+        )
         self.turned_queries = code.scratch(depth * columns, "f32")
         self.scores = code.scratch(self.block * columns, "f32")
         self.sums = code.scratch(self.value_depth * columns, "f32")
@@ -66,7 +74,7 @@ class _Attention:
         code, columns = self.code, self.columns
         blocks = ceil_div(self.queries, columns)
         for unit in code.share(code.extent(*self.kernel.heads) * blocks):
-            *head, block = digits(unit, [*self.heads, blocks])
+            *head, block = digits(unit, [*self.heads.sizes, blocks])
             query = block * columns
             self._start(head, query)
             for first in code.range(0, self.keys, self.block):
@@ -81,7 +89,7 @@ class _Attention:
         code, columns, lanes = self.code, self.columns, self.lanes
         for column in code.range(0, columns, lanes):
             numbers = [code.least(query + column + i, self.queries - 1) for i in range(lanes)]
-            rows = [self._element("queries", head, query=number) for number in numbers]
+            rows = [self.heads.element("queries", head, query=number) for number in numbers]
             for depth, used in vectors(code, self.kernel.depth, lanes):
                 picks = [min(lane, used - 1) for lane in range(lanes)]
                 square = [(x := row.at(depth).load(used)).shuffle(x, picks) for row in rows]
@@ -91,17 +99,17 @@ class _Attention:
         for row in code.range(0, self.value_depth):
             self.sums.at(row * columns).store(zeros)
         self.total.store(zeros)
-        self.maximum.store(zeros.like(_LOWEST))
+        self.maximum.store(zeros.like(LOWEST))
 
     def _multiply_keys(self, head: list[Index], first: Index, count: Index) -> None:
         code, scheme = self.code, self.scheme
-        stride = self._stride(self.kernel.key_layout, len(self.heads) + 2)
+        stride = self.heads.stride(self.kernel.key_layout, len(self.kernel.heads) + 2)
         for row in code.range(0, count, scheme.tile_rows):
             for height in each_height(code, count - row, self.keys, scheme.tile_rows):
                 numbers = [first + row + i for i in range(height)]
                 if not isinstance(self.keys, int):
                     numbers = [code.least(number, self.keys - 1) for number in numbers]
-                keys = [self._element("keys", head, key=number) for number in numbers]
+                keys = [self.heads.element("keys", head, key=number) for number in numbers]
                 tile = RegisterTile(code, FloatMultiplier(), height, self.columns, self.lanes)
                 queries, depth = self.turned_queries, self.kernel.depth
                 tile.multiply(keys, queries, depth, stride=stride, unrolled=scheme.unrolled)
@@ -109,16 +117,14 @@ class _Attention:
 
     def _soften(self, head: list[Index], query: Index, first: Index, count: Index) -> None:
         """Turns the block's scores into weights."""
-        code, columns, [result] = self.code, self.columns, self.kernel.scores.results
+        code, columns = self.code, self.columns
         even = isinstance(self.queries, int) and self.queries % columns == 0
         valid = None if even else self.queries - query
         before = self.maximum.load(columns)
         running = code.variable(before)
         for key in code.range(0, count):
             scores = self.scores.at(key * columns)
-            known = self.scoring.given({"sums": scores.load(columns)})
-            position = [*head, first + key, query]
-            score = self.scoring.evaluate([result], position, columns, known, valid)[result]
+            score = self.heads.scores([*head, first + key, query], scores.load(columns), valid)
             scores.store(score)
             running.set(larger(running.get(), score))
         maximum = running.get()
@@ -135,12 +141,13 @@ class _Attention:
 
     def _multiply_values(self, head: list[Index], first: Index, count: Index) -> None:
         code, scheme, kernel = self.code, self.scheme, self.kernel
-        stride = self._stride(kernel.value_layout, len(self.heads) + 1)
+        stride = self.heads.stride(kernel.value_layout, len(self.kernel.heads) + 1)
         for row in code.range(0, kernel.value_depth, scheme.tile_rows):
             left = kernel.value_depth - row
             for height in each_height(code, left, kernel.value_depth, scheme.tile_rows):
                 values = [
-                    self._element("values", head, key=first, depth=row + i) for i in range(height)
+                    self.heads.element("values", head, key=first, depth=row + i)
+                    for i in range(height)
                 ]
                 tile = RegisterTile(code, FloatMultiplier(), height, self.columns, self.lanes)
                 tile.load(self.sums.at(row * self.columns), self.factors)
@@ -150,28 +157,12 @@ class _Attention:
     def _finish(self, head: list[Index], query: Index) -> None:
         code, columns, lanes = self.code, self.columns, self.lanes
         for column in code.range(0, code.least(columns, self.queries - query), lanes):
-            total = self.total.at(column).load(lanes)
-            share = total.like(1) / total
-            if self.kernel.masked_rows_are_zero:
-                share = total.compare(">", 0).select(share, 0)
+            share = self.heads.share(self.total.at(column).load(lanes))
             for depth in code.range(0, self.value_depth, lanes):
                 rows = [self.sums.at((depth + i) * columns + column) for i in range(lanes)]
                 for i, vector in enumerate(transposed([row.load(lanes) * share for row in rows])):
                     self.results.at(i * self.value_depth + depth).store(vector)
             for i in code.range(0, code.least(lanes, self.queries - query - column)):
-                position, layout = [*head, query + column + i], self.kernel.query_layout[:-1]
-                row = flat([position[x] for x in layout], [self.sizes[x] for x in layout])
                 for depth, used in vectors(code, self.kernel.value_depth, 4 * lanes):
                     sums = self.results.at(i * self.value_depth + depth).load(used)
-                    self.epilogue.store(row, depth, used, {"sums": sums})
-
-    def _element(
-        self, name: str, head: list[Index], query: Index = 0, key: Index = 0, depth: Index = 0
-    ) -> Pointer:
-        layout, position = self.kernel.layouts[name], [*head, query, key, depth, depth]
-        offset = flat([position[x] for x in layout], [self.sizes[x] for x in layout])
-        return self.code.input(name, "f32").at(offset)
-
-    def _stride(self, layout: tuple[int, ...], loop: int) -> Index:
-        inner = layout[layout.index(loop) + 1 :] if loop in layout else ()
-        return self.code.extent(*(self.kernel.loops[x] for x in inner))
+                    self.heads.store(head, query + column + i, depth, sums)
