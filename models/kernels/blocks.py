@@ -4,11 +4,24 @@ from math import prod
 
 from ..scheme import ceil_div
 from .families import Matmul
+from .processor import Processor
 from .program import typical
 from .scheme import KernelScheme, Variant
 
 MOST_UNSTAGED_ROWS = 3
 """Up to so many rows each read 4-bit weights as they are stored."""
+LEAST_PAIRED_ROWS = 32
+"""Fewer rows wait for their weights to be read, and gain nothing from fewer multiplications."""
+
+
+def widens_bytes(kernel: Matmul, processor: Processor) -> bool:
+    """Whether constant bytes that are multiplied as 16-bit words are still stored as bytes.
+
+    That halves what few rows wait for. Many rows would rather not widen them.
+    """
+    few = not isinstance(kernel.rows, int) or kernel.rows < LEAST_PAIRED_ROWS
+    as_words = kernel.weights == "i8" and processor.bytes_a_step == 2
+    return as_words and kernel.constant_weights and few and not kernel.windows
 
 
 def block_rows(rows: int, scheme: KernelScheme) -> int:

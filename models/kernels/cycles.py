@@ -7,7 +7,7 @@ from math import gcd, prod
 
 from ..scheme import ceil_div
 from ..space import Terms
-from .blocks import MOST_UNSTAGED_ROWS, block_rows, product_rows, strassen_depth
+from .blocks import MOST_UNSTAGED_ROWS, block_rows, product_rows, strassen_depth, widens_bytes
 from .families import NARROW_WEIGHTS, Attention, Channelwise, Kernel, Matmul, Rows, memory_bytes
 from .processor import Processor
 from .program import REDUCTIONS, FusedProgram, typical
@@ -114,12 +114,13 @@ def _matmul(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Work
     cost *= 1 + _UNHIDDEN * crowded
     tiles = _tiles(rows, steps, kernel.taps, scheme, processor, cost, panel_bytes)
     staged = not kernel.constant_weights or kernel.weights in NARROW_WEIGHTS
-    staging = staged * row_blocks * steps * each * 3 * _vectors(scheme, processor)
+    widened = widens_bytes(kernel, processor)
+    staging = (staged * each * 3 + widened) * row_blocks * steps * _vectors(scheme, processor)
     if kernel.weights == "u4" and rows <= MOST_UNSTAGED_ROWS:
         tiles, staging = rows * steps * max(2 * _vectors(scheme, processor), _LATENCY), 0
     arithmetic = matrices * panels * depth_blocks * (tiles + staging)
 
-    weight_bytes = _WEIGHT_BYTES.get(kernel.weights, 4 / each)
+    weight_bytes = _WEIGHT_BYTES.get(kernel.weights, 1 if widened else 4 / each)
     weights = matrices * kernel.taps * depth * panels * scheme.tile_columns * weight_bytes
     block_fits = block * row_bytes + panel_bytes < hardware.l2_bytes * 0.75
     inputs = matrices * rows * row_bytes * (1 if block_fits else panels)

@@ -10,8 +10,8 @@ for each block of rows and panel of columns in this workgroup's share:
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from ...models.kernels.blocks import MOST_UNSTAGED_ROWS, block_rows
-from ...models.kernels.families import Matmul
+from ...models.kernels.blocks import MOST_UNSTAGED_ROWS, block_rows, widens_bytes
+from ...models.kernels.families import NARROW_WEIGHTS, Matmul
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
 from .code import Code, Index, Pointer, Value, ceil_div, digits, flat
@@ -35,7 +35,9 @@ def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Proces
 
 def _panels(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Panels:
     multiplier = multiplier_for(kernel.input, processor)
-    return Panels(kernel, multiplier, scheme.tile_columns, scheme.block_depth or kernel.depth)
+    narrow = kernel.weights in NARROW_WEIGHTS or widens_bytes(kernel, processor)
+    depth = scheme.block_depth or kernel.depth
+    return Panels(kernel, multiplier, scheme.tile_columns, depth, narrow)
 
 
 @dataclass(frozen=True)

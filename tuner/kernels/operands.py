@@ -35,10 +35,13 @@ class Operands:
     def pack(self, summed: NDArray[Any], weights: NDArray[Any]) -> Arrays:
         """What the kernel reads, from the weights and their sums as [panel, depth, column]."""
         if not self.are_words:
-            return {"weights": summed}
+            return {"summed_weights": summed}
         pairs = summed.astype(self.dtype).reshape(len(summed), -1, 2, summed.shape[-1])
         totals = weights.sum(axis=0, dtype=np.int32)
-        return {"weights": pairs.transpose(0, 1, 3, 2), "column_sums": totals}
+        return {"summed_weights": pairs.transpose(0, 1, 3, 2), "column_sums": totals}
+
+    def weights(self, code: Code) -> Pointer:
+        return code.input("summed_weights", self.sum_type)
 
     def for_epilogue(self, code: Code, sums: Value, column: Index) -> dict[str, Value]:
         if not self.are_words:

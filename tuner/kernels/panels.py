@@ -20,7 +20,6 @@ from .multipliers import Multiplier
 from .register_tile import Prefetch
 
 Arrays = dict[str, NDArray[Any]]
-_STORED_BITS = {"f16": 16, "bf16": 16, "u4": 4}
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,8 @@ class Panels:
     multiplier: Multiplier
     columns: int
     block_depth: int
+    narrow: bool
+    """Whether constant weights are stored in fewer bits than they are multiplied in."""
 
     @property
     def count(self) -> int:
@@ -51,7 +52,7 @@ class Panels:
     @property
     def step_bytes(self) -> int:
         """As stored."""
-        return self.columns * _STORED_BITS.get(self.kernel.weights, 32) // 8
+        return self.columns * (4 if self.kernel.weights == "u4" else 16 if self.narrow else 32) // 8
 
     def pack(self, arrays: Arrays) -> Arrays:
         """What the kernel reads in place of constant weights."""
@@ -65,7 +66,7 @@ class Panels:
         if self.multiplier.sum_type == "f32":
             return {"weights": self._in_panels(weights, 1)}
         sums = weights.sum(axis=(1, 2), dtype=np.int32)[:, None]
-        words = weights.astype(np.int8 if self.multiplier.depth == 4 else np.int16)
+        words = weights.astype(np.int8 if self.multiplier.depth == 4 or self.narrow else np.int16)
         packed = self._in_panels(words, self.multiplier.depth)
         return {"weights": packed, "column_sums": self._split_columns(sums)}
 
@@ -104,7 +105,7 @@ class PanelReader:
         self._lanes = lanes
         self._source = code.input("weights", stored_type(panels.kernel.weights))
         self._word: ElementType = panels.multiplier.sum_type
-        self._is_staged = not self._kernel.constant_weights or self._kernel.weights in _STORED_BITS
+        self._is_staged = not self._kernel.constant_weights or panels.narrow
         self.codes = Codes(code, panels.kernel, panels.columns, lanes, panels.block_depth)
         if self._is_staged:
             self._staged = code.scratch(panels.block_steps * panels.columns, self._word)
@@ -122,12 +123,12 @@ class PanelReader:
         elif self._kernel.weights == "u4":
             self.codes.stage(panel, block, self._staged)
         else:
-            self._stage_halves(self._stored(matrix, panel, block).to(self._source.element))
+            self._stage_widened(self._stored(matrix, panel, block).to(self._source.element))
         return self._staged
 
     def column_sums(self, matrix: Index, panel: Index) -> Pointer:
         """Of integer weights, once all blocks of the panel are done."""
-        if self._is_staged:
+        if not self._kernel.constant_weights:
             return self._staged_sums
         start = (matrix * self._panels.count + panel) * self._panels.columns
         return self._code.input("column_sums", "i32").at(start)
@@ -148,12 +149,14 @@ class PanelReader:
         number = flat([matrix, panel, block], [1, panels.count, panels.blocks])
         return self._source.to("i8").at(number * (panels.block_steps * panels.step_bytes))
 
-    def _stage_halves(self, source: Pointer) -> None:
-        columns = self._panels.columns
+    def _stage_widened(self, source: Pointer) -> None:
+        """16-bit floats become f32, and pairs of bytes become pairs of 16-bit words."""
+        columns, each = self._panels.columns, self._panels.multiplier.depth
         for step in self._code.range(0, self._panels.block_steps * columns, columns):
             for at in (step + column for column in range(0, columns, self._lanes)):
-                halves = source.at(at).load(self._lanes)
-                self._staged.at(at).store(halves.apply("arith.extf", to="f32"))
+                stored = source.at(at * each).load(self._lanes * each)
+                op, wider = ("arith.extf", "f32") if each == 1 else ("arith.extsi", "i16")
+                self._staged.at(at).store(stored.apply(op, to=wider))
 
     def _stage_computed(self, matrix: Index, panel: Index, block: Index, lanes: int) -> None:
         code, kernel, panels = self._code, self._kernel, self._panels

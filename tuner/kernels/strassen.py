@@ -16,11 +16,18 @@ from math import gcd, prod
 
 import numpy as np
 
-from ...models.kernels.blocks import block_rows, product_rows, strassen_depth
+from ...models.kernels.blocks import (
+    LEAST_PAIRED_ROWS,
+    block_rows,
+    product_rows,
+    strassen_depth,
+    widens_bytes,
+)
 from ...models.kernels.families import Matmul
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
 from ...models.scheme import divisors
+from . import matmul
 from .code import CACHE_LINE, Code, Index, Value, ceil_div, digits, flat
 from .functions import combinations
 from .fused import Fused
@@ -59,13 +66,18 @@ _OF_PRODUCTS = np.array(
 # A row that is paired with itself needs only the first four, as the quarters 21 and 12.
 _OF_PRODUCTS_ALONE = _OF_PRODUCTS[[2, 1], :4]
 _PRODUCTS = len(_OF_INPUTS)
-# Fewer rows wait for the weights, of which rows that are alone read four sevenths.
-_LEAST_PAIRED_ROWS = 32
 _LONGEST_RUN = 128
+_MOST_WIDENED_DEPTH = 256
 
 
 def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
-    _Strassen(code, kernel, scheme, processor).write()
+    """Few rows of bytes take the direct way, over a copy of the weights in half the bits."""
+    rows, direct = code.index(code.extent(kernel.rows)), widens_bytes(kernel, processor)
+    for few in code.either(rows.compare("<", LEAST_PAIRED_ROWS) if direct else None):
+        if few:
+            matmul.generate(code, kernel, _for_few_rows(kernel, scheme), processor)
+        else:
+            _Strassen(code, kernel, scheme, processor).write()
 
 
 def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Arrays:
@@ -78,7 +90,17 @@ def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Proces
     sums = np.zeros((len(quarters), _PRODUCTS, quarters.shape[2]), operands.dtype)
     for product, quarter in zip(*np.nonzero(_OF_WEIGHTS), strict=True):
         sums[:, product] += operands.dtype(_OF_WEIGHTS[product, quarter]) * quarters[:, quarter]
-    return operands.pack(sums.reshape(len(sums), -1, columns), weights)
+    packed = operands.pack(sums.reshape(len(sums), -1, columns), weights)
+    if widens_bytes(kernel, processor):
+        packed |= matmul.pack(arrays, kernel, _for_few_rows(kernel, scheme), processor)
+    return packed
+
+
+def _for_few_rows(kernel: Matmul, scheme: KernelScheme) -> KernelScheme:
+    rows = -(-LEAST_PAIRED_ROWS // scheme.tile_rows) * scheme.tile_rows
+    depth = 2 * divisors(kernel.depth // 2, _MOST_WIDENED_DEPTH // 2)[-1]
+    tiles = scheme.tile_sizes.model_copy(update={"cache": (rows, 0, depth)})
+    return scheme.model_copy(update={"variant": "direct", "tile_sizes": tiles})
 
 
 def _run_length(depth: int) -> int:
@@ -94,8 +116,9 @@ class _Strassen:
         self.image = image_of(code, kernel, self.epilogue, kernel.windows)
         self.rows = code.extent(kernel.rows, kernel.pixels)
         self.pair_rows: Index = 2
-        if not isinstance(self.rows, int):
-            self.pair_rows = self.rows.compare("<", _LEAST_PAIRED_ROWS).select(code.index(1), 2)
+        if not isinstance(self.rows, int) and not widens_bytes(kernel, processor):
+            # Rows that are alone read four sevenths of the weights.
+            self.pair_rows = self.rows.compare("<", LEAST_PAIRED_ROWS).select(code.index(1), 2)
         self.pairs = (self.rows + self.pair_rows - 1) // self.pair_rows
         self.block = block_rows(product_rows(kernel, "strassen"), scheme)
         self.depth = scheme.block_depth or strassen_depth(kernel)
@@ -163,7 +186,7 @@ class _Strassen:
         product, depth_block = digits(part, [_PRODUCTS, self.depth_blocks])
         number = flat([panels, part], [1, _PRODUCTS * self.depth_blocks])
         steps = depth // self.operands.step_depth
-        weights = code.input("weights", self.operands.sum_type).at(number * (steps * columns))
+        weights = self.operands.weights(code).at(number * (steps * columns))
         inputs = self.inputs.at(part * self.block_stride + pair * self.row_stride)
         sums = self.products.at(product * self.product_stride + pair * columns)
         tiles = self.block // scheme.tile_rows

@@ -120,7 +120,7 @@ class _Winograd:
         code, scheme, depth = self.code, self.scheme, self.kernel.depth
         columns, tiles = scheme.tile_columns, self.block // scheme.tile_rows
         steps, number = depth // self.operands.step_depth, panel * self.points + point
-        weights = code.input("weights", self.operands.sum_type).at(number * (steps * columns))
+        weights = self.operands.weights(code).at(number * (steps * columns))
         next_point = Prefetch(weights.at(steps * columns), -(-4 * columns // tiles))
         for row in code.range(0, count, scheme.tile_rows):
             for height in each_height(code, count - row, self.squares, scheme.tile_rows):
