@@ -20,7 +20,7 @@ def widens_bytes(kernel: Matmul, processor: Processor) -> bool:
     That halves what few rows wait for. Many rows would rather not widen them.
     """
     few = not isinstance(kernel.rows, int) or kernel.rows < LEAST_PAIRED_ROWS
-    as_words = kernel.weights == "i8" and processor.bytes_a_step == 2
+    as_words = kernel.weights == "i8" and processor.step_depth(kernel) == 2
     return as_words and kernel.constant_weights and few and not kernel.windows
 
 

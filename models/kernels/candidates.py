@@ -88,7 +88,7 @@ def _tiles(kernel: Kernel, variant: Variant, processor: Processor) -> Iterator[T
             yield from [(rows, vectors * lanes, unrolled)] * (2 * rows * vectors < registers)
     else:
         most = min(_MOST_TILE_ROWS, _loop_rows(kernel, variant) or _MOST_TILE_ROWS)
-        spare = _spare_registers(kernel)
+        spare = _spare_registers(kernel, processor)
         # The softmax keeps whole rows of scores in variables, which LLVM splits in halves only.
         widths = [v for v in widths if v.bit_count() == 1 or isinstance(kernel, Matmul)]
         for rows, vectors in product(range(1, most + 1), widths):
@@ -108,9 +108,13 @@ def _loop_rows(kernel: Matmul | Attention, variant: Variant) -> int | None:
     return product_rows(kernel, variant)
 
 
-def _spare_registers(kernel: Kernel) -> int:
-    """For the broadcast input, and with integers for a constant or a product besides."""
-    return 4 if _is_rounded(kernel) else 1 if kernel.element == "f32" else 2
+def _spare_registers(kernel: Matmul | Attention, processor: Processor) -> int:
+    """For the broadcast input, and with integers for constants and a product besides."""
+    if isinstance(kernel, Attention):
+        return 1
+    if kernel.rounded_run:
+        return 4
+    return 1 if kernel.input == "f32" else 2 + (processor.instructions_for(kernel) == "pmaddubs")
 
 
 def _is_rounded(kernel: Kernel) -> bool:
@@ -143,7 +147,7 @@ def _cache_depths(
     kernel: Matmul, depth: int, taps: int, tile: Tile, processor: Processor
 ) -> list[int]:
     """The deepest blocks of a panel that leave room in the first and the second cache."""
-    each = processor.step_depth(kernel.input)
+    each = processor.step_depth(kernel)
     caches = (processor.hardware.l1_bytes * 3 // 4, processor.hardware.l2_bytes // 4)
     limits = (size * each // (4 * tile[1] * taps) for size in caches)
     step = max(each, kernel.weight_block, 16)

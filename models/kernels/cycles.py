@@ -29,7 +29,7 @@ _WAKING = 10_000
 _WORKGROUP_START = 400
 _SPEED_SPREAD = 0.1
 """How much threads differ in speed. Smaller workgroups even that out."""
-_INSTRUCTIONS_A_PRODUCT = {"vnni": 1, "sdot": 1, "pmadd": 1.5, "portable": 4}
+_INSTRUCTIONS_A_PRODUCT = {"vnni": 1, "sdot": 1, "pmadd": 1.5, "pmaddubs": 2.25, "portable": 4}
 _STEP_INSTRUCTIONS = {"math.erf": 18, "math.tanh": 18, "math.exp": 16, "exp-nonpositive": 12}
 _ROUNDING_A_VALUE = 0.75
 """Cycles, most of them to find a run's largest value and its sum."""
@@ -75,7 +75,7 @@ def least_cycles(kernel: Kernel, processor: Processor) -> Terms:
     """What the arithmetic units and the caches allow at best, for the direct variant."""
     each = processor.lanes * processor.hardware.vector_pipes * processor.threads
     if isinstance(kernel, Matmul):
-        each *= 4 if kernel.rounded_run else processor.step_depth(kernel.input)
+        each *= 4 if kernel.rounded_run else processor.step_depth(kernel)
     return {
         "arithmetic": prod(kernel.sizes) * kernel.repeats / each,
         "memory": memory_bytes(kernel) / L2_BYTES_A_CYCLE / processor.threads,
@@ -278,8 +278,8 @@ def _rows(kernel: Rows, scheme: KernelScheme, processor: Processor) -> _Work:
 
 def _step(kernel: Matmul, processor: Processor) -> tuple[int, float]:
     """How much of the depth one step takes, and its instructions for each vector of sums."""
-    cost = 1 if kernel.input == "f32" else _INSTRUCTIONS_A_PRODUCT[processor.instructions]
-    return processor.step_depth(kernel.input), cost
+    cost = _INSTRUCTIONS_A_PRODUCT[processor.instructions_for(kernel)]
+    return processor.step_depth(kernel), 1 if kernel.input == "f32" else cost
 
 
 def _tiles(

@@ -16,6 +16,8 @@ WeightType = Literal["f32", "f16", "bf16", "i8", "u8", "u4"]
 NARROW_WEIGHTS = ("f16", "bf16", "u4")
 """They are widened to f32 as the kernel runs."""
 MAX_UNROLLED_TAPS = 49
+LARGEST_SMALL_WEIGHT = 64
+"""Two products of such a weight and a byte fit 16 bits."""
 CODES_A_STEP, LONGEST_ROUNDED_RUN = 8, 32
 _LEAST_PLANE_WIDTH, _MOST_PLANE_PIXELS = 12, 2**19
 Tensors = dict[str, tuple[tuple[Extent, ...], ElementType]]
@@ -93,6 +95,11 @@ class Matmul(Value):
     input: InputType = "f32"
     weights: WeightType = "f32"
     constant_weights: bool = True
+    small_weights: bool = Field(
+        default=False,
+        exclude_if=not_,
+        description="Whether constant i8 weights all lie within -64 and 64.",
+    )
     weight_block: Count = Field(
         default=1, description="How many 4-bit weights of a column share a scale and a zero point."
     )
@@ -168,6 +175,7 @@ class Matmul(Value):
             self.phases == 1 or (floats and self.constant_weights),
             self.weights != "u4" or (self.repeats == 1 and self.weight_block % 2 == 0),
             self.depth % self.weight_block == 0,
+            not self.small_weights or (self.weights == "i8" and self.constant_weights),
             not self.rounded_run or (self.weights == "u4" and not self.windows),
             self.weight_block % (self.rounded_run or 1) == 0,
         )

@@ -63,7 +63,7 @@ def adds_operands(kernel: Kernel, processor: Processor) -> bool:
     """
     if not isinstance(kernel, Matmul):
         return False
-    words = kernel.weights == "i8" and processor.bytes_a_step == 2
+    words = kernel.weights == "i8" and processor.step_depth(kernel) == 2
     return (
         (kernel.weights == "f32" or words)
         and kernel.constant_weights
@@ -99,7 +99,7 @@ def _rounded_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:
 
 
 def _matmul_violation(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> str | None:
-    depth, each = scheme.block_depth, processor.step_depth(kernel.input)
+    depth, each = scheme.block_depth, processor.step_depth(kernel)
     if depth and scheme.winograd_side:
         return "Winograd has no blocks of the depth"
     if depth and (kernel.depth % depth or depth % each or depth % kernel.weight_block):

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..cpu.hardware import CpuHardware
+from .families import Matmul
 
-InstructionSetName = Literal["vnni", "pmadd", "sdot", "portable"]
+InstructionSetName = Literal["vnni", "pmadd", "pmaddubs", "sdot", "portable"]
 _LEAST_LANES = 4
+_BYTES_A_STEP = {"vnni": 4, "sdot": 4, "pmaddubs": 4, "pmadd": 2, "portable": 2}
 
 
 def instruction_set(features: frozenset[str]) -> InstructionSetName:
@@ -35,11 +37,15 @@ class Processor:
         """The lanes of the narrowest register that holds so many columns, or of the widest."""
         return min(self.lanes, max(_LEAST_LANES, 1 << (columns - 1).bit_length()))
 
-    def step_depth(self, inputs: str) -> int:
+    def instructions_for(self, kernel: Matmul) -> InstructionSetName:
+        small = kernel.small_weights and self.instructions == "pmadd"
+        return "pmaddubs" if small else self.instructions
+
+    def step_depth(self, kernel: Matmul) -> int:
         """How much of a product's depth one step of a register tile takes."""
-        return 1 if inputs == "f32" else self.bytes_a_step
+        return 1 if kernel.input == "f32" else _BYTES_A_STEP[self.instructions_for(kernel)]
 
     @property
     def bytes_a_step(self) -> int:
-        """How many products of bytes one instruction adds to each lane."""
-        return 4 if self.instructions in ("vnni", "sdot") else 2
+        """How many products of any two bytes one instruction adds to each lane."""
+        return _BYTES_A_STEP[self.instructions]

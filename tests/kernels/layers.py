@@ -208,6 +208,15 @@ def symmetric_bytes(g, number):
     return g.add("Conv", x, weights, pads=[1] * 4)
 
 
+def few_bytes(g, number):
+    """Dynamic rows times constant weights, of which the odd numbers' need only seven bits."""
+    kind, shape = (np.uint8, np.int8)[number // 2 % 2], (32 * g.size(1, 12), g.size(32, 70))
+    weights = g.values(shape, np.int8) // (1 + number % 2)
+    return g.add(
+        "MatMulInteger", g.input("length", shape[0], dtype=kind), weights, g.values((), kind)
+    )
+
+
 def attention(g, number, batch=2, queries=None, keys=None):
     heads, depth, value_depth = g.size(1, 3), g.pick(16, g.size(3, 40)), g.size(3, 40)
     queries, keys = queries or g.pick(1, g.size(2, 90)), keys or g.size(8, 150)

@@ -211,6 +211,29 @@ def test_sums_of_bytes_stay_exact_in_winograd_and_strassen():
     assert_within_buffers(tuner, chosen)
 
 
+@pytest.mark.parametrize("device", ["x86-64-v2", "x86-64-v3"])
+def test_weights_that_are_stored_as_bytes_stay_exact_at_every_size(device):
+    require(devices.runs_here(devices.named_hardware(device)), f"a processor with {device}")
+    graph, path = graph_of((layers.few_bytes, 4))
+    tuner = Tuner(device=device, threads=2)
+    plain, ours, _, chosen = build(tuner, model_file(path, typical={"length": [40]}))
+    assert sum(x.kernel.small_weights for x in chosen) == 2
+    assert "strassen" in {x.variant for x in chosen.values()}
+    for length in (1, 8, 31, 32, 101):
+        assert_alike(plain, ours, graph.sample_inputs(length=length))
+    assert_within_buffers(tuner, chosen)
+
+
+@pytest.mark.parametrize(("largest", "small"), [(64, True), (65, False)])
+def test_no_sum_of_two_products_saturates(largest, small):
+    require(devices.runs_here(devices.named_hardware("x86-64-v3")), "a processor with AVX2")
+    graph, weights = layers.Graph(SEED), np.tile(np.int8([largest, -largest]), (30, 10))
+    path = graph.save([graph.add("MatMulInteger", graph.input(5, 30, dtype=np.uint8), weights)])
+    _, ours, _, [layer] = build(Tuner(device="x86-64-v3", threads=1), model_file(path))
+    assert layer.kernel.small_weights == small
+    np.testing.assert_array_equal(ours(np.full((5, 30), 255, np.uint8))[0], 255 * weights.sum(0))
+
+
 @pytest.mark.parametrize(("channels", "variant"), [(1826, "winograd-2"), (1830, "direct")])
 def test_winograd_takes_no_depth_whose_integer_sums_could_overflow(channels, variant):
     require(devices.runs_here(devices.named_hardware("x86-64-v3")), "a processor with AVX2")

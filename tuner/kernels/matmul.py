@@ -34,7 +34,7 @@ def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Proces
 
 
 def _panels(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Panels:
-    multiplier = multiplier_for(kernel.input, processor)
+    multiplier = multiplier_for(kernel, processor)
     narrow = kernel.weights in NARROW_WEIGHTS or widens_bytes(kernel, processor)
     depth = scheme.block_depth or kernel.depth
     return Panels(kernel, multiplier, scheme.tile_columns, depth, narrow)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ...models.elements import ElementType
-from ...models.kernels.families import InputType
+from ...models.kernels.families import InputType, Matmul
 from ...models.kernels.processor import Processor
 from .code import Pointer, Value
 from .functions import fma
@@ -85,8 +85,8 @@ class WordMultiplier(_IntegerMultiplier):
         return row.to("i32").load().broadcast(lanes).bitcast("i16")
 
 
-def multiplier_for(inputs: InputType, processor: Processor) -> Multiplier:
-    if inputs == "f32":
+def multiplier_for(kernel: Matmul, processor: Processor) -> Multiplier:
+    if kernel.input == "f32":
         return FloatMultiplier()
-    kind = ByteMultiplier if processor.bytes_a_step == 4 else WordMultiplier
-    return kind(INSTRUCTION_SETS[processor.instructions], inputs)
+    kind = ByteMultiplier if processor.step_depth(kernel) == 4 else WordMultiplier
+    return kind(INSTRUCTION_SETS[processor.instructions_for(kernel)], kernel.input)

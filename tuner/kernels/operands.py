@@ -18,7 +18,7 @@ from .panels import Arrays
 
 class Operands:
     def __init__(self, kernel: Matmul, processor: Processor) -> None:
-        self.multiplier = multiplier_for(kernel.input, processor)
+        self.multiplier = multiplier_for(kernel, processor)
         self.are_words = isinstance(self.multiplier, WordMultiplier)
         self.element: ElementType = "i16" if self.are_words else "f32"
         self.sum_type: ElementType = self.multiplier.sum_type

@@ -8,7 +8,14 @@ import numpy as np
 
 from ...models.elements import ElementType, is_float
 from ...models.kernels.cycles import least_cycles
-from ...models.kernels.families import Channelwise, Kernel, Matmul, programs_of, run_time_sizes
+from ...models.kernels.families import (
+    LARGEST_SMALL_WEIGHT,
+    Channelwise,
+    Kernel,
+    Matmul,
+    programs_of,
+    run_time_sizes,
+)
 from ...models.kernels.processor import Processor
 from ...models.kernels.program import Extent, typical
 from ...models.kernels.scheme import KernelScheme
@@ -89,10 +96,7 @@ def seeded_constants(kernel: Kernel) -> Arrays:
             spread = 1 / sqrt(kernel.sizes[2]) if x.name == "weights" else 1
             values = (random.random(x.count, np.float32) - (x.name == "weights") / 2) * spread
         elif x.name == "weights":
-            codes = isinstance(kernel, Matmul) and kernel.weights == "u4"
-            values = (
-                random.integers(0, 16, x.count) if codes else random.integers(-127, 128, x.count)
-            )
+            values = random.integers(*_weight_range(kernel), x.count)
         else:
             values = random.integers(*_integer_range(kernel, x.element), x.count)
         arrays[x.name] = values.astype(DTYPES[x.element])
@@ -103,6 +107,13 @@ def seeded_constants(kernel: Kernel) -> Arrays:
         arrays["weight_scales"] = random.random(prod(shape), np.float32).reshape(shape) / 64
         arrays["weight_zero_points"] = np.full(shape, 8, np.float32)
     return arrays
+
+
+def _weight_range(kernel: Kernel) -> tuple[int, int]:
+    if isinstance(kernel, Matmul) and kernel.weights == "u4":
+        return 0, 16
+    largest = LARGEST_SMALL_WEIGHT if isinstance(kernel, Matmul) and kernel.small_weights else 127
+    return -largest, largest + 1
 
 
 def _integer_range(kernel: Kernel, element: ElementType) -> tuple[int, int]:

@@ -7,6 +7,7 @@ from .instruction_set import InstructionSet
 INSTRUCTION_SETS: dict[InstructionSetName, InstructionSet] = {
     "vnni": vnni.INSTRUCTIONS,
     "pmadd": pmadd.INSTRUCTIONS,
+    "pmaddubs": pmadd.FOR_SMALL_WEIGHTS,
     "sdot": sdot.INSTRUCTIONS,
     "portable": portable.INSTRUCTIONS,
 }

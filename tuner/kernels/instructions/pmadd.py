@@ -1,6 +1,7 @@
 """AVX2 and AVX-512 without VNNI: two products of 16-bit words in each lane.
 
-`vpmaddubsw` takes bytes, but saturates unless one operand is as small as a 4-bit code.
+`vpmaddubsw` takes bytes, but saturates unless one operand is small: a 4-bit code, or a
+weight within -64 and 64.
 """
 
 from ..code import Value
@@ -18,11 +19,14 @@ def _multiply_add(sums: Value, inputs: Value, weights: Value) -> Value:
     return sums + sums.code.intrinsic(_OF_WORDS[sums.lanes], [inputs, weights], like=sums)
 
 
+def _multiply_add_small(sums: Value, inputs: Value, weights: Value) -> Value:
+    pairs = _byte_pairs(sums, inputs, weights)
+    return _multiply_add(sums, pairs, pairs.like(1))
+
+
 def _add_code_products(sums: Value, inputs: Value, codes: Value) -> Value:
     """Each lane holds two 16-bit sums, in which sixteen products of 15 and 127 fit."""
-    words = sums.bitcast("i16")
-    products = sums.code.intrinsic(_OF_BYTES[sums.lanes], [codes, inputs], like=words)
-    return (words + products).bitcast("i32")
+    return (sums.bitcast("i16") + _byte_pairs(sums, codes, inputs)).bitcast("i32")
 
 
 def _code_sums(sums: Value) -> Value:
@@ -30,4 +34,9 @@ def _code_sums(sums: Value) -> Value:
     return _multiply_add(sums.like(0), words, words.like(1))
 
 
+def _byte_pairs(sums: Value, unsigned: Value, signed: Value) -> Value:
+    return sums.code.intrinsic(_OF_BYTES[sums.lanes], [unsigned, signed], like=sums.bitcast("i16"))
+
+
 INSTRUCTIONS = InstructionSet("i16", "i16", _multiply_add, _add_code_products, _code_sums)
+FOR_SMALL_WEIGHTS = InstructionSet("u8", "i8", _multiply_add_small, _add_code_products, _code_sums)

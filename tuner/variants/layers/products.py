@@ -172,6 +172,7 @@ class _Product:
             input=self.input,
             weights=self.weights.kind,
             constant_weights=self.weights.constant,
+            small_weights=self.weights.small,
             weight_block=self.weights.block,
             fill=fill,
             epilogue=epilogue,

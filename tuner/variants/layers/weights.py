@@ -5,7 +5,13 @@ from math import gcd
 
 import numpy as np
 
-from ....models.kernels.families import CODES_A_STEP, LONGEST_ROUNDED_RUN, Matmul, WeightType
+from ....models.kernels.families import (
+    CODES_A_STEP,
+    LARGEST_SMALL_WEIGHT,
+    LONGEST_ROUNDED_RUN,
+    Matmul,
+    WeightType,
+)
 from .axes import Axis, Unsupported, size_of
 from .constants import Array, evaluate
 from .layer import Layer, Operands, require_fixed
@@ -24,6 +30,7 @@ class Weights:
     zero: Term | None = None
     scale: Term | None = None
     block: int = 1
+    small: bool = False
 
 
 def float_weights(operands: Operands, term: Term, order: list[Axis], depth: list[Axis]) -> Weights:
@@ -50,13 +57,14 @@ def byte_weights(operands: Operands, factor: Factor, order: list[Axis]) -> Weigh
         return Weights(factor.kind, False, moved, factor.scale)
     stored = evaluate(factor.stored, require_fixed(order))
     values = (stored.view(np.uint8) if unsigned else stored).astype(np.int16)
-    if factor.zero.is_constant:
-        centred = values - evaluate(factor.zero, order)
+    values, zero = values - 128 * unsigned, moved
+    if moved.is_constant:
+        centred = values - evaluate(moved, order)
         if centred.min() >= -128 and centred.max() <= 127:
-            operands.arrays["weights"] = centred.astype(np.int8)
-            return Weights("i8", True, None, factor.scale)
-    operands.arrays["weights"] = (values - 128 * unsigned).astype(np.int8)
-    return Weights("i8", True, moved, factor.scale)
+            values, zero = centred, None
+    operands.arrays["weights"] = values.astype(np.int8)
+    small = bool(np.abs(values).max() <= LARGEST_SMALL_WEIGHT)
+    return Weights("i8", True, zero, factor.scale, small=small)
 
 
 def with_rounded_inputs(layer: Layer) -> Layer:
