@@ -20,6 +20,8 @@ _LOADS_A_CYCLE = 2
 _LOOP_INSTRUCTIONS = 3
 _LOOP_EXIT = 10
 """Cycles to set up a loop's addresses and to leave it."""
+_ADDRESS_REGISTERS, _SPILLED_ADDRESS = 8, 6
+"""Each row of a convolution has an address. Past so many, one costs these cycles a tap."""
 L2_BYTES_A_CYCLE, L3_BYTES_A_CYCLE, MEMORY_BYTES_A_CYCLE = 32, 16, 6
 _PAGE_BYTES, _ROWS_A_SET = 4096, 6
 _UNHIDDEN = 0.25
@@ -309,7 +311,8 @@ def _tiles(
             ]
         )
         step = limits[-1] + _UNHIDDEN * limits[-2] ** 2 / limits[-1]
-        return steps * step + loops * (_LOOP_EXIT + height) + height * vectors
+        addresses = height + _SPILLED_ADDRESS * max(height - _ADDRESS_REGISTERS, 0) * (loops > 1)
+        return steps * step + loops * (_LOOP_EXIT + addresses) + height * vectors
 
     whole, rest = divmod(rows, scheme.tile_rows)
     return whole * tile(scheme.tile_rows) + (tile(rest) if rest else 0)

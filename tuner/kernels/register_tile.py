@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ...models.kernels.blocks import tile_heights
+from ...models.kernels.legal import MAX_UNROLLED
 from .code import CACHE_LINE, Code, Index, Pointer, Value
 from .multipliers import Multiplier
 
@@ -71,6 +72,8 @@ class RegisterTile:
             self._step(inputs, count, panel.at(step * self._columns))
 
         steps = depth // each
+        if isinstance(steps, int) and 0 < steps <= MAX_UNROLLED:
+            unrolled = steps
         whole = steps // unrolled * unrolled
         for first in code.range(0, whole, unrolled):
             for prefetch in prefetches:

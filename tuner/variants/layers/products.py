@@ -22,12 +22,11 @@ from .weights import Weights, block_diagonal, byte_weights, float_weights
 _PLANAR_CHANNELS = 8
 # So many products of two centred bytes cannot overflow an i32.
 _LONGEST_BYTE_SUM = 2**31 // 255**2
-_VECTOR_COLUMNS = 16
 _UNIT_WINDOW = Window(inputs=1, outputs=1, taps=1)
 
 
 def product_layer(
-    tracer: Tracer, nest: Nest, result: IrValue, subscript: Subscript, scope: Scope
+    tracer: Tracer, nest: Nest, result: IrValue, subscript: Subscript, scope: Scope, lanes: int
 ) -> Layer:
     """`result` is what the elementwise ops in `scope` make of the nest's own result."""
     seen: list[Subscript] = []
@@ -45,7 +44,7 @@ def product_layer(
     term = tracer.afresh(
         result, subscript, Scope(scope.inlines, {nest.op.results[0]: lambda _: total})
     )
-    return product.layer(term)
+    return product.layer(term, lanes)
 
 
 def _read_product(tracer: Tracer, nest: Nest, subscript: Subscript) -> "_Product":
@@ -114,7 +113,7 @@ class _Product:
             return whole
         return terms.make("arith.extsi" if self.type == "i64" else "arith.trunci", self.type, whole)
 
-    def layer(self, epilogue: Term) -> Layer:
+    def layer(self, epilogue: Term, lanes: int) -> Layer:
         """The axes are read again, since tracing the epilogue may have split them."""
         inputs, outputs = (
             leaves(*(getattr(x, part) for x in self.slides)) for part in ("inputs", "outputs")
@@ -131,11 +130,11 @@ class _Product:
         loops = [*merged_loops([epilogue], result_rows), result_columns]
         writer = ProgramWriter(self.operands, loops)
         fill = self._fill_step(writer)
-        kernel = self._kernel(writer.program(epilogue), fill, planar)
+        kernel = self._kernel(writer.program(epilogue), fill, planar, lanes)
         return Layer(kernel, self.operands, result_rows + result_columns)
 
     def _kernel(
-        self, epilogue: FusedProgram, fill: int | None, planar: bool
+        self, epilogue: FusedProgram, fill: int | None, planar: bool, lanes: int
     ) -> Matmul | Channelwise:
         extent, windows = self.operands.extent, tuple(slide.window for slide in self.slides)
         if self.is_channelwise:
@@ -160,7 +159,7 @@ class _Product:
         )
         plain = plain and not planar
         pixels = leaves(*(slide.outputs for slide in self.slides)) if plain else []
-        merged = self._merge_groups()
+        merged = self._merge_groups(lanes)
         return Matmul(
             batch=extent(self.batch),
             rows=extent(self.rows + pixels),
@@ -178,10 +177,10 @@ class _Product:
             epilogue=epilogue,
         )
 
-    def _merge_groups(self) -> int:
+    def _merge_groups(self, lanes: int) -> int:
         """Joins narrow groups into ones that fill a vector, and returns how many make one."""
         groups, depth, columns = map(size_of, (self.groups, self.depth, self.columns))
-        count = max(divisors(groups, _VECTOR_COLUMNS // columns), default=1)
+        count = max(divisors(groups, lanes // columns), default=1)
         if count == 1 or not self.weights.constant or self.weights.zero is not None:
             return 1
         arrays = self.operands.arrays

@@ -39,7 +39,8 @@ def replace_layers(
 ) -> None:
     run_pass(module, "convert-elementwise-to-linalg")
     for function in _functions(module):
-        _Replacer(_Finder(function, dynamic, allows_rounding(module)), processor, scheme_for).run()
+        finder = _Finder(function, dynamic, processor.lanes, allows_rounding(module))
+        _Replacer(finder, processor, scheme_for).run()
         _erase_unused(function)
         hoist_assertions(function)
 
@@ -58,8 +59,10 @@ def _functions(module: Operation) -> list[Operation]:
 class _Finder:
     """Reads the layers of one function."""
 
-    def __init__(self, function: Operation, dynamic: DynamicSizes, rounds: bool = False) -> None:
-        self._rounds = rounds
+    def __init__(
+        self, function: Operation, dynamic: DynamicSizes, lanes: int = 1, rounds: bool = False
+    ) -> None:
+        self._lanes, self._rounds = lanes, rounds
         self._function, self.ops, self.sizes = function, Ops(), Sizes(function, dynamic)
         self.extremes: dict[IrValue, tuple[str, IrValue]] = {}
         for op in children(function):
@@ -108,7 +111,7 @@ class _Finder:
             return rows_layer(tracer, tensor, subscript, scope)
         first = self.nest(region.ops[0])
         if region.kind == "product":
-            return product_layer(tracer, first, tensor, subscript, scope)
+            return product_layer(tracer, first, tensor, subscript, scope, self._lanes)
         last = self.nest(region.second_anchor)
         return attention_layer(tracer, first, last, tensor, subscript, scope)
 
