@@ -1,5 +1,6 @@
 """Passes memory between NumPy and IREE's CPU devices, with no copy where that is safe."""
 
+import ctypes
 from functools import cache
 from math import prod
 from typing import Any
@@ -39,7 +40,7 @@ class Transfer:
         if not flags.c_contiguous:
             array = np.ascontiguousarray(array)
         elif self._share and flags.writeable and array.size:
-            address = array.ctypes.data
+            address = _address(np.frombuffer(array, np.uint8))
             if address % (array.itemsize if unaligned else _ALIGNMENT) == 0:
                 self._lent.append((address, address + array.nbytes))
                 buffer = self._allocator.import_host_allocation(array, _MEMORY, _USAGE)
@@ -59,9 +60,10 @@ class Transfer:
         array = np.asarray(memory)
         array = array if array.dtype == dtype else array.view(dtype)
         # A model may hand an input back, and IREE does not keep lent memory alive.
-        if not self._share or any(start <= memory.address < end for start, end in self._lent):
-            return array.copy()
-        return array
+        for start, end in self._lent:
+            if start <= memory.address < end:
+                return array.copy()
+        return array if self._share else array.copy()
 
 
 def stored_bytes(array: Array) -> Array:
@@ -82,7 +84,7 @@ class _Memory:
         self, mapping: Any, device: Any, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> None:
         self._mapping, self._device = mapping, device
-        self.address: int = np.frombuffer(mapping, np.uint8).ctypes.data
+        self.address = _address(mapping)
         self.__array_interface__ = {
             "version": 3,
             "shape": shape,
@@ -92,6 +94,11 @@ class _Memory:
 
     def __del__(self) -> None:
         self._mapping = None
+
+
+def _address(memory: Any) -> int:
+    """Of a writable buffer. NumPy's own `ctypes.data` takes several times as long."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(memory))
 
 
 @cache
