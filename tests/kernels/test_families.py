@@ -141,6 +141,12 @@ def test_inputs_are_rounded_to_bytes_where_the_model_asks_for_it(device):
     assert_within_buffers(tuner, chosen)
 
 
+def test_an_upload_may_ask_for_rounding_too(tuner):
+    file = model_file(graph_of((layers.rounded_matmul, 1))[1])
+    [dispatch] = tuner.inspect(file.model_copy(update={"untrusted": True}), RECIPE)
+    assert dispatch.signature.kernel.rounded_run == 32
+
+
 def test_one_layer_of_a_higher_accuracy_keeps_all_inputs_in_f32(tuner):
     path = graph_of((layers.rounded_matmul, 1), (layers.four_bit_matmul, 1))[1]
     kernels = [x.signature.kernel for x in tuner.inspect(model_file(path), RECIPE)]

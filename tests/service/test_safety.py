@@ -117,6 +117,10 @@ def test_limits_on_uploads_and_the_queue(http, service):
         ),
         ("func.func private @outside()", "without a body"),
         ("util.global private @w = dense<3> : tensor<50000x30000xi16>", "more than 2 GiB"),
+        (
+            "func.func @f() { %c = arith.constant dense<0.5> : tensor<30000x20000xf32> return }",
+            "more than 2 GiB",
+        ),
     ],
 )
 def test_an_upload_cannot_hold_what_could_harm_the_server(text, cause, tuner):

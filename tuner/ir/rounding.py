@@ -2,12 +2,12 @@
 
 from .mlir import Operation, ir
 
-_ATTRIBUTE = "tiletune.allows_rounding"
+ROUNDING_ATTRIBUTE = "tiletune.allows_rounding"
 
 
 def allows_rounding(model: Operation) -> bool:
-    return _ATTRIBUTE in model.attributes
+    return ROUNDING_ATTRIBUTE in model.attributes
 
 
 def allow_rounding(model: Operation) -> None:
-    model.attributes[_ATTRIBUTE] = ir.UnitAttr.get(model.context)
+    model.attributes[ROUNDING_ATTRIBUTE] = ir.UnitAttr.get(model.context)

@@ -9,6 +9,7 @@ from typing import Any
 
 from ...models.errors import BadInput
 from ..ir.mlir import Operation, ir, walk
+from ..ir.rounding import ROUNDING_ATTRIBUTE
 
 _MAX_CONSTANT_BYTES = 2**31
 _DIALECTS = frozenset(
@@ -29,6 +30,7 @@ _PREFIXED_NAMES = (
     "tf_saved_model.",
     "ml_program.",
     "linalg.",
+    ROUNDING_ATTRIBUTE,
 )
 _STEERING_NAMES = (
     "compilation_info",
