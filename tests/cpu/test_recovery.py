@@ -12,6 +12,7 @@ import pytest
 from sqlalchemy import select, update
 from sqlalchemy.exc import OperationalError
 
+from benchmarks import kernels
 from tests.cpu.test_search import Instant, search_for
 from tests.support.samples import KINDS, MATMUL, SCHEME, SMALL_NET, model, plant_winner, write
 from tests.support.servers import TILETUNE
@@ -165,3 +166,5 @@ def test_commands_refuse_to_replace_their_inputs(words, tiletune):
 
 def test_a_dispatch_too_large_to_time_is_refused(tiletune):
     assert "propose" in tiletune("tune", "matmul_100000x100000x100000_f32", code=2).err
+    huge = write(kernels.matmul(100_000, 100_000, 100_000))
+    assert "timing it takes" in tiletune("tune", huge, "--budget", "15s", code=2).err

@@ -141,7 +141,7 @@ def test_inputs_are_rounded_to_bytes_where_the_model_asks_for_it(device):
     assert_within_buffers(tuner, chosen)
 
 
-def test_an_upload_may_ask_for_rounding_too(tuner):
+def test_an_upload_may_hold_a_vendors_operator_and_ask_for_rounding(tuner):
     file = model_file(graph_of((layers.rounded_matmul, 1))[1])
     [dispatch] = tuner.inspect(file.model_copy(update={"untrusted": True}), RECIPE)
     assert dispatch.signature.kernel.rounded_run == 32

@@ -10,7 +10,7 @@ from ...runtime.description import Interface, TensorSpec, element_of
 from ..ir.mlir import Operation, ir
 from ..ir.rounding import allow_rounding
 from .failures import Obstacle, unsupported_message
-from .onnx_rewrites.graph import nested, onnx
+from .onnx_rewrites.graph import keep, nested, onnx
 from .onnx_rewrites.low_bit import asks_for_rounding
 from .onnx_rewrites.preparing import prepared
 
@@ -28,6 +28,9 @@ def import_onnx(
     try:
         model, refusals = prepared(model, dims, path.parent)
         _require_standard_operators(model, refusals)
+        # The importer lists the domains as attributes, and an upload may not hold a vendor's.
+        domains = {"", *(node.domain for node in nested(model.graph.node))}
+        keep(model.opset_import, lambda entry: entry.domain in domains)
         model.graph.name = model.graph.name or "main"
         info = _importer.ModelInfo(model)
         module = info.create_module(context=ir.Context()).operation
