@@ -19,6 +19,7 @@ Tile = tuple[int, int, int]
 _MOST_TILE_ROWS = 12
 _KEPT_TILES = 5
 _BLOCK_TILES = (1, 2, 4, 8, 16, 32, 64)
+_QUERY_TILES = (4, 16)
 _WORKGROUPS_A_THREAD = (1, 2, 4, 8)
 _LEAST_WINOGRAD_CHANNELS = 8
 _LEAST_STRASSEN_SIZE = 32
@@ -136,7 +137,15 @@ def _blocks(kernel: Kernel, variant: Variant, tile: Tile, processor: Processor) 
         depths += _cache_depths(kernel, kernel.depth, kernel.taps, tile, processor)
     if isinstance(kernel, Matmul) and variant == "strassen":
         depths += _cache_depths(kernel, strassen_depth(kernel), 1, tile, processor)
-    return [(height, 0, depth) for height in heights for depth in depths]
+    widths = _query_blocks(kernel, tile) if isinstance(kernel, Attention) else [0]
+    return list(product(heights, widths, depths))
+
+
+def _query_blocks(kernel: Attention, tile: Tile) -> list[int]:
+    """One tile, which copies no keys, and even blocks of several."""
+    tiles = ceil_div(kernel.sizes[1], tile[1])
+    each = {ceil_div(tiles, ceil_div(tiles, most)) for most in _QUERY_TILES}
+    return [0, *(x * tile[1] for x in sorted(each - {1}))]
 
 
 def _grows(kernel: Matmul | Attention) -> bool:

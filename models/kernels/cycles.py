@@ -222,11 +222,17 @@ def _attention(kernel: Attention, scheme: KernelScheme, processor: Processor) ->
     # Three passes go over a block's scores, and one for each tile of the values.
     far = 4 * block * columns > processor.hardware.l1_bytes
     rescaling += far * keys * 3 * 4 * columns / L2_BYTES_A_CYCLE * _UNHIDDEN
+    # Each block of queries reads its head's keys and values where they lie. A wide one copies them.
+    blocks = kernel.repeats * ceil_div(queries, scheme.block_columns or columns)
+    head_bytes = 4 * keys * kernel.sizes[2]
+    near = head_bytes < processor.hardware.l2_bytes / 2
+    reading = blocks * head_bytes / (L2_BYTES_A_CYCLE if near else L3_BYTES_A_CYCLE)
+    copied = scheme.block_columns > columns
     return _Work(
-        arithmetic=pieces * (scores + values * keys / block + rescaling),
+        arithmetic=pieces * (scores + values * keys / block + rescaling) + reading * copied,
         fused=pieces * between,
-        memory=(memory_bytes(kernel) + 4 * pieces * keys * kernel.sizes[2]) / L2_BYTES_A_CYCLE,
-        units=pieces,
+        memory=memory_bytes(kernel) / L2_BYTES_A_CYCLE + reading * (not copied),
+        units=blocks,
     )
 
 

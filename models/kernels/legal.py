@@ -25,7 +25,7 @@ def violation(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> str
         return f"the vector tile's {columns} columns are no multiple of {lanes} lanes"
     if rows * columns // lanes > _MOST_VECTORS:
         return f"the vector tile has over {_MOST_VECTORS} vectors"
-    if scheme.tile_sizes.cache[1]:
+    if scheme.block_columns and not isinstance(kernel, Attention):
         return "a block's columns are those of the vector tile; give 0"
     if scheme.block_rows % rows:
         return f"a block of {scheme.block_rows} rows is no multiple of the vector tile's {rows}"
@@ -115,7 +115,11 @@ def _matmul_violation(kernel: Matmul, scheme: KernelScheme, processor: Processor
 def _attention_violation(kernel: Attention, scheme: KernelScheme) -> str | None:
     if scheme.block_depth:
         return "attention has no blocks of the depth"
-    return _too_much(block_rows(kernel.sizes[0], scheme) * scheme.tile_columns, scheme)
+    if scheme.block_columns % scheme.tile_columns:
+        return f"a block of {scheme.block_columns} queries is no multiple of the vector tile's"
+    keys, depth = block_rows(kernel.sizes[0], scheme), kernel.sizes[2]
+    copies = (keys + scheme.block_columns) * depth * (scheme.block_columns > scheme.tile_columns)
+    return _too_much(keys * scheme.tile_columns + copies, scheme)
 
 
 def _channelwise_violation(kernel: Channelwise, scheme: KernelScheme) -> str | None:

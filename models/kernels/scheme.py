@@ -40,6 +40,10 @@ class KernelScheme(Scheme):
         return self.tile_sizes.cache[0]
 
     @property
+    def block_columns(self) -> int:
+        return self.tile_sizes.cache[1]
+
+    @property
     def block_depth(self) -> int:
         return self.tile_sizes.cache[2]
 

@@ -224,7 +224,12 @@ def attention(g, number, batch=2, queries=None, keys=None):
     def split(count, width, order):
         return g.add("Transpose", g.input(batch, count, heads, width), perm=order)
 
-    scores = g.add("MatMul", split(queries, depth, [0, 2, 1, 3]), split(keys, depth, [0, 2, 3, 1]))
+    rows = split(queries, depth, [0, 2, 1, 3])
+    stored_turned = number % 4 == 3
+    turned = (
+        g.input(batch, heads, depth, keys) if stored_turned else split(keys, depth, [0, 2, 3, 1])
+    )
+    scores = g.add("MatMul", rows, turned)
     scores = g.add("Mul", scores, np.float32(0.3))
     if number % 3:
         scores = g.add("Add", scores, g.input(batch, 1, (1, queries)[number % 3 - 1], keys))

@@ -107,6 +107,19 @@ def test_a_family_matches_the_untuned_build_and_stays_within_its_buffers(family)
     assert_within_buffers(tuner, chosen)
 
 
+@pytest.mark.parametrize("queries", [0, 48])
+def test_attention_is_right_with_and_without_copies_of_its_keys(queries, tuner):
+    graph = layers.Graph(SEED)
+    path = graph.save([layers.attention(graph, x, queries=75, keys=53) for x in (2, 3)])
+    sizes = {"cache": [20, queries, 0], "vector": [5, 16, 2]}
+    scheme = {"variant": "direct", "tile-sizes": sizes, "workgroups": 3}
+    with tuner.builds(model_file(path)) as builds:
+        keys = [x.signature.key for x in builds.dispatches(RECIPE) if "attention" in x.name]
+        modules = builds.module((), {}), builds.module(RECIPE, dict.fromkeys(keys, scheme))
+        assert len(keys) == 2
+        assert_alike(*map(load, modules), graph.sample_inputs())
+
+
 def exact_as_bytes(graph, length):
     """Inputs that rounding leaves alone: each run is whole numbers up to 127, times one scale."""
     for x in graph.sample_inputs(length=length):

@@ -1,26 +1,30 @@
 """Attention in one pass, with a running maximum, so that the scores never reach memory.
 
-Vectors run along the queries. The softmax then needs no sums across lanes, and both products
-read the keys and the values where they lie.
+Vectors run along the queries, so the softmax needs no sums across lanes.
 
 for each head and block of queries in this workgroup's share:
     transpose the queries
     for each block of keys:
-        scores = keys x queries, scaled and masked
-        weights = exp(scores - running maximum)
-        sums = sums * the change in the maximum + values^T x weights
+        if the block of queries has several tiles: copy the keys and the values
+        for each tile of queries:
+            scores = keys x queries, scaled and masked
+            weights = exp(scores - running maximum)
+            sums = sums * the change in the maximum + values^T x weights
     transpose the sums, divide, and the epilogue
 """
+
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from ...models.kernels.blocks import block_rows
 from ...models.kernels.families import Attention
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme, KernelTileSizes
 from . import one_query
-from .code import Code, Index, ceil_div, digits
+from .code import Code, Index, Pointer, ceil_div, digits
 from .functions import exp_nonpositive, larger, transposed
 from .fused import vectors
-from .heads import LOWEST, Heads
+from .heads import LOWEST, Heads, KeyBlock
 from .multipliers import FloatMultiplier
 from .register_tile import RegisterTile, each_height
 
@@ -53,116 +57,153 @@ def _narrow(scheme: KernelScheme, lanes: int) -> KernelScheme:
     return scheme.model_copy(update={"tile_sizes": tiles})
 
 
+@dataclass(frozen=True)
+class _Tile:
+    """One register tile's queries, and what they carry from one block of keys to the next."""
+
+    head: list[Index]
+    query: Index
+    turned_queries: Pointer
+    sums: Pointer
+    maximum: Pointer
+    total: Pointer
+
+
 class _Attention:
     def __init__(self, code: Code, kernel: Attention, scheme: KernelScheme, processor: Processor):
         self.code, self.kernel, self.scheme = code, kernel, scheme
         self.columns = columns = scheme.tile_columns
-        self.lanes = processor.lanes_for(columns)
-        self.heads = Heads(code, kernel)
-        self.queries, self.keys = self.heads.queries, self.heads.keys
-        self.block = block_rows(kernel.sizes[0], scheme)
-        depth, self.value_depth = (
+        self.lanes, self.heads = processor.lanes_for(columns), Heads(code, kernel)
+        self.block_keys = block_rows(kernel.sizes[0], scheme)
+        self.block_queries = scheme.block_columns or columns
+        copied = self.block_queries > columns
+        self.keys, self.values = (
+            KeyBlock(code, kernel, self.heads, name, self.block_keys * copied)
+            for name in ("keys", "values")
+        )
+        self.depth, self.value_depth = (
             -(-x // self.lanes) * self.lanes for x in (kernel.depth, kernel.value_depth)
         )
-        self.turned_queries = code.scratch(depth * columns, "f32")
-        self.scores = code.scratch(self.block * columns, "f32")
-        self.sums = code.scratch(self.value_depth * columns, "f32")
+        self.turned_queries, self.sums, self.maximums, self.totals = (
+            code.scratch(rows * self.block_queries, "f32")
+            for rows in (self.depth, self.value_depth, 1, 1)
+        )
+        self.scores = code.scratch(self.block_keys * columns, "f32")
+        self.factors = code.scratch(columns, "f32")
         self.results = code.scratch(self.value_depth * self.lanes, "f32")
-        self.maximum, self.total, self.factors = (code.scratch(columns, "f32") for _ in range(3))
 
     def write(self) -> None:
-        code, columns = self.code, self.columns
-        blocks = ceil_div(self.queries, columns)
+        code, heads = self.code, self.heads
+        blocks = ceil_div(heads.queries, self.block_queries)
         for unit in code.share(code.extent(*self.kernel.heads) * blocks):
-            *head, block = digits(unit, [*self.heads.sizes, blocks])
-            query = block * columns
-            self._start(head, query)
-            for first in code.range(0, self.keys, self.block):
-                count = code.least(self.block, self.keys - first)
-                self._multiply_keys(head, first, count)
-                self._soften(head, query, first, count)
-                self._multiply_values(head, first, count)
-            self._finish(head, query)
+            *head, block = digits(unit, [*heads.sizes, blocks])
+            for tile in self._tiles(head, block):
+                self._start(tile)
+            for first in code.range(0, heads.keys, self.block_keys):
+                count = code.least(self.block_keys, heads.keys - first)
+                self.keys.move_to(head, first, count)
+                self.values.move_to(head, first, count)
+                for tile in self._tiles(head, block):
+                    self._multiply_keys(tile, count)
+                    self._soften(tile, first, count)
+                    self._multiply_values(tile, count)
+            for tile in self._tiles(head, block):
+                self._finish(tile)
 
-    def _start(self, head: list[Index], query: Index) -> None:
+    def _tiles(self, head: list[Index], block: Index) -> Iterator[_Tile]:
+        first, count = block * self.block_queries, self.block_queries
+        if count > self.columns:
+            count = self.code.least(count, self.heads.queries - first)
+        for at in self.code.range(0, count, self.columns):
+            turned, sums = (
+                self.turned_queries.at(at * self.depth),
+                self.sums.at(at * self.value_depth),
+            )
+            yield _Tile(head, first + at, turned, sums, self.maximums.at(at), self.totals.at(at))
+
+    def _start(self, tile: _Tile) -> None:
         """Lanes past the last query repeat it."""
-        code, columns, lanes = self.code, self.columns, self.lanes
+        code, columns, lanes, last = self.code, self.columns, self.lanes, self.heads.queries - 1
         for column in code.range(0, columns, lanes):
-            numbers = [code.least(query + column + i, self.queries - 1) for i in range(lanes)]
-            rows = [self.heads.element("queries", head, query=number) for number in numbers]
+            numbers = [code.least(tile.query + column + i, last) for i in range(lanes)]
+            rows = [self.heads.element("queries", tile.head, query=number) for number in numbers]
             for depth, used in vectors(code, self.kernel.depth, lanes):
                 picks = [min(lane, used - 1) for lane in range(lanes)]
                 square = [(x := row.at(depth).load(used)).shuffle(x, picks) for row in rows]
                 for i, vector in enumerate(transposed(square)):
-                    self.turned_queries.at((depth + i) * columns + column).store(vector)
+                    tile.turned_queries.at((depth + i) * columns + column).store(vector)
         zeros = code.constant(0, "f32", columns)
         for row in code.range(0, self.value_depth):
-            self.sums.at(row * columns).store(zeros)
-        self.total.store(zeros)
-        self.maximum.store(zeros.like(LOWEST))
+            tile.sums.at(row * columns).store(zeros)
+        tile.total.store(zeros)
+        tile.maximum.store(zeros.like(LOWEST))
 
-    def _multiply_keys(self, head: list[Index], first: Index, count: Index) -> None:
-        code, scheme = self.code, self.scheme
-        stride = self.heads.stride(self.kernel.key_layout, len(self.kernel.heads) + 2)
+    def _multiply_keys(self, tile: _Tile, count: Index) -> None:
+        code, scheme, all_keys = self.code, self.scheme, self.heads.keys
         for row in code.range(0, count, scheme.tile_rows):
-            for height in each_height(code, count - row, self.keys, scheme.tile_rows):
-                numbers = [first + row + i for i in range(height)]
-                if not isinstance(self.keys, int):
-                    numbers = [code.least(number, self.keys - 1) for number in numbers]
-                keys = [self.heads.element("keys", head, key=number) for number in numbers]
-                tile = RegisterTile(code, FloatMultiplier(), height, self.columns, self.lanes)
-                queries, depth = self.turned_queries, self.kernel.depth
-                tile.multiply(keys, queries, depth, stride=stride, unrolled=scheme.unrolled)
-                tile.store(self.scores.at(row * self.columns))
+            for height in each_height(code, count - row, all_keys, scheme.tile_rows):
+                numbers = [row + i for i in range(height)]
+                if not isinstance(all_keys, int):
+                    numbers = [code.least(number, count - 1) for number in numbers]
+                products = RegisterTile(code, FloatMultiplier(), height, self.columns, self.lanes)
+                products.multiply(
+                    [self.keys.element(key=number) for number in numbers],
+                    tile.turned_queries,
+                    self.kernel.depth,
+                    stride=self.keys.depth_stride,
+                    unrolled=scheme.unrolled,
+                )
+                products.store(self.scores.at(row * self.columns))
 
-    def _soften(self, head: list[Index], query: Index, first: Index, count: Index) -> None:
+    def _soften(self, tile: _Tile, first: Index, count: Index) -> None:
         """Turns the block's scores into weights."""
-        code, columns = self.code, self.columns
-        even = isinstance(self.queries, int) and self.queries % columns == 0
-        valid = None if even else self.queries - query
-        before = self.maximum.load(columns)
+        code, columns, queries = self.code, self.columns, self.heads.queries
+        even = isinstance(queries, int) and queries % columns == 0
+        valid = None if even else queries - tile.query
+        before = tile.maximum.load(columns)
         running = code.variable(before)
         for key in code.range(0, count):
-            scores = self.scores.at(key * columns)
-            score = self.heads.scores([*head, first + key, query], scores.load(columns), valid)
+            scores, position = self.scores.at(key * columns), [*tile.head, first + key, tile.query]
+            score = self.heads.scores(position, scores.load(columns), valid)
             scores.store(score)
             running.set(larger(running.get(), score))
         maximum = running.get()
         factors = exp_nonpositive(before - maximum)
-        total = code.variable(self.total.load(columns) * factors)
+        total = code.variable(tile.total.load(columns) * factors)
         for key in code.range(0, count):
             scores = self.scores.at(key * columns)
             weights = exp_nonpositive(scores.load(columns) - maximum)
             scores.store(weights)
             total.set(total.get() + weights)
-        self.maximum.store(maximum)
+        tile.maximum.store(maximum)
         self.factors.store(factors)
-        self.total.store(total.get())
+        tile.total.store(total.get())
 
-    def _multiply_values(self, head: list[Index], first: Index, count: Index) -> None:
-        code, scheme, kernel = self.code, self.scheme, self.kernel
-        stride = self.heads.stride(kernel.value_layout, len(self.kernel.heads) + 1)
-        for row in code.range(0, kernel.value_depth, scheme.tile_rows):
-            left = kernel.value_depth - row
-            for height in each_height(code, left, kernel.value_depth, scheme.tile_rows):
-                values = [
-                    self.heads.element("values", head, key=first, depth=row + i)
-                    for i in range(height)
-                ]
-                tile = RegisterTile(code, FloatMultiplier(), height, self.columns, self.lanes)
-                tile.load(self.sums.at(row * self.columns), self.factors)
-                tile.multiply(values, self.scores, count, stride=stride, unrolled=scheme.unrolled)
-                tile.store(self.sums.at(row * self.columns))
+    def _multiply_values(self, tile: _Tile, count: Index) -> None:
+        code, scheme, depth = self.code, self.scheme, self.kernel.value_depth
+        for row in code.range(0, depth, scheme.tile_rows):
+            for height in each_height(code, depth - row, depth, scheme.tile_rows):
+                sums = RegisterTile(code, FloatMultiplier(), height, self.columns, self.lanes)
+                sums.load(tile.sums.at(row * self.columns), self.factors)
+                sums.multiply(
+                    [self.values.element(depth=row + i) for i in range(height)],
+                    self.scores,
+                    count,
+                    stride=self.values.key_stride,
+                    unrolled=scheme.unrolled,
+                )
+                sums.store(tile.sums.at(row * self.columns))
 
-    def _finish(self, head: list[Index], query: Index) -> None:
+    def _finish(self, tile: _Tile) -> None:
         code, columns, lanes = self.code, self.columns, self.lanes
-        for column in code.range(0, code.least(columns, self.queries - query), lanes):
-            share = self.heads.share(self.total.at(column).load(lanes))
+        left = self.heads.queries - tile.query
+        for column in code.range(0, code.least(columns, left), lanes):
+            share = self.heads.share(tile.total.at(column).load(lanes))
             for depth in code.range(0, self.value_depth, lanes):
-                rows = [self.sums.at((depth + i) * columns + column) for i in range(lanes)]
+                rows = [tile.sums.at((depth + i) * columns + column) for i in range(lanes)]
                 for i, vector in enumerate(transposed([row.load(lanes) * share for row in rows])):
                     self.results.at(i * self.value_depth + depth).store(vector)
-            for i in code.range(0, code.least(lanes, self.queries - query - column)):
+            for i in code.range(0, code.least(lanes, left - column)):
                 for depth, used in vectors(code, self.kernel.value_depth, 4 * lanes):
                     sums = self.results.at(i * self.value_depth + depth).load(used)
-                    self.heads.store(head, query + column + i, depth, sums)
+                    self.heads.store(tile.head, tile.query + column + i, depth, sums)

@@ -3,11 +3,12 @@
 import numpy as np
 
 from ...models.kernels.families import Attention
-from .code import Code, Index, Pointer, Value, flat
-from .fused import Fused
+from .code import CACHE_LINE, Code, Index, Pointer, Value, flat
+from .fused import Fused, vectors
 
 LOWEST = float(np.finfo(np.float32).min)
 """The first maximum. It is finite, so that masked keys alone give weights of 0, and not NaN."""
+_LINE_FLOATS = CACHE_LINE // 4
 
 
 class Heads:
@@ -48,3 +49,41 @@ class Heads:
 
     def _offset(self, layout: tuple[int, ...], position: list[Index]) -> Index:
         return flat([position[x] for x in layout], [self._sizes[x] for x in layout])
+
+
+class KeyBlock:
+    """One block of the keys, or of the values: where it lies, or a copy with room for `copied`.
+
+    A head's rows lie far apart, so they take many pages and few sets of the caches. A copy pays
+    where several tiles read it.
+    """
+
+    def __init__(self, code: Code, kernel: Attention, heads: Heads, name: str, copied: int) -> None:
+        self._code, self._heads, self._name = code, heads, name
+        key, layout = len(kernel.heads) + 1, kernel.layouts[name]
+        self._depth = kernel.depth if name == "keys" else kernel.value_depth
+        depth = key + 1 if name == "keys" else key + 2
+        self._strides = heads.stride(layout, key), heads.stride(layout, depth)
+        self._by_key, self._copy = layout[-1:] == (depth,), None
+        self.key_stride, self.depth_stride = self._strides
+        if copied and layout[-1:] in ((key,), (depth,)):
+            rows, length = (copied, self._depth) if self._by_key else (self._depth, copied)
+            self._length = length + _LINE_FLOATS  # So that the rows spread over the sets.
+            self._copy = code.scratch(rows * self._length, "f32")
+            self.key_stride, self.depth_stride = (
+                (self._length, 1) if self._by_key else (1, self._length)
+            )
+
+    def move_to(self, head: list[Index], first: Index, count: Index) -> None:
+        source = self._heads.element(self._name, head, key=first)
+        self._start = self._copy or source
+        if self._copy:
+            rows, length = (count, self._depth) if self._by_key else (self._depth, count)
+            stride = self._strides[not self._by_key]
+            for row in self._code.range(0, rows):
+                for at, lanes in vectors(self._code, length, _LINE_FLOATS):
+                    value = source.at(row * stride + at).load(lanes)
+                    self._copy.at(row * self._length + at).store(value)
+
+    def element(self, key: Index = 0, depth: Index = 0) -> Pointer:
+        return self._start.at(key * self.key_stride + depth * self.depth_stride)
