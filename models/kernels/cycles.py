@@ -172,10 +172,13 @@ def _strassen(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Wo
     adding_up = 4 * 2 * 11 * pairs * columns / L2_BYTES_A_CYCLE
     traffic = memory_bytes(kernel) - 8 // each * depth * kernel.columns
     traffic += 0 if fits else summed_bytes * blocks * panels * _UNHIDDEN
+    weight_bytes = 4 * 7 * depth * columns
+    # Weights that are not constant are summed for each block, from rows that lie far apart.
+    staging = (not kernel.constant_weights) * blocks * weight_bytes / MEMORY_BYTES_A_CYCLE * 4 / 7
     return _Work(
-        arithmetic=7 * panels * depth // steps * tiles + blocks * summing + adding_up,
+        arithmetic=7 * panels * depth // steps * tiles + blocks * summing + adding_up + staging,
         fused=_fused(kernel.epilogue, scheme.tile_columns, processor),
-        memory=_weight_cycles(4 * 7 * depth * columns, blocks, processor)
+        memory=_weight_cycles(weight_bytes * kernel.constant_weights, blocks, processor)
         + traffic / L3_BYTES_A_CYCLE,
         units=blocks * panels,
         each_workgroup=summing * (blocks % scheme.workgroups > 0)

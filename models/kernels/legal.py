@@ -31,8 +31,8 @@ def violation(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> str
         return f"a block of {scheme.block_rows} rows is no multiple of the vector tile's {rows}"
     if scheme.variant != "direct" and not adds_operands(kernel, processor):
         return (
-            f"{scheme.variant} needs one matrix of constant weights: f32, or i8 with no zero point"
-            " on a processor that multiplies in 16 bits"
+            f"{scheme.variant} needs one matrix of weights: f32, or i8 with no zero point on a"
+            " processor that multiplies in 16 bits. All but a matmul's f32 ones must be constant"
         )
     if scheme.winograd_side and not suits_winograd(kernel, scheme.winograd_side):
         return (
@@ -66,7 +66,8 @@ def adds_operands(kernel: Kernel, processor: Processor) -> bool:
     words = kernel.weights == "i8" and processor.step_depth(kernel) == 2
     return (
         (kernel.weights == "f32" or words)
-        and kernel.constant_weights
+        and (kernel.constant_weights or (kernel.weights == "f32" and not kernel.windows))
+        and isinstance(kernel.batch, int)
         and kernel.repeats == kernel.taps
         and not (kernel.planar or kernel.epilogue.has("row-sums"))
     )
@@ -89,7 +90,8 @@ def _strassen_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:
     if (depth := scheme.block_depth) and (whole % depth or 2 * depth % _DEPTH_STEP):
         return f"a block of depth {depth} must divide {whole}, in steps of {_DEPTH_STEP // 2}"
     pairs = block_rows(product_rows(kernel, scheme.variant), scheme)
-    return _too_much(7 * pairs * (whole + scheme.tile_columns), scheme)
+    weights = whole * scheme.tile_columns * (not kernel.constant_weights)
+    return _too_much(7 * (pairs * (whole + scheme.tile_columns) + weights), scheme)
 
 
 def _rounded_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:

@@ -89,14 +89,14 @@ def matmul(g, number):
 
 
 def strassen(g, number):
-    """Odd rows and columns, over a depth that halves; the last is a strided convolution."""
+    """Odd rows and columns, over a depth that halves; by constant weights, others, and a window."""
     depth, columns = 32 * g.size(1, 9), g.size(32, 200)
     if number % 3 == 2:
         x, weights = g.input(2, 32, g.size(8, 13), 9), g.values((columns, 32, 3, 2))
         return g.add("Conv", x, weights, strides=[2, 2], pads=[1] * 4)
     rows = g.size(32, 90)
-    y = g.add("MatMul", g.input(rows, depth), g.values((depth, columns)))
-    return epilogue(g, y, [rows, columns])
+    weights = g.input(depth, columns) if number % 3 else g.values((depth, columns))
+    return epilogue(g, g.add("MatMul", g.input(rows, depth), weights), [rows, columns])
 
 
 def four_bit_matmul(g, number):

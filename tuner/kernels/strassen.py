@@ -1,11 +1,12 @@
 """One level of Strassen's algorithm: a product in seven eighths of the multiplications.
 
 Two neighbouring rows times two neighbouring panels, with the depth in halves, are a product of
-2 x 2 matrices. Seven products of sums give it, where the direct way takes eight. The weights'
-sums are made when the model is built.
+2 x 2 matrices. Seven products of sums give it, where the direct way takes eight. The sums of
+constant weights are made when the model is built.
 
 for each block of pairs of rows, and pair of panels, in this workgroup's share:
     if the block is new: make the sums of its inputs
+    if the weights are not constant: make their sums
     for each product, block of the depth and tile of pairs:
         multiply, in registers
         after the last of them: add the products up, and the epilogue
@@ -28,7 +29,7 @@ from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
 from ...models.scheme import divisors
 from . import matmul
-from .code import CACHE_LINE, Code, Index, Value, ceil_div, digits, flat
+from .code import CACHE_LINE, Code, Index, Pointer, Value, ceil_div, digits, flat
 from .functions import combinations
 from .fused import Fused
 from .images import corner_of, each_tap, image_of
@@ -82,6 +83,8 @@ def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Proces
 
 def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Arrays:
     """The weights' sums, as [pair of panels, product, tap, half depth, column]."""
+    if not kernel.constant_weights:
+        return {}
     columns, weights = scheme.tile_columns, arrays["weights"].reshape(-1, kernel.columns)
     operands = Operands(kernel, processor)
     padded = np.pad(weights, [(0, 0), (0, -kernel.columns % (2 * columns))])
@@ -132,6 +135,10 @@ class _Strassen:
         """[product, block of the depth, pair, depth], which is the order that they are read in."""
         self.products = code.scratch(_PRODUCTS * self.product_stride, self.operands.sum_type)
         self.quarters = code.scratch(4 * self.columns, self.operands.sum_type)
+        if kernel.constant_weights:
+            self.weights = self.operands.weights(code)
+        else:
+            self.weights = code.scratch(parts * self.depth * self.columns, "f32")
 
     def write(self) -> None:
         code, panel_pairs = self.code, -(-self.kernel.columns // (2 * self.columns))
@@ -145,6 +152,8 @@ class _Strassen:
                 summed.set(code.index(block + 1))
                 for pair in code.range(0, count):
                     self._sum_inputs(first, pair)
+            if not self.kernel.constant_weights:
+                self._sum_weights(panels)
             for part in code.range(0, parts):
                 is_last = code.index(part + 1).compare("==", parts)
                 for pair in code.range(0, count, self.scheme.tile_rows):
@@ -181,12 +190,43 @@ class _Strassen:
                 for product, value in enumerate(combinations(_OF_INPUTS, quarters)):
                     start.at(product * self.depth_blocks * self.block_stride).store(value)
 
+    def _sum_weights(self, panels: Index) -> None:
+        """Lays one pair of panels out as `pack` does. Columns past the last are 0."""
+        code, columns, width, half = (
+            self.code,
+            self.columns,
+            self.kernel.columns,
+            self.kernel.depth // 2,
+        )
+        first = code.input("weights", "f32").at(panels * (2 * columns))
+        for ragged in code.either(
+            code.index(panels).compare("==", width // (2 * columns))
+            if width % (2 * columns)
+            else None
+        ):
+            there = width % (2 * columns) if ragged else 2 * columns
+            for step in code.range(0, half):
+                for column in range(0, columns, self.lanes):
+                    quarters = [
+                        self._load_up_to(first.at((step + row) * width + at), there - at)
+                        for row in (0, half)
+                        for at in (column, columns + column)
+                    ]
+                    for product, value in enumerate(combinations(_OF_WEIGHTS, quarters)):
+                        self.weights.at((product * half + step) * columns + column).store(value)
+
+    def _load_up_to(self, source: Pointer, count: int) -> Value:
+        if count >= self.lanes:
+            return source.load(self.lanes)
+        return source.load_first(max(count, 0), self.lanes)
+
     def _multiply(self, panels: Index, part: Index, pair: Index, count: Index) -> None:
         code, scheme, depth, columns = self.code, self.scheme, self.depth, self.columns
         product, depth_block = digits(part, [_PRODUCTS, self.depth_blocks])
-        number = flat([panels, part], [1, _PRODUCTS * self.depth_blocks])
+        stored = panels if self.kernel.constant_weights else 0
+        number = flat([stored, part], [1, _PRODUCTS * self.depth_blocks])
         steps = depth // self.operands.step_depth
-        weights = self.operands.weights(code).at(number * (steps * columns))
+        weights = self.weights.at(number * (steps * columns))
         inputs = self.inputs.at(part * self.block_stride + pair * self.row_stride)
         sums = self.products.at(product * self.product_stride + pair * columns)
         tiles = self.block // scheme.tile_rows
