@@ -24,10 +24,13 @@ class Binder:
             values = self._ordered(by_position, by_name)
         arrays: list[Array] = []
         sizes: dict[str, tuple[int, str]] = {}
+        checked: set[object] = set()
         for value, spec, dtype in zip(values, self._inputs, self._dtypes, strict=True):
             ready = type(value) is np.ndarray and dtype is not None and value.dtype == dtype
             array: Array = value if ready else _converted(value, spec)
-            if array.shape != spec.shape:
+            # A decoder's many caches have one shape, which is checked once.
+            if array.shape != spec.shape and (shapes := (array.shape, spec.shape)) not in checked:
+                checked.add(shapes)
                 _check_shape(array, spec, sizes)
             arrays.append(array)
         return arrays

@@ -139,12 +139,12 @@ def _rounded(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Wor
     block, run = block_rows(rows, scheme), kernel.rounded_run
     blocks, panels = ceil_div(rows, block), ceil_div(columns, scheme.tile_columns)
     # For each run and vector: a row multiplies and scales, and a tile unpacks the weights.
-    a_row, a_tile = run / 4 * _INSTRUCTIONS_A_PRODUCT[processor.instructions] + 4, run * 3 / 8 + 2
+    a_row, a_tile = run / 4 * _INSTRUCTIONS_A_PRODUCT[processor.instructions] + 4, run * 3 / 8 + 4
     vectors = _vectors(scheme, processor)
     instructions = (rows * a_row + ceil_div(rows, scheme.tile_rows) * a_tile) * vectors
     a_run = instructions / processor.hardware.vector_pipes + rows * run / 4 / _LOADS_A_CYCLE
     rounding = min(block, rows) * depth * _ROUNDING_A_VALUE
-    weights = depth * panels * scheme.tile_columns * (0.5 + 5 / kernel.weight_block)
+    weights = depth * panels * scheme.tile_columns * (0.5 + 4 / kernel.weight_block)
     inputs = rows * depth * (4 if block * depth < processor.hardware.l2_bytes / 2 else panels)
     return _Work(
         arithmetic=panels * depth // run * a_run + blocks * rounding,

@@ -7,9 +7,8 @@ for each block of rows and panel of columns in this workgroup's share:
         the epilogue
 
 A panel holds, for each block of weights, these one after another:
-    codes        [step, column, 4 bytes], with a step's first four codes in the low halves
-    scales       [column], as f32
-    zero points  [column], as bytes
+    codes   [step, column, 4 bytes], with a step's first four codes in the low halves
+    scales  [column], as f32, with the zero point in place of the mantissa's last byte
 """
 
 from collections.abc import Sequence
@@ -50,11 +49,9 @@ def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Proces
 
     codes = in_panels("weights", np.uint8)
     halves = codes.reshape(len(codes), blocks, -1, 2, CODES_A_STEP // 2, columns).swapaxes(-1, -2)
-    parts = [
-        halves[:, :, :, 0] | halves[:, :, :, 1] << 4,
-        in_panels("weight_scales", np.float32),
-        in_panels("weight_zero_points", np.int8),
-    ]
+    scales = in_panels("weight_scales", np.float32).view(np.uint32)
+    zero_points = in_panels("weight_zero_points", np.int8).view(np.uint8)
+    parts = [halves[:, :, :, 0] | halves[:, :, :, 1] << 4, (scales + 128) >> 8 << 8 | zero_points]
     as_bytes = [
         np.ascontiguousarray(x).reshape(len(codes), blocks, -1).view(np.int8) for x in parts
     ]
@@ -71,7 +68,7 @@ class _Rounded:
         self.block = block_rows(kernel.sizes[0], scheme)
         self.run, self.runs = kernel.rounded_run, kernel.depth // kernel.rounded_run
         self.code_bytes = kernel.weight_block // 2 * self.columns
-        self.weight_block_bytes = self.code_bytes + 5 * self.columns
+        self.weight_block_bytes = self.code_bytes + 4 * self.columns
         self.inputs = code.scratch(self.block * kernel.depth, "i8")
         """[tile, run, row, place in the run], which is the order that they are read in."""
         self.factors = code.scratch(self.block * self.runs * 2, "f32")
@@ -147,8 +144,9 @@ class _Rounded:
 
     def _add_scaled(self, sums: Sequence[Sequence[Value]], table: Pointer, place: Index) -> None:
         for vector, column in enumerate(self.starts):
-            scale = table.to("f32").at(column).load(self.lanes)
-            zero_point = table.at(4 * self.columns + column).load(self.lanes)
+            words = table.to("i32").at(column).load(self.lanes)
+            scale = words.apply("arith.andi", -256).bitcast("f32")
+            zero_point = words.apply("arith.shli", 24).apply("arith.shrsi", 24)
             zero_point = zero_point.apply("arith.sitofp", to="f32")
             for row, of_row in enumerate(sums):
                 factors, total = self.factors.at(2 * (place + row)), self._total(row, column)
