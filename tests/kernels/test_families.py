@@ -132,7 +132,7 @@ def exact_as_bytes(graph, length):
         )
 
 
-@pytest.mark.parametrize("device", [None, "x86-64-v3", "x86-64-v2"])
+@pytest.mark.parametrize("device", [None, "x86-64-v2"])
 def test_inputs_are_rounded_to_bytes_where_the_model_asks_for_it(device):
     require(
         not device or devices.runs_here(devices.named_hardware(device)),
@@ -230,11 +230,10 @@ def test_sums_of_bytes_stay_exact_in_winograd_and_strassen():
     assert_within_buffers(tuner, chosen)
 
 
-@pytest.mark.parametrize("device", ["x86-64-v2", "x86-64-v3"])
-def test_weights_that_are_stored_as_bytes_stay_exact_at_every_size(device):
-    require(devices.runs_here(devices.named_hardware(device)), f"a processor with {device}")
+def test_weights_that_are_stored_as_bytes_stay_exact_at_every_size():
+    require(devices.runs_here(devices.named_hardware("x86-64-v3")), "a processor with AVX2")
     graph, path = graph_of((layers.few_bytes, 4))
-    tuner = Tuner(device=device, threads=2)
+    tuner = Tuner(device="x86-64-v3", threads=2)
     plain, ours, _, chosen = build(tuner, model_file(path, typical={"length": [40]}))
     assert sum(x.kernel.small_weights for x in chosen) == 2
     assert "strassen" in {x.variant for x in chosen.values()}

@@ -44,7 +44,8 @@ def test_from_an_upload_to_tiles_that_compile(page, tiletune):
     assert Path("model.vmfb").exists()
 
     page.locator("#layers tbody tr", has_text="conv").get_by_role("link").first.click()
-    expect(page.locator(".js-plotly-plot")).to_have_count(5)
+    # Either recipe may win the race, and a generated kernel has one cost model fewer.
+    expect(page.locator(".js-plotly-plot").nth(3)).to_be_visible()
     expect(page.get_by_text("Of the hardware's limit")).to_be_visible()
     page.set_viewport_size({"width": 380, "height": 700})
     page.wait_for_function("() => document.documentElement.scrollWidth <= 380")
