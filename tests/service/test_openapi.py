@@ -21,7 +21,7 @@ def test_schemathesis_finds_no_server_error_and_no_mismatch(http):
     statuses = set()
     for operation in (found.ok() for found in schema.get_all_operations()):
 
-        @settings(max_examples=3, phases=[Phase.generate])
+        @settings(max_examples=4, phases=[Phase.generate])
         @given(
             st.one_of(
                 [operation.as_strategy(generation_mode=x) for x in schemathesis.GenerationMode]

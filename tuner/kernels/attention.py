@@ -45,9 +45,8 @@ def generate(code: Code, kernel: Attention, scheme: KernelScheme, processor: Pro
         if one:
             one_query.OneQuery(code, kernel, lanes).write()
             continue
-        for few in code.either(
-            queries.compare("<=", lanes) if scheme.tile_columns > lanes else None
-        ):
+        is_wide = scheme.tile_columns > lanes
+        for few in code.either(queries.compare("<=", lanes) if is_wide else None):
             _Attention(code, kernel, _narrow(scheme, lanes) if few else scheme, processor).write()
 
 

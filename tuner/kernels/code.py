@@ -297,6 +297,10 @@ class Code:
         names = ",".join(f"~{{{kind}{number}}}" for kind in ("xmm", "v") for number in range(32))
         self._lines.append(f'llvm.inline_asm has_side_effects "", "{names}" : () -> ()')
 
+    def forget_memory(self) -> None:
+        """Makes LLVM load what was just stored, and not shuffle it out of registers."""
+        self._lines.append('llvm.inline_asm has_side_effects "", "~{memory}" : () -> ()')
+
     def op(
         self,
         name: str,

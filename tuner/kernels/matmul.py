@@ -15,11 +15,12 @@ from ...models.kernels.families import NARROW_WEIGHTS, Matmul
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
 from .code import Code, Index, Pointer, Value, ceil_div, digits, flat
-from .fused import Fused, reduced, vectors
+from .fused import Fused, reduced
 from .images import corner_of, each_tap, image_of
 from .multipliers import ByteMultiplier, WordMultiplier, multiplier_for
 from .panels import Arrays, PanelReader, Panels, panel_widths
 from .register_tile import RegisterTile, each_height
+from .words import Words
 
 _SHORT_TAP_STEPS = 32
 _UNROLLED_TAP_STEPS = 4
@@ -67,8 +68,9 @@ class _Matmul:
         # Between blocks of the depth, the sums of all a block's tiles wait in memory.
         waiting = self.block_rows if self.panels.blocks > 1 else scheme.tile_rows
         self.sums = code.scratch(waiting * scheme.tile_columns, self.panels.multiplier.sum_type)
-        if isinstance(self.panels.multiplier, WordMultiplier):
-            self.words = code.scratch(scheme.tile_rows * 2 * self.panels.tap_steps, "i16")
+        self.words: Words | None = None
+        if isinstance(multiplier := self.panels.multiplier, WordMultiplier):
+            self.words = Words(code, self.panels, multiplier, scheme.tile_rows, self.lanes)
 
     def write(self) -> None:
         code, kernel = self.code, self.kernel
@@ -148,30 +150,24 @@ class _Matmul:
         whole_steps = panels.tap_steps * panels.multiplier.depth if spare else panels.block_depth
         for inside, corners in self._corners(unit, row, height):
             unrolled = inside and panels.tap_steps <= _UNROLLED_TAP_STEPS
+            depth = whole_steps if inside else panels.block_depth
             for tap, offsets in each_tap(code, self.kernel.windows, unrolled):
                 pixels = [
                     self.image.pixel(image, corner, offsets, inside) for image, corner in corners
                 ]
-                depth = whole_steps if inside else panels.block_depth
                 rows = [pixel.at(channel * self.image.channel_stride) for pixel in pixels]
+                if self.words and unrolled:
+                    rows = self.words.of_line(rows, offsets[-1], depth)
+                elif self.words:
+                    rows = self.words.of_rows(rows, depth)
                 tile.multiply(
-                    self._as_multiplied(rows, depth),
+                    rows,
                     weights.at(tap * (panels.tap_steps * scheme.tile_columns)),
                     depth,
                     stride=self.image.channel_stride,
                     unrolled=scheme.unrolled,
                     prefetches=[x.after(tap * panels.tap_steps) for x in ahead],
                 )
-
-    def _as_multiplied(self, rows: list[Pointer], depth: int) -> list[Pointer]:
-        """The rows themselves, or copies in 16 bits for an instruction set that takes those."""
-        if not isinstance(multiplier := self.panels.multiplier, WordMultiplier):
-            return rows
-        copies = [self.words.at(i * 2 * self.panels.tap_steps) for i in range(len(rows))]
-        for at, lanes in vectors(self.code, depth, 2 * self.lanes):
-            for row, copy in zip(rows, copies, strict=True):
-                copy.at(at).store(multiplier.widened(row.at(at).load(lanes)))
-        return copies
 
     def _corners(
         self, unit: _Unit, row: Index, height: int

@@ -192,19 +192,11 @@ class _Strassen:
 
     def _sum_weights(self, panels: Index) -> None:
         """Lays one pair of panels out as `pack` does. Columns past the last are 0."""
-        code, columns, width, half = (
-            self.code,
-            self.columns,
-            self.kernel.columns,
-            self.kernel.depth // 2,
-        )
+        code, columns, width = self.code, self.columns, self.kernel.columns
+        half, (whole, rest) = self.kernel.depth // 2, divmod(width, 2 * columns)
         first = code.input("weights", "f32").at(panels * (2 * columns))
-        for ragged in code.either(
-            code.index(panels).compare("==", width // (2 * columns))
-            if width % (2 * columns)
-            else None
-        ):
-            there = width % (2 * columns) if ragged else 2 * columns
+        for is_last in code.either(code.index(panels).compare("==", whole) if rest else None):
+            there = rest if is_last else 2 * columns
             for step in code.range(0, half):
                 for column in range(0, columns, self.lanes):
                     quarters = [

@@ -1,0 +1,50 @@
+"""Copies a tile's rows of bytes as 16-bit words, for an instruction set that multiplies those."""
+
+from .code import Code, Index, Pointer
+from .fused import vectors
+from .multipliers import WordMultiplier
+from .panels import Panels
+
+_MOST_LINE_CHANNELS = 8
+
+
+class Words:
+    def __init__(
+        self, code: Code, panels: Panels, multiplier: WordMultiplier, rows: int, lanes: int
+    ) -> None:
+        self._code, self._kernel, self._multiplier = code, panels.kernel, multiplier
+        self._lanes, self._row_words = 2 * lanes, 2 * panels.tap_steps
+        kernel = panels.kernel
+        few_channels = kernel.groups == panels.blocks == 1 and kernel.depth <= _MOST_LINE_CHANNELS
+        self._copies_lines = bool(kernel.windows) and few_channels
+        line = self._span(rows, self._row_words) if self._copies_lines else 0
+        self._words = code.scratch(max(rows * self._row_words, line), "i16")
+
+    def of_rows(self, rows: list[Pointer], depth: int) -> list[Pointer]:
+        copies = [self._words.at(i * self._row_words) for i in range(len(rows))]
+        self._widen(rows, copies, depth)
+        return copies
+
+    def of_line(self, pixels: list[Pointer], offset: Index, depth: int) -> list[Pointer]:
+        """For neighbouring windows, whose taps along the line are unrolled.
+
+        With few channels, the first tap copies at once what all of those taps will read.
+        """
+        if not self._copies_lines:
+            return self.of_rows(pixels, depth)
+        if offset == 0:
+            self._widen(pixels[:1], [self._words], self._span(len(pixels), depth))
+        stride, channels = self._kernel.windows[-1].stride, self._kernel.depth
+        return [self._words.at((i * stride + offset) * channels) for i in range(len(pixels))]
+
+    def _span(self, pixels: int, depth: int) -> int:
+        """How many elements of a line so many neighbouring windows reach."""
+        last = self._kernel.windows[-1]
+        before = (pixels - 1) * last.stride + (last.taps - 1) * last.dilation
+        return before * self._kernel.depth + depth
+
+    def _widen(self, rows: list[Pointer], copies: list[Pointer], count: int) -> None:
+        for at, lanes in vectors(self._code, count, self._lanes):
+            for row, copy in zip(rows, copies, strict=True):
+                copy.at(at).store(self._multiplier.widened(row.at(at).load(lanes)))
+        self._code.forget_memory()
