@@ -126,6 +126,11 @@ class Matmul(Value):
         return prod(window.used_taps for window in self.windows)
 
     @property
+    def is_plain_3x3(self) -> bool:
+        shapes = [(w.taps, w.stride, w.dilation, w.spacing) for w in self.windows]
+        return shapes == [(3, 1, 1, 1)] * 2
+
+    @property
     def phases(self) -> int:
         """How many interleaved convolutions a transposed one consists of."""
         return prod(window.spacing for window in self.windows)

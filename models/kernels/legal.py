@@ -77,8 +77,7 @@ def suits_winograd(kernel: Kernel, side: int) -> bool:
     if not isinstance(kernel, Matmul):
         return False
     exact = side == 2 and kernel.depth % 2 == 0 and kernel.depth <= _MOST_EXACT_DEPTH
-    shapes = [(w.taps, w.stride, w.dilation, w.spacing) for w in kernel.windows]
-    return shapes == [(3, 1, 1, 1)] * 2 and (kernel.input == "f32" or exact)
+    return kernel.is_plain_3x3 and (kernel.input == "f32" or exact)
 
 
 def suits_strassen(kernel: Kernel) -> bool:

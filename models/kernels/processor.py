@@ -38,7 +38,8 @@ class Processor:
         return min(self.lanes, max(_LEAST_LANES, 1 << (columns - 1).bit_length()))
 
     def instructions_for(self, kernel: Matmul) -> InstructionSetName:
-        small = kernel.small_weights and self.instructions == "pmadd"
+        """A plain 3x3 convolution keeps to words, with which Winograd's variant saves more."""
+        small = kernel.small_weights and self.instructions == "pmadd" and not kernel.is_plain_3x3
         return "pmaddubs" if small else self.instructions
 
     def step_depth(self, kernel: Matmul) -> int:

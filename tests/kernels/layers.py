@@ -203,7 +203,7 @@ def symmetric_bytes(g, number):
     channels = 2 * g.size(4, 30)
     x = g.input(2, channels, g.size(6, 14), g.size(9, 14), dtype=kind)
     x = g.add("DequantizeLinear", x, np.float32(0.02), g.values((), kind))
-    weights = g.values((columns, channels, 3, 3), np.int8)
+    weights = g.values((columns, channels, 3, 3), np.int8) // (1 + number // 2)
     weights = g.add("DequantizeLinear", weights, np.float32(0.01), np.int8(0))
     return g.add("Conv", x, weights, pads=[1] * 4)
 

@@ -226,6 +226,7 @@ def test_sums_of_bytes_stay_exact_in_winograd_and_strassen():
     tuner = Tuner(device="x86-64-v3", threads=2)
     plain, ours, _, chosen = build(tuner, model_file(path))
     assert {x.variant for x in chosen.values()} >= {"winograd-2", "strassen"}
+    assert [x.variant for y, x in chosen.items() if y.family == "convolution"] == ["winograd-2"] * 2
     assert_alike(plain, ours, graph.sample_inputs())
     assert_within_buffers(tuner, chosen)
 
