@@ -1,5 +1,5 @@
 """Predicts a kernel's cycles from its loop nest. The constants are typical of cores since 2019,
-and none is fitted.
+and none is fitted. Those for memory and for spilled addresses are round figures seen on a Zen 3.
 """
 
 from dataclasses import dataclass
