@@ -21,11 +21,12 @@ from ...models.kernels.blocks import block_rows
 from ...models.kernels.families import CODES_A_STEP, Matmul
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
-from .code import CACHE_LINE, Code, Index, Pointer, Value, ceil_div, digits
+from .code import CACHE_LINE, Code, Index, Pointer, Value
 from .functions import fma, larger, maximum
 from .fused import Fused, across
 from .instructions import INSTRUCTION_SETS
 from .panels import Arrays, panel_widths
+from .prepared_blocks import prepared_blocks
 from .register_tile import each_height
 
 _LARGEST_BYTE = 127
@@ -77,16 +78,10 @@ class _Rounded:
 
     def write(self) -> None:
         code, height = self.code, self.scheme.tile_rows
-        blocks, panels = ceil_div(self.rows, self.block), -(-self.kernel.columns // self.columns)
-        rounded = code.variable(code.index(0))
-        for unit in code.share(blocks * panels):
-            block, panel = digits(unit, [blocks, panels])
-            first = block * self.block
-            count = code.least(self.block, self.rows - first)
-            with code.when(rounded.get().compare("<=", block)):
-                rounded.set(code.index(block + 1))
-                for row in code.range(0, count):
-                    self._round(first, row)
+        panels = -(-self.kernel.columns // self.columns)
+        for first, count, panel in prepared_blocks(
+            code, self.rows, self.block, panels, self._round
+        ):
             for row in code.range(0, count, height):
                 for rows in each_height(code, count - row, self.rows, height):
                     self._multiply(panel, row, rows)

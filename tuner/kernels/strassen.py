@@ -29,12 +29,13 @@ from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
 from ...models.scheme import divisors
 from . import matmul
-from .code import CACHE_LINE, Code, Index, Pointer, Value, ceil_div, digits, flat
+from .code import CACHE_LINE, Code, Index, Pointer, Value, digits, flat
 from .functions import combinations
 from .fused import Fused
 from .images import corner_of, each_tap, image_of
 from .operands import Operands
 from .panels import Arrays, panel_widths
+from .prepared_blocks import prepared_blocks
 from .register_tile import Prefetch, RegisterTile, each_height
 
 # For each product, how much it takes of the quarters 11, 12, 21 and 22.
@@ -142,16 +143,9 @@ class _Strassen:
 
     def write(self) -> None:
         code, panel_pairs = self.code, -(-self.kernel.columns // (2 * self.columns))
-        blocks, summed = ceil_div(self.pairs, self.block), code.variable(code.index(0))
+        blocks = prepared_blocks(code, self.pairs, self.block, panel_pairs, self._sum_inputs)
         parts = (3 * self.pair_rows + 1) * self.depth_blocks  # Four products, or seven.
-        for unit in code.share(blocks * panel_pairs):
-            block, panels = digits(unit, [blocks, panel_pairs])
-            first = block * self.block
-            count = code.least(self.block, self.pairs - first)
-            with code.when(summed.get().compare("<=", block)):
-                summed.set(code.index(block + 1))
-                for pair in code.range(0, count):
-                    self._sum_inputs(first, pair)
+        for first, count, panels in blocks:
             if not self.kernel.constant_weights:
                 self._sum_weights(panels)
             for part in code.range(0, parts):

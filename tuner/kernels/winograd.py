@@ -20,12 +20,13 @@ from ...models.kernels.blocks import block_rows, product_rows
 from ...models.kernels.families import Matmul
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
-from .code import CACHE_LINE, Code, Index, Pointer, Value, ceil_div, digits, flat
+from .code import CACHE_LINE, Code, Index, Pointer, Value, digits, flat
 from .functions import combinations
 from .fused import Fused, vectors
 from .images import image_of
 from .operands import Operands
 from .panels import Arrays, panel_widths
+from .prepared_blocks import prepared_blocks
 from .register_tile import Prefetch, RegisterTile, each_height
 
 Matrix = NDArray[np.float64]
@@ -88,16 +89,8 @@ class _Winograd:
 
     def write(self) -> None:
         code, panels = self.code, -(-self.kernel.columns // self.scheme.tile_columns)
-        blocks = ceil_div(self.squares, self.block)
-        transformed = code.variable(code.index(0))
-        for unit in code.share(blocks * panels):
-            block, panel = digits(unit, [blocks, panels])
-            first = block * self.block
-            count = code.least(self.block, self.squares - first)
-            with code.when(transformed.get().compare("<=", block)):
-                transformed.set(code.index(block + 1))
-                for square in code.range(0, count):
-                    self._transform_patch(first, square)
+        blocks = prepared_blocks(code, self.squares, self.block, panels, self._transform_patch)
+        for first, count, panel in blocks:
             for point in code.range(0, self.points):
                 self._multiply(panel, point, count)
             for square in code.range(0, count):

@@ -72,10 +72,8 @@ def with_rounded_inputs(layer: Layer) -> Layer:
     kernel = layer.kernel
     if not isinstance(kernel, Matmul) or kernel.weights != "u4" or kernel.windows:
         return layer
-    run, zeros = (
-        gcd(kernel.weight_block, LONGEST_ROUNDED_RUN),
-        layer.operands.arrays["weight_zero_points"],
-    )
+    run = gcd(kernel.weight_block, LONGEST_ROUNDED_RUN)
+    zeros = layer.operands.arrays["weight_zero_points"]
     if run < CODES_A_STEP or not np.array_equal(zeros, zeros.round().clip(-128, 127)):
         return layer
     return replace(layer, kernel=kernel.model_copy(update={"rounded_run": run}))
