@@ -24,12 +24,14 @@ from ..ir.compiler import (
     MARK_ROOTS,
     OFFSETS_IN_BINDINGS,
     compile_file,
+    compile_with_cached_transients,
     substitution_flags,
 )
 from ..ir.dynamic_sizes import read_dynamic_sizes
 from ..ir.mlir import Operation, load, save
 from ..ir.program import Function, Program
 from ..ir.resources import move_weights_to_resources
+from ..ir.transients import large_transients
 from ..kernels.executables import kernel_name
 from ..system.files import replacing
 from ..system.memory import release_freed_memory
@@ -173,7 +175,8 @@ class Builds:
         def write(path: Path) -> None:
             if self._has_weights() and schemes == _of_kernels(schemes):  # Nothing to substitute.
                 formed = self._with_weights(recipe, schemes)
-                self._compile(formed, path, _FORMED, *self._flags(recipe))
+                cached = self._caches_transients(recipe)
+                self._compile(formed, path, _FORMED, *self._flags(recipe), cached=cached)
                 return
             program = Program(self.configured(recipe, schemes))
             for function in program.functions:
@@ -220,7 +223,14 @@ class Builds:
                 amend(module)
             save(module, folder / "model.mlirbc")
             del module
-            self._compile(folder / "model.mlirbc", output, stage, *flags)
+            cached = self._caches_transients(recipe, program)
+            self._compile(folder / "model.mlirbc", output, stage, *flags, cached=cached)
+
+    def _caches_transients(self, recipe: Recipe, program: Program | None = None) -> bool:
+        """One thread's device takes all its memory from the cache already."""
+        if recipes.KERNELS not in recipe or self.backend.platform.threads == 1:
+            return False
+        return bool(large_transients(program.module if program else load(self.configured(recipe))))
 
     def _has_weights(self) -> bool:
         """A small model is quicker to compile with its constants left in the IR."""
@@ -251,9 +261,12 @@ class Builds:
         module = self.modules.add(lambda path: probe.extract(program, function, path))
         return dispatch.model_copy(update={"module": module})
 
-    def _compile(self, source: Path, output: Path, stage: str, *flags: str) -> None:
+    def _compile(
+        self, source: Path, output: Path, stage: str, *flags: str, cached: bool = False
+    ) -> None:
         release_freed_memory()
-        compile_file(source, output, flags_for(self.backend, f"--compile-from={stage}", *flags))
+        compiler = compile_with_cached_transients if cached else compile_file
+        compiler(source, output, flags_for(self.backend, f"--compile-from={stage}", *flags))
 
     def _derived(self, key: Any, suffix: str, write: Callable[[Path], None]) -> Path:
         return self.modules.derived(self._key(key), suffix, write)

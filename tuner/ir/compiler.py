@@ -1,5 +1,6 @@
 """Runs the stock IREE compiler."""
 
+import sys
 import tempfile
 from collections.abc import Sequence
 from importlib.metadata import distribution
@@ -41,11 +42,17 @@ def compile_file(
     source: Path, output: Path, flags: Sequence[str], limits: Limits = WHOLE_MODEL
 ) -> None:
     """Relative paths in `flags` are the user's, and count from the current folder."""
-    _run("iree-compile", source, output, flags, limits)
+    _run([_PROGRAMS / "iree-compile"], source, output, flags, limits)
+
+
+def compile_with_cached_transients(source: Path, output: Path, flags: Sequence[str]) -> None:
+    """Compiles to a module whose large working memory outlasts a call; see `transients`."""
+    program = [sys.executable, "-P", "-m", f"{__package__}.paused_compile"]
+    _run(program, source, output, flags, WHOLE_MODEL)
 
 
 def transform_file(source: Path, output: Path, flags: Sequence[str]) -> None:
-    _run("iree-opt", source, output, [*flags, "--emit-bytecode"], WHOLE_MODEL)
+    _run([_PROGRAMS / "iree-opt"], source, output, [*flags, "--emit-bytecode"], WHOLE_MODEL)
 
 
 def kernel_script_flag(script: Path, *passes: str) -> str:
@@ -83,9 +90,12 @@ def empty_model(device_flags: Sequence[str]) -> Operation:
         return parse(output.read_text())
 
 
-def _run(program: str, source: Path, output: Path, flags: Sequence[str], limits: Limits) -> None:
-    ending = run([_PROGRAMS / program, source.absolute(), *flags, "-o", output.absolute()], limits)
+def _run(
+    program: Sequence[str | Path], source: Path, output: Path, flags: Sequence[str], limits: Limits
+) -> None:
+    ending = run([*program, source.absolute(), *flags, "-o", output.absolute()], limits)
     if ending.status == "failed":
-        raise_machine_fault(program, ending.code, ending.output, [output.absolute().parent])
+        name = Path(program[0]).name
+        raise_machine_fault(name, ending.code, ending.output, [output.absolute().parent])
     if ending.status != "ok":
         raise CompileError(ending)
