@@ -118,6 +118,11 @@ class Ops:
     def is_elementwise(self, op: Operation) -> bool:
         return bool((nest := self.nest(op)) and nest.is_elementwise)
 
+    def source(self, tensor: IrValue) -> Operation | None:
+        """The op that computes a tensor, behind any views."""
+        op = maker(tensor)
+        return self.source(op.operands[0]) if op and self.is_view(op) else op
+
     def is_constant(self, op: Operation | None) -> bool:
         """Whether its results follow from constants alone."""
         if op is None or not op.name.startswith(("arith.", "linalg.", "tensor.", "iree_linalg")):

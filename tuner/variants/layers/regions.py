@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from ...ir.mlir import IrValue, Operation, children, maker
+from ...ir.mlir import IrValue, Operation, children
 from .nests import ATTENTION, SOFTMAX, Nest, Ops, element_of, users
 from .sizes import Sizes
 
@@ -62,9 +62,7 @@ class Regions:
         one_each = (
             self._sizes.count(tensor) == self._sizes.count(result) * self._sizes.shape(tensor)[-1]
         )
-        floats = element_of(result) == "f32" and not self._ops.is_constant(
-            _source(self._ops, tensor)
-        )
+        floats = element_of(result) == "f32" and not self._ops.is_constant(self._ops.source(tensor))
         vector = self._sizes.count(nest.inputs[1 - matrix]) == self._sizes.shape(tensor)[-1]
         return floats and one_each and vector and list(last) == nest.reductions
 
@@ -160,8 +158,3 @@ class Regions:
             waiting = {x: each for x, each in remaining.items() if each} | {op: users(op)}
             if len(waiting) == 1:
                 yield list(run)
-
-
-def _source(ops: Ops, tensor: IrValue) -> Operation | None:
-    op = maker(tensor)
-    return _source(ops, op.operands[0]) if op and ops.is_view(op) else op

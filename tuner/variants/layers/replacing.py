@@ -72,6 +72,12 @@ class _Finder:
     def regions(self) -> list[Region]:
         return Regions(self._function, self.ops, self.sizes).find(self.accepts)
 
+    def dequantized_results(self) -> list[IrValue]:
+        """IREE's own code would widen their bytes one at a time."""
+        barriers = (op for op in children(self._function) if op.name == "hal.tensor.barrier")
+        makers = (self.ops.source(tensor) for op in barriers for tensor in op.operands)
+        return [op.results[0] for op in makers if op and self.ops.widens(op)]
+
     def accepts(self, region: Region) -> bool:
         try:
             self.layer(region)
@@ -152,6 +158,8 @@ class _Replacer:
                 with suppress(Unsupported):
                     if region.kind in ("product", "rows") and len(region.ops) > 1:
                         self._replace(replace(region, ops=region.ops[:1]))
+        for result in self._finder.dequantized_results():
+            self._replace_producer(result)
 
     def _replace(self, region: Region) -> None:
         layer, subscript = self._finder.layer(region)
