@@ -19,11 +19,12 @@ from .fused import Fused, reduced
 from .images import corner_of, each_tap, image_of
 from .multipliers import ByteMultiplier, WordMultiplier, multiplier_for
 from .panels import Arrays, PanelReader, Panels, panel_widths
-from .register_tile import RegisterTile, each_height
+from .register_tile import RegisterTile, each_height, multiply_together
 from .words import Words
 
 _SHORT_TAP_STEPS = 32
 _UNROLLED_TAP_STEPS = 4
+_ONE_ROW_PARTS = 4
 
 
 def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
@@ -83,23 +84,43 @@ class _Matmul:
             unit = _Unit(
                 batch, group, phase, flat([batch, group, phase], matrices), panel, first, end
             )
-            for unstaged in self._ways():
-                (self._row_by_row if unstaged else self._tile_by_tile)(unit)
+            for by_row in self._ways():
+                (self._row_by_row if by_row else self._tile_by_tile)(unit)
 
     def _ways(self) -> Iterable[bool]:
-        """Whether 4-bit weights are multiplied as they are stored, for each case that can occur."""
-        if self.kernel.weights != "u4" or self.kernel.windows:
+        """Whether each row takes a whole panel as it is stored, for each case that can occur."""
+        kernel = self.kernel
+        if kernel.input != "f32" or kernel.windows or not kernel.constant_weights:
             return [False]
+        most = MOST_UNSTAGED_ROWS if kernel.weights == "u4" else 1
         if isinstance(self.rows, int):
-            return [self.rows <= MOST_UNSTAGED_ROWS]
-        return self.code.either(self.rows.compare("<=", MOST_UNSTAGED_ROWS))
+            return [self.rows <= most]
+        return self.code.either(self.rows.compare("<=", most))
 
     def _row_by_row(self, unit: _Unit) -> None:
         code, columns = self.code, self.scheme.tile_columns
         for row in code.range(unit.first_row, unit.end_row):
-            self.weights.codes.multiply(self.image.pixel(row, [], []), unit.panel, self.sums)
+            inputs = self.image.pixel(self._place(unit, row)[0], [], [])
+            inputs = inputs.at(unit.group * self.kernel.depth)
+            if self.kernel.weights == "u4":
+                self.weights.codes.multiply(inputs, unit.panel, self.sums)
+            else:
+                self._multiply_in_parts(inputs, self.weights.as_stored(unit.matrix, unit.panel))
             for lanes in panel_widths(code, self.kernel.columns, columns, unit.panel):
                 self._finish(unit, row, self.sums.load(lanes))
+
+    def _multiply_in_parts(self, row: Pointer, panel: Pointer) -> None:
+        columns, (steps, rest) = self.scheme.tile_columns, divmod(self.kernel.depth, _ONE_ROW_PARTS)
+        *parts, (last_inputs, last_weights) = (
+            (row.at(i * steps), panel.at(i * steps * columns)) for i in range(_ONE_ROW_PARTS + 1)
+        )
+        first, *others = multiply_together(
+            self.code, self.panels.multiplier, parts, steps, columns, self.lanes
+        )
+        first.multiply([last_inputs], last_weights, rest)
+        for tile in others:
+            first.add(tile)
+        first.store(self.sums)
 
     def _tile_by_tile(self, unit: _Unit) -> None:
         for block in self.code.range(0, self.panels.blocks):

@@ -36,7 +36,8 @@ class FloatMultiplier:
         return row.load().broadcast(lanes)
 
     def multiply_add(self, sums: Value, inputs: Value, weights: Value) -> Value:
-        return fma(inputs, weights, sums)
+        is_narrow = weights.element != "f32"
+        return fma(inputs, weights.apply("arith.extf", to="f32") if is_narrow else weights, sums)
 
 
 @dataclass(frozen=True)

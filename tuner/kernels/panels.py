@@ -123,8 +123,11 @@ class PanelReader:
         elif self._kernel.weights == "u4":
             self.codes.stage(panel, block, self._staged)
         else:
-            self._stage_widened(self._stored(matrix, panel, block).to(self._source.element))
+            self._stage_widened(self.as_stored(matrix, panel, block))
         return self._staged
+
+    def as_stored(self, matrix: Index, panel: Index, block: Index = 0) -> Pointer:
+        return self._stored(matrix, panel, block).to(self._source.element)
 
     def column_sums(self, matrix: Index, panel: Index) -> Pointer:
         """Of integer weights, once all blocks of the panel are done."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from ...models.kernels.blocks import tile_heights
 from ...models.kernels.legal import MAX_UNROLLED
@@ -43,15 +44,21 @@ class RegisterTile:
                 value = source.at(row * self._columns + column).load(self._lanes)
                 variable.set(value * factors.at(column).load(self._lanes))
 
-    def store(self, target: Pointer, adding: Value | None = None) -> None:
+    def add(self, other: "RegisterTile") -> None:
+        for own, theirs in zip(chain(*self._sums), chain(*other._sums), strict=True):
+            own.set(own.get() + theirs.get())
+
+    def store(self, target: Pointer, adding: Value | None = None, stride: int = 0) -> None:
         """Replaces the stored sums, or adds to them where `adding` holds.
 
-        Parts that are each summed from zero round less than one long sum does.
+        Their rows lie `stride` apart, if not side by side. Parts that are each summed from zero
+        round less than one long sum does.
         """
+        stride = stride or self._columns
         for add in self._code.either(adding):
             for row, sums in enumerate(self._sums):
                 for column, variable in zip(self._starts, sums, strict=True):
-                    place, value = target.at(row * self._columns + column), variable.get()
+                    place, value = target.at(row * stride + column), variable.get()
                     place.store(value + place.load(self._lanes) if add else value)
 
     def multiply(
@@ -61,15 +68,19 @@ class RegisterTile:
         depth: Index,
         *,
         stride: Index = 1,
+        panel_stride: int = 0,
         unrolled: int = 1,
         prefetches: Sequence[Prefetch] = (),
     ) -> None:
-        """Takes in `depth` inputs of each row, which lie `stride` elements apart."""
+        """Takes in `depth` inputs of each row, which lie `stride` elements apart.
+
+        The panel's steps lie `panel_stride` apart, if not side by side.
+        """
         code, each = self._code, self._multiplier.depth
 
         def take(step: Index, count: int) -> None:
             inputs = [row.at(step * each * stride) for row in rows]
-            self._step(inputs, count, panel.at(step * self._columns))
+            self._step(inputs, count, panel.at(step * (panel_stride or self._columns)))
 
         steps = depth // each
         if isinstance(steps, int) and 0 < steps <= MAX_UNROLLED:
@@ -97,6 +108,27 @@ class RegisterTile:
     @property
     def _starts(self) -> range:
         return range(0, self._columns, self._lanes)
+
+
+def multiply_together(
+    code: Code,
+    multiplier: Multiplier,
+    operands: Sequence[tuple[Pointer, Pointer]],
+    steps: int,
+    columns: int,
+    lanes: int,
+) -> list[RegisterTile]:
+    """A tile for each pair of a single row and a panel. They take their steps in turn.
+
+    A single row waits for memory, which delivers several sequences faster than one.
+    """
+    tiles = [RegisterTile(code, multiplier, 1, columns, lanes) for _ in operands]
+    for step in code.range(0, steps):
+        for tile, (row, panel) in zip(tiles, operands, strict=True):
+            tile.multiply(
+                [row.at(step * multiplier.depth)], panel.at(step * columns), multiplier.depth
+            )
+    return tiles
 
 
 def each_height(code: Code, left: Index, rows: Index, full: int) -> Iterator[int]:

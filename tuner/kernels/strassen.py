@@ -36,7 +36,7 @@ from .images import corner_of, each_tap, image_of
 from .operands import Operands
 from .panels import Arrays, panel_widths
 from .prepared_blocks import prepared_blocks
-from .register_tile import Prefetch, RegisterTile, each_height
+from .register_tile import Prefetch, RegisterTile, each_height, multiply_together
 
 # For each product, how much it takes of the quarters 11, 12, 21 and 22.
 _OF_INPUTS = np.array(
@@ -144,21 +144,45 @@ class _Strassen:
     def write(self) -> None:
         code, panel_pairs = self.code, -(-self.kernel.columns // (2 * self.columns))
         blocks = prepared_blocks(code, self.pairs, self.block, panel_pairs, self._sum_inputs)
-        parts = (3 * self.pair_rows + 1) * self.depth_blocks  # Four products, or seven.
+        may_be_one = not isinstance(self.pair_rows, int)
         for first, count, panels in blocks:
             if not self.kernel.constant_weights:
                 self._sum_weights(panels)
-            for part in code.range(0, parts):
-                is_last = code.index(part + 1).compare("==", parts)
-                for pair in code.range(0, count, self.scheme.tile_rows):
-                    height = code.least(self.scheme.tile_rows, count - pair)
-                    with code.when(is_last):
-                        self._prefetch_epilogue(first + pair, height, panels)
-                    self._multiply(panels, part, pair, count)
-                    with code.when(is_last):
-                        for i in code.range(0, height):
-                            self._add_up(pair + i)
-                            self._finish(first + pair + i, panels)
+            for one in code.either(code.index(self.rows).compare("==", 1) if may_be_one else None):
+                if one:
+                    self._one_row(panels)
+                else:
+                    self._block(first, count, panels)
+
+    def _block(self, first: Index, count: Index, panels: Index) -> None:
+        code, parts = self.code, (3 * self.pair_rows + 1) * self.depth_blocks  # Four, or seven.
+        for part in code.range(0, parts):
+            is_last = code.index(part + 1).compare("==", parts)
+            for pair in code.range(0, count, self.scheme.tile_rows):
+                height = code.least(self.scheme.tile_rows, count - pair)
+                with code.when(is_last):
+                    self._prefetch_epilogue(first + pair, height, panels)
+                self._multiply(panels, part, pair, count)
+                with code.when(is_last):
+                    for i in code.range(0, height):
+                        self._add_up(pair + i)
+                        self._finish(first + pair + i, panels)
+
+    def _one_row(self, panels: Index) -> None:
+        code, steps = self.code, self.depth // self.operands.step_depth
+        for block in code.range(0, self.depth_blocks):
+            parts = [x * self.depth_blocks + block for x in range(len(_OF_PRODUCTS_ALONE.T))]
+            operands = [
+                (self.inputs.at(x * self.block_stride), self._weights(panels, x)) for x in parts
+            ]
+            tiles = multiply_together(
+                code, self.operands.multiplier, operands, steps, self.columns, self.lanes
+            )
+            later = code.index(block).compare(">", 0) if self.depth_blocks > 1 else None
+            for product, tile in enumerate(tiles):
+                tile.store(self.products.at(product * self.product_stride), later)
+        self._add_up(0)
+        self._finish(0, panels)
 
     def _sum_inputs(self, first: Index, pair: Index) -> None:
         """An odd last row is paired with itself."""
@@ -209,10 +233,7 @@ class _Strassen:
     def _multiply(self, panels: Index, part: Index, pair: Index, count: Index) -> None:
         code, scheme, depth, columns = self.code, self.scheme, self.depth, self.columns
         product, depth_block = digits(part, [_PRODUCTS, self.depth_blocks])
-        stored = panels if self.kernel.constant_weights else 0
-        number = flat([stored, part], [1, _PRODUCTS * self.depth_blocks])
-        steps = depth // self.operands.step_depth
-        weights = self.weights.at(number * (steps * columns))
+        steps, weights = depth // self.operands.step_depth, self._weights(panels, part)
         inputs = self.inputs.at(part * self.block_stride + pair * self.row_stride)
         sums = self.products.at(product * self.product_stride + pair * columns)
         tiles = self.block // scheme.tile_rows
@@ -233,6 +254,11 @@ class _Strassen:
                 is_whole = length == strassen_depth(self.kernel)
                 later = None if is_whole else code.index(depth_block + start).compare(">", 0)
                 tile.store(sums, later)
+
+    def _weights(self, panels: Index, part: Index) -> Pointer:
+        stored = panels if self.kernel.constant_weights else 0
+        number = flat([stored, part], [1, _PRODUCTS * self.depth_blocks])
+        return self.weights.at(number * (self.depth // self.operands.step_depth * self.columns))
 
     def _add_up(self, pair: Index) -> None:
         code, columns, rows = self.code, self.columns, self.pair_rows
