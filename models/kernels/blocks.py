@@ -47,6 +47,13 @@ def product_rows(kernel: Matmul, variant: Variant) -> int:
     return ceil_div(kernel.sizes[0], 2 if variant == "strassen" else 1)
 
 
+def padded_pixels(kernel: Matmul, scheme: KernelScheme) -> int:
+    """What whole tiles cover of a channels-first result, from its first pixel to its last."""
+    down, across = kernel.windows
+    span = (down.outputs - 1) * across.padded + across.outputs
+    return ceil_div(span, scheme.tile_columns) * scheme.tile_columns
+
+
 def strassen_depth(kernel: Matmul) -> int:
     """The steps of one of the seven products: half the channels of every tap."""
     return kernel.taps * kernel.depth // 2

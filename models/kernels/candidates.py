@@ -123,7 +123,9 @@ def _is_rounded(kernel: Kernel) -> bool:
 
 
 def _blocks(kernel: Kernel, variant: Variant, tile: Tile, processor: Processor) -> list[Tile]:
-    if isinstance(kernel, Rows | Channelwise):
+    if isinstance(kernel, Rows | Channelwise) or (
+        isinstance(kernel, Matmul) and kernel.has_planar_result
+    ):
         return [(0, 0, 0)]
     rows = product_rows(kernel, variant) if isinstance(kernel, Matmul) else kernel.sizes[0]
     tiles = ceil_div(rows, tile[0])

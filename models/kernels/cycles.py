@@ -7,7 +7,14 @@ from math import gcd, prod
 
 from ..scheme import ceil_div
 from ..space import Terms
-from .blocks import MOST_UNSTAGED_ROWS, block_rows, product_rows, strassen_depth, widens_bytes
+from .blocks import (
+    MOST_UNSTAGED_ROWS,
+    block_rows,
+    padded_pixels,
+    product_rows,
+    strassen_depth,
+    widens_bytes,
+)
 from .families import NARROW_WEIGHTS, Attention, Channelwise, Kernel, Matmul, Rows, memory_bytes
 from .processor import Processor
 from .program import REDUCTIONS, FusedProgram, typical
@@ -90,6 +97,8 @@ def _work(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> _Work:
             return _strassen(kernel, scheme, processor)
         case Matmul() if kernel.rounded_run:
             return _rounded(kernel, scheme, processor)
+        case Matmul() if kernel.has_planar_result:
+            return _grouped_planes(kernel, scheme, processor)
         case Matmul():
             return (_winograd if scheme.winograd_side else _matmul)(kernel, scheme, processor)
         case Attention():
@@ -271,6 +280,19 @@ def _planes(kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> 
         fused=_fused(kernel.epilogue, scheme.tile_columns, processor),
         memory=memory_bytes(kernel) / L3_BYTES_A_CYCLE,
         units=planes,
+    )
+
+
+def _grouped_planes(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Work:
+    groups, steps = typical(kernel.rows) * kernel.groups, kernel.taps * kernel.depth
+    tiles = _tiles(kernel.columns, steps, kernel.taps, scheme, processor, 1, 0)
+    copying = 2 * kernel.depth * prod(w.inputs for w in kernel.windows) / processor.lanes
+    pieces = padded_pixels(kernel, scheme) // scheme.tile_columns
+    return _Work(
+        arithmetic=groups * (pieces * tiles + copying),
+        fused=_fused(kernel.epilogue, 2 * processor.lanes, processor),
+        memory=memory_bytes(kernel) / L3_BYTES_A_CYCLE,
+        units=groups,
     )
 
 

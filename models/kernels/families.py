@@ -20,6 +20,7 @@ LARGEST_SMALL_WEIGHT = 64
 """Two products of such a weight and a byte fit 16 bits."""
 CODES_A_STEP, LONGEST_ROUNDED_RUN = 8, 32
 _LEAST_PLANE_WIDTH, _MOST_PLANE_PIXELS = 12, 2**19
+_MOST_GROUP_PIXELS = 2**16
 Tensors = dict[str, tuple[tuple[Extent, ...], ElementType]]
 """By name, the extents and the stored type of what a kernel reads besides its program's."""
 
@@ -51,6 +52,11 @@ class Window(Value):
     def reach(self) -> int:
         """How many positions the taps of all outputs span, padding included."""
         return (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+
+    @property
+    def padded(self) -> int:
+        """The inputs with all their padding."""
+        return max(self.reach, self.padding + self.inputs)
 
     @property
     def used_taps(self) -> int:
@@ -91,7 +97,11 @@ class Matmul(Value):
     depth: Count
     groups: Count = 1
     windows: Windows = ()
-    planar: bool = Field(default=False, description="Whether the image has its depth outermost.")
+    planar: bool = Field(
+        default=False,
+        description="Whether the image has its channels before its pixels; with groups, the result"
+        " does too.",
+    )
     input: InputType = "f32"
     weights: WeightType = "f32"
     constant_weights: bool = True
@@ -131,6 +141,10 @@ class Matmul(Value):
         return shapes == [(3, 1, 1, 1)] * 2
 
     @property
+    def has_planar_result(self) -> bool:
+        return self.planar and self.groups > 1
+
+    @property
     def phases(self) -> int:
         """How many interleaved convolutions a transposed one consists of."""
         return prod(window.spacing for window in self.windows)
@@ -143,7 +157,10 @@ class Matmul(Value):
     @property
     def sizes(self) -> tuple[int, int, int]:
         """The rows, columns and depth that a scheme tiles."""
-        return typical(self.rows) * self.pixels, self.columns, self.depth
+        pixels = typical(self.rows) * self.pixels
+        if self.has_planar_result:
+            return self.columns, pixels, self.depth
+        return pixels, self.columns, self.depth
 
     @property
     def repeats(self) -> int:
@@ -165,17 +182,18 @@ class Matmul(Value):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        outputs = (window.outputs for window in self.windows)
-        _check_epilogue(
-            self.epilogue, (self.batch, self.rows, *outputs), self.groups * self.columns
-        )
+        outputs, channels = [window.outputs for window in self.windows], self.groups * self.columns
+        *rows, columns = [channels, *outputs] if self.has_planar_result else [*outputs, channels]
+        _check_epilogue(self.epilogue, (self.batch, self.rows, *rows), columns)
         _check_fill(self.epilogue, self.fill, self.element)
         floats, plain = self.input == "f32", self.weights == "f32"
         rules = (
             floats == (self.weights not in ("i8", "u8")),
             self.constant_weights or plain or not floats,
             not self.constant_weights or (isinstance(self.batch, int) and self.weights != "u8"),
-            not self.planar or (floats and self.groups == 1),
+            not self.planar or floats,
+            not self.has_planar_result or (plain and self.batch == 1 and self.fill is None),
+            not self.has_planar_result or suits_grouped_planes(self.windows, self.depth),
             all(w.outputs % w.spacing == 0 for w in self.windows),
             self.phases == 1 or (floats and self.constant_weights),
             self.weights != "u4" or (self.repeats == 1 and self.weight_block % 2 == 0),
@@ -197,6 +215,16 @@ def suits_planes(windows: Sequence[Window]) -> bool:
         and windows[1].outputs >= _LEAST_PLANE_WIDTH
         and prod(window.taps for window in windows) <= MAX_UNROLLED_TAPS
         and prod(w.reach + w.padding + w.inputs for w in windows) <= _MOST_PLANE_PIXELS
+    )
+
+
+def suits_grouped_planes(windows: Sequence[Window], depth: int) -> bool:
+    """Whether vectors can run along all pixels of a group's channels, which are copied whole."""
+    return (
+        len(windows) == 2
+        and all(window.stride == window.spacing == 1 for window in windows)
+        and windows[1].padded <= 2 * windows[1].outputs
+        and depth * prod(window.padded for window in windows) <= _MOST_GROUP_PIXELS
     )
 
 

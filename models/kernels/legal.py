@@ -46,6 +46,8 @@ def violation(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> str
             return _strassen_violation(kernel, scheme)
         case Matmul() if kernel.rounded_run:
             return _rounded_violation(kernel, scheme)
+        case Matmul() if kernel.has_planar_result:
+            return _grouped_planes_violation(kernel, scheme)
         case Matmul():
             return _matmul_violation(kernel, scheme, processor)
         case Attention():
@@ -97,6 +99,13 @@ def _rounded_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:
     if scheme.block_depth or scheme.unrolled > 1:
         return "rounded inputs take no blocks of the depth, and 1 step"
     return _too_much(block_rows(kernel.sizes[0], scheme) * kernel.depth // 2, scheme)
+
+
+def _grouped_planes_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:
+    if any(scheme.tile_sizes.cache):
+        return "a grouped convolution of a channels-first image has no blocks"
+    planes = kernel.depth + scheme.tile_rows
+    return _too_much(planes * prod(window.padded for window in kernel.windows), scheme)
 
 
 def _matmul_violation(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> str | None:

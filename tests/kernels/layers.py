@@ -88,6 +88,14 @@ def matmul(g, number):
     return epilogue(g, y, [*batch, rows, columns])
 
 
+def one_row(g, number):
+    """By f32 and by f16 weights, over a depth that no four parts need divide."""
+    depth, columns = g.size(2, 300), g.size(2, 150)
+    weights = g.values((depth, columns), (np.float32, np.float16)[number % 2])
+    y = g.add("MatMul", g.input(1, depth), g.add("Cast", weights, to=TensorProto.FLOAT))
+    return epilogue(g, y, [1, columns])
+
+
 def strassen(g, number):
     """Odd rows and columns, over a depth that halves; by constant weights, others, and a window."""
     depth, columns = 32 * g.size(1, 9), g.size(32, 200)
@@ -177,6 +185,16 @@ def planes(g, number):
     }
     weights, bias = g.values((channels, 1, *taps)), g.values(channels)
     return g.add("Relu", g.add("Conv", x, weights, bias, group=channels, **window))
+
+
+def grouped_planes(g, number):
+    """A grouped convolution with no stride, which stays channels-first."""
+    groups, depth, features = g.size(2, 5), g.size(2, 12), g.size(2, 14)
+    x = g.input(g.size(1, 2), groups * depth, g.size(7, 15), g.size(13, 30))
+    weights = g.values((groups * features, depth, g.size(1, 3), g.size(2, 3)))
+    window = {"dilations": [g.size(1, 2)] * 2, "pads": [g.size(0, 2) for _ in range(4)]}
+    y = g.add("Conv", x, weights, g.values(len(weights)), group=groups, **window)
+    return g.add("Relu", y)
 
 
 def quantized_convolution(g, number):

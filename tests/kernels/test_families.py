@@ -14,10 +14,11 @@ from tests.kernels import layers
 from tests.support.programs import ROOT, require, require_emulator
 from tiletune.models.kernels.candidates import ranked
 from tiletune.models.tiles import Entry, Tiles
-from tiletune.runtime import load
+from tiletune.runtime import Options, load
 from tiletune.runtime.device import iree
 from tiletune.runtime.module_file import build_of, entry_point, open_module
 from tiletune.tuner.api import Tuner, model_file
+from tiletune.tuner.ir.transients import LARGEST_POOLED_BYTES
 from tiletune.tuner.targets.cpu import devices
 
 RECIPE = ("kernels",)
@@ -25,9 +26,11 @@ SEED = int(os.environ.get("KERNEL_SEED", 0))
 # What each generator makes, how many of them, and the kernels that must compute them.
 FAMILIES = {
     "matmul": (layers.matmul, 8, {"matmul"}),
+    "one row": (layers.one_row, 4, {"matmul"}),
     "strassen": (layers.strassen, 3, {"matmul", "convolution"}),
     "4-bit matmul": (layers.four_bit_matmul, 4, {"matmul"}),
     "planes": (layers.planes, 3, {"depthwise convolution"}),
+    "grouped planes": (layers.grouped_planes, 3, {"convolution"}),
     "byte matmul": (layers.byte_matmul, 8, {"matmul"}),
     "convolution": (layers.convolution, 6, {"convolution"}),
     "transposed convolution": (layers.transposed_convolution, 3, {"convolution"}),
@@ -101,7 +104,7 @@ def test_a_family_matches_the_untuned_build_and_stays_within_its_buffers(family)
     assert {signature.family for signature in chosen} >= names
     left = [x.signature for x in dispatches if x.signature and not x.signature.kernel]
     assert not [signature.summary for signature in left if signature.reductions]
-    assert family != "planes" or all(x.kernel.planar for x in chosen)
+    assert "planes" not in family or all(x.kernel.planar for x in chosen)
     assert family != "strassen" or {x.variant for x in chosen.values()} == {"strassen"}
     assert_alike(plain, ours, graph.sample_inputs())
     assert_within_buffers(tuner, chosen)
@@ -202,6 +205,21 @@ def test_one_module_is_right_at_every_size():
     for batch, length in ((1, 1), (3, 2), (2, 17), (1, 67), (5, 301)):
         assert_alike(plain, ours, graph.sample_inputs(batch=batch, length=length))
     assert_within_buffers(tuner, chosen)
+
+
+def test_working_memory_past_the_threads_pool_comes_from_the_allocator():
+    graph, tuner = layers.Graph(SEED), Tuner(threads=2)
+    wide, narrow = graph.values((8, 2048)), graph.values((2048, 8))
+    hidden = graph.add("Relu", graph.add("MatMul", graph.input("length", 8), wide))
+    file = model_file(graph.save([graph.add("MatMul", hidden, narrow)]), typical={"length": [64]})
+    tuner.compile(file, Path("m.vmfb"), auto_tiles="auto")
+    for allocator in ("heap", "caching"):
+        model = load("m.vmfb", options=Options(2, allocator))
+        for length in (3, LARGEST_POOLED_BYTES // (4 * 2048) + 1):
+            [x] = graph.sample_inputs(length=length)
+            np.testing.assert_allclose(model(x), np.maximum(x @ wide, 0) @ narrow, atol=2e-3)
+            peak = model._allocator.statistics["device_bytes_peak"]
+            assert (peak > LARGEST_POOLED_BYTES) == (length > 3)
 
 
 @pytest.mark.parametrize(

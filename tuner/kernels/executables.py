@@ -12,7 +12,17 @@ from ...models.values import memoized
 from ..ir.builder import Builder, Tensor
 from ..ir.mlir import quoted
 from ..ir.program import KERNEL_ATTRIBUTE, SCHEME_ATTRIBUTE
-from . import attention, channelwise, matmul, planes, rounded, rows, strassen, winograd
+from . import (
+    attention,
+    channelwise,
+    grouped_planes,
+    matmul,
+    planes,
+    rounded,
+    rows,
+    strassen,
+    winograd,
+)
 from .code import Code
 from .panels import Arrays
 
@@ -23,6 +33,7 @@ _GENERATORS: dict[str, Callable[[Code, Any, KernelScheme, Processor], None]] = {
     "winograd": winograd.generate,
     "channelwise": channelwise.generate,
     "planes": planes.generate,
+    "grouped planes": grouped_planes.generate,
     "attention": attention.generate,
     "rows": rows.generate,
 }
@@ -115,7 +126,7 @@ def dispatch(
 
 def packed(arrays: Arrays, kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Arrays:
     """A kernel's constants, with the weights laid out as its code reads them."""
-    if isinstance(kernel, Matmul):
+    if isinstance(kernel, Matmul) and not kernel.has_planar_result:
         return arrays | _PACKERS[_algorithm(kernel, scheme)](arrays, kernel, scheme, processor)
     return arrays
 
@@ -123,6 +134,8 @@ def packed(arrays: Arrays, kernel: Kernel, scheme: KernelScheme, processor: Proc
 def _algorithm(kernel: Kernel, scheme: KernelScheme) -> str:
     if isinstance(kernel, Channelwise) and kernel.planar:
         return "planes"
+    if isinstance(kernel, Matmul) and kernel.has_planar_result:
+        return "grouped planes"
     if isinstance(kernel, Matmul) and kernel.rounded_run:
         return "rounded"
     return kernel.family if scheme.variant == "direct" else scheme.variant.partition("-")[0]

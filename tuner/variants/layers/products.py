@@ -5,7 +5,14 @@ from math import prod
 
 import numpy as np
 
-from ....models.kernels.families import Channelwise, InputType, Matmul, Window, suits_planes
+from ....models.kernels.families import (
+    Channelwise,
+    InputType,
+    Matmul,
+    Window,
+    suits_grouped_planes,
+    suits_planes,
+)
 from ....models.kernels.program import FusedProgram
 from ....models.scheme import divisors
 from ...ir.mlir import IrValue
@@ -124,9 +131,9 @@ class _Product:
         order = order if planar else batch + rows + inputs + groups + depth
         self.operands.add("image", self.image.stored, order)
         result_rows, result_columns = batch + rows + outputs, require_fixed(groups + columns)
-        if planar and self.is_channelwise:
+        if planar and (self.is_channelwise or size_of(groups) > 1):
             down, across = (leaves(slide.outputs) for slide in self.slides)
-            result_rows, result_columns = rows + groups + down, across
+            result_rows, result_columns = rows + groups + columns + down, across
         loops = [*merged_loops([epilogue], result_rows), result_columns]
         writer = ProgramWriter(self.operands, loops)
         fill = self._fill_step(writer)
@@ -159,7 +166,7 @@ class _Product:
         )
         plain = plain and not planar
         pixels = leaves(*(slide.outputs for slide in self.slides)) if plain else []
-        merged = self._merge_groups(lanes)
+        merged = 1 if planar else self._merge_groups(lanes)
         return Matmul(
             batch=extent(self.batch),
             rows=extent(self.rows + pixels),
@@ -324,13 +331,16 @@ class _Product:
     def _is_planar(self, order: list[Axis]) -> bool:
         """Whether the kernel reads a channels-first image where it lies."""
         as_stored, fill = leaves(self.image.stored.axes) == order, self.image.fill
-        if self.is_channelwise:
+        windows = [slide.window for slide in self.slides]
+        if self.is_channelwise or size_of(self.groups) > 1:
             weighted = self.weight_term is not None and self.weight_term.is_constant
-            plain = self.input == "f32" and (fill is None or fill.is_number(0))
-            fits = size_of(self.groups) > 1 and suits_planes([x.window for x in self.slides])
+            plain = self.input == self.weights.kind == "f32" and (fill is None or fill.is_number(0))
+            fits = (
+                size_of(self.groups) > 1 and suits_planes(windows)
+                if self.is_channelwise
+                else suits_grouped_planes(windows, size_of(self.depth))
+            )
             return as_stored and weighted and plain and fits
         few = 1 < size_of(self.depth) < _PLANAR_CHANNELS and self.input == "f32"
-        single = (
-            bool(self.slides) and not self.groups and prod(x.window.inputs for x in self.slides) > 1
-        )
+        single = not self.groups and prod(window.inputs for window in windows) > 1
         return few and single and as_stored

@@ -1,0 +1,55 @@
+"""Grouped convolutions of a channels-first image, with vectors along its pixels.
+
+A padded plane counts as one long line, in which each tap is an offset. The sums that fall on the
+border are computed too, and dropped.
+
+for each group of each image in this workgroup's share:
+    copy its planes inside a border of zeros
+    for each tile of output channels:
+        for each tile of pixels, and each tap: multiply, in registers
+        for each line: the epilogue
+"""
+
+from ...models.kernels.blocks import padded_pixels
+from ...models.kernels.families import Matmul
+from ...models.kernels.processor import Processor
+from ...models.kernels.scheme import KernelScheme
+from .code import Code, digits, flat
+from .fused import Fused, vectors
+from .images import each_tap
+from .multipliers import FloatMultiplier
+from .padded_planes import PaddedPlanes
+from .register_tile import RegisterTile, each_height
+
+
+def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
+    (down, across), (tile_rows, tile_pixels, unrolled) = kernel.windows, scheme.tile_sizes.vector
+    width, channels, lanes = across.padded, kernel.columns, processor.lanes_for(tile_pixels)
+    pixels, epilogue = padded_pixels(kernel, scheme), Fused(code, kernel.epilogue)
+    planes = PaddedPlanes(code, kernel.windows, kernel.depth, width, 2 * lanes, spare=tile_pixels)
+    sums, images = code.scratch(tile_rows * pixels, "f32"), code.extent(kernel.rows)
+    for unit in code.share(images * kernel.groups):
+        planes.copy(unit * kernel.depth)
+        group = digits(unit, [images, kernel.groups])[1]
+        for first in code.range(0, channels, tile_rows):
+            for height in each_height(code, channels - first, channels, tile_rows):
+                for pixel in code.range(0, pixels, tile_pixels):
+                    tile = RegisterTile(code, FloatMultiplier(), height, tile_pixels, lanes)
+                    for tap, offsets in each_tap(code, kernel.windows):
+                        matrix = (group * kernel.taps + tap) * (kernel.depth * channels)
+                        weights = code.input("weights", "f32").at(matrix + first)
+                        tile.multiply(
+                            [weights.at(i) for i in range(height)],
+                            planes.start.at(pixel + flat(offsets, [1, width])),
+                            kernel.depth,
+                            stride=channels,
+                            panel_stride=planes.stride,
+                            unrolled=unrolled,
+                        )
+                    tile.store(sums.at(pixel), stride=pixels)
+            for i in code.range(0, code.least(tile_rows, channels - first)):
+                for y in code.range(0, down.outputs):
+                    line = (unit * channels + first + i) * down.outputs + y
+                    for x, used in vectors(code, across.outputs, 2 * lanes):
+                        found = sums.at(i * pixels + y * width + x).load(used)
+                        epilogue.store(line, x, used, {"sums": found})
