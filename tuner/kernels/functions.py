@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from math import factorial, log
+from math import log
 from typing import Any
 
 from numpy.typing import NDArray
@@ -20,7 +20,8 @@ _ROUNDER = 1.5 * 2**23 + 127
 _MANTISSA_BITS = 23
 # From here down, that exponent field is 0 and so is the result.
 _UNDERFLOW = -88.0
-_EXP_SERIES = tuple(1 / factorial(power) for power in range(6, -1, -1))
+# e^r up to ln(2) / 2, within 1e-7: a minimax fit of the relative error, highest power first.
+_EXP_POLYNOMIAL = (8.29030667e-3, 4.18979749e-2, 0.166676372, 0.499991506, 0.999999702, 1.0)
 
 
 def fma(a: Value, b: Value | float, c: Value | float) -> Value:
@@ -57,7 +58,7 @@ def exp_nonpositive(x: Value) -> Value:
     shifted = fma(x, 1 / log(2), _ROUNDER)
     rest = fma(shifted - _ROUNDER, -log(2), x)
     power = shifted.bitcast("i32").apply("arith.shli", _MANTISSA_BITS).bitcast("f32")
-    return _polynomial(rest, _EXP_SERIES) * power
+    return _polynomial(rest, _EXP_POLYNOMIAL) * power
 
 
 def transposed(rows: Sequence[Value]) -> list[Value]:
