@@ -12,6 +12,18 @@ MOST_UNSTAGED_ROWS = 3
 """Up to so many rows each read 4-bit weights as they are stored."""
 LEAST_PAIRED_ROWS = 32
 """Fewer rows wait for their weights to be read, and gain nothing from fewer multiplications."""
+_MOST_PIECES = 32
+
+
+def pieces_a_share(units: int | None, workgroups: int, threads: int) -> int:
+    """Into how many pieces a workgroup's work is cut, for others to take some.
+
+    With more workgroups than threads, IREE hands an idle thread a whole one instead. Units that
+    only the run time tells are None.
+    """
+    if not 1 < workgroups <= threads:
+        return 1
+    return _MOST_PIECES if units is None else min(ceil_div(units, workgroups), _MOST_PIECES)
 
 
 def widens_bytes(kernel: Matmul, processor: Processor) -> bool:

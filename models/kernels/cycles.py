@@ -11,6 +11,7 @@ from .blocks import (
     MOST_UNSTAGED_ROWS,
     block_rows,
     padded_pixels,
+    pieces_a_share,
     product_rows,
     strassen_depth,
     widens_bytes,
@@ -36,8 +37,10 @@ _UNHIDDEN = 0.25
 _WAKING = 10_000
 """Cycles until other threads work on a dispatch, and until the last of them has left it."""
 _WORKGROUP_START = 400
-_SPEED_SPREAD = 0.1
-"""How much threads differ in speed. Smaller workgroups even that out."""
+_SPEED_SPREAD = 0.05
+"""How much longer than the others the slowest thread takes for the same work."""
+_LAST_PIECE = 0.25
+"""Threads that take each other's work end up to a piece apart, so each idles about this much."""
 _INSTRUCTIONS_A_PRODUCT = {"vnni": 1, "sdot": 1, "pmadd": 1.5, "pmaddubs": 2.25, "portable": 4}
 _STEP_INSTRUCTIONS = {"math.erf": 18, "math.tanh": 18, "math.exp": 16, "exp-nonpositive": 12}
 _ROUNDING_A_VALUE = 0.75
@@ -66,7 +69,8 @@ def cycles(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Terms:
     longest = alone * ceil_div(work.units, workgroups) / work.units + work.each_workgroup
     elapsed = (longest + _WORKGROUP_START) * ceil_div(workgroups, threads)
     if min(workgroups, threads) > 1:
-        elapsed += _WAKING + _SPEED_SPREAD * longest
+        piece = longest / pieces_a_share(work.units, workgroups, threads)
+        elapsed += _WAKING + min(_SPEED_SPREAD * elapsed, _LAST_PIECE * piece)
     return {
         "arithmetic": work.arithmetic / threads,
         "fused ops": work.fused / threads,
@@ -231,8 +235,9 @@ def _attention(kernel: Attention, scheme: KernelScheme, processor: Processor) ->
     transposes = 6 * (kernel.depth + kernel.value_depth)
     between = (softmax + transposes) * _vectors(scheme, processor) / processor.hardware.vector_pipes
     rescaling = ceil_div(keys, block) * kernel.value_depth * _vectors(scheme, processor)
-    # Three passes go over a block's scores, and one for each tile of the values.
-    far = 4 * block * columns > processor.hardware.l1_bytes
+    # Three passes go over a block's scores, and one for each tile of the values. The keys and the
+    # values pass through the same cache.
+    far = 4 * block * columns > processor.hardware.l1_bytes / 4
     rescaling += far * keys * 3 * 4 * columns / L2_BYTES_A_CYCLE * _UNHIDDEN
     # Each block of queries reads its head's keys and values where they lie. A wide one copies them.
     blocks = kernel.repeats * ceil_div(queries, scheme.block_columns or columns)

@@ -21,7 +21,7 @@ class KernelTileSizes(Hyphenated):
 class KernelScheme(Scheme):
     variant: Variant
     tile_sizes: KernelTileSizes
-    workgroups: int = Field(ge=1, le=4096, description="They share the blocks evenly.")
+    workgroups: int = Field(ge=1, le=4096, description="They share the blocks.")
 
     @property
     def tile_rows(self) -> int:

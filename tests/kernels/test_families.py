@@ -110,6 +110,21 @@ def test_a_family_matches_the_untuned_build_and_stays_within_its_buffers(family)
     assert_within_buffers(tuner, chosen)
 
 
+def test_threads_that_take_each_others_work_give_the_bits_of_one_thread():
+    """A softmax breaks if a piece is computed twice, and Winograd if a block is not prepared."""
+    graph, tuner = layers.Graph(SEED), Tuner(threads=2)
+    image = graph.add("Conv", graph.input(1, 16, 50, 50), graph.values((40, 16, 3, 3)))
+    file = model_file(graph.save([image, graph.add("Softmax", graph.input(901, 150))]))
+    tiles = tuner.propose(file).tiles
+    tuner.compile(file, Path("m.vmfb"), tiles)
+    schemes = [x.scheme for x in tiles.dispatches.values() if "variant" in (x.scheme or {})]
+    assert {x["variant"][:8] for x in schemes if x["workgroups"] == 2} == {"winograd", "direct"}
+    alone, together = load("m.vmfb", threads=1), load("m.vmfb", threads=2)
+    for _ in range(200):
+        inputs = graph.sample_inputs()
+        np.testing.assert_equal(together(*inputs), alone(*inputs))
+
+
 @pytest.mark.parametrize("queries", [0, 48])
 def test_attention_is_right_with_and_without_copies_of_its_keys(queries, tuner):
     graph = layers.Graph(SEED)

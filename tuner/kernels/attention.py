@@ -27,6 +27,7 @@ from .fused import vectors
 from .heads import LOWEST, Heads, KeyBlock
 from .multipliers import FloatMultiplier
 from .register_tile import RegisterTile, each_height
+from .sharing import share_of
 
 # As many sums as keep two multiply-add units busy.
 _NARROW_TILE_ROWS = 8
@@ -94,7 +95,7 @@ class _Attention:
     def write(self) -> None:
         code, heads = self.code, self.heads
         blocks = ceil_div(heads.queries, self.block_queries)
-        for unit in code.share(code.extent(*self.kernel.heads) * blocks):
+        for unit in share_of(code, code.extent(*self.kernel.heads) * blocks):
             *head, block = digits(unit, [*heads.sizes, blocks])
             for tile in self._tiles(head, block):
                 self._start(tile)

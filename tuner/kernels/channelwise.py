@@ -16,6 +16,7 @@ from .code import Code, Index, Pointer, Value, digits, flat
 from .functions import fma, maximum
 from .fused import Fused, vectors
 from .images import Image, corner_of
+from .sharing import share_of
 
 
 def generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> None:
@@ -29,7 +30,7 @@ def generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: P
         """Unrolled, neighbouring pixels share the inputs that their windows overlap in."""
         return range(count) if scheme.unrolled > 1 else code.range(0, count)
 
-    for unit in code.share(loops[0] * loops[1] * loops[2]):
+    for unit in share_of(code, loops[0] * loops[1] * loops[2]):
         image, y, tile = digits(unit, loops)
         # The last tile of a line moves left until it fits, and computes some pixels again.
         x = code.least(tile * pixels, across.outputs - pixels)

@@ -16,9 +16,10 @@ from ...models.kernels.program import Extent
 
 CACHE_LINE = 64
 _POINTER = "!llvm.ptr"
+_ATOMIC = "alignment = 8 : i64, ordering = 2 : i64"
 _FLOAT_PREDICATES = {"==": 1, ">": 2, ">=": 3, "<": 4, "<=": 5, "unordered": 14}
 # Unsigned, so that a negative position is past the end as well.
-_INDEX_PREDICATES = {"==": 0, "<": 6, "<=": 7, ">": 8, ">=": 9}
+_INDEX_PREDICATES = {"==": 0, "!=": 1, "<": 6, "<=": 7, ">": 8, ">=": 9}
 
 
 def type_text(element: ElementType, lanes: int) -> str:
@@ -54,6 +55,9 @@ class Value:
 
     def __mod__(self, other: "Value | int") -> "Value":
         return self.apply("arith.remui", other)
+
+    def __and__(self, other: "Value") -> "Value":
+        return self.apply("arith.andi", other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -157,6 +161,19 @@ class Pointer:
         value = value.apply("arith.extui", to="i8") if value.element == "i1" else value
         self.code.effect("llvm.store", [value, self], "alignment = 1 : i64")
 
+    def load_atomically(self) -> Value:
+        return self.code.op("llvm.load", [self], self.element, 0, _ATOMIC)
+
+    def store_atomically(self, value: Value) -> None:
+        self.code.effect("llvm.store", [value, self], _ATOMIC)
+
+    def replace_atomically(self, old: Value, new: Value) -> Value:
+        """Stores `new` if this still holds `old`, and tells whether it did."""
+        names = f"{self.name}, {old.name}, {new.name}"
+        pair = self.code.define(f"llvm.cmpxchg {names} monotonic monotonic : {_POINTER}, i64")
+        text = f"llvm.extractvalue {pair}[1] : !llvm.struct<(i64, i1)>"
+        return Value(self.code, self.code.define(text), "i1")
+
     def prefetch(self) -> None:
         """Asks for this cache line in the second-level cache. Any address will do."""
         self.code.effect(
@@ -181,8 +198,9 @@ class Variable:
 class Code:
     """The body of one kernel, and the buffers and sizes that it asks its caller for."""
 
-    def __init__(self, workgroups: int) -> None:
-        self.workgroups = workgroups
+    def __init__(self, workgroups: int, threads: int) -> None:
+        self.workgroups, self.threads = workgroups, threads
+        self.workgroup: Index = Value(self, "%workgroup", "i64") if workgroups > 1 else 0
         self.inputs: list[str] = []
         self.outputs: list[str] = []
         self.sizes: set[int] = set()
@@ -206,6 +224,11 @@ class Code:
         start = self.scratch_bytes
         self.scratch_bytes += -(-elements * width(element) // CACHE_LINE) * CACHE_LINE
         return Pointer(self, "%own_scratch", "i8").at(start).to(element)
+
+    def in_scratch_of(self, workgroup: Index, own: Pointer) -> Pointer:
+        """The same place in another workgroup's scratch memory."""
+        distance = (workgroup - self.workgroup) * Value(self, "%scratch_bytes", "i64")
+        return own.to("i8").at(distance).to(own.element)
 
     def variable(self, initial: Value) -> Variable:
         one, name = self.index(1), self._name()
@@ -252,12 +275,6 @@ class Code:
         self._lines.append(f"scf.for {counter.name} = {first} to {last} step {by} : i64 {{")
         yield counter
         self._lines.append("}")
-
-    def share(self, units: Index) -> Iterator[Index]:
-        """A loop over this workgroup's even share of some units of work."""
-        number: Index = Value(self, "%workgroup", "i64") if self.workgroups > 1 else 0
-        start = number * units // self.workgroups if self.workgroups > 1 else 0
-        return self.range(start, (number + 1) * units // self.workgroups)
 
     @contextmanager
     def when(self, condition: Value | None) -> Generator[None]:

@@ -66,7 +66,7 @@ def kernel_name(kernel: Kernel) -> str:
 
 @memoized(256)
 def executable(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Executable:
-    code = Code(scheme.workgroups)
+    code = Code(scheme.workgroups, processor.threads)
     _GENERATORS[_algorithm(kernel, scheme)](code, kernel, scheme, processor)
     name, sizes, outputs = kernel_name(kernel), sorted(code.sizes), sorted(code.outputs)
     written = [*outputs, *[SCRATCH] * bool(code.scratch_bytes)]
@@ -162,8 +162,8 @@ def _entry(buffers: list[str], sizes: list[int], scratch_bytes: int) -> str:
         lines.append(f"%{x} = arith.index_cast %{x}_index : index to i64")
     if scratch_bytes:
         lines += [
-            f"%share = arith.constant {scratch_bytes} : i64",
-            "%before = arith.muli %workgroup, %share : i64",
+            f"%scratch_bytes = arith.constant {scratch_bytes} : i64",
+            "%before = arith.muli %workgroup, %scratch_bytes : i64",
             f"%own_scratch = llvm.getelementptr %{SCRATCH}[%before]"
             " : (!llvm.ptr, i64) -> !llvm.ptr, i8",
         ]

@@ -20,6 +20,7 @@ from .images import each_tap
 from .multipliers import FloatMultiplier
 from .padded_planes import PaddedPlanes
 from .register_tile import RegisterTile, each_height
+from .sharing import share_of
 
 
 def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
@@ -28,7 +29,7 @@ def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Proces
     pixels, epilogue = padded_pixels(kernel, scheme), Fused(code, kernel.epilogue)
     planes = PaddedPlanes(code, kernel.windows, kernel.depth, width, 2 * lanes, spare=tile_pixels)
     sums, images = code.scratch(tile_rows * pixels, "f32"), code.extent(kernel.rows)
-    for unit in code.share(images * kernel.groups):
+    for unit in share_of(code, images * kernel.groups):
         planes.copy(unit * kernel.depth)
         group = digits(unit, [images, kernel.groups])[1]
         for first in code.range(0, channels, tile_rows):

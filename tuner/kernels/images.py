@@ -45,7 +45,7 @@ class Image:
             for corner in corners
             for w, first in zip(self._windows, corner, strict=True)
         ]
-        return reduce(lambda a, b: a.apply("arith.andi", b), tests)
+        return reduce(Value.__and__, tests)
 
     def pixel(
         self, image: Index, corner: Sequence[Index], offsets: Sequence[Index], sure: bool = False
@@ -55,7 +55,7 @@ class Image:
         for window, first, offset in zip(self._windows, corner, offsets, strict=True):
             if window.is_padded and not sure:
                 within = self._code.index(first + offset).compare("<", window.inputs)
-                inside = inside.apply("arith.andi", within) if inside else within
+                inside = inside & within if inside else within
         start = image * self._image_stride + flat(corner, self._sides) * self._pixel_stride
         pixel = self._start.at(start).at(flat(offsets, self._sides) * self._pixel_stride)
         return pixel.otherwise(inside, self._padding)

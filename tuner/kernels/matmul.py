@@ -20,6 +20,7 @@ from .images import corner_of, each_tap, image_of
 from .multipliers import ByteMultiplier, WordMultiplier, multiplier_for
 from .panels import Arrays, PanelReader, Panels, panel_widths
 from .register_tile import RegisterTile, each_height, multiply_together
+from .sharing import share_of
 from .words import Words
 
 _SHORT_TAP_STEPS = 32
@@ -77,7 +78,7 @@ class _Matmul:
         code, kernel = self.code, self.kernel
         matrices = [code.extent(kernel.batch), kernel.groups, kernel.phases]
         loops = [*matrices, ceil_div(self.rows, self.block_rows), self.panels.count]
-        for number in code.share(loops[0] * loops[1] * loops[2] * loops[3] * loops[4]):
+        for number in share_of(code, loops[0] * loops[1] * loops[2] * loops[3] * loops[4]):
             batch, group, phase, row_block, panel = digits(number, loops)
             first = row_block * self.block_rows
             end = code.least(first + self.block_rows, self.rows)
@@ -219,7 +220,7 @@ class _Matmul:
         if len(corners) > pixels:
             return None
         fits = self.code.index(row % pixels).compare("<=", pixels - len(corners))
-        return fits.apply("arith.andi", self.image.holds(corners[0], corners[-1]))
+        return fits & self.image.holds(corners[0], corners[-1])
 
     def _place(self, unit: _Unit, row: Index) -> tuple[Index, list[Index], Index]:
         """A row's image, the corner of its window there, and its row in the result."""

@@ -13,6 +13,7 @@ from .code import Code, Index, Value, digits
 from .functions import exp_nonpositive, fma, larger
 from .fused import reduced, vectors
 from .heads import LOWEST, Heads
+from .sharing import share_of
 
 _BLOCK_KEYS = 256
 # As many sums as keep two multiply-add units busy.
@@ -33,7 +34,7 @@ class OneQuery:
 
     def write(self) -> None:
         code, heads, value_depth = self.code, self.heads, self.kernel.value_depth
-        for unit in code.share(code.extent(*self.kernel.heads)):
+        for unit in share_of(code, code.extent(*self.kernel.heads)):
             head = digits(unit, heads.sizes)
             maximum, total = (code.variable(code.constant(x, "f32")) for x in (LOWEST, 0))
             for depth, used in vectors(code, value_depth, self.lanes):

@@ -14,6 +14,7 @@ from .code import Code, digits
 from .functions import fma
 from .fused import Fused, vectors
 from .padded_planes import PaddedPlanes
+from .sharing import share_of
 
 
 def generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> None:
@@ -21,7 +22,7 @@ def generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: P
     width = -(-across.padded // processor.lanes) * processor.lanes
     epilogue, images = Fused(code, kernel.epilogue), code.extent(kernel.images)
     padded = PaddedPlanes(code, kernel.windows, 1, width, lanes, spare=0)
-    for plane in code.share(images * kernel.channels):
+    for plane in share_of(code, images * kernel.channels):
         padded.copy(plane)
         own = code.input("weights", "f32").at(digits(plane, [images, kernel.channels])[1])
         weights = [own.at(tap * kernel.channels).load() for tap in range(kernel.sizes[2])]

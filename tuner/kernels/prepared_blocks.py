@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from .code import Code, Index, ceil_div, digits
+from .sharing import share_of
 
 
 def prepared_blocks(
@@ -12,13 +13,13 @@ def prepared_blocks(
 
     `prepare` gets a block's first row and each row's place in it, once for all the block's panels.
     """
-    blocks, prepared = ceil_div(rows, block_rows), code.variable(code.index(0))
-    for unit in code.share(blocks * panels):
+    blocks, prepared = ceil_div(rows, block_rows), code.variable(code.index(-1))
+    for unit in share_of(code, blocks * panels):
         block, panel = digits(unit, [blocks, panels])
         first = block * block_rows
         count = code.least(block_rows, rows - first)
-        with code.when(prepared.get().compare("<=", block)):
-            prepared.set(code.index(block + 1))
+        with code.when(prepared.get().compare("!=", block)):
+            prepared.set(code.index(block))
             for row in code.range(0, count):
                 prepare(first, row)
         yield first, count, panel

@@ -6,12 +6,13 @@ from ...models.kernels.program import REDUCTIONS, FusedProgram
 from ...models.kernels.scheme import KernelScheme
 from .code import Code, Index, Value, digits
 from .fused import Fused, Known, reduced, vectors
+from .sharing import share_of
 
 
 def generate(code: Code, kernel: Rows, scheme: KernelScheme, processor: Processor) -> None:
     """A tile's rows take turns, so that one computes while another's reduction ends."""
     program, fused, height = kernel.program, Fused(code, kernel.program), scheme.tile_rows
-    for tile in code.share(code.extent(*program.loops[:-1]) // height):
+    for tile in share_of(code, code.extent(*program.loops[:-1]) // height):
         rows = [_RowPasses(fused, tile * height + i, scheme.tile_columns) for i in range(height)]
         for reductions in _levels(program):
             for row in rows:
