@@ -1,4 +1,5 @@
 import json
+import os
 import random
 from pathlib import Path
 
@@ -8,7 +9,6 @@ from benchmarks.emulated import GPU_RECIPE
 from benchmarks.lone import dispatches_of
 from tests.support.programs import require_emulator
 from tests.support.samples import KINDS, SMALL_NET, model, normal, onnx_model, write
-from tiletune.runtime import topology
 from tiletune.tuner.api import Tuner
 from tiletune.tuner.building.builds import describe
 from tiletune.tuner.ir.program import Program
@@ -101,11 +101,21 @@ def test_a_learned_mode_without_data_says_so(tiletune):
 
 
 def test_a_later_chip_is_recorded_as_itself_and_cpu_means_it(tiletune, monkeypatch):
-    monkeypatch.setattr(host, "apple_chip", lambda: "apple-m3-pro")
-    monkeypatch.setattr(topology, "sysctl", lambda name: "6" if name == "hw.physicalcpu" else "")
+    answers = (
+        "hw.nperflevels) echo 2;; hw.perflevel0.name) echo Super;; "
+        "hw.perflevel1.name) echo Performance;; "
+        "hw.perflevel0.physicalcpu) echo 6;; hw.perflevel1.physicalcpu) echo 12;;"
+    )
+    write(f"#!/bin/sh\ncase $2 in {answers} esac", "sysctl").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path.cwd()), prepend=os.pathsep)
+    monkeypatch.setattr(host, "apple_chip", lambda: "apple-m5-max")
     tiletune("propose", write(KINDS["matmul"]))
     platform = json.loads(Path("tiles.json").read_text())["platform"]
-    assert [platform[x] for x in ("target", "device", "threads")] == ["apple-m1", "apple-m3-pro", 6]
+    assert [platform[x] for x in ("target", "device", "threads")] == [
+        "apple-m1",
+        "apple-m5-max",
+        18,
+    ]
     assert Tuner().target.backend.machine().driver == "local-task"
     assert Tuner("apple-m1-gpu").target.backend.machine().driver == "metal"
 

@@ -9,25 +9,23 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from sqlalchemy import select, update
+from sqlalchemy import update
 from sqlalchemy.exc import OperationalError
 
 from benchmarks import kernels
-from tests.cpu.test_search import Instant, search_for
+from tests.cpu.test_search import search_for
 from tests.support.samples import KINDS, MATMUL, SCHEME, SMALL_NET, model, plant_winner, write
 from tests.support.servers import TILETUNE
 from tiletune.db.studies import Studies
-from tiletune.db.tables import Job
+from tiletune.db.tables import Job, Study
 from tiletune.models.errors import BadInput
 from tiletune.models.job import Report, Row
 from tiletune.models.tiles import Pick
 from tiletune.models.work import Outcome
 from tiletune.tuner.ir import compiler
-from tiletune.tuner.jobs.lease import Lease, release_abandoned
+from tiletune.tuner.jobs.lease import Lease
 from tiletune.tuner.jobs.request import JobRequest, submit
 from tiletune.tuner.measuring import comparing
-from tiletune.tuner.search.loop import Allowance, tune
-from tiletune.tuner.search.recovery import forget_doubtful_failures
 from tiletune.tuner.system.children import Exit, Limits, run
 from tiletune.tuner.system.faults import MachineFault
 from tiletune.tuner.system.files import replacing, require_writable
@@ -80,22 +78,21 @@ def test_a_full_output_disk_is_named():
         raise OSError(errno.ENOSPC, "No space left on device")
 
 
-def test_a_study_that_a_passing_fault_marked_is_searched_again(tuner, store):
-    search = search_for(tuner, [197, 577, 389])
+def test_a_study_that_a_passing_fault_marked_is_searched_again(tuner, store, tiletune):
+    search = search_for(tuner, [64, 96, 48])
     for candidate in search.ask(3).candidates:
         outcome = Outcome(trial=candidate.trial, status="unchecked", detail="IREE cannot compile")
         store.studies.record(search.study.id, candidate.scheme, outcome, job="x", on_stand_in=True)
-    search = search_for(tuner, [197, 577, 389])
-    assert search.exhausted
-    forget_doubtful_failures(search)
-    tune([search], Instant(3), Allowance(lambda: 1e9, trials=3), lambda _: None)
-    assert search.pick.speedup == 3
+    assert search_for(tuner, [64, 96, 48]).exhausted
+    tiletune(*TUNE)
+    statuses = {trial.status for trial in store.studies.trials(search.study.id)}
+    assert "ok" in statuses and "unchecked" not in statuses
 
 
 def test_a_scheme_that_the_first_release_took_back_is_offered_again(tuner, store):
     signature = search_for(tuner, [64, 96, 48]).signature
     plant_winner(store, tuner.platform, signature)
-    store.studies.set_evidence(tuner.platform, [signature.key], "taken-back")
+    store.database.change(update(Study).values(evidence="taken-back"))
     assert search_for(tuner, [64, 96, 48]).pick.scheme == SCHEME
 
 
@@ -120,11 +117,11 @@ def test_only_a_run_that_searched_counts_as_tuned_already(
     assert (submit(store, request, for_service=False).id == job.id) == answers
 
 
-def test_a_killed_commands_job_does_not_stay_running(tuner, store):
+def test_a_killed_commands_job_does_not_stay_running(tuner, store, tiletune):
     job = submit(store, JobRequest(platform=tuner.platform, model=model()), for_service=False)
     store.database.change(update(Job).values(state="running", holder="elsewhere:1"))
-    release_abandoned(store)
-    assert [(j.id, j.state) for j in store.database.all(select(Job))] == [(job.id, "queued")]
+    tiletune("tune", "matmul_transpose_b_40x120x20_f64", "--target", "snitch", "--trials", 1)
+    assert store.jobs.get(job.id).state == "queued"
 
 
 def test_stopping_one_job_stops_its_threads_and_no_other_job(tuner, store):

@@ -1,5 +1,6 @@
 import json
 import signal
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -137,6 +138,7 @@ def test_a_budget_that_cannot_be_kept_and_a_made_up_size_are_said(tiletune):
         (["--budget", "soon"], "length of time"),
         (["--recipe", "magic"], "unknown recipe"),
         (["-o", "nowhere/tiles.json"], "folder"),
+        (["-o", f"{sys.executable}/tiles.json"], "folder"),
         (["--", "--iree-llvmcpu-target-cpu=host"], "--device"),
     ],
 )

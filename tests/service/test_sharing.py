@@ -1,11 +1,12 @@
 """Many clients at once, the limits that they share, and the broker's connection."""
 
 import asyncio
-import json
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 from fastapi.testclient import TestClient
 from kombu.exceptions import OperationalError
@@ -23,28 +24,28 @@ from tiletune.tuner.system import sandbox
 from tiletune.tuner.upkeep.pruning import prune
 
 JOB = {"signatures": [MATMUL], "threads": 1}
+BASE_URL = "http://127.0.0.1"
 
 
 def upload(http, content):
     return http.post("/v1/models", files={"file": ("model.mlir", content)})
 
 
-def test_streams_share_their_queries_and_all_hear_the_end(http, service, store):
-    job = store.jobs.get(http.post("/v1/jobs", json=JOB).json()["id"])
-    queries = []
+def test_streams_share_their_queries_and_all_hear_the_end(http, store):
+    job, queries = http.post("/v1/jobs", json=JOB).json()["id"], []
+    event.listen(store.database.engine, "before_execute", lambda *_: queries.append(1))
 
     async def watch():
-        streams = [service.streams.follow(job, None) for _ in range(300)]
-        assert len({await anext(stream) for stream in streams}) == 1
-        store.jobs.end(job.id, "cancelled")
-        event.listen(store.database.engine, "before_execute", lambda *_: queries.append(1))
-        return await asyncio.gather(*(read(stream) for stream in streams))
+        client = httpx.AsyncClient(transport=httpx.ASGITransport(http.app), base_url=BASE_URL)
+        streams = asyncio.gather(*(client.get(f"/v1/jobs/{job}/events") for _ in range(300)))
+        while len(queries) < 300:
+            await asyncio.sleep(0.1)
+        await asyncio.sleep(2)
+        store.jobs.end(job, "cancelled")
+        return await streams
 
-    async def read(stream):
-        return [json.loads(status)["state"] async for status in stream]
-
-    assert asyncio.run(watch()) == [["cancelled"]] * 300
-    assert len(queries) < 100
+    assert all('"state":"cancelled"' in stream.text for stream in asyncio.run(watch()))
+    assert len(queries) < 300 * 3 + 100  # Opening a stream takes two or three.
 
 
 def test_a_revoked_tokens_stream_ends(start, store):
@@ -61,6 +62,10 @@ def test_a_revoked_tokens_stream_ends(start, store):
 
 def test_concurrent_posts_keep_to_the_limit_on_open_jobs(http, service, store):
     service.limits.max_open_jobs, together = 3, threading.Barrier(16)
+
+    @event.listens_for(store.database.engine, "before_execute")
+    def widen_the_race(_, statement, *__):
+        time.sleep(0.1 * statement.is_insert)
 
     def post(seed):
         together.wait()
@@ -87,7 +92,7 @@ def test_uploads_and_caches_share_one_limit(http, service, tmp_path):
 
 def test_a_public_service_with_no_sandbox_takes_models_only_if_told_to(store, monkeypatch):
     def client(**options):
-        return TestClient(create_app(Service(store, **options)), base_url="http://127.0.0.1")
+        return TestClient(create_app(Service(store, **options)), base_url=BASE_URL)
 
     monkeypatch.setattr(sandbox, "obstacle", lambda: "bubblewrap is not installed")
     model = upload(client(), KINDS["matmul"]).json()["id"]
@@ -136,7 +141,7 @@ def test_tables_sort_and_filter_and_pruning_runs_on_postgresql(start, tuner):
     study = plant_winner(store, tuner.platform, tuner.target.signature_of(MATMUL))
     loser = SCHEME | {"remainder": "mask"}
     store.studies.record(study.id, loser, Outcome(trial="0" * 32, status="crash"), job="job")
-    http = TestClient(create_app(Service(store)), base_url="http://127.0.0.1")
+    http = TestClient(create_app(Service(store)), base_url=BASE_URL)
     for path, table in (("/dispatches", "dispatches"), ("/history", "events")):
         for query in ("sort=Trials", "sort=-Platform", "sort=Speed-up", "filter=64x96"):
             assert study.summary in http.get(f"{path}?{table}.{query}").text
