@@ -235,6 +235,8 @@ def test_working_memory_past_the_threads_pool_comes_from_the_allocator():
             np.testing.assert_allclose(model(x), np.maximum(x @ wide, 0) @ narrow, atol=2e-3)
             peak = model._allocator.statistics["device_bytes_peak"]
             assert (peak > LARGEST_POOLED_BYTES) == (length > 3)
+    flagged = Tuner(threads=2, iree_flags=["--verify=true"])
+    assert flagged.compile(file, Path("flagged.vmfb"), auto_tiles="auto").proposed == 2
 
 
 @pytest.mark.parametrize(

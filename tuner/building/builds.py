@@ -230,6 +230,8 @@ class Builds:
         """One thread's device takes all its memory from the cache already."""
         if recipes.KERNELS not in recipe or self.backend.platform.threads == 1:
             return False
+        if not all(flag.startswith("--iree-") for flag in self.backend.user_flags):
+            return False  # The compiler's library does not know the flags of its command.
         return bool(large_transients(program.module if program else load(self.configured(recipe))))
 
     def _has_weights(self) -> bool:
