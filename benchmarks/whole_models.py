@@ -161,6 +161,12 @@ def build_proposed(name, tuner, module, options):
     return [f"{time.monotonic() - start:.0f} s"]
 
 
+def typical_cases(name, loaded):
+    """The sizes at which a loaded module is raced, each after its label."""
+    for case in dynamic_sizes(loaded.inputs, models.TYPICAL.get(name, {})).cases or [Case()]:
+        yield f"{name} {'x'.join(map(str, case.by_name.values()))}".strip(), case
+
+
 def rows_of(name, options, folder):
     """A row for each of the model's typical sizes."""
     model, kind = models.load(name), "proposed" if options.proposed else "tuned"
@@ -174,7 +180,7 @@ def rows_of(name, options, folder):
     if options.stock != "none":
         with tuner.builds(model) as builds:
             stock = dict(stock_modules(builds, name, with_flags=options.stock == "all"))
-    for case in dynamic_sizes(loaded.inputs, models.TYPICAL.get(name, {})).cases or [Case()]:
+    for label, case in typical_cases(name, loaded):
         race = Race(
             tuned=Entrant(module=module, options=loaded.options),
             onnx=model.path if model.is_onnx else None,
@@ -184,7 +190,6 @@ def rows_of(name, options, folder):
             seed=0,
             seconds=options.seconds,
         )
-        label = f"{name} {'x'.join(map(str, case.by_name.values()))}".strip()
         yield [label, *cells(race, stock), *effort]
 
 
