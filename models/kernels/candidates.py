@@ -9,7 +9,7 @@ from . import cycles
 from .blocks import product_rows, strassen_depth
 from .families import Attention, Channelwise, Kernel, Matmul, Rows
 from .legal import adds_operands, suits_strassen, suits_winograd, violation
-from .processor import Processor
+from .processor import CACHE_LINE, Processor
 from .program import REDUCTIONS
 from .scheme import KernelScheme, KernelTileSizes, Variant
 
@@ -134,13 +134,17 @@ def _blocks(kernel: Kernel, variant: Variant, tile: Tile, processor: Processor) 
     heights = sorted({ceil_div(tiles, count) * tile[0] for count in counts})
     if _grows(kernel):
         heights = sorted({*heights, *(x * tile[0] for x in _BLOCK_TILES[3:])})
+    if isinstance(kernel, Attention):
+        # Each tile of the values reads a block's scores again, and a cache line for each key.
+        most = processor.hardware.l1_bytes * 3 // 4 // (4 * tile[1] + CACHE_LINE)
+        fitting = [x for x in heights if x <= most] or heights[:1]
+        return list(product(fitting, _query_blocks(kernel, tile), [0]))
     depths = [0]
-    if isinstance(kernel, Matmul) and variant == "direct" and not kernel.rounded_run:
+    if variant == "direct" and not kernel.rounded_run:
         depths += _cache_depths(kernel, kernel.depth, kernel.taps, tile, processor)
-    if isinstance(kernel, Matmul) and variant == "strassen":
+    if variant == "strassen":
         depths += _cache_depths(kernel, strassen_depth(kernel), 1, tile, processor)
-    widths = _query_blocks(kernel, tile) if isinstance(kernel, Attention) else [0]
-    return list(product(heights, widths, depths))
+    return list(product(heights, [0], depths))
 
 
 def _query_blocks(kernel: Attention, tile: Tile) -> list[int]:

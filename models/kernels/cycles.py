@@ -235,9 +235,8 @@ def _attention(kernel: Attention, scheme: KernelScheme, processor: Processor) ->
     transposes = 6 * (kernel.depth + kernel.value_depth)
     between = (softmax + transposes) * _vectors(scheme, processor) / processor.hardware.vector_pipes
     rescaling = ceil_div(keys, block) * kernel.value_depth * _vectors(scheme, processor)
-    # Three passes go over a block's scores, and one for each tile of the values. The keys and the
-    # values pass through the same cache.
-    far = 4 * block * columns > processor.hardware.l1_bytes / 4
+    # Three passes go over a block's scores, and one for each tile of the values.
+    far = 4 * block * columns > processor.hardware.l1_bytes
     rescaling += far * keys * 3 * 4 * columns / L2_BYTES_A_CYCLE * _UNHIDDEN
     # Each block of queries reads its head's keys and values where they lie. A wide one copies them.
     blocks = kernel.repeats * ceil_div(queries, scheme.block_columns or columns)

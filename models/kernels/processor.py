@@ -6,6 +6,7 @@ from typing import Literal
 from ..cpu.hardware import CpuHardware
 from .families import Matmul
 
+CACHE_LINE = 64
 InstructionSetName = Literal["vnni", "pmadd", "pmaddubs", "sdot", "portable"]
 _LEAST_LANES = 4
 _BYTES_A_STEP = {"vnni": 4, "sdot": 4, "pmaddubs": 4, "pmadd": 2, "portable": 2}

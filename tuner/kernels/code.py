@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ...models.elements import ElementType, is_float, width
+from ...models.kernels.processor import CACHE_LINE
 from ...models.kernels.program import Extent
 
-CACHE_LINE = 64
 _POINTER = "!llvm.ptr"
 _ATOMIC = "alignment = 8 : i64, ordering = 2 : i64"
 _FLOAT_PREDICATES = {"==": 1, ">": 2, ">=": 3, "<": 4, "<=": 5, "unordered": 14}

@@ -7,7 +7,8 @@ scales  [panel, run of steps, scale or offset, column]
 from dataclasses import dataclass
 
 from ...models.kernels.families import Matmul
-from .code import CACHE_LINE, Code, Index, Pointer, Value
+from ...models.kernels.processor import CACHE_LINE
+from .code import Code, Index, Pointer, Value
 from .functions import fma
 
 _PREFETCHED_RUNS = 4

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import inf
 
 from ...models.elements import ElementType, width
+from ...models.kernels.processor import CACHE_LINE
 from ...models.kernels.program import FusedProgram, FusedStep
 from . import functions
-from .code import CACHE_LINE, Code, Index, Pointer, Value, digits, flat
+from .code import Code, Index, Pointer, Value, digits, flat
 
 Known = dict[int, Value]
 """The values of steps, by position."""

@@ -3,7 +3,8 @@
 import numpy as np
 
 from ...models.kernels.families import Attention
-from .code import CACHE_LINE, Code, Index, Pointer, Value, flat
+from ...models.kernels.processor import CACHE_LINE
+from .code import Code, Index, Pointer, Value, flat
 from .fused import Fused, vectors
 
 LOWEST = float(np.finfo(np.float32).min)

@@ -6,7 +6,8 @@ from itertools import chain
 
 from ...models.kernels.blocks import tile_heights
 from ...models.kernels.legal import MAX_UNROLLED
-from .code import CACHE_LINE, Code, Index, Pointer, Value
+from ...models.kernels.processor import CACHE_LINE
+from .code import Code, Index, Pointer, Value
 from .multipliers import Multiplier
 
 

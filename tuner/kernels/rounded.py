@@ -19,9 +19,9 @@ from numpy.typing import NDArray
 
 from ...models.kernels.blocks import block_rows
 from ...models.kernels.families import CODES_A_STEP, Matmul
-from ...models.kernels.processor import Processor
+from ...models.kernels.processor import CACHE_LINE, Processor
 from ...models.kernels.scheme import KernelScheme
-from .code import CACHE_LINE, Code, Index, Pointer, Value
+from .code import Code, Index, Pointer, Value
 from .functions import fma, larger, maximum
 from .fused import Fused, across
 from .instructions import INSTRUCTION_SETS

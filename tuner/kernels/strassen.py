@@ -25,11 +25,11 @@ from ...models.kernels.blocks import (
     widens_bytes,
 )
 from ...models.kernels.families import Matmul
-from ...models.kernels.processor import Processor
+from ...models.kernels.processor import CACHE_LINE, Processor
 from ...models.kernels.scheme import KernelScheme
 from ...models.scheme import divisors
 from . import matmul
-from .code import CACHE_LINE, Code, Index, Pointer, Value, digits, flat
+from .code import Code, Index, Pointer, Value, digits, flat
 from .functions import combinations
 from .fused import Fused
 from .images import corner_of, each_tap, image_of

@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 
 from ...models.kernels.blocks import block_rows, product_rows
 from ...models.kernels.families import Matmul
-from ...models.kernels.processor import Processor
+from ...models.kernels.processor import CACHE_LINE, Processor
 from ...models.kernels.scheme import KernelScheme
-from .code import CACHE_LINE, Code, Index, Pointer, Value, digits, flat
+from .code import Code, Index, Pointer, Value, digits, flat
 from .functions import combinations
 from .fused import Fused, vectors
 from .images import image_of
