@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from .elements import ElementType, is_float, width
-from .kernels.families import Matmul, Rows
+from .kernels.families import NARROW_WEIGHTS, Matmul, Rows
 from .kernels.program import typical
 from .signature import Signature
 from .values import Json, Value
@@ -29,6 +29,7 @@ class Demand(Value):
     element: ElementType = Field(description="What it multiplies.")
     weight_bytes: float
     other_bytes: float
+    narrow_weights: bool = Field(default=False, description="No variant stores more of those.")
 
     @classmethod
     def of(cls, signature: Signature) -> Self:
@@ -50,12 +51,19 @@ class Demand(Value):
             weights = counted = sum(operand.bytes for operand in constants)
             element = signature.inputs[0].type if signature.is_contraction else "f32"
         other = signature.memory_bytes - counted
-        return cls(operations=operations, element=element, weight_bytes=weights, other_bytes=other)
+        return cls(
+            operations=operations,
+            element=element,
+            weight_bytes=weights,
+            other_bytes=other,
+            narrow_weights=isinstance(kernel, Matmul) and kernel.weights in NARROW_WEIGHTS,
+        )
 
     def under(self, scheme: Json | None) -> Self:
         """The other variants do fewer products than the direct one, and read more weights."""
         products, growth = _OVER_DIRECT.get((scheme or {}).get("variant", ""), (1, 1))
-        operations, weights = self.operations * products, self.weight_bytes * growth
+        operations, weights = self.operations * products, self.weight_bytes
+        weights *= 1 if self.narrow_weights else growth
         return self.model_copy(update={"operations": operations, "weight_bytes": weights})
 
     @property

@@ -36,6 +36,15 @@ def widens_bytes(kernel: Matmul, processor: Processor) -> bool:
     return as_words and kernel.constant_weights and few and not kernel.windows
 
 
+def widens_floats(kernel: Matmul) -> bool:
+    return kernel.weights in ("f16", "bf16")
+
+
+def sums_weights_as_it_runs(kernel: Matmul) -> bool:
+    """Under Strassen's variant. Stored sums of 16-bit weights would need 32 bits."""
+    return not kernel.constant_weights or widens_floats(kernel)
+
+
 def block_rows(rows: int, scheme: KernelScheme) -> int:
     """The rows of one block, which is a whole number of register tiles."""
     return scheme.block_rows or ceil_div(rows, scheme.tile_rows) * scheme.tile_rows

@@ -15,6 +15,7 @@ from .blocks import (
     product_rows,
     strassen_depth,
     widens_bytes,
+    widens_floats,
 )
 from .families import NARROW_WEIGHTS, Attention, Channelwise, Kernel, Matmul, Rows, memory_bytes
 from .processor import Processor
@@ -188,11 +189,14 @@ def _strassen(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> _Wo
     weight_bytes = 4 * 7 * depth * columns
     # Weights that are not constant are summed for each block, from rows that lie far apart.
     staging = (not kernel.constant_weights) * blocks * weight_bytes / MEMORY_BYTES_A_CYCLE * 4 / 7
+    stored_bytes = weight_bytes * kernel.constant_weights
+    if widens_floats(kernel):  # They lie in order, and only their sums' stores take time.
+        staging, stored_bytes = blocks * weight_bytes / L2_BYTES_A_CYCLE * 2, weight_bytes * 2 / 7
+        traffic += 4 * depth * kernel.columns
     return _Work(
         arithmetic=7 * panels * depth // steps * tiles + blocks * summing + adding_up + staging,
         fused=_fused(kernel.epilogue, scheme.tile_columns, processor),
-        memory=_weight_cycles(weight_bytes * kernel.constant_weights, blocks, processor)
-        + traffic / L3_BYTES_A_CYCLE,
+        memory=_weight_cycles(stored_bytes, blocks, processor) + traffic / L3_BYTES_A_CYCLE,
         units=blocks * panels,
         each_workgroup=summing * (blocks % scheme.workgroups > 0)
         + summed_bytes / L3_BYTES_A_CYCLE * _UNHIDDEN,

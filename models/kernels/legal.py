@@ -2,7 +2,7 @@
 
 from math import prod
 
-from .blocks import block_rows, product_rows, strassen_depth
+from .blocks import block_rows, product_rows, strassen_depth, sums_weights_as_it_runs, widens_floats
 from .families import MAX_UNROLLED_TAPS, Attention, Channelwise, Kernel, Matmul, Rows
 from .processor import Processor
 from .scheme import KernelScheme
@@ -32,7 +32,8 @@ def violation(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> str
     if scheme.variant != "direct" and not adds_operands(kernel, processor):
         return (
             f"{scheme.variant} needs one matrix of weights: f32, or i8 with no zero point on a"
-            " processor that multiplies in 16 bits. All but a matmul's f32 ones must be constant"
+            " processor that multiplies in 16 bits. All but a matmul's f32 ones must be constant,"
+            " and a matmul's may also be f16 or bf16"
         )
     if scheme.winograd_side and not suits_winograd(kernel, scheme.winograd_side):
         return (
@@ -67,8 +68,8 @@ def adds_operands(kernel: Kernel, processor: Processor) -> bool:
         return False
     words = kernel.weights == "i8" and processor.step_depth(kernel) == 2
     return (
-        (kernel.weights == "f32" or words)
-        and (kernel.constant_weights or (kernel.weights == "f32" and not kernel.windows))
+        (kernel.weights == "f32" or widens_floats(kernel) or words)
+        and (not sums_weights_as_it_runs(kernel) or (kernel.input == "f32" and not kernel.windows))
         and isinstance(kernel.batch, int)
         and kernel.repeats == kernel.taps
         and not (kernel.planar or kernel.epilogue.has("row-sums"))
@@ -91,7 +92,7 @@ def _strassen_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:
     if (depth := scheme.block_depth) and (whole % depth or 2 * depth % _DEPTH_STEP):
         return f"a block of depth {depth} must divide {whole}, in steps of {_DEPTH_STEP // 2}"
     pairs = block_rows(product_rows(kernel, scheme.variant), scheme)
-    weights = whole * scheme.tile_columns * (not kernel.constant_weights)
+    weights = whole * scheme.tile_columns * sums_weights_as_it_runs(kernel)
     return _too_much(7 * (pairs * (whole + scheme.tile_columns) + weights), scheme)
 
 

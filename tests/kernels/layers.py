@@ -97,13 +97,16 @@ def one_row(g, number):
 
 
 def strassen(g, number):
-    """Odd rows and columns, over a depth that halves; by constant weights, others, and a window."""
+    """Odd rows and columns; by constant weights, others, a window, and f16 weights."""
     depth, columns = 32 * g.size(1, 9), g.size(32, 200)
-    if number % 3 == 2:
+    if number % 4 == 2:
         x, weights = g.input(2, 32, g.size(8, 13), 9), g.values((columns, 32, 3, 2))
         return g.add("Conv", x, weights, strides=[2, 2], pads=[1] * 4)
     rows = g.size(32, 90)
-    weights = g.input(depth, columns) if number % 3 else g.values((depth, columns))
+    if number % 4 == 3:
+        weights = g.add("Cast", g.values((depth, columns), np.float16), to=TensorProto.FLOAT)
+    else:
+        weights = g.input(depth, columns) if number % 4 else g.values((depth, columns))
     return epilogue(g, g.add("MatMul", g.input(rows, depth), weights), [rows, columns])
 
 
@@ -295,6 +298,9 @@ def dynamic(g, number):
         return g.add("MatMul", g.input("batch", "length", 64), g.values((64, 75)))
     if number == 5:
         return _four_bit_product(g, g.input("length", 96), 32)
+    if number == 6:
+        weights = g.add("Cast", g.values((96, 83), np.float16), to=TensorProto.FLOAT)
+        return g.add("MatMul", g.input("length", 96), weights)
     if number % 4 == 0:
         return attention(g, 2, "batch", "length", "length")
     if number % 4 == 1:

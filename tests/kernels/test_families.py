@@ -27,7 +27,7 @@ SEED = int(os.environ.get("KERNEL_SEED", 0))
 FAMILIES = {
     "matmul": (layers.matmul, 8, {"matmul"}),
     "one row": (layers.one_row, 4, {"matmul"}),
-    "strassen": (layers.strassen, 3, {"matmul", "convolution"}),
+    "strassen": (layers.strassen, 4, {"matmul", "convolution"}),
     "4-bit matmul": (layers.four_bit_matmul, 4, {"matmul"}),
     "planes": (layers.planes, 3, {"depthwise convolution"}),
     "grouped planes": (layers.grouped_planes, 3, {"convolution"}),
@@ -208,7 +208,7 @@ def test_an_input_that_only_kernels_read_may_lie_anywhere(tmp_path):
 
 
 def test_one_module_is_right_at_every_size():
-    graph, path = graph_of((layers.dynamic, 6))
+    graph, path = graph_of((layers.dynamic, 7))
     tuner = Tuner(threads=3)
     plain, ours, _, chosen = build(tuner, model_file(path, typical={"batch": [2], "length": [37]}))
     assert {signature.family for signature in chosen} == {

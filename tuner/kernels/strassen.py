@@ -1,12 +1,11 @@
 """One level of Strassen's algorithm: a product in seven eighths of the multiplications.
 
 Two neighbouring rows times two neighbouring panels, with the depth in halves, are a product of
-2 x 2 matrices. Seven products of sums give it, where the direct way takes eight. The sums of
-constant weights are made when the model is built.
+2 x 2 matrices. Seven products of sums give it, where the direct way takes eight.
 
 for each block of pairs of rows, and pair of panels, in this workgroup's share:
     if the block is new: make the sums of its inputs
-    if the weights are not constant: make their sums
+    if the sums of its weights are not stored: make them
     for each product, block of the depth and tile of pairs:
         multiply, in registers
         after the last of them: add the products up, and the epilogue
@@ -22,14 +21,16 @@ from ...models.kernels.blocks import (
     block_rows,
     product_rows,
     strassen_depth,
+    sums_weights_as_it_runs,
     widens_bytes,
+    widens_floats,
 )
 from ...models.kernels.families import Matmul
 from ...models.kernels.processor import CACHE_LINE, Processor
 from ...models.kernels.scheme import KernelScheme
 from ...models.scheme import divisors
 from . import matmul
-from .code import Code, Index, Pointer, Value, digits, flat
+from .code import Code, Index, Value, digits
 from .functions import combinations
 from .fused import Fused
 from .images import corner_of, each_tap, image_of
@@ -37,6 +38,7 @@ from .operands import Operands
 from .panels import Arrays, panel_widths
 from .prepared_blocks import prepared_blocks
 from .register_tile import Prefetch, RegisterTile, each_height, multiply_together
+from .strassen_weights import PRODUCTS, WeightSums, pack_sums
 
 # For each product, how much it takes of the quarters 11, 12, 21 and 22.
 _OF_INPUTS = np.array(
@@ -50,31 +52,19 @@ _OF_INPUTS = np.array(
         [0, 1, 0, -1],
     ]
 )
-_OF_WEIGHTS = np.array(
-    [
-        [1, 0, 0, 0],
-        [0, 1, 0, -1],
-        [-1, 0, 1, 0],
-        [0, 0, 0, 1],
-        [1, 0, 0, 1],
-        [1, 1, 0, 0],
-        [0, 0, 1, 1],
-    ]
-)
 # For each quarter of the result, how much it takes of the products.
 _OF_PRODUCTS = np.array(
     [[0, 0, 1, -1, 1, 0, 1], [0, 1, 0, 1, 0, 0, 0], [1, 0, 1, 0, 0, 0, 0], [-1, 1, 0, 0, 1, 1, 0]]
 )
 # A row that is paired with itself needs only the first four, as the quarters 21 and 12.
 _OF_PRODUCTS_ALONE = _OF_PRODUCTS[[2, 1], :4]
-_PRODUCTS = len(_OF_INPUTS)
 _LONGEST_RUN = 128
 _MOST_WIDENED_DEPTH = 256
 
 
 def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
-    """Few rows of bytes take the direct way, over a copy of the weights in half the bits."""
-    rows, direct = code.index(code.extent(kernel.rows)), widens_bytes(kernel, processor)
+    """Few rows take the direct way, where that reads weights of half the bits."""
+    rows, direct = code.index(code.extent(kernel.rows)), _has_direct_way(kernel, processor)
     for few in code.either(rows.compare("<", LEAST_PAIRED_ROWS) if direct else None):
         if few:
             matmul.generate(code, kernel, _for_few_rows(kernel, scheme), processor)
@@ -83,21 +73,17 @@ def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Proces
 
 
 def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Arrays:
-    """The weights' sums, as [pair of panels, product, tap, half depth, column]."""
-    if not kernel.constant_weights:
-        return {}
-    columns, weights = scheme.tile_columns, arrays["weights"].reshape(-1, kernel.columns)
-    operands = Operands(kernel, processor)
-    padded = np.pad(weights, [(0, 0), (0, -kernel.columns % (2 * columns))])
-    split = padded.reshape(kernel.taps, 2, kernel.depth // 2, -1, 2, columns)
-    quarters = split.transpose(3, 1, 4, 0, 2, 5).reshape(split.shape[3], 4, -1)
-    sums = np.zeros((len(quarters), _PRODUCTS, quarters.shape[2]), operands.dtype)
-    for product, quarter in zip(*np.nonzero(_OF_WEIGHTS), strict=True):
-        sums[:, product] += operands.dtype(_OF_WEIGHTS[product, quarter]) * quarters[:, quarter]
-    packed = operands.pack(sums.reshape(len(sums), -1, columns), weights)
-    if widens_bytes(kernel, processor):
+    packed = Arrays()
+    if not sums_weights_as_it_runs(kernel):
+        packed |= pack_sums(arrays, kernel, scheme.tile_columns, Operands(kernel, processor))
+    if widens_bytes(kernel, processor) or widens_floats(kernel):
         packed |= matmul.pack(arrays, kernel, _for_few_rows(kernel, scheme), processor)
     return packed
+
+
+def _has_direct_way(kernel: Matmul, processor: Processor) -> bool:
+    varies = not isinstance(kernel.rows, int)
+    return widens_bytes(kernel, processor) or (widens_floats(kernel) and varies)
 
 
 def _for_few_rows(kernel: Matmul, scheme: KernelScheme) -> KernelScheme:
@@ -120,7 +106,7 @@ class _Strassen:
         self.image = image_of(code, kernel, self.epilogue, kernel.windows)
         self.rows = code.extent(kernel.rows, kernel.pixels)
         self.pair_rows: Index = 2
-        if not isinstance(self.rows, int) and not widens_bytes(kernel, processor):
+        if not isinstance(self.rows, int) and not _has_direct_way(kernel, processor):
             # Rows that are alone read four sevenths of the weights.
             self.pair_rows = self.rows.compare("<", LEAST_PAIRED_ROWS).select(code.index(1), 2)
         self.pairs = (self.rows + self.pair_rows - 1) // self.pair_rows
@@ -131,23 +117,19 @@ class _Strassen:
         self.row_stride = self.depth + CACHE_LINE // 4 * self.operands.step_depth
         self.product_stride = self.block * self.columns + CACHE_LINE // 4
         self.block_stride = self.block * self.row_stride
-        parts = _PRODUCTS * self.depth_blocks
+        parts = PRODUCTS * self.depth_blocks
         self.inputs = code.scratch(parts * self.block_stride, self.operands.element)
         """[product, block of the depth, pair, depth], which is the order that they are read in."""
-        self.products = code.scratch(_PRODUCTS * self.product_stride, self.operands.sum_type)
+        self.products = code.scratch(PRODUCTS * self.product_stride, self.operands.sum_type)
         self.quarters = code.scratch(4 * self.columns, self.operands.sum_type)
-        if kernel.constant_weights:
-            self.weights = self.operands.weights(code)
-        else:
-            self.weights = code.scratch(parts * self.depth * self.columns, "f32")
+        self.weights = WeightSums(code, kernel, self.operands, self.depth, self.columns, self.lanes)
 
     def write(self) -> None:
         code, panel_pairs = self.code, -(-self.kernel.columns // (2 * self.columns))
         blocks = prepared_blocks(code, self.pairs, self.block, panel_pairs, self._sum_inputs)
         may_be_one = not isinstance(self.pair_rows, int)
         for first, count, panels in blocks:
-            if not self.kernel.constant_weights:
-                self._sum_weights(panels)
+            self.weights.prepare(panels)
             for one in code.either(code.index(self.rows).compare("==", 1) if may_be_one else None):
                 if one:
                     self._one_row(panels)
@@ -173,7 +155,7 @@ class _Strassen:
         for block in code.range(0, self.depth_blocks):
             parts = [x * self.depth_blocks + block for x in range(len(_OF_PRODUCTS_ALONE.T))]
             operands = [
-                (self.inputs.at(x * self.block_stride), self._weights(panels, x)) for x in parts
+                (self.inputs.at(x * self.block_stride), self.weights.part(panels, x)) for x in parts
             ]
             tiles = multiply_together(
                 code, self.operands.multiplier, operands, steps, self.columns, self.lanes
@@ -208,38 +190,15 @@ class _Strassen:
                 for product, value in enumerate(combinations(_OF_INPUTS, quarters)):
                     start.at(product * self.depth_blocks * self.block_stride).store(value)
 
-    def _sum_weights(self, panels: Index) -> None:
-        """Lays one pair of panels out as `pack` does. Columns past the last are 0."""
-        code, columns, width = self.code, self.columns, self.kernel.columns
-        half, (whole, rest) = self.kernel.depth // 2, divmod(width, 2 * columns)
-        first = code.input("weights", "f32").at(panels * (2 * columns))
-        for is_last in code.either(code.index(panels).compare("==", whole) if rest else None):
-            there = rest if is_last else 2 * columns
-            for step in code.range(0, half):
-                for column in range(0, columns, self.lanes):
-                    quarters = [
-                        self._load_up_to(first.at((step + row) * width + at), there - at)
-                        for row in (0, half)
-                        for at in (column, columns + column)
-                    ]
-                    for product, value in enumerate(combinations(_OF_WEIGHTS, quarters)):
-                        self.weights.at((product * half + step) * columns + column).store(value)
-
-    def _load_up_to(self, source: Pointer, count: int) -> Value:
-        if count >= self.lanes:
-            return source.load(self.lanes)
-        return source.load_first(max(count, 0), self.lanes)
-
     def _multiply(self, panels: Index, part: Index, pair: Index, count: Index) -> None:
         code, scheme, depth, columns = self.code, self.scheme, self.depth, self.columns
-        product, depth_block = digits(part, [_PRODUCTS, self.depth_blocks])
-        steps, weights = depth // self.operands.step_depth, self._weights(panels, part)
+        product, depth_block = digits(part, [PRODUCTS, self.depth_blocks])
+        weights = self.weights.part(panels, part)
         inputs = self.inputs.at(part * self.block_stride + pair * self.row_stride)
         sums = self.products.at(product * self.product_stride + pair * columns)
         tiles = self.block // scheme.tile_rows
-        next_weights = Prefetch(weights.at(steps * columns), -(-4 * columns // tiles))
+        next_weights = self.weights.prefetch(panels, part, pair // scheme.tile_rows, tiles)
         next_inputs = Prefetch(inputs.at(scheme.tile_rows * self.row_stride), 4 * scheme.tile_rows)
-        ahead = [next_weights.after(pair // scheme.tile_rows * steps), next_inputs]
         length = depth if self.operands.are_words else _run_length(depth)
         for height in each_height(code, count - pair, self.pairs, scheme.tile_rows):
             for start in code.range(0, depth, length):
@@ -249,16 +208,11 @@ class _Strassen:
                     weights.at(start * columns),
                     length,
                     unrolled=scheme.unrolled,
-                    prefetches=[x.after(start) for x in ahead],
+                    prefetches=[x.after(start) for x in (next_weights, next_inputs)],
                 )
                 is_whole = length == strassen_depth(self.kernel)
                 later = None if is_whole else code.index(depth_block + start).compare(">", 0)
                 tile.store(sums, later)
-
-    def _weights(self, panels: Index, part: Index) -> Pointer:
-        stored = panels if self.kernel.constant_weights else 0
-        number = flat([stored, part], [1, _PRODUCTS * self.depth_blocks])
-        return self.weights.at(number * (self.depth // self.operands.step_depth * self.columns))
 
     def _add_up(self, pair: Index) -> None:
         code, columns, rows = self.code, self.columns, self.pair_rows
