@@ -70,9 +70,9 @@ def test_dispatches_fit_whatever_layout_the_last_compile_gives_memory(recipe, tu
     file = onnx_model([*nodes, ("Sin", "t", "y")], [7, DEPTH], [9, 7], {"w": w, "b": b})
     honest = Builds._compile
 
-    def spread_out(self, source, output, stage, *flags):
+    def spread_out(self, source, output, stage, *flags, **options):
         wider = ["--iree-stream-resource-min-offset-alignment=4096"] * (output.suffix == ".vmfb")
-        honest(self, source, output, stage, *flags, *wider)
+        honest(self, source, output, stage, *flags, *wider, **options)
 
     monkeypatch.setattr(Builds, "_compile", spread_out)
     with tuner.builds(model_file(file)) as builds:
