@@ -66,10 +66,15 @@ class ByteMultiplier(_IntegerMultiplier):
         )
 
     def inputs(self, row: Pointer, count: int, lanes: int) -> Value:
-        some = row.load(count)
-        if count < self.depth:
-            some = some.shuffle(some.like(0), [min(i, count) for i in range(self.depth)])
-        spread = some.bitcast("i32").first_lane().broadcast(lanes).bitcast("i8")
+        """Fewer bytes are joined as a scalar. In a vector, LLVM would share their zeros with the
+        sums', and keep those to the 16 registers that its blend can name.
+        """
+        if count == self.depth:
+            word = row.to("i32").load()
+        else:
+            first, *others = (row.at(i).load().apply("arith.extui", to="i32") for i in range(count))
+            word = sum((byte * 256**i for i, byte in enumerate(others, 1)), first)
+        spread = word.broadcast(lanes).bitcast("i8")
         return spread.apply("arith.xori", -128) if self.input_offset else spread
 
 
