@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from math import log
+from math import log, nan
 from typing import Any
 
 from numpy.typing import NDArray
@@ -39,11 +39,16 @@ def smaller(x: Value, bound: Value | float) -> Value:
 
 def maximum(a: Value, b: Value) -> Value:
     """NaN if either is. `arith.maximumf` also orders the two zeros, at twice the cost."""
-    return b.compare("unordered", b).select(b, larger(a, b))
+    return _unless_nan(b, larger(a, b))
 
 
 def minimum(a: Value, b: Value) -> Value:
-    return b.compare("unordered", b).select(b, smaller(a, b))
+    return _unless_nan(b, smaller(a, b))
+
+
+def _unless_nan(x: Value, result: Value) -> Value:
+    """Its NaN is a constant. With `x` for that, LLVM makes three instructions of a maximum."""
+    return x.compare("unordered", x).select(x.like(nan), result)
 
 
 def erf(x: Value) -> Value:
