@@ -12,8 +12,10 @@ from .sharing import share_of
 def generate(code: Code, kernel: Rows, scheme: KernelScheme, processor: Processor) -> None:
     """A tile's rows take turns, so that one computes while another's reduction ends."""
     program, fused, height = kernel.program, Fused(code, kernel.program), scheme.tile_rows
+    ahead = height * (program.memory_bytes > processor.hardware.l2_bytes // 2)
     for tile in share_of(code, code.extent(*program.loops[:-1]) // height):
-        rows = [_RowPasses(fused, tile * height + i, scheme.tile_columns) for i in range(height)]
+        first = tile * height
+        rows = [_RowPasses(fused, first + i, scheme.tile_columns, ahead) for i in range(height)]
         for reductions in _levels(program):
             for row in rows:
                 row.reduce(reductions)
@@ -22,10 +24,14 @@ def generate(code: Code, kernel: Rows, scheme: KernelScheme, processor: Processo
 
 
 class _RowPasses:
-    """The row stays in the first-level cache, so each pass computes its terms anew."""
+    """The row stays in the first-level cache, so each pass computes its terms anew.
 
-    def __init__(self, fused: Fused, row: Index, lanes: int) -> None:
+    Only the first pass waits for memory, so the second asks for the row that lies `ahead`, if any.
+    """
+
+    def __init__(self, fused: Fused, row: Index, lanes: int, ahead: int) -> None:
         self._fused, self._program, self._row, self._lanes = fused, fused.program, row, lanes
+        self._ahead, self._passes_done = ahead, 0
         self._position, self._columns = digits(row, fused.sizes[:-1]), fused.sizes[-1]
         self._scalars: Known = {}
         self._saved: int | None = None
@@ -47,6 +53,7 @@ class _RowPasses:
         totals = reduced(code, kinds, self._columns, self._lanes, terms_at)
         self._scalars.update(zip(reductions, totals, strict=True))
         self._saved = self._saved if saving is None else saving
+        self._passes_done += 1
 
     def write_results(self) -> None:
         self._evaluate_scalars(list(self._program.results))
@@ -60,6 +67,8 @@ class _RowPasses:
                 output.at(self._offset(column)).store(value)
 
     def _evaluate(self, steps: list[int], column: Index, lanes: int) -> Known:
+        if self._ahead and self._passes_done == 1:
+            self._fused.prefetch(self._row + self._ahead, column, lanes)
         known = dict(self._scalars)
         if self._saved is not None:
             known[self._saved] = self._fused.result(0).at(self._offset(column)).load(lanes)
