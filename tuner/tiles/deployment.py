@@ -21,6 +21,8 @@ _MULTIPLY_ADDS_PER_S = 30e9
 _OTHER_ITERATIONS_PER_S = 2e9
 _WAKING_WORKERS_S = 100e-6
 _SHARING_A_DISPATCH_S = 10e-6
+_MARGIN = 2
+"""The work may be overestimated this much, and threads must not make a model slower."""
 
 
 def build_for(program: Program, tiles: Tiles, backend: Backend) -> Build:
@@ -59,15 +61,14 @@ def _options(program: Program, tiles: Tiles, backend: Backend) -> Options:
 
 
 def _gains_from(program: Program, backend: Backend) -> bool:
-    """Whether the time that threads would save is more than the time that they cost."""
+    """Whether the time that threads would save is surely more than the time that they cost."""
     threads = backend.platform.threads
     calls = sum(len(function.call_sites) for function in program.functions)
     alone = sum(
         _seconds(function, backend) * len(function.call_sites) for function in program.functions
     )
-    return threads > 1 and alone * (1 - 1 / threads) > (
-        _WAKING_WORKERS_S + calls * _SHARING_A_DISPATCH_S
-    )
+    cost = _WAKING_WORKERS_S + calls * _SHARING_A_DISPATCH_S
+    return alone * (1 - 1 / threads) > _MARGIN * cost
 
 
 def _seconds(function: Function, backend: Backend) -> float:
