@@ -2,14 +2,16 @@
 
 for each tile of neighbouring pixels in this workgroup's share:
     for each vector of channels:
+        if the layer is large: ask for the next tile's memory
         for each tap: take it in, for every pixel of the tile
         the epilogue
 """
 
 from collections.abc import Iterable
+from itertools import product
 from math import inf
 
-from ...models.kernels.families import Channelwise
+from ...models.kernels.families import MAX_UNROLLED_TAPS, Channelwise, memory_bytes
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
 from .code import Code, Index, Pointer, Value, digits, flat
@@ -25,6 +27,7 @@ def generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: P
     fill = None if kernel.fill is None else epilogue.uniform[kernel.fill]
     source = Image(code, code.input("image", kernel.element), kernel.windows, kernel.channels, fill)
     loops = [code.extent(kernel.images), down.outputs, -(-across.outputs // pixels)]
+    is_large = memory_bytes(kernel) > processor.hardware.l2_bytes // 2
 
     def taps(count: int) -> Iterable[Index]:
         """Unrolled, neighbouring pixels share the inputs that their windows overlap in."""
@@ -35,7 +38,13 @@ def generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: P
         # The last tile of a line moves left until it fits, and computes some pixels again.
         x = code.least(tile * pixels, across.outputs - pixels)
         corner = [corner_of(down, y)[0], corner_of(across, x)[0]]
+        row = flat([image, y, x], [1, down.outputs, across.outputs])
         for channel, lanes in vectors(code, kernel.channels, scheme.tile_columns):
+            if is_large and kernel.sizes[2] <= MAX_UNROLLED_TAPS:
+                for offsets in _new_to_next_tile(kernel, pixels):
+                    source.pixel(image, corner, offsets, sure=True).at(channel).prefetch(lanes)
+                for pixel in range(pixels, 2 * pixels):
+                    epilogue.prefetch(row + pixel, channel, lanes)
             start = code.constant(_start(kernel), kernel.sum_type, lanes)
             totals = [code.variable(start) for _ in range(pixels)]
             for i in taps(down.taps):
@@ -45,9 +54,17 @@ def generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: P
                         offsets = [i * down.dilation, pixel * across.stride + j * across.dilation]
                         inputs = source.pixel(image, corner, offsets).at(channel)
                         total.set(_take_in(kernel, total.get(), inputs, weights))
-            row = flat([image, y, x], [1, down.outputs, across.outputs])
             for pixel, total in enumerate(totals):
                 epilogue.store(row + pixel, channel, lanes, {"sums": total.get()})
+
+
+def _new_to_next_tile(kernel: Channelwise, pixels: int) -> Iterable[tuple[int, int]]:
+    """The inputs that no earlier tile has read, as offsets from this tile's corner."""
+    down, across = kernel.windows
+    lines = [i * down.dilation for i in range(down.taps)][-down.stride :]
+    taps = [j * across.dilation for j in range(across.taps)][-across.stride :]
+    columns = {pixel * across.stride + j for pixel in range(pixels, 2 * pixels) for j in taps}
+    return product(lines, sorted(columns))
 
 
 def _start(kernel: Channelwise) -> float:

@@ -174,11 +174,11 @@ class Pointer:
         text = f"llvm.extractvalue {pair}[1] : !llvm.struct<(i64, i1)>"
         return Value(self.code, self.code.define(text), "i1")
 
-    def prefetch(self) -> None:
-        """Asks for this cache line in the second-level cache. Any address will do."""
-        self.code.effect(
-            "llvm.intr.prefetch", [self], "rw = 0 : i32, hint = 2 : i32, cache = 1 : i32"
-        )
+    def prefetch(self, elements: int = 1) -> None:
+        """Asks for their cache lines in the second-level cache. Any address will do."""
+        for at in range(0, elements, CACHE_LINE // width(self.element)):
+            properties = "rw = 0 : i32, hint = 2 : i32, cache = 1 : i32"
+            self.code.effect("llvm.intr.prefetch", [self.at(at)], properties)
 
 
 @dataclass(frozen=True)

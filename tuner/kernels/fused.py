@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import inf
 
-from ...models.elements import ElementType, width
-from ...models.kernels.processor import CACHE_LINE
+from ...models.elements import ElementType
 from ...models.kernels.program import FusedProgram, FusedStep
 from . import functions
 from .code import Code, Index, Pointer, Value, digits, flat
@@ -51,8 +50,7 @@ class Fused:
         reads = (x for x in program.steps if x.op == "read")
         large = [self._operand(x) for x in reads if program.operands[x.number].layout == whole]
         for start in (self.result(0), *large):
-            for offset in range(0, columns, CACHE_LINE // width(start.element)):
-                start.at(row * self.sizes[-1] + column + offset).prefetch()
+            start.at(row * self.sizes[-1] + column).prefetch(columns)
 
     def result(self, number: int) -> Pointer:
         element = self.program.steps[self.program.results[number]].type

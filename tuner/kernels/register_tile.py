@@ -6,7 +6,6 @@ from itertools import chain
 
 from ...models.kernels.blocks import tile_heights
 from ...models.kernels.legal import MAX_UNROLLED
-from ...models.kernels.processor import CACHE_LINE
 from .code import Code, Index, Pointer, Value
 from .multipliers import Multiplier
 
@@ -22,8 +21,7 @@ class Prefetch:
         return Prefetch(self.start.to("i8").at(steps * self.bytes_a_step), self.bytes_a_step)
 
     def fetch(self, steps: int) -> None:
-        for offset in range(0, steps * self.bytes_a_step, CACHE_LINE):
-            self.start.to("i8").at(offset).prefetch()
+        self.start.to("i8").prefetch(steps * self.bytes_a_step)
 
 
 class RegisterTile:
