@@ -184,6 +184,22 @@ def test_one_layer_of_a_higher_accuracy_keeps_all_inputs_in_f32(tuner):
     assert [(x.weights, x.rounded_run) for x in kernels] == [("u4", 0)] * 2
 
 
+def test_layers_that_outgrow_the_cache_are_right_and_keep_nan_and_infinity(tuner):
+    """They ask for memory ahead, which at their end lies outside their buffers."""
+    graph, window = layers.Graph(SEED), {"strides": [2, 2], "pads": [1] * 4}
+    image = graph.add("Conv", graph.input(1, 4, 150, 131), graph.values((37, 4, 1, 1)))
+    pooled = graph.add("MaxPool", image, kernel_shape=[3, 3], **window)
+    path = graph.save([pooled, graph.add("Softmax", graph.input(2003, 301))])
+    plain, ours, _, chosen = build(tuner, model_file(path))
+    assert {signature.family for signature in chosen} >= {"pooling", "softmax"}
+    inputs = graph.sample_inputs()
+    inputs[0][0, 0, 7, 9], inputs[0][0, 0, 50, 60] = np.nan, np.inf
+    assert np.isnan(ours(*inputs)[0]).sum() == 4 * 37
+    for got, expected in zip(ours(*inputs), plain(*inputs), strict=True):
+        np.testing.assert_allclose(got, expected, atol=1e-5)
+    assert_within_buffers(tuner, chosen)
+
+
 def test_a_nan_spreads_over_its_row_of_a_softmax_alone():
     graph = layers.Graph(SEED)
     path = graph.save([graph.add("Softmax", graph.input(4, 37))])
