@@ -10,7 +10,7 @@ from .blocks import product_rows, strassen_depth
 from .families import Attention, Channelwise, Kernel, Matmul, Rows
 from .legal import adds_operands, suits_strassen, suits_winograd, violation
 from .processor import CACHE_LINE, Processor
-from .program import REDUCTIONS
+from .program import REDUCTIONS, FusedProgram
 from .scheme import KernelScheme, KernelTileSizes, Variant
 
 Tile = tuple[int, int, int]
@@ -36,7 +36,10 @@ def ranked(kernel: Kernel, processor: Processor) -> list[KernelScheme]:
         for shared in _shares(kernel, _scheme(variant, tile, block), processor)
         if not violation(kernel, shared, processor)
     ]
-    return sorted(dict.fromkeys(schemes), key=lambda scheme: _cost(kernel, scheme, processor))
+    schemes = sorted(dict.fromkeys(schemes), key=lambda scheme: _cost(kernel, scheme, processor))
+    if isinstance(kernel, Matmul) and kernel.windows and not isinstance(kernel.rows, int):
+        return _suiting_one_image(kernel, schemes, processor)
+    return schemes
 
 
 def best_with(kernel: Kernel, tile: Tile, processor: Processor) -> KernelScheme:
@@ -46,6 +49,24 @@ def best_with(kernel: Kernel, tile: Tile, processor: Processor) -> KernelScheme:
     blocked = (_scheme("direct", tile, x) for x in _blocks(kernel, "direct", tile, processor))
     schemes = (shared for scheme in blocked for shared in _shares(kernel, scheme, processor))
     return min(schemes, key=lambda scheme: _cost(kernel, scheme, processor))
+
+
+def _suiting_one_image(
+    kernel: Matmul, schemes: list[KernelScheme], processor: Processor
+) -> list[KernelScheme]:
+    """Drops the variants that lose a single image more time than they save the typical batch.
+
+    A dynamic batch is often 1, and one image may not repay the reading of a variant's larger
+    weights. The search times the typical batch alone, so it would not notice.
+    """
+    loops = [size if isinstance(size, int) else 1 for size in kernel.epilogue.loops]
+    epilogue = FusedProgram.model_validate(kernel.epilogue.to_json() | {"loops": loops})
+    single = kernel.model_copy(update={"rows": 1, "epilogue": epilogue})
+    best = {scheme.variant: scheme for scheme in reversed(schemes)}
+    alone = {variant: _cost(single, scheme, processor) for variant, scheme in best.items()}
+    both = {x: alone[x] + _cost(kernel, scheme, processor) for x, scheme in best.items()}
+    favourite = min(both, key=both.__getitem__)
+    return [x for x in schemes if x.variant == "direct" or alone[x.variant] <= alone[favourite]]
 
 
 def _variants(kernel: Kernel, processor: Processor) -> list[Variant]:

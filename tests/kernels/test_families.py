@@ -238,6 +238,20 @@ def test_one_module_is_right_at_every_size():
     assert_within_buffers(tuner, chosen)
 
 
+def test_a_dynamic_batch_gets_no_variant_whose_weights_a_single_image_cannot_repay():
+    def variants(batch, side, **options):
+        graph, tuner = layers.Graph(SEED), Tuner(device="znver4", threads=1)
+        image, weights = graph.input(batch, 320, side, side), graph.values((384, 320, 3, 3))
+        path = graph.save([graph.add("Conv", image, weights, pads=[1] * 4)])
+        with tuner.builds(model_file(path, **options)) as builds:
+            [signature] = random_schemes(tuner, builds.dispatches(RECIPE))
+        return {x.variant for x in ranked(signature.kernel, tuner.target.backend.processor)}
+
+    assert "winograd-4" in variants(2, 6)
+    assert "winograd-4" not in variants("batch", 6, typical={"batch": [2]})
+    assert "winograd-4" in variants("batch", 40, typical={"batch": [2]})
+
+
 def test_working_memory_past_the_threads_pool_comes_from_the_allocator():
     graph, tuner = layers.Graph(SEED), Tuner(threads=2)
     wide, narrow = graph.values((8, 2048)), graph.values((2048, 8))
