@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..cpu.hardware import CpuHardware
-from .families import Matmul
+from .families import Kernel, Matmul, memory_bytes
 
 CACHE_LINE = 64
 InstructionSetName = Literal["vnni", "pmadd", "pmaddubs", "sdot", "portable"]
@@ -37,6 +37,10 @@ class Processor:
     def lanes_for(self, columns: int) -> int:
         """The lanes of the narrowest register that holds so many columns, or of the widest."""
         return min(self.lanes, max(_LEAST_LANES, 1 << (columns - 1).bit_length()))
+
+    def is_large(self, kernel: Kernel) -> bool:
+        """Whether its tensors outgrow half the second cache, so that fetching them ahead pays."""
+        return memory_bytes(kernel) > self.hardware.l2_bytes // 2
 
     def instructions_for(self, kernel: Matmul) -> InstructionSetName:
         """A plain 3x3 convolution keeps to words, with which Winograd's variant saves more."""

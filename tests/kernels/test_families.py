@@ -57,10 +57,14 @@ def graph_of(*makers):
     return graph, graph.save([make(graph, i) for make, count in makers for i in range(count)])
 
 
+def kernel_signatures(dispatches):
+    return [x.signature for x in dispatches if x.signature and x.signature.kernel]
+
+
 def random_schemes(tuner, dispatches):
     """For each kernel any candidate; of another variant than the direct one, if it has any."""
     draw, chosen = random.Random(SEED), {}
-    for signature in (x.signature for x in dispatches if x.signature and x.signature.kernel):
+    for signature in kernel_signatures(dispatches):
         schemes = ranked(signature.kernel, tuner.target.backend.processor)
         variants = sorted({x.variant for x in schemes} - {"direct"}) or ["direct"]
         variant = variants[len(chosen) % len(variants)]
@@ -244,7 +248,7 @@ def test_a_dynamic_batch_gets_no_variant_whose_weights_a_single_image_cannot_rep
         image, weights = graph.input(batch, 320, side, side), graph.values((384, 320, 3, 3))
         path = graph.save([graph.add("Conv", image, weights, pads=[1] * 4)])
         with tuner.builds(model_file(path, **options)) as builds:
-            [signature] = random_schemes(tuner, builds.dispatches(RECIPE))
+            [signature] = kernel_signatures(builds.dispatches(RECIPE))
         return {x.variant for x in ranked(signature.kernel, tuner.target.backend.processor)}
 
     assert "winograd-4" in variants(2, 6)

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from itertools import product
 from math import inf
 
-from ...models.kernels.families import MAX_UNROLLED_TAPS, Channelwise, memory_bytes
+from ...models.kernels.families import MAX_UNROLLED_TAPS, Channelwise
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
 from .code import Code, Index, Pointer, Value, digits, flat
@@ -27,7 +27,6 @@ def generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: P
     fill = None if kernel.fill is None else epilogue.uniform[kernel.fill]
     source = Image(code, code.input("image", kernel.element), kernel.windows, kernel.channels, fill)
     loops = [code.extent(kernel.images), down.outputs, -(-across.outputs // pixels)]
-    is_large = memory_bytes(kernel) > processor.hardware.l2_bytes // 2
 
     def taps(count: int) -> Iterable[Index]:
         """Unrolled, neighbouring pixels share the inputs that their windows overlap in."""
@@ -40,7 +39,7 @@ def generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: P
         corner = [corner_of(down, y)[0], corner_of(across, x)[0]]
         row = flat([image, y, x], [1, down.outputs, across.outputs])
         for channel, lanes in vectors(code, kernel.channels, scheme.tile_columns):
-            if is_large and kernel.sizes[2] <= MAX_UNROLLED_TAPS:
+            if processor.is_large(kernel) and kernel.sizes[2] <= MAX_UNROLLED_TAPS:
                 for offsets in _new_to_next_tile(kernel, pixels):
                     source.pixel(image, corner, offsets, sure=True).at(channel).prefetch(lanes)
                 for pixel in range(pixels, 2 * pixels):

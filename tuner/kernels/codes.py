@@ -7,7 +7,6 @@ scales  [panel, run of steps, scale or offset, column]
 from dataclasses import dataclass
 
 from ...models.kernels.families import Matmul
-from ...models.kernels.processor import CACHE_LINE
 from .code import Code, Index, Pointer, Value
 from .functions import fma
 
@@ -46,15 +45,13 @@ class Codes:
         for number in code.range(0, self.kernel.depth // length):
             run = self._first_run(panel) + number
             sums, input_sum = [code.variable(zero) for _ in totals], code.variable(zero)
-            for line in range(0, 8 * self.columns, CACHE_LINE):
-                self._table(run + _PREFETCHED_RUNS).to("i8").at(line).prefetch()
+            self._table(run + _PREFETCHED_RUNS).to("i8").prefetch(8 * self.columns)
             for step in code.range(0, length, 2):
                 inputs = [
                     row.at(number * length + step + i).load().broadcast(self.lanes) for i in (0, 1)
                 ]
                 input_sum.set(input_sum.get() + (inputs[0] + inputs[1]))
-                for line in range(0, self.columns, CACHE_LINE):
-                    self._bytes(run + _PREFETCHED_RUNS, step).at(line).prefetch()
+                self._bytes(run + _PREFETCHED_RUNS, step).prefetch(self.columns)
                 for column, variable in zip(self._starts, sums, strict=True):
                     first, second = self._pair(run, step, column)
                     variable.set(fma(second, inputs[1], fma(first, inputs[0], variable.get())))

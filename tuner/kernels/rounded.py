@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from ...models.kernels.blocks import block_rows
 from ...models.kernels.families import CODES_A_STEP, Matmul
-from ...models.kernels.processor import CACHE_LINE, Processor
+from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
 from .code import Code, Index, Pointer, Value
 from .functions import fma, larger, maximum
@@ -110,8 +110,7 @@ class _Rounded:
             stored = code.input("weights", "i8").at(
                 (panel * blocks + block) * self.weight_block_bytes
             )
-            for line in range(0, self.weight_block_bytes, CACHE_LINE):
-                stored.at(_PREFETCHED_BYTES + line).prefetch()
+            stored.at(_PREFETCHED_BYTES).prefetch(self.weight_block_bytes)
             for run in code.range(0, runs):
                 place = row * self.runs + (block * runs + run) * self.scheme.tile_rows
                 sums = self._sums(stored.at(run * run_bytes), place, height)

@@ -12,7 +12,7 @@ from .sharing import share_of
 def generate(code: Code, kernel: Rows, scheme: KernelScheme, processor: Processor) -> None:
     """A tile's rows take turns, so that one computes while another's reduction ends."""
     program, fused, height = kernel.program, Fused(code, kernel.program), scheme.tile_rows
-    ahead = height * (program.memory_bytes > processor.hardware.l2_bytes // 2)
+    ahead = height if processor.is_large(kernel) else 0
     for tile in share_of(code, code.extent(*program.loops[:-1]) // height):
         first = tile * height
         rows = [_RowPasses(fused, first + i, scheme.tile_columns, ahead) for i in range(height)]
