@@ -77,7 +77,7 @@ def main(kernels, processor, flags):
         build.parse(text + build.function("main", arguments, results, True)), Path("guarded.mlirbc")
     )
     compile_file(Path("guarded.mlirbc"), Path("guarded.vmfb"), flags)
-    model = load("guarded.vmfb", threads=1)
+    model = load("guarded.vmfb", threads=2)  # One thread would start a single workgroup.
     for at_end in (True, False):
         model(*(np.array([guarded_address(count, at_end)]) for count in counts))
 

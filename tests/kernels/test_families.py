@@ -139,7 +139,7 @@ def test_attention_is_right_with_and_without_copies_of_its_keys(queries, tuner):
         keys = [x.signature.key for x in builds.dispatches(RECIPE) if "attention" in x.name]
         modules = builds.module((), {}), builds.module(RECIPE, dict.fromkeys(keys, scheme))
         assert len(keys) == 2
-        assert_alike(*map(load, modules), graph.sample_inputs())
+        assert_alike(*(load(module, threads=2) for module in modules), graph.sample_inputs())
 
 
 def exact_as_bytes(graph, length):

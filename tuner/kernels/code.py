@@ -201,6 +201,8 @@ class Code:
     def __init__(self, workgroups: int, threads: int) -> None:
         self.workgroups, self.threads = workgroups, threads
         self.workgroup: Index = Value(self, "%workgroup", "i64") if workgroups > 1 else 0
+        self.running_workgroups: Index = Value(self, "%running", "i64") if workgroups > 1 else 1
+        """All of them, or one if the module runs on one thread."""
         self.inputs: list[str] = []
         self.outputs: list[str] = []
         self.sizes: set[int] = set()
@@ -275,6 +277,15 @@ class Code:
         self._lines.append(f"scf.for {counter.name} = {first} to {last} step {by} : i64 {{")
         yield counter
         self._lines.append("}")
+
+    @contextmanager
+    def repeated(self) -> Generator[Variable]:
+        """Code that runs once, and again for as long as it sets the variable to true."""
+        again = self.variable(self.constant(0, "i1"))
+        self._lines.append("scf.while : () -> () {")
+        yield again
+        condition = again.get()
+        self._lines.append(f"scf.condition({condition.name}) }} do {{ scf.yield }}")
 
     @contextmanager
     def when(self, condition: Value | None) -> Generator[None]:

@@ -83,9 +83,7 @@ def executable(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Ex
     text = f"""
 stream.executable private @{name} {{
   stream.executable.export public @{name} workgroups() -> (index, index, index) {{
-    %count = arith.constant {scheme.workgroups} : index
-    %one = arith.constant 1 : index
-    stream.return %count, %one, %one : index, index, index
+{_workgroup_count(scheme.workgroups)}
   }}
   builtin.module {{
     func.func @{name}({", ".join(arguments)}) attributes {{{attributes}}} {{
@@ -141,11 +139,31 @@ def _algorithm(kernel: Kernel, scheme: KernelScheme) -> str:
     return kernel.family if scheme.variant == "direct" else scheme.variant.partition("-")[0]
 
 
+def _workgroup_count(workgroups: int) -> str:
+    """A module that runs on one thread starts one workgroup, and so pays nothing for the rest."""
+    if workgroups == 1:
+        return """
+    %one = arith.constant 1 : index
+    stream.return %one, %one, %one : index, index, index"""
+    return f"""
+    %zero = arith.constant 0 : index
+    %one = arith.constant 1 : index
+    %all = arith.constant {workgroups} : index
+    %device = hal.devices.get %zero : !hal.device
+    %known, %threads = hal.device.query<%device : !hal.device>
+        key("hal.dispatch" :: "concurrency") : i1, i64 = 0 : i64
+    %one_thread = arith.constant 1 : i64
+    %is_alone = arith.cmpi eq, %threads, %one_thread : i64
+    %count = arith.select %is_alone, %one, %all : index
+    stream.return %count, %one, %one : index, index, index"""
+
+
 def _entry(buffers: list[str], sizes: list[int], scratch_bytes: int) -> str:
     """Defines the names that `Code` uses: a pointer for each buffer, and i64 numbers."""
     lines = [
         "%start = arith.constant 0 : index",
         "%workgroup_index = stream.dispatch.workgroup.id[0] : index",
+        "%running_index = stream.dispatch.workgroup.count[0] : index",
     ]
     for x in buffers:
         lines += [
@@ -158,7 +176,7 @@ def _entry(buffers: list[str], sizes: list[int], scratch_bytes: int) -> str:
             f'%{x}_address = llvm.inline_asm "", "=r,0" %{x}_given : (i64) -> i64',
             f"%{x} = llvm.inttoptr %{x}_address : i64 to !llvm.ptr",
         ]
-    for x in ("workgroup", *(f"size{size}" for size in sizes)):
+    for x in ("workgroup", "running", *(f"size{size}" for size in sizes)):
         lines.append(f"%{x} = arith.index_cast %{x}_index : index to i64")
     if scratch_bytes:
         lines += [

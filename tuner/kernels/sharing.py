@@ -5,13 +5,13 @@ workgroup, one that is done helps its neighbours:
 
 for its own share, and then those of the next workgroups:
     while that share has pieces left:
-        claim one: of its own the first, of another the last
+        claim half of them: of its own the first, of another the last
 """
 
 from collections.abc import Iterator
 
 from ...models.kernels.blocks import pieces_a_share
-from .code import Code, Index, Pointer, Value
+from .code import Code, Index, Pointer, Value, ceil_div
 
 _NEIGHBOURS = 7
 # A share's open pieces are one word of scratch memory, which holds anything until its owner starts.
@@ -23,32 +23,46 @@ _FIRST, _END = 2**48, 2**56
 
 def share_of(code: Code, units: Index) -> Iterator[Index]:
     """A loop over the units that this workgroup computes."""
-    workgroups, own = code.workgroups, code.workgroup
-    pieces = pieces_a_share(units if isinstance(units, int) else None, workgroups, code.threads)
+    workgroups, own = code.running_workgroups, code.workgroup
+    pieces = _pieces(code, units)
     if pieces == 1:
-        yield from _part(code, units, own, workgroups)
+        yield from _between(code, units, own, own + 1, workgroups)
         return
     word = code.scratch(1, "i64")
     word.store_atomically(code.index(_MARK + pieces * _END))
-    for step in code.range(0, min(workgroups, 1 + _NEIGHBOURS)):
+    for step in code.range(0, code.least(workgroups, 1 + _NEIGHBOURS)):
         owner = (own + step) % workgroups
-        is_own = code.index(step).compare("==", 0)
-        for _ in code.range(0, pieces):  # A claim fails only when another has taken a piece.
-            for piece in _claim(code, code.in_scratch_of(owner, word), is_own, pieces):
-                yield from _part(code, units, owner * pieces + piece, workgroups * pieces)
+        is_own, before = code.index(step).compare("==", 0), owner * pieces
+        for first, end in _claims(code, code.in_scratch_of(owner, word), is_own, pieces):
+            yield from _between(code, units, before + first, before + end, workgroups * pieces)
 
 
-def _claim(code: Code, word: Pointer, is_own: Value, pieces: int) -> Iterator[Value]:
-    """Code that runs with a piece's number, if one was open and no other thread was quicker."""
-    seen = word.load_atomically()
-    first, end = seen % _END // _FIRST, seen // _END
-    is_open = (seen % _FIRST).compare("==", _MARK) & first.compare("<", end)
-    with code.when(is_open & end.compare("<=", pieces)):
-        claimed = word.replace_atomically(seen, is_own.select(seen + _FIRST, seen - _END))
-        with code.when(claimed):
-            yield is_own.select(first, end - 1)
+def _pieces(code: Code, units: Index) -> Index:
+    """Claiming a piece takes time, so none is empty, and a lone workgroup has a single one."""
+    most = pieces_a_share(units if isinstance(units, int) else None, code.workgroups, code.threads)
+    if most == 1:
+        return 1
+    is_alone = code.index(code.running_workgroups).compare("==", 1)
+    return is_alone.select(code.index(1), code.least(most, ceil_div(units, code.workgroups)))
 
 
-def _part(code: Code, units: Index, number: Index, parts: int) -> Iterator[Index]:
-    start = number * units // parts if parts > 1 else 0
-    return code.range(start, (number + 1) * units // parts)
+def _claims(
+    code: Code, word: Pointer, is_own: Value, pieces: Index
+) -> Iterator[tuple[Value, Value]]:
+    """Code that runs for each span of a share's pieces that this workgroup is the first to take."""
+    with code.repeated() as again:
+        seen = word.load_atomically()
+        first, end = seen % _END // _FIRST, seen // _END
+        is_marked = (seen % _FIRST).compare("==", _MARK) & end.compare("<=", pieces)
+        again.set(is_marked & first.compare("<", end))
+        with code.when(again.get()):
+            count = ceil_div(end - first, 2)
+            left = is_own.select(seen + count * _FIRST, seen - count * _END)
+            with code.when(word.replace_atomically(seen, left)):
+                start = is_own.select(first, end - count)
+                yield start, start + count
+
+
+def _between(code: Code, units: Index, first: Index, end: Index, parts: Index) -> Iterator[Index]:
+    """A loop over the units of the parts from `first` to before `end`."""
+    return code.range(first * units // parts, end * units // parts)
