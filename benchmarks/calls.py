@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 
 from benchmarks.tables import print_machine, print_table
-from tiletune.runtime import load
+from tiletune.runtime import Options, load
 from tiletune.tuner.api import Tuner, model_file
 
 CALLS = 10_000
@@ -20,8 +20,8 @@ TINY = """func.func @main(%x: tensor<?x16xf32>) -> tensor<?x16xf32> {
   return %y : tensor<?x16xf32> }"""
 IMPORT = """import time; start = time.perf_counter(); import tiletune.runtime
 print(time.perf_counter() - start)"""
-EXIT = """import sys, numpy; from tiletune.runtime import load
-model = load(sys.argv[1], 2); kept = model(numpy.ones((4, 16), "f"))"""
+EXIT = """import sys, numpy; from tiletune.runtime import Options, load
+model = load(sys.argv[1], options=Options(2)); kept = model(numpy.ones((4, 16), "f"))"""
 
 
 def python(script, *arguments):
@@ -51,8 +51,9 @@ def growth_bytes(model, rows):
 
 def figures(module):
     yield "import", f"{median(float(python(IMPORT).stdout) for _ in range(7)):.2f} s"
+    yield "a call of a tiny model, as compiled", f"{call_seconds(load(module)) * 1e6:.0f} µs"
     for threads in (1, 2):
-        model, on = load(module, threads), f"{threads} thread{'s' * (threads > 1)}"
+        model, on = load(module, options=Options(threads)), f"{threads} thread{'s' * (threads > 1)}"
         yield f"a call of a tiny model, {on}", f"{call_seconds(model) * 1e6:.0f} µs"
         for name, rows in (("one size", [4096]), ("varying sizes", range(1, 4097))):
             growth = growth_bytes(model, rows)

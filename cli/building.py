@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..models.errors import BadInput, TiletuneError
+from ..models.wording import speedup_text, threads_text
 from .options import AsJson, Mode, ModeName, Output, Reading, Seed, Strict, Where, option
 
 if TYPE_CHECKING:
@@ -66,9 +67,8 @@ def compile(
     print(f"{output}: tiles set on {result.tiled} of {result.dispatches} dispatches{proposed}")
     if result.runtime:
         threads = result.runtime.threads
-        print(
-            f"built for {result.cpu or 'any CPU'}, to run on {threads} thread{'s' * (threads > 1)}"
-        )
+        running = threads_text(threads, result.runtime.one_thread_elements)
+        print(f"built for {result.cpu or 'any CPU'}, to run on {running}")
         print(f"flags for IREE's C runtime: {shlex.join(result.runtime_flags)}")
         if threads > 1 and result.runtime.caller_yields:
             print("on Linux, call it from a thread under SCHED_BATCH, as `chrt --batch 0` sets")
@@ -84,7 +84,6 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Compare a tiled model with the untuned one: here, or for results alone under an emulator."""
-    from ..models.wording import speedup_text
     from .printing import print_json, warn
 
     tuner, tiles = with_tiles(where, tiles_file, emulate=True)

@@ -1,11 +1,13 @@
 """How IREE's runtime runs a module on a CPU."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
 from .platform import Threads
 from .values import Value
+
+_MOST_INPUTS = 10_000
 
 
 class RuntimeOptions(Value):
@@ -19,6 +21,14 @@ class RuntimeOptions(Value):
     caller_yields: bool = Field(
         default=True, description="Whether the calling thread gives way to workers during a call."
     )
+    one_thread_elements: tuple[Annotated[int, Field(ge=0)], ...] = Field(
+        default=(),
+        max_length=_MOST_INPUTS,
+        exclude_if=lambda elements: not elements,
+        description="A call gets one thread if no input has more elements than its number here.",
+    )
 
     def on_at_most(self, threads: int) -> Self:
-        return self.model_copy(update={"threads": min(self.threads, threads)})
+        threads = min(self.threads, threads)
+        elements = self.one_thread_elements if threads > 1 else ()
+        return self.model_copy(update={"threads": threads, "one_thread_elements": elements})

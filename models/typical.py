@@ -23,6 +23,7 @@ class Case(Value):
 
     by_name: dict[str, int] = {}
     by_place: dict[str, int] = Field(default={}, description="Under names such as `arg0.1`.")
+    elements: tuple[int, ...] = Field(default=(), description="How many each input then has.")
 
     @property
     def scale(self) -> int:
@@ -46,6 +47,12 @@ class DynamicSizes(Value):
     def tuned(self) -> Case:
         """The middle case, or the later of two. Kernels adapt to the others at run time."""
         return self.cases[len(self.cases) // 2] if self.cases else Case()
+
+    @property
+    def from_smallest(self) -> list[Case]:
+        """The typical cases in the order of their scale, after the one with all sizes at 1."""
+        ones = (case for case in self.other_cases if case.scale == 1)
+        return sorted((*ones, *self.cases), key=lambda case: case.scale)
 
 
 def typical_words(typical: Typical) -> list[str]:

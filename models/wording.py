@@ -31,7 +31,15 @@ def runtime_text(runtime: RuntimeOptions) -> str:
         return f"1 thread, {allocator}"
     caller = "yields" if runtime.caller_yields else "does not yield"
     spin = f"workers spin {runtime.worker_spin_us} us"
-    return f"{runtime.threads} threads, {allocator}, {spin}, the caller {caller}"
+    threads = threads_text(runtime.threads, runtime.one_thread_elements)
+    return f"{threads}, {allocator}, {spin}, the caller {caller}"
+
+
+def threads_text(threads: int, one_thread_elements: tuple[int, ...] = ()) -> str:
+    if threads == 1:
+        return "1 thread"
+    limits = ", ".join(map(str, one_thread_elements))
+    return f"{threads} threads{f' (1 for inputs of up to {limits} elements)' if limits else ''}"
 
 
 def scheme_text(scheme: Json | None) -> str:

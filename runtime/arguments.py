@@ -18,22 +18,23 @@ class Binder:
         self._positions |= {spec.name: i for i, spec in enumerate(inputs)}
 
     def bind(self, by_position: Sequence[Any], by_name: Mapping[str, Any]) -> list[Array]:
-        """The arrays in the model's order."""
+        """The arrays in the model's order, and of its types."""
         values = by_position
         if by_name or len(values) != len(self._inputs):
             values = self._ordered(by_position, by_name)
-        arrays: list[Array] = []
+        return [
+            value if type(value) is np.ndarray and value.dtype is dtype else _converted(value, spec)
+            for value, spec, dtype in zip(values, self._inputs, self._dtypes, strict=True)
+        ]
+
+    def check_shapes(self, arrays: Sequence[Array]) -> None:
         sizes: dict[str, tuple[int, str]] = {}
         checked: set[object] = set()
-        for value, spec, dtype in zip(values, self._inputs, self._dtypes, strict=True):
-            ready = type(value) is np.ndarray and dtype is not None and value.dtype == dtype
-            array: Array = value if ready else _converted(value, spec)
+        for array, spec in zip(arrays, self._inputs, strict=True):
             # A decoder's many caches have one shape, which is checked once.
             if array.shape != spec.shape and (shapes := (array.shape, spec.shape)) not in checked:
                 checked.add(shapes)
                 _check_shape(array, spec, sizes)
-            arrays.append(array)
-        return arrays
 
     def _ordered(self, by_position: Sequence[Any], by_name: Mapping[str, Any]) -> list[Any]:
         if len(by_position) > len(self._inputs):

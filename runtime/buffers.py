@@ -1,4 +1,4 @@
-"""Passes memory between NumPy and IREE's CPU devices, with no copy where that is safe."""
+"""Passes memory between NumPy and IREE's CPU devices, with no copy of a large array where safe."""
 
 import ctypes
 from functools import cache
@@ -16,6 +16,8 @@ Array = NDArray[Any]
 
 # IREE's own code takes every buffer to start at a multiple of this.
 _ALIGNMENT = 64
+# Finding an address and keeping its memory alive take longer than a copy of fewer bytes.
+LEAST_SHARED_BYTES = 16 * 2**10
 _NIBBLES = frozenset(map(np.dtype, (ml_dtypes.int4, ml_dtypes.uint4)))
 _MEMORY = int(iree.MemoryType.DEVICE_LOCAL) | int(iree.MemoryType.HOST_VISIBLE)
 _USAGE = int(iree.BufferUsage.DEFAULT) | int(iree.BufferUsage.MAPPING)
@@ -39,7 +41,7 @@ class Transfer:
         element, flags = _element_type(array.dtype), array.flags
         if not flags.c_contiguous:
             array = np.ascontiguousarray(array)
-        elif self._share and flags.writeable and array.size:
+        elif array.nbytes >= LEAST_SHARED_BYTES and self._share and flags.writeable:
             address = _address(np.frombuffer(array, np.uint8))
             if address % (array.itemsize if unaligned else _ALIGNMENT) == 0:
                 self._lent.append((address, address + array.nbytes))
@@ -56,6 +58,8 @@ class Transfer:
             pairs = np.frombuffer(view.get_buffer().map(), np.uint8)
             codes = np.stack([pairs & 15, pairs >> 4], axis=-1).ravel()
             return codes[: prod(shape)].reshape(shape).view(dtype)
+        if view.byte_length < LEAST_SHARED_BYTES or not self._share:
+            return np.ndarray(shape, dtype, view.map()).copy()
         memory = _Memory(view.map(), self._device, shape, dtype)
         array = np.asarray(memory)
         array = array if array.dtype == dtype else array.view(dtype)
@@ -63,7 +67,7 @@ class Transfer:
         for start, end in self._lent:
             if start <= memory.address < end:
                 return array.copy()
-        return array if self._share else array.copy()
+        return array
 
 
 def stored_bytes(array: Array) -> Array:
@@ -88,7 +92,7 @@ class _Memory:
         self.__array_interface__ = {
             "version": 3,
             "shape": shape,
-            "typestr": dtype.str,
+            "typestr": _type_text(dtype),
             "data": (self.address, False),
         }
 
@@ -107,6 +111,11 @@ def _element_type(dtype: np.dtype[Any]) -> int:
     if element is None:
         raise CallError(f"IREE takes no array of {dtype}")
     return int(element)
+
+
+@cache
+def _type_text(dtype: np.dtype[Any]) -> str:
+    return dtype.str
 
 
 @cache

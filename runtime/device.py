@@ -1,10 +1,12 @@
 """Opens IREE's CPU device with given options, and schedules the thread that calls it."""
 
 import importlib
+import operator
 import os
 import sys
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +39,12 @@ class Options:
     allocator: Literal["heap", "caching"] = "caching"
     worker_spin_us: int = 10
     caller_yields: bool = True
+    one_thread_elements: tuple[int, ...] = ()
+    """A call gets one thread if no input has more elements than its number here."""
+
+    def threads_for(self, elements: Iterable[int]) -> int:
+        limits = self.one_thread_elements
+        return 1 if limits and all(map(operator.le, elements, limits)) else self.threads
 
 
 def open_device(options: Options) -> Any:

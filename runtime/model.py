@@ -6,19 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from . import processor, topology
 from .arguments import Binder
-from .buffers import Array, Transfer
+from .buffers import Array
+from .context import Context
 from .description import Build, TensorSpec
-from .device import Options, calling, iree, open_device
+from .device import Options, iree
 from .errors import CallError, LoadError
-from .module_file import build_of, cause, entry_point, interface_of, open_module
+from .module_file import build_of, entry_point, interface_of, open_module
 
 MAX_THREADS = 1024
 # IREE's cache evicts nothing. It keeps buffers only for so many sets of input shapes that recur.
-_CACHED_SHAPES = 8
+_RECENT_SHAPES = 8
+
+Shapes = tuple[tuple[int, ...], ...]
 
 
 def load(
@@ -68,69 +69,40 @@ class Model:
         interface = interface_of(function)
         self.inputs: tuple[TensorSpec, ...] = interface.inputs
         self.outputs: tuple[TensorSpec, ...] = interface.outputs
+        # Each context has its own copy of a module's state.
+        if interface.stateful or len(options.one_thread_elements) != len(self.inputs):
+            options = replace(options, one_thread_elements=())
         self.options = options
         self._binder = Binder(self.inputs)
-        self._output_dtypes = [spec.dtype for spec in self.outputs]
-        build = build_of(function)
-        self._unaligned = build.unaligned_inputs if build else ()
-        self._share = not interface.stateful
-        self._shapes_seen: set[tuple[tuple[int, ...], ...]] = set()
         self._lock = threading.Lock()
         self._process = os.getpid()
-        self._function = function
-        self._device = open_device(options)
-        self._allocator = self._device.allocator
-        try:
-            hal = iree.create_hal_module(instance, self._device)
-            self._context = iree.VmContext(instance, [hal, module])
-        except (RuntimeError, ValueError, IndexError) as error:
-            raise LoadError(f"it cannot run here: {cause(error)}") from None
+        self._contexts = {
+            threads: Context(instance, module, function, replace(options, threads=threads))
+            for threads in {options.threads, 1 if options.one_thread_elements else options.threads}
+        }
+        self._recent: dict[Shapes, Context] = {}
 
     def __call__(self, /, *by_position: Any, **by_name: Any) -> Any:
         """Raises `CallError` for a wrong name, type or shape."""
         arrays = self._binder.bind(by_position, by_name)
         if self._process != os.getpid() and self.options.threads > 1:
             raise CallError("its workers did not survive a fork; load the model in this process")
+        shapes = tuple([array.shape for array in arrays])
         with self._lock:
-            self._bound_cache(arrays)
-            results = self._invoke(arrays)
+            context = self._recent.get(shapes) or self._context_for_new(shapes, arrays)
+            results = context.call(arrays)
         return results[0] if len(results) == 1 else tuple(results)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
         return f"<Model ({inputs}) -> ({outputs})>"
 
-    def _bound_cache(self, arrays: list[Array]) -> None:
-        shapes = tuple([array.shape for array in arrays])
-        if shapes not in self._shapes_seen:
-            if len(self._shapes_seen) == _CACHED_SHAPES:
-                self._shapes_seen.clear()
-            self._shapes_seen.add(shapes)
-            self._allocator.trim()
-
-    def _invoke(self, arrays: list[Array]) -> list[Array]:
-        transfer = Transfer(self._device, self._allocator, self._share)
-        arguments, results = iree.VmVariantList(len(arrays)), iree.VmVariantList(len(self.outputs))
-        try:
-            for i, (array, spec) in enumerate(zip(arrays, self.inputs, strict=True)):
-                if not spec.scalar:
-                    arguments.push_ref(transfer.to_device(array, i in self._unaligned))
-                elif array.dtype.kind == "f":
-                    arguments.push_float(float(array))
-                else:
-                    arguments.push_int(int(array))
-            with calling(self.options):
-                self._context.invoke(self._function, arguments, results)
-            return [
-                np.asarray(results.get_variant(i), dtype)
-                if spec.scalar
-                else transfer.to_host(results.get_as_object(i, iree.HalBufferView), dtype)
-                for i, (spec, dtype) in enumerate(
-                    zip(self.outputs, self._output_dtypes, strict=True)
-                )
-            ]
-        except (RuntimeError, ValueError, IndexError) as error:
-            raise CallError(f"the model refused its inputs: {cause(error)}") from None
-        finally:
-            # A traceback would keep them, and their buffers must not outlive the device.
-            del arguments, results
+    def _context_for_new(self, shapes: Shapes, arrays: list[Array]) -> Context:
+        """Shapes that recur skip this. After a long call Python's own code is out of the caches."""
+        self._binder.check_shapes(arrays)
+        context = self._contexts[self.options.threads_for(array.size for array in arrays)]
+        context.allocator.trim()
+        if len(self._recent) == _RECENT_SHAPES:
+            self._recent.clear()
+        self._recent[shapes] = context
+        return context

@@ -162,6 +162,8 @@ def test_only_the_first_recipe_is_timed_against_the_untuned_build():
     [
         ({"threads": 1}, 0.5, 999, True),
         ({"threads": 1}, 0.995, 0, True),
+        ({"threads": 1}, 1.00002, 0, True),
+        ({"threads": 1}, 1.01, 0, False),
         ({"threads": 4}, 0.8, 999, True),
         ({"worker_spin_us": 100}, 0.8, 999, True),
         ({"caller_yields": False}, 0.8, 999, True),

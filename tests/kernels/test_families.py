@@ -214,16 +214,16 @@ def test_a_nan_spreads_over_its_row_of_a_softmax_alone():
 
 def test_an_input_that_only_kernels_read_may_lie_anywhere(tmp_path):
     graph = layers.Graph(SEED)
-    softmax, turned = graph.add("Softmax", graph.input(8, 64)), graph.input(32, 64)
+    softmax, turned = graph.add("Softmax", graph.input(80, 64)), graph.input(96, 64)
     path = graph.save([softmax, graph.add("Transpose", turned, perm=[1, 0])])
     Tuner(threads=1).compile(model_file(path), tmp_path / "m.vmfb", auto_tiles="auto")
     module = open_module(tmp_path / "m.vmfb", iree.VmInstance())
     assert build_of(entry_point(module, None)).unaligned_inputs == (0,)
-    model, memory = load(tmp_path / "m.vmfb"), graph.values(32 * 64 + 16)
+    model, memory = load(tmp_path / "m.vmfb"), graph.values(96 * 64 + 16)
     for start in range(16):
-        x = memory[start : start + 32 * 64].reshape(32, 64)
-        shares, transposed = model(x[:8], x)
-        np.testing.assert_allclose(shares, np.exp(x[:8]) / np.exp(x[:8]).sum(1)[:, None], 1e-5)
+        x = memory[start : start + 96 * 64].reshape(96, 64)
+        shares, transposed = model(x[:80], x)
+        np.testing.assert_allclose(shares, np.exp(x[:80]) / np.exp(x[:80]).sum(1)[:, None], 1e-5)
         np.testing.assert_array_equal(transposed, x.T)
 
 
@@ -267,7 +267,7 @@ def test_working_memory_past_the_threads_pool_comes_from_the_allocator():
         for length in (3, LARGEST_POOLED_BYTES // (4 * 2048) + 1):
             [x] = graph.sample_inputs(length=length)
             np.testing.assert_allclose(model(x), np.maximum(x @ wide, 0) @ narrow, atol=2e-3)
-            peak = model._allocator.statistics["device_bytes_peak"]
+            peak = model._contexts[2].allocator.statistics["device_bytes_peak"]
             assert (peak > LARGEST_POOLED_BYTES) == (length > 3)
     flagged = Tuner(threads=2, iree_flags=["--verify=true"])
     assert flagged.compile(file, Path("flagged.vmfb"), auto_tiles="auto").proposed == 2

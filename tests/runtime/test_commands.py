@@ -50,6 +50,37 @@ def test_the_module_holds_its_runtime_options(tiletune):
     assert load("net.vmfb", 2).options == Options(2, "heap", 7)
 
 
+@pytest.mark.parametrize("more", [(), ("--auto-tiles",)])
+def test_a_dynamic_model_gets_threads_for_its_large_calls_alone(more, tiletune):
+    said = tiletune("compile", "model.onnx", *more, "--threads", 2, "-o", "net.vmfb").out
+    model = load("net.vmfb", 2)
+    [limit] = model.options.one_thread_elements
+    assert f"2 threads (1 for inputs of up to {limit} elements)" in said and 480 < limit < 480_000
+    for x in (normal(1, 48), normal(limit // 48 + 1, 48)):
+        np.testing.assert_allclose(model(x), expected(x), atol=1e-4)
+
+
+def test_a_model_whose_smallest_call_is_long_gets_threads_for_all(tiletune):
+    onnx_model([("MatMul", "x w", "y")], ["n", 900, 400], ["n", 900, 400], {"w": normal(400, 400)})
+    compiled = tiletune("compile", "model.onnx", "--threads", 2, "-o", "net.vmfb", "--json").json
+    assert (compiled["runtime"]["threads"], compiled["runtime"]["one_thread_elements"]) == (2, [])
+
+
+def test_the_tiles_file_decides_up_to_which_size_a_call_gets_one_thread(tiletune):
+    words = ("compile", "model.onnx", "--import-tiles", "tiles.json", "-o", "net.vmfb")
+    for given, threads, kept in [([96], 2, (96,)), ([], 2, ()), ([96], 1, ())]:
+        runtime = {"threads": 2, "one_thread_elements": given}
+        write({"runtime": runtime, "dispatches": {}}, "tiles.json")
+        tiletune(*words, "--threads", threads)
+        assert load("net.vmfb", 2).options.one_thread_elements == kept
+
+
+def test_tuning_a_small_dynamic_model_times_it_at_its_sizes(tiletune):
+    words = ("--typical", "batch=2,3", "--threads", 2, "--trials", 1, "--recipe", "none", "--json")
+    report = tiletune("tune", "model.onnx", *words).json
+    assert report["check"] == "ok" and report["runtime"]["threads"] == 1
+
+
 def test_a_stock_build_of_an_export_knows_its_names(tiletune):
     words = ("export", "tiles.json", "--model", "model.onnx", *DIM, "-o", "spec.mlir", "--json")
     exported = tiletune(*words).json

@@ -1,7 +1,9 @@
 import gc
 import os
+import re
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,11 +13,14 @@ import pytest
 
 from tests.support.samples import normal
 from tiletune.runtime import CallError, LoadError, Options, load, processor
+from tiletune.runtime.buffers import LEAST_SHARED_BYTES
 from tiletune.runtime.device import calling
 from tiletune.tuner.api import Tuner, model_file
 from tiletune.tuner.ir.compiler import compile_file
 
 ROWS = "tensor<?x16xf32>"
+SHARED_ROWS = LEAST_SHARED_BYTES // 64
+"""From so many on, an array is used in place."""
 SOURCE = f"""
 func.func @main(%left: {ROWS}, // the first %term: of the sum
                 %right: {ROWS}) -> {ROWS} {{
@@ -40,7 +45,7 @@ func.func @keep(%x: {ROWS}) {{
 func.func @swap(%x: {ROWS}) -> {ROWS} {{
   %old = util.global.load @last : {ROWS}
   util.global.store %x, @last : {ROWS}
-  return %old : {ROWS} }}""".replace(ROWS, "tensor<4x16xf32>")
+  return %old : {ROWS} }}""".replace(ROWS, f"tensor<{SHARED_ROWS}x16xf32>")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /proc and scheduler")
 
 
@@ -53,6 +58,10 @@ def module(tmp_path_factory):
     return source.with_suffix(".vmfb")
 
 
+def statistics(model):
+    return model._contexts[model.options.threads].allocator.statistics
+
+
 def aligned(array):
     memory = np.empty(array.nbytes + 64, np.uint8)
     result = memory[-memory.ctypes.data % 64 :][: array.nbytes].view(array.dtype)
@@ -60,9 +69,10 @@ def aligned(array):
     return result.reshape(array.shape)
 
 
+@pytest.mark.parametrize("rows", [6, SHARED_ROWS])
 @pytest.mark.parametrize("threads", [1, 2])
-def test_inputs_go_by_name_or_position_in_any_layout(module, threads):
-    model, a = load(module, threads), normal(6, 16)
+def test_inputs_go_by_name_or_position_in_any_layout(module, threads, rows):
+    model, a = load(module, options=Options(threads)), normal(rows, 16)
     assert [str(x) for x in model.inputs] == ["left: float32[?, 16]", "right: float32[?, 16]"]
     frozen = aligned(a)
     frozen.flags.writeable = False
@@ -100,8 +110,17 @@ def test_wrong_inputs_are_named(module, call, cause):
         call(load(module), normal(6, 16))
 
 
-def test_results_are_the_callers_own_and_outlive_the_model(module):
-    model, a = load(module, function="echo"), aligned(normal(4, 16))
+def test_a_wrong_shape_is_refused_each_time_and_after_a_right_one(module):
+    model, a = load(module), normal(6, 16)
+    for _ in range(2):
+        np.testing.assert_array_equal(model(a, a), 2 * a)
+        with pytest.raises(CallError, match="right has the shape"):
+            model(a, a.T)
+
+
+@pytest.mark.parametrize("rows", [4, SHARED_ROWS])
+def test_results_are_the_callers_own_and_outlive_the_model(module, rows):
+    model, a = load(module, function="echo"), aligned(normal(rows, 16))
     same, pair = model(a)
     assert model.outputs[1].name == "pair" and not np.shares_memory(same, a)
     pair += 1
@@ -115,31 +134,33 @@ def test_results_are_the_callers_own_and_outlive_the_model(module):
 def test_a_result_feeds_the_next_call_with_no_copy(module):
     model, a = load(module, options=Options(1, "heap")), normal(1000, 16)
     first = model(a, a)
-    before = model._allocator.statistics["device_bytes_allocated"]
+    before = statistics(model)["device_bytes_allocated"]
     np.testing.assert_array_equal(model(first, first), 4 * a)
-    assert model._allocator.statistics["device_bytes_allocated"] - before < 1.5 * a.nbytes
+    assert statistics(model)["device_bytes_allocated"] - before < 1.5 * a.nbytes
 
 
 def test_a_module_with_state_keeps_no_memory_of_the_callers():
     Path("model.mlir").write_text(STATEFUL)
     Tuner().compile(model_file("model.mlir", function="swap"), Path("model.vmfb"))
-    model, a = load("model.vmfb"), aligned(normal(4, 16))
+    model, a = load("model.vmfb"), aligned(normal(SHARED_ROWS, 16))
     model(a)
     a[:] = 0
-    np.testing.assert_array_equal(model(a), normal(4, 16))
+    np.testing.assert_array_equal(model(a), normal(SHARED_ROWS, 16))
     assert model.options.threads == 1
     assert load("model.vmfb", function="keep")(a) == ()
+    by_size = Options(2, one_thread_elements=(100,))
+    assert load("model.vmfb", options=by_size).options == Options(2)
 
 
 def test_the_cache_of_buffers_is_bounded_when_sizes_vary(module):
     model = load(module, 1)
     for rows in range(1000, 1100):
         model(a := normal(rows, 16), a)
-    assert model._allocator.statistics["device_bytes_peak"] < 32 * a.nbytes
+    assert statistics(model)["device_bytes_peak"] < 32 * a.nbytes
 
 
 def test_threads_share_models_with_different_options(module):
-    models, a = [load(module, 1), load(module, 2), load(module, 3)], normal(64, 16)
+    models, a = [load(module, options=Options(n)) for n in (1, 2, 3)], normal(64, 16)
     with ThreadPoolExecutor(6) as pool:
         results = list(pool.map(lambda n: models[n % 3](a * n, a), range(120)))
     np.testing.assert_array_equal(results, [a * n + a for n in range(120)])
@@ -148,7 +169,7 @@ def test_threads_share_models_with_different_options(module):
 @linux_only
 def test_only_a_waiting_caller_yields(module):
     before = set(Path("/proc/self/task").iterdir()), os.sched_getaffinity(0)
-    model = load(module, 2)
+    model = load(module, options=Options(2))
     model(normal(4, 16), normal(4, 16))
     with calling(model.options):
         assert os.sched_getscheduler(0) == os.SCHED_BATCH
@@ -156,6 +177,25 @@ def test_only_a_waiting_caller_yields(module):
     assert {os.sched_getscheduler(task) for task in (0, *started)} == {os.SCHED_OTHER}
     assert os.sched_getaffinity(0) == before[1] and len(started) >= 2
     assert all(os.sched_getaffinity(task) <= before[1] for task in started)
+
+
+@linux_only
+def test_only_a_call_past_the_limit_wakes_a_worker(module):
+    def sleeps():
+        """How often the workers have gone to sleep, once all of them are."""
+        while not all("State:\tS" in (task / "status").read_text() for task in workers):
+            time.sleep(0.001)
+        texts = ((task / "status").read_text() for task in workers)
+        return sum(int(re.search(r"\nvoluntary_ctxt_switches:\s*(\d+)", x)[1]) for x in texts)
+
+    before = set(Path("/proc/self/task").iterdir())
+    model = load(module, options=Options(2, one_thread_elements=(160, 160)))
+    started = set(Path("/proc/self/task").iterdir()) - before
+    workers = [task for task in started if "iree-worker" in (task / "comm").read_text()]
+    for rows, wakes in [(10, False), (11, True), (1, False), (11, True)]:
+        earlier, a = sleeps(), normal(rows, 16)
+        np.testing.assert_array_equal(model(a, a), 2 * a)
+        assert (sleeps() > earlier) == wakes
 
 
 @pytest.mark.parametrize("kept", [0, 3, 100, 0.5, 0.9])
@@ -198,11 +238,11 @@ def test_a_module_from_stock_iree_loads(module):
 def test_the_import_is_lean_and_the_exit_is_clean(module):
     script = f"""if True:
         import sys, numpy as np
-        from tiletune.runtime import load
-        model = load({str(module)!r}, 2)
-        kept = model(*[np.ones((3, 16), "f")] * 2)
-        kept = model(kept, kept)
+        from tiletune.runtime import Options, load
+        model = load({str(module)!r}, options=Options(2, one_thread_elements=(8000, 8000)))
+        first = [model(*[np.ones((rows, 16), "f")] * 2) for rows in (3, 497, 1000)]
+        kept = [model(x, x) for x in first]
         heavy = ("iree.compiler", "optuna", "sqlalchemy", "pydantic", "tiletune.tuner")
-        print(kept.sum(), [name for name in heavy if name in sys.modules])"""
+        print(sum(x.sum() for x in kept), [name for name in heavy if name in sys.modules])"""
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert (ended.returncode, ended.stdout, ended.stderr) == (0, "192.0 []\n", "")
+    assert (ended.returncode, ended.stdout, ended.stderr) == (0, "96000.0 []\n", "")

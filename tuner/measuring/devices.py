@@ -1,5 +1,6 @@
 """The runtime options under which modules are timed, and the devices that have them."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,12 @@ def runnable(
 
 def options_of(runtime: RuntimeOptions) -> Options:
     return Options(**runtime.model_dump())
+
+
+def runtime_for_call(runtime: RuntimeOptions, elements: Iterable[int]) -> RuntimeOptions:
+    """With as many threads as `tiletune.runtime` gives a call whose inputs are of that size."""
+    threads = options_of(runtime).threads_for(elements)
+    return runtime.model_copy(update={"threads": threads, "one_thread_elements": ()})
 
 
 def device_for(runtime: RuntimeOptions) -> Any:

@@ -15,6 +15,7 @@ from ...models.errors import BadInput
 from ...models.job import Difference, Report
 from ...models.typical import Case
 from ...models.values import Value
+from ...models.wording import threads_text
 from ...models.work import Timing
 from ...runtime import CallError, LoadError, Model, Options, TensorSpec, load
 from ...runtime.buffers import Array
@@ -133,9 +134,10 @@ def difference(outputs: Sequence[Array], references: Sequence[Array]) -> Differe
 
 
 def _iree(name: str, model: Model, inputs: Mapping[str, Array]) -> _Runner:
-    arrays, threads = list(inputs.values()), model.options.threads
+    arrays = list(inputs.values())
+    threads = model.options.threads_for(array.size for array in arrays)
     run = (lambda: [model(*arrays)]) if len(model.outputs) == 1 else lambda: model(*arrays)
-    return _Runner(name, f"{threads} thread{'s' * (threads > 1)}", run)
+    return _Runner(name, threads_text(threads), run)
 
 
 def _best_onnx_runtime(

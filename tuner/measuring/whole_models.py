@@ -1,6 +1,7 @@
 """Builds a whole model in several ways, checks each against the untuned build, and times it."""
 
 from collections.abc import Iterator
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ from ..system.stopping import thread_pool
 from ..variants.recipes import KERNELS
 from .comparing import compare
 from .comparison import Comparison, Runnable, Tensor
-from .devices import runnable
+from .devices import runnable, runtime_for_call
 from .inputs import model_input, model_tolerance, with_quantization_noise
 
 _RUN_SECONDS = 600
@@ -38,10 +39,6 @@ def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> I
     untuned = Builds(reference_backend, modules, work.module, work.function)
     machine = backend.machine()
 
-    def compile_build(build: Build) -> Runnable:
-        module = builds.module(build.recipe, build.schemes)
-        return runnable(work.platform, machine, module, build.runtime)
-
     # Builds that differ in their runtime options alone share one module.
     distinct = {digest(b.recipe, b.schemes): b for b in work.candidates}
     is_large = modules.path(work.module).stat().st_size > _LARGE_MODEL_BYTES
@@ -52,6 +49,17 @@ def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> I
             key: pool.submit(builds.module, b.recipe, b.schemes) for key, b in distinct.items()
         }
     reference = untuned_build.result()
+    model = load(modules.path(work.module))
+    entry, tolerance = read_entry(model, work.function), model_tolerance(model)
+    noisy = {"tolerance": with_quantization_noise(tolerance, model)}
+    inputs = _inputs(work, entry, read_dynamic_sizes(model), modules)
+    del model
+
+    def compile_build(build: Build) -> Runnable:
+        module = builds.module(build.recipe, build.schemes)
+        runtime = build.runtime and runtime_for_call(build.runtime, (prod(x.shape) for x in inputs))
+        return runnable(work.platform, machine, module, runtime)
+
     if work.baseline:
         baseline = compile_build(work.baseline)
     else:
@@ -66,13 +74,8 @@ def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> I
         except (CompileError, BadInput) as error:
             yield Outcome(trial=build.trial, status="compile-error", detail=str(error))
 
-    model = load(modules.path(work.module))
-    entry, tolerance = read_entry(model, work.function), model_tolerance(model)
-    noisy = {"tolerance": with_quantization_noise(tolerance, model)}
     for build in (x for x in work.candidates if KERNELS in x.recipe and x.trial in compiled):
         compiled[build.trial] = compiled[build.trial].model_copy(update=noisy)
-    inputs = _inputs(work, entry, read_dynamic_sizes(model), modules)
-    del model
     comparison = Comparison(
         machine=machine,
         reference_machine=reference_backend.machine(),

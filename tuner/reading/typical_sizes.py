@@ -1,6 +1,7 @@
 """Gives every size that stays dynamic its typical values: those of `--typical`, or usual ones."""
 
 from collections.abc import Sequence
+from math import prod
 
 from ...models.errors import BadInput
 from ...models.typical import Case, DynamicSizes, Typical
@@ -29,9 +30,10 @@ def dynamic_sizes(inputs: Sequence[TensorSpec], given: Typical) -> DynamicSizes:
     asked = _asked(given, spellings | {name: name for name in usual}, list(usual))
     typical = usual | asked
 
-    def by_place(case: dict[str, int]) -> dict[str, int]:
-        values = {place: value_of(name, case) for place, name in names.items()}
-        return {place: 1 if value is None else value for place, value in values.items()}
+    def case_of(by_name: dict[str, int]) -> Case:
+        values = {place: value_of(name, by_name) for place, name in names.items()}
+        by_place = {place: 1 if value is None else value for place, value in values.items()}
+        return Case(by_name=by_name, by_place=by_place, elements=_elements(inputs, by_place))
 
     count = max(map(len, typical.values()), default=0)
     cases = [{name: x[min(i, len(x) - 1)] for name, x in typical.items()} for i in range(count)]
@@ -43,8 +45,18 @@ def dynamic_sizes(inputs: Sequence[TensorSpec], given: Typical) -> DynamicSizes:
         typical=typical,
         assumed=tuple(name for name in typical if name not in asked),
         names=names,
-        cases=tuple(Case(by_name=x, by_place=by_place(x)) for x in cases),
-        other_cases=tuple(Case(by_name=x, by_place=by_place(x)) for x in others),
+        cases=tuple(map(case_of, cases)),
+        other_cases=tuple(map(case_of, others)),
+    )
+
+
+def _elements(inputs: Sequence[TensorSpec], by_place: dict[str, int]) -> tuple[int, ...]:
+    return tuple(
+        prod(
+            size if isinstance(size, int) else by_place[f"arg{position}.{axis}"]
+            for axis, size in enumerate(spec.shape or ())
+        )
+        for position, spec in enumerate(inputs)
     )
 
 

@@ -99,7 +99,8 @@ def _by_layer(
         rows=tuple(rows),
         timed_in_model=True,
     )
-    return report.model_copy(update={"rates": rates_for(backend, report)})
+    threads = race.tuned.options.threads_for(race.sizes.elements)
+    return report.model_copy(update={"rates": rates_for(backend, report, threads)})
 
 
 def _race(

@@ -53,8 +53,8 @@ def steps_of(
     return tuple(steps) if len(steps) > 1 else ()
 
 
-def rates_for(backend: Backend, report: Report) -> Rates | None:
-    """Measures this machine, if it is a CPU that runs the report's model itself.
+def rates_for(backend: Backend, report: Report, threads: int) -> Rates | None:
+    """Measures this machine, if it is a CPU that ran the report's model on so many threads.
 
     A kernel can outrun the BLAS that is measured, and no limit lies below what a layer reached.
     """
@@ -64,7 +64,7 @@ def rates_for(backend: Backend, report: Report) -> Rates | None:
         (x, x.demand) for x in breakdown(report).lines if x.demand and x.demand.weight_bytes
     ]
     weights = sum(line.row.calls * demand.weight_bytes for line, demand in weighted)
-    rates = measure_rates(backend.processor, (report.runtime or report.platform).threads, weights)
+    rates = measure_rates(backend.processor, threads, weights)
     for line, demand in weighted:
         if rates and line.after and (line.share or 0) >= _TELLING_SHARE:
             rates = rates.at_least(demand, line.after / line.row.calls)

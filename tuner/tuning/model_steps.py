@@ -14,6 +14,7 @@ from ...models.work import ModelWork, scaled
 from ..advice.advisor import Advisor
 from ..building.builds import Builds
 from ..measuring import rates
+from ..measuring.devices import runtime_for_call
 from ..reading.model_file import ModelFile, read_model, real_inputs
 from ..search.runner import LocalRunner, Runner
 from ..system.machine_lock import machine_lock
@@ -27,7 +28,7 @@ from .final_check import Checked
 from .job import RunningJob
 from .recipe_race import Plan, Ranking, proposals, race
 from .request import JobRequest
-from .runtime_choice import alternatives, choose_runtime, default_runtime
+from .runtime_choice import alternatives, choose_runtime, choose_threads_by_size, default_runtime
 from .searching import Searcher, row_of
 from .size_check import assumed_sizes_note, check_sizes, seconds_to_check_sizes
 from .whole_model import ModelTimer, Picks, build_of, quantizes
@@ -39,6 +40,8 @@ _REQUANTIZED = (
 )
 # A bisection step is planned for only where it takes under this share of the budget.
 _BISECTION_SHARE = 0.15
+# Threads usually pay from the first, second or third size that is timed.
+_SIZES_TIMED = 2
 # A second opinion starts a process, and reads the model several times over.
 _OPINION_S = 2
 _OPINION_BYTES_A_SECOND = 30e6
@@ -175,15 +178,22 @@ class ModelSteps:
             return None
         self.job.report(Progress(phase="timing the runtime's options"))
         seconds = self.job.seconds_left() + self._overrun_s
-        best = choose_runtime(timer, checked.recipe, checked.kept, default, seconds)
-        if best != default:
+        calls = sum(dispatch.calls for dispatch in self._dispatches)
+        best = choose_runtime(timer, checked.recipe, checked.kept, default, seconds, calls)
+        if default.threads > 1 and self._sizes.cases:
+            threaded = best if best.threads > 1 else default
+            by_size = choose_threads_by_size(
+                timer, checked.recipe, checked.kept, threaded, self._sizes, calls
+            )
+            best = by_size or best
+        if self._as_tuned(best) != default:
             [outcome] = timer.compare([build_of(checked.recipe, checked.kept, best)])
             if outcome.timing is None:
                 best = default
             else:
                 self._steps = steps_of(checked, self._dispatches, outcome.timing)
                 checked.outcome = outcome
-        if best.threads != default.threads:  # The profiles are of another number of threads.
+        if self._as_tuned(best).threads != default.threads:  # The profiles need doing again.
             both = [build_of(checked.recipe, x, best) for x in ({}, checked.kept)]
             profiled = timer.check(both if checked.before else both[1:], profile=True)
             checked.before = checked.before and profiled[0].profile
@@ -227,8 +237,10 @@ class ModelSteps:
         report = report.model_copy(update={"steps": () if report.is_unchanged else self._steps})
         if not isinstance(self.runner, LocalRunner):
             return report
+        threads = (self._as_tuned(report.runtime) if report.runtime else report.platform).threads
         with machine_lock():
-            report = report.model_copy(update={"rates": rates_for(self.target.backend, report)})
+            measured = rates_for(self.target.backend, report, threads)
+        report = report.model_copy(update={"rates": measured})
         if report.timing is None or not has_second_opinion(model.builds, self.file):
             return report
         return self._with_second_opinion(model, report)
@@ -237,6 +249,10 @@ class ModelSteps:
         if not self._dispatches:
             return None
         return self._report(self._picks(), "these tiles have not had the whole-model check")
+
+    def _as_tuned(self, runtime: RuntimeOptions) -> RuntimeOptions:
+        """The options of a call at the sizes that are tuned, timed and profiled."""
+        return runtime_for_call(runtime, self._sizes.tuned.elements)
 
     def _with_second_opinion(self, model: Model, report: Report) -> Report:
         """Whatever ONNX Runtime does, the result stands: it was checked against IREE's default."""
@@ -288,7 +304,11 @@ class ModelSteps:
 
     def _seconds_for_runtime(self, timer: ModelTimer) -> float:
         default = default_runtime(self.target)
-        return timer.seconds_to_compare(len(alternatives(default))) if default else 0
+        if default is None:
+            return 0
+        by_size = _SIZES_TIMED if default.threads > 1 and self._sizes.cases else 0
+        options = len(alternatives(default))
+        return timer.seconds_to_compare(options) + by_size * timer.seconds_to_compare(1)
 
     @property
     def _overrun_s(self) -> float:

@@ -80,6 +80,13 @@ class ModelTimer:
         loads, rounds = self._loads(seconds), self._rounds(seconds)
         return self._run(builds, baseline=baseline, loads=loads, rounds=rounds)
 
+    def compare_at(self, case: Case, growth: float, build: Build, baseline: Build) -> Outcome:
+        """Like `compare`, at sizes where a run takes about `growth` times as long."""
+        seconds = self.tuned_s * growth
+        loads, rounds = self._loads(seconds), self._rounds(seconds)
+        [outcome] = self._run([build], baseline=baseline, sizes=case, loads=loads, rounds=rounds)
+        return outcome
+
     def check(self, builds: Sequence[Build], profile: bool = False) -> list[Outcome]:
         """Times nothing. With `profile`, it tells where each build spends its time."""
         return self._run(builds, loads=self._profiles(), rounds=0, profile=profile)

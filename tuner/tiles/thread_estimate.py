@@ -1,0 +1,130 @@
+"""Estimates for which calls a model that was not timed gains from threads."""
+
+import re
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+from ...models.elements import width
+from ...models.kernels.cycles import L3_BYTES_A_CYCLE, cycles
+from ...models.kernels.families import Kernel, run_time_sizes
+from ...models.kernels.program import RunTimeSize, typical
+from ...models.kernels.scheme import KernelScheme
+from ...models.runtime_options import RuntimeOptions
+from ...models.thread_gain import ThreadGain, break_even, cost_of_threads
+from ...models.typical import Case
+from ..building.backend import Backend
+from ..ir.dynamic_sizes import read_dynamic_sizes
+from ..ir.mlir import Operation, ir, made_by, walk
+from ..ir.program import Function, Program
+from ..ir.signatures import SUBSPAN, compute_ops, indexing_maps
+
+_DYNAMIC_SIZE = "iree_tensor_ext.dispatch.workload.ordinal"
+# Orders of magnitude for one core of today.
+_MULTIPLY_ADDS_PER_S = 30e9
+_OTHER_ITERATIONS_PER_S = 2e9
+_DOUBT_S = 100e-6
+"""What threads must save on top, since a short call's estimate is the least certain."""
+
+
+@dataclass(frozen=True)
+class _Seconds:
+    """On one thread. The second part is taken to grow with the product of the dynamic sizes."""
+
+    fixed: float = 0
+    each_unit: float = 0
+
+
+def estimated_runtime(program: Program, backend: Backend) -> RuntimeOptions:
+    """Threads where they surely pay: for all calls, for none, or for those past some size."""
+    threads, sizes = backend.platform.threads, read_dynamic_sizes(program.module)
+    calls = [
+        _seconds(function, backend, sizes.tuned)
+        for function in program.functions
+        for _ in function.call_sites
+    ]
+
+    def gain(case: Case) -> ThreadGain:
+        alone = sum(call.fixed + call.each_unit * case.scale for call in calls)
+        threaded = alone / threads + cost_of_threads(len(calls)) + _DOUBT_S
+        return ThreadGain.of(case.elements, alone, threaded, len(calls))
+
+    cases = sorted((*sizes.cases, *sizes.other_cases), key=lambda case: case.scale) or [Case()]
+    smallest, largest = gain(cases[0]), gain(cases[-1])
+    if smallest.seconds > 0:
+        return RuntimeOptions(threads=threads)
+    if largest.seconds <= smallest.seconds:
+        return RuntimeOptions(threads=1)
+    return RuntimeOptions(threads=threads, one_thread_elements=break_even(smallest, largest))
+
+
+def _seconds(function: Function, backend: Backend, tuned: Case) -> _Seconds:
+    if function.signature is None:
+        return _without_signature(function.op)
+    if kernel := function.signature.kernel:
+        assert function.kernel_scheme
+        return _of_kernel(kernel, function.kernel_scheme, backend, tuned)
+    return _Seconds(
+        sum(_loop_seconds(x.iterations, x.is_contraction) for x in function.signature.ops)
+    )
+
+
+def _of_kernel(kernel: Kernel, scheme: KernelScheme, backend: Backend, tuned: Case) -> _Seconds:
+    """However small a call is, it reads the weights."""
+    assert backend.processor
+    alone = scheme.model_copy(update={"workgroups": 1})
+    predicted = sum(cycles(kernel, alone, replace(backend.processor, threads=1)).values())
+    fixed = predicted
+    if run_time_sizes(kernel):
+        weight_bytes = sum(
+            typical(*extents) * width(element)
+            for extents, element in kernel.tensors.values()
+            if not any(isinstance(extent, RunTimeSize) for extent in extents)
+        )
+        fixed = min(weight_bytes / L3_BYTES_A_CYCLE, predicted)
+    rate = backend.space.cycles_a_second
+    return _Seconds(fixed / rate, (predicted - fixed) / rate / tuned.scale)
+
+
+def _without_signature(function: Operation) -> _Seconds:
+    """It goes by the loop nests, and where there are none by the size of the buffers."""
+    shapes = [_shape(op.result) for op in walk(function, SUBSPAN)]
+    dynamic = [shape for shape in shapes if -1 in shape]
+    computing = sum(_nest_seconds(op) for op in compute_ops(function) if op.regions)
+    seconds = max(computing, _copying_seconds(dynamic or shapes))
+    return _Seconds(each_unit=seconds * _merged_size(function)) if dynamic else _Seconds(seconds)
+
+
+def _merged_size(function: Operation) -> int:
+    """IREE merges fixed sizes into a dynamic one beside them, and notes that they divide it."""
+    divisors = [1]
+    for size in (op.operands[0] for op in walk(function, _DYNAMIC_SIZE)):
+        if assumed := made_by(size, "util.assume.int"):
+            facts = assumed.attributes["assumptions"][list(assumed.results).index(size)]
+            divisors += map(int, re.findall(r"udiv = (\d+)", str(facts)))
+    return max(divisors)
+
+
+def _nest_seconds(nest: Operation) -> float:
+    """With each dynamic size at 1."""
+    loops = {
+        str(index): max(size, 1)
+        for operand, indexing in zip(nest.operands, indexing_maps(nest), strict=True)
+        for index, size in zip(indexing.results, _shape(operand), strict=True)
+        if isinstance(index, ir.AffineDimExpr)
+    }
+    is_product = len(nest.operands) > 2 and len(loops) > len(_shape(nest.operands[-1]))
+    return _loop_seconds(prod(loops.values()), is_product)
+
+
+def _copying_seconds(shapes: list[list[int]]) -> float:
+    return _loop_seconds(sum(prod(max(size, 1) for size in shape) for shape in shapes), False)
+
+
+def _loop_seconds(iterations: int, multiplies: bool) -> float:
+    return iterations / (_MULTIPLY_ADDS_PER_S if multiplies else _OTHER_ITERATIONS_PER_S)
+
+
+def _shape(value: Any) -> list[int]:
+    """A dynamic size is -1. IREE's own type of a buffer has no accessor, so the text is read."""
+    return [-1 if size == "?" else int(size) for size in re.findall(r"(\d+|\?)x", str(value.type))]
