@@ -66,6 +66,22 @@ def test_a_model_whose_smallest_call_is_long_gets_threads_for_all(tiletune):
     assert (compiled["runtime"]["threads"], compiled["runtime"]["one_thread_elements"]) == (2, [])
 
 
+def test_a_model_whose_sizes_follow_from_values_gets_threads_for_all_calls(tiletune):
+    write("""func.func @main(%size: tensor<i32>) -> tensor<?xf32> {
+      %number = tensor.extract %size[] : tensor<i32>
+      %count = arith.index_cast %number : i32 to index
+      %empty = tensor.empty(%count) : tensor<?xf32>
+      %ramp = linalg.map outs(%empty : tensor<?xf32>) (%unused: f32) {
+        %i = linalg.index 0 : index
+        %whole = arith.index_cast %i : index to i32
+        %value = arith.sitofp %whole : i32 to f32
+        linalg.yield %value : f32 }
+      return %ramp : tensor<?xf32> }""")
+    compiled = tiletune("compile", "model.mlir", "--threads", 2, "-o", "net.vmfb", "--json").json
+    assert (compiled["runtime"]["threads"], compiled["runtime"]["one_thread_elements"]) == (2, [])
+    assert load("net.vmfb")(3).tolist() == [0, 1, 2]
+
+
 def test_the_tiles_file_decides_up_to_which_size_a_call_gets_one_thread(tiletune):
     words = ("compile", "model.onnx", "--import-tiles", "tiles.json", "-o", "net.vmfb")
     for given, threads, kept in [([96], 2, (96,)), ([], 2, ()), ([96], 1, ())]:

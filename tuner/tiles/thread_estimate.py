@@ -12,7 +12,7 @@ from ...models.kernels.program import RunTimeSize, typical
 from ...models.kernels.scheme import KernelScheme
 from ...models.runtime_options import RuntimeOptions
 from ...models.thread_gain import ThreadGain, break_even, cost_of_threads
-from ...models.typical import Case
+from ...models.typical import Case, DynamicSizes
 from ..building.backend import Backend
 from ..ir.dynamic_sizes import read_dynamic_sizes
 from ..ir.mlir import Operation, ir, made_by, walk
@@ -38,11 +38,11 @@ class _Seconds:
 def estimated_runtime(program: Program, backend: Backend) -> RuntimeOptions:
     """Threads where they surely pay: for all calls, for none, or for those past some size."""
     threads, sizes = backend.platform.threads, read_dynamic_sizes(program.module)
-    calls = [
-        _seconds(function, backend, sizes.tuned)
-        for function in program.functions
-        for _ in function.call_sites
-    ]
+    if any(_has_unknown_sizes(function, sizes) for function in program.functions):
+        return RuntimeOptions(threads=threads)
+    calls: list[_Seconds] = []
+    for function in program.functions:
+        calls += [_seconds(function, backend, sizes.tuned)] * len(function.call_sites)
 
     def gain(case: Case) -> ThreadGain:
         alone = sum(call.fixed + call.each_unit * case.scale for call in calls)
@@ -56,6 +56,13 @@ def estimated_runtime(program: Program, backend: Backend) -> RuntimeOptions:
     if largest.seconds <= smallest.seconds:
         return RuntimeOptions(threads=1)
     return RuntimeOptions(threads=threads, one_thread_elements=break_even(smallest, largest))
+
+
+def _has_unknown_sizes(function: Function, sizes: DynamicSizes) -> bool:
+    """With more dynamic sizes than the inputs have, it may be of any size in the smallest call."""
+    if function.signature and (kernel := function.signature.kernel):
+        return bool(run_time_sizes(kernel)) and not sizes.names
+    return len(list(walk(function.op, _DYNAMIC_SIZE))) > len(sizes.names)
 
 
 def _seconds(function: Function, backend: Backend, tuned: Case) -> _Seconds:
