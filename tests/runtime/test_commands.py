@@ -58,6 +58,8 @@ def test_a_dynamic_model_gets_threads_for_its_large_calls_alone(more, tiletune):
     assert f"2 threads (1 for inputs of up to {limit} elements)" in said and 480 < limit < 480_000
     for x in (normal(1, 48), normal(limit // 48 + 1, 48)):
         np.testing.assert_allclose(model(x), expected(x), atol=1e-4)
+    tiletune("compile", "model.onnx", *more, "--threads", 1, "-o", "alone.vmfb")
+    assert load("alone.vmfb").options == Options(1)
 
 
 def test_a_model_whose_smallest_call_is_long_gets_threads_for_all(tiletune):
