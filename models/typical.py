@@ -35,6 +35,8 @@ class Case(Value):
 
 
 class DynamicSizes(Value):
+    function: str | None = Field(default=None, description="Whose inputs have these sizes.")
+    stateful: bool = False
     typical: Typical = {}
     assumed: tuple[str, ...] = Field(default=(), description="Those that the user gave no values.")
     names: dict[str, str] = Field(default={}, description="By place.")
@@ -49,10 +51,18 @@ class DynamicSizes(Value):
         return self.cases[len(self.cases) // 2] if self.cases else Case()
 
     @property
-    def from_smallest(self) -> list[Case]:
-        """The typical cases in the order of their scale, after the one with all sizes at 1."""
+    def threads_may_vary(self) -> bool:
+        """Whether calls can get threads by their size. That takes two devices, and so no state."""
+        return bool(self.cases) and not self.stateful
+
+    def takes(self, one_thread_elements: tuple[int, ...]) -> bool:
+        return self.threads_may_vary and len(one_thread_elements) == len(self.tuned.elements)
+
+    def from_smallest(self, timed: Case) -> list[Case]:
+        """The case with all sizes at 1, the typical ones and `timed`, in the order of scale."""
         ones = (case for case in self.other_cases if case.scale == 1)
-        return sorted((*ones, *self.cases), key=lambda case: case.scale)
+        distinct = {case.elements: case for case in (timed, *ones, *self.cases)}
+        return sorted(distinct.values(), key=lambda case: case.scale)
 
 
 def typical_words(typical: Typical) -> list[str]:

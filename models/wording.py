@@ -38,8 +38,10 @@ def runtime_text(runtime: RuntimeOptions) -> str:
 def threads_text(threads: int, one_thread_elements: tuple[int, ...] = ()) -> str:
     if threads == 1:
         return "1 thread"
-    limits = ", ".join(map(str, one_thread_elements))
-    return f"{threads} threads{f' (1 for inputs of up to {limits} elements)' if limits else ''}"
+    if not one_thread_elements:
+        return f"{threads} threads"
+    limits = [*map(str, one_thread_elements[:4]), *["…"] * (len(one_thread_elements) > 4)]
+    return f"{threads} threads (1 for inputs of up to {', '.join(limits)} elements)"
 
 
 def scheme_text(scheme: Json | None) -> str:

@@ -178,3 +178,10 @@ def test_the_fastest_runtime_options_win(change, seconds, seconds_left, wins):
     runner = Scripted(lambda build: {None: 1, other: seconds}.get(build.runtime, 1.2))
     chosen = choose_runtime(timer_of(runner), (), {}, default, seconds_left)
     assert chosen == (other if wins else default)
+
+
+def test_one_thread_wins_over_threads_that_save_less_than_they_may_come_to_cost():
+    default = RuntimeOptions(threads=2)
+    alone, spinning = default.on_at_most(1), RuntimeOptions(threads=2, worker_spin_us=100)
+    runner = Scripted(lambda build: {alone: 110e-6, spinning: 80e-6}.get(build.runtime, 100e-6))
+    assert choose_runtime(timer_of(runner), (), {}, default, 999) == alone

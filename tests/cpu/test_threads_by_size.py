@@ -1,5 +1,7 @@
 """Which calls of a dynamic model get threads, on scripted timings."""
 
+from functools import partial
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,7 +12,7 @@ from tiletune.runtime import Options, TensorSpec
 from tiletune.tuner.api import Tuner
 from tiletune.tuner.reading.typical_sizes import dynamic_sizes
 from tiletune.tuner.tuning.runtime_choice import choose_threads_by_size
-from tiletune.tuner.tuning.whole_model import ModelTimer
+from tiletune.tuner.tuning.whole_model import ModelTimer, build_of
 
 THREADED = RuntimeOptions(threads=2, worker_spin_us=100)
 ROWS = [TensorSpec("x", "f32", ("rows", 10)), TensorSpec("table", "f32", (7,))]
@@ -34,11 +36,15 @@ class BySize:
         return [Outcome(trial=build.trial, status="ok", timing=timing)]
 
 
-def chosen(inputs, typical, alone_s):
+def chosen(inputs, typical, alone_s, seconds_left=99):
     runner, platform = BySize(alone_s), Tuner(threads=2).platform
     timer = ModelTimer(runner, ModelWork(platform=platform, module="0" * 32, candidates=()))
     sizes = dynamic_sizes(inputs, typical)
-    return choose_threads_by_size(timer, (), {}, THREADED, sizes, 1), runner.timed
+    build, cases = partial(build_of, (), {}), sizes.from_smallest(sizes.tuned)
+    options = choose_threads_by_size(
+        timer, build, THREADED, cases, sizes.tuned, 1, lambda: seconds_left
+    )
+    return options, runner.timed
 
 
 def test_the_limit_lies_where_threads_would_pay_at_twice_their_cost():
@@ -46,6 +52,8 @@ def test_the_limit_lies_where_threads_would_pay_at_twice_their_cost():
     options, timed = chosen(ROWS, {"rows": (900, 8, 300)}, lambda rows: rows * a_row)
     assert options == THREADED.model_copy(update={"one_thread_elements": (1000, 7)})
     assert timed == [(1,), (8,), (300,)]
+    hurried = chosen(ROWS, {"rows": (900, 8, 300)}, lambda rows: rows * a_row, seconds_left=-1)
+    assert hurried == (options, [(1,), (900,)])
 
 
 def test_a_model_that_gains_at_its_smallest_is_timed_once():

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 from tests.support.samples import normal, onnx_model, write
+from tiletune.models.work import Timing
 from tiletune.runtime import CallError, Options, load
 from tiletune.tuner.ir.compiler import compile_file
 from tiletune.tuner.ir.mlir import save
 from tiletune.tuner.reading.onnx_models import import_onnx
+from tiletune.tuner.tuning.whole_model import ModelTimer
 
 DIM = ("--dim", "batch=4")
 
@@ -91,12 +93,30 @@ def test_the_tiles_file_decides_up_to_which_size_a_call_gets_one_thread(tiletune
         write({"runtime": runtime, "dispatches": {}}, "tiles.json")
         tiletune(*words, "--threads", threads)
         assert load("net.vmfb", 2).options.one_thread_elements == kept
+    write({"runtime": runtime | {"one_thread_elements": [5, 6]}, "dispatches": {}}, "tiles.json")
+    ended = tiletune(*words, "--threads", 2)
+    assert "one number for each input" in ended.err and "1 for inputs" not in ended.out
 
 
-def test_tuning_a_small_dynamic_model_times_it_at_its_sizes(tiletune):
-    words = ("--typical", "batch=2,3", "--threads", 2, "--trials", 1, "--recipe", "none", "--json")
-    report = tiletune("tune", "model.onnx", *words).json
-    assert report["check"] == "ok" and report["runtime"]["threads"] == 1
+def test_tuning_times_threads_at_the_typical_sizes_and_at_those_of_real_inputs(
+    tiletune, monkeypatch
+):
+    timed, compare_at = [], ModelTimer.compare_at
+
+    def noting(timer, case, *rest):
+        outcome = compare_at(timer, case, *rest)
+        timed.append((case.elements, outcome.status))
+        # Whatever the machine does, threads gain at the real inputs' size alone.
+        speedup = 2 if case.elements == (48 * 37,) else 1
+        timing = Timing(seconds=1, baseline_seconds=speedup, speedup=speedup)
+        return outcome.model_copy(update={"timing": timing})
+
+    monkeypatch.setattr(ModelTimer, "compare_at", noting)
+    np.save("x.npy", normal(37, 48))
+    words = ("--typical", "batch=2", "--input", "x=x.npy", "--threads", 2, "--recipe", "none")
+    report = tiletune("tune", "model.onnx", *words, "--trials", 1, "--json").json
+    assert timed == [((48 * batch,), "ok") for batch in (1, 2, 37)]
+    assert (report["runtime"]["threads"], report["runtime"]["one_thread_elements"]) == (2, [96])
 
 
 def test_a_stock_build_of_an_export_knows_its_names(tiletune):

@@ -152,6 +152,16 @@ def test_a_module_with_state_keeps_no_memory_of_the_callers():
     assert load("model.vmfb", options=by_size).options == Options(2)
 
 
+def test_a_limit_on_one_threads_calls_is_for_the_entry_point_and_no_state():
+    copy = SOURCE[: SOURCE.index("func.func @echo")]
+    Path("two.mlir").write_text(copy + copy.replace("@main", "@other"))
+    Tuner(threads=2).compile(model_file("two.mlir"), Path("two.vmfb"))
+    assert load("two.vmfb").options.one_thread_elements
+    assert not load("two.vmfb", function="other").options.one_thread_elements
+    Path("state.mlir").write_text(copy + STATEFUL)
+    assert Tuner(threads=2).compile(model_file("state.mlir"), Path("s.vmfb")).runtime == Options(2)
+
+
 def test_the_cache_of_buffers_is_bounded_when_sizes_vary(module):
     model = load(module, 1)
     for rows in range(1000, 1100):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ...models.errors import BadInput
-from ...models.typical import DynamicSizes
+from ...models.typical import Case, DynamicSizes
 from ...models.values import digest
 from ...models.work import Build, ModelWork, Outcome
 from ..building.backend import Backend
@@ -97,6 +97,22 @@ def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> I
     limits = Limits(_RUN_SECONDS * work.loads, 4 * GIB + 16 * baseline.module.stat().st_size)
     for trial, result in zip(compiled, compare(comparison, limits, modules.folder), strict=True):
         yield Outcome(trial=trial, **result.to_json())
+
+
+def timed_case(work: ModelWork, modules: ModuleCache) -> Case:
+    """The sizes at which the work runs its model. Real inputs have their own."""
+    model = load(modules.path(work.module))
+    dynamic = read_dynamic_sizes(model)
+    shapes = [x.shape for x in _inputs(work, read_entry(model, work.function), dynamic, modules)]
+    by_place = {
+        place: size
+        for position, shape in enumerate(shapes)
+        for axis, size in enumerate(shape)
+        if (place := f"arg{position}.{axis}") in dynamic.names
+    }
+    named = {dynamic.names[place]: size for place, size in by_place.items()}
+    by_name = {name: named.get(name, size) for name, size in dynamic.tuned.by_name.items()}
+    return Case(by_name=by_name, by_place=by_place, elements=tuple(map(prod, shapes)))
 
 
 def _inputs(

@@ -184,12 +184,15 @@ def _lower(file: ModelFile, backend: Backend, source: _Source, output: Path) -> 
 
 def _note_typical_sizes(module: Operation, file: ModelFile) -> None:
     try:
-        inputs = interface_of(module, entry_name(module, file.function)).inputs
+        name = entry_name(module, file.function)
     except BadInput:  # It has several functions, and none is chosen.
         if file.typical:
             raise
         return
-    write_dynamic_sizes(module, dynamic_sizes(inputs, file.typical))
+    interface = interface_of(module, name)
+    sizes = dynamic_sizes(interface.inputs, file.typical)
+    entry = {"function": name, "stateful": interface.stateful}
+    write_dynamic_sizes(module, sizes.model_copy(update=entry))
 
 
 def _why_unreadable(file: ModelFile, backend: Backend, source: _Source, error: CompileError) -> str:

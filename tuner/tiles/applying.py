@@ -13,6 +13,7 @@ from ...models.values import Json
 from ..building.backend import Backend
 from ..building.builds import Builds, Schemes, apply_scheme, describe
 from ..ir.annotations import Annotations
+from ..ir.dynamic_sizes import read_dynamic_sizes
 from ..ir.program import Function, Program
 from ..system.files import read_json
 from ..targets.iree_target import parse_tiles
@@ -98,6 +99,12 @@ def _apply(backend: Backend, program: Program, tiles: Tiles, propose: Propose | 
         for name, entry in unused.items()
         if entry.scheme is not None
     ]
+    limit = tiles.runtime and tiles.runtime.one_thread_elements
+    if limit and not read_dynamic_sizes(program.module).takes(limit):
+        applied.warnings.append(
+            "one_thread_elements is left out: it needs a model with dynamic sizes and no state, "
+            "and one number for each input"
+        )
     if propose and left_out:
         picks = propose([describe(backend, function) for function in left_out])
         for function, pick in zip(left_out, picks, strict=True):

@@ -1,10 +1,13 @@
 """What a compiled module says about the CPU that it needs and the options to run it with."""
 
+from dataclasses import replace
+
 from ...models.runtime_options import RuntimeOptions
 from ...models.tiles import Tiles
 from ...runtime.description import BUILD, Build
 from ..building.backend import Backend
 from ..ir.alignment import unaligned_inputs
+from ..ir.dynamic_sizes import read_dynamic_sizes
 from ..ir.mlir import SCRATCH_CONTEXT, Operation, ir, walk
 from ..ir.program import Program
 from ..measuring.devices import options_of
@@ -35,14 +38,20 @@ def build_for(program: Program, tiles: Tiles, backend: Backend) -> Build:
 
 
 def write_build(model: Operation, build: Build) -> None:
-    for function in callable_functions(model).values():
-        set_reflection(function, BUILD, build.to_text())
+    """A limit on one thread's calls holds only for the function that it was found for."""
+    entry = read_dynamic_sizes(model).function
+    unlimited = build.options and replace(build.options, one_thread_elements=())
+    for name, function in callable_functions(model).items():
+        own = build if name == entry else replace(build, options=unlimited)
+        set_reflection(function, BUILD, own.to_text())
 
 
 def _runtime(program: Program, tiles: Tiles, backend: Backend) -> RuntimeOptions:
     threads = backend.platform.threads
     if tiles.runtime:
-        return tiles.runtime.on_at_most(threads)
+        runtime = tiles.runtime.on_at_most(threads)
+        fits = read_dynamic_sizes(program.module).takes(runtime.one_thread_elements)
+        return runtime if fits else runtime.model_copy(update={"one_thread_elements": ()})
     estimated = estimated_runtime(program, backend)
     tuned = any(entry.source == "measured" for entry in tiles.dispatches.values())
     return estimated.model_copy(update={"threads": threads}) if tuned else estimated

@@ -2,19 +2,21 @@
 
 import time
 from dataclasses import dataclass, field
+from functools import partial
 
 from ...models.dispatch import Dispatch
 from ...models.errors import BadInput, TiletuneError
 from ...models.job import Progress, Report, Row, SizeResult, TuningStep
 from ...models.runtime_options import RuntimeOptions
 from ...models.tiles import Pick, version_for
-from ...models.typical import DynamicSizes
+from ...models.typical import Case, DynamicSizes
 from ...models.wire import excess
 from ...models.work import ModelWork, scaled
 from ..advice.advisor import Advisor
 from ..building.builds import Builds
 from ..measuring import rates
 from ..measuring.devices import runtime_for_call
+from ..measuring.whole_models import timed_case
 from ..reading.model_file import ModelFile, read_model, real_inputs
 from ..search.runner import LocalRunner, Runner
 from ..system.machine_lock import machine_lock
@@ -72,6 +74,7 @@ class ModelSteps:
     _checked: Checked | None = None
     _notes: list[str] = field(default_factory=list[str])
     _sizes: DynamicSizes = field(default_factory=DynamicSizes)
+    _timed: Case = field(default_factory=Case)
     _by_size: tuple[SizeResult, ...] = ()
     _steps: tuple[TuningStep, ...] = ()
     _warned: bool = False
@@ -107,6 +110,8 @@ class ModelSteps:
             candidates=(),
             seed=request.effort.seed,
         )
+        at_real_sizes = inputs and self._sizes.cases
+        self._timed = timed_case(work, self.modules) if at_real_sizes else self._sizes.tuned
         return Model(builds, recipes, ModelTimer(self.runner, work))
 
     def race_recipes(self, model: Model, timer: ModelTimer) -> tuple[Plan, ...]:
@@ -177,23 +182,15 @@ class ModelSteps:
         if default is None or checked.outcome.timing is None or self.request.version < 2:
             return None
         self.job.report(Progress(phase="timing the runtime's options"))
-        seconds = self.job.seconds_left() + self._overrun_s
-        calls = sum(dispatch.calls for dispatch in self._dispatches)
-        best = choose_runtime(timer, checked.recipe, checked.kept, default, seconds, calls)
-        if default.threads > 1 and self._sizes.cases:
-            threaded = best if best.threads > 1 else default
-            by_size = choose_threads_by_size(
-                timer, checked.recipe, checked.kept, threaded, self._sizes, calls
-            )
-            best = by_size or best
-        if self._as_tuned(best) != default:
+        best = self._best_runtime(timer, checked, default)
+        if self._as_timed(best) != default:
             [outcome] = timer.compare([build_of(checked.recipe, checked.kept, best)])
             if outcome.timing is None:
                 best = default
             else:
                 self._steps = steps_of(checked, self._dispatches, outcome.timing)
                 checked.outcome = outcome
-        if self._as_tuned(best).threads != default.threads:  # The profiles need doing again.
+        if self._as_timed(best).threads != default.threads:  # The profiles need doing again.
             both = [build_of(checked.recipe, x, best) for x in ({}, checked.kept)]
             profiled = timer.check(both if checked.before else both[1:], profile=True)
             checked.before = checked.before and profiled[0].profile
@@ -237,7 +234,7 @@ class ModelSteps:
         report = report.model_copy(update={"steps": () if report.is_unchanged else self._steps})
         if not isinstance(self.runner, LocalRunner):
             return report
-        threads = (self._as_tuned(report.runtime) if report.runtime else report.platform).threads
+        threads = (self._as_timed(report.runtime) if report.runtime else report.platform).threads
         with machine_lock():
             measured = rates_for(self.target.backend, report, threads)
         report = report.model_copy(update={"rates": measured})
@@ -250,9 +247,24 @@ class ModelSteps:
             return None
         return self._report(self._picks(), "these tiles have not had the whole-model check")
 
-    def _as_tuned(self, runtime: RuntimeOptions) -> RuntimeOptions:
-        """The options of a call at the sizes that are tuned, timed and profiled."""
-        return runtime_for_call(runtime, self._sizes.tuned.elements)
+    def _best_runtime(
+        self, timer: ModelTimer, checked: Checked, default: RuntimeOptions
+    ) -> RuntimeOptions:
+        def left() -> float:
+            return self.job.seconds_left() + self._overrun_s
+
+        calls = sum(dispatch.calls for dispatch in self._dispatches)
+        best = choose_runtime(timer, checked.recipe, checked.kept, default, left(), calls)
+        if default.threads == 1 or not self._sizes.threads_may_vary:
+            return best
+        build = partial(build_of, checked.recipe, checked.kept)
+        threaded = best if best.threads > 1 else default
+        cases, timed = self._sizes.from_smallest(self._timed), self._timed
+        return choose_threads_by_size(timer, build, threaded, cases, timed, calls, left) or best
+
+    def _as_timed(self, runtime: RuntimeOptions) -> RuntimeOptions:
+        """The options of a call at the sizes that are timed and profiled."""
+        return runtime_for_call(runtime, self._timed.elements)
 
     def _with_second_opinion(self, model: Model, report: Report) -> Report:
         """Whatever ONNX Runtime does, the result stands: it was checked against IREE's default."""
@@ -306,7 +318,7 @@ class ModelSteps:
         default = default_runtime(self.target)
         if default is None:
             return 0
-        by_size = _SIZES_TIMED if default.threads > 1 and self._sizes.cases else 0
+        by_size = _SIZES_TIMED if default.threads > 1 and self._sizes.threads_may_vary else 0
         options = len(alternatives(default))
         return timer.seconds_to_compare(options) + by_size * timer.seconds_to_compare(1)
 

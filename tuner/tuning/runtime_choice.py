@@ -1,15 +1,18 @@
 """Chooses the runtime's options, by timing the finished model under a few of them."""
 
+from collections.abc import Callable, Sequence
 from typing import Protocol, runtime_checkable
 
 from ...models.runtime_options import RuntimeOptions
-from ...models.thread_gain import ThreadGain, cost_of_threads, one_thread_elements
-from ...models.typical import DynamicSizes
+from ...models.thread_gain import ThreadGain, one_thread_elements
+from ...models.typical import Case
 from ...models.values import Json
-from ...models.work import Outcome
+from ...models.work import Build
 from ..targets.target import Target
 from ..variants.recipes import Recipe
 from .whole_model import ModelTimer, Picks, build_of
+
+_SOUND = ("ok", "unchecked")
 
 
 @runtime_checkable
@@ -42,10 +45,10 @@ def choose_runtime(
     seconds: float,
     dispatch_calls: int = 1,
 ) -> RuntimeOptions:
-    """Returns the fastest options. Nothing is compiled, as all share one module.
+    """Returns the fastest options, or one thread if a busier machine would take their gain away.
 
-    If `seconds` do not suffice for all, only one thread is tried, since a model must never be
-    slower than that.
+    Nothing is compiled, as all share one module. If `seconds` do not suffice for all, only one
+    thread is tried, since a model must never be slower than that.
     """
     options = alternatives(default)
     if seconds < timer.seconds_to_compare(len(options)):
@@ -54,48 +57,44 @@ def choose_runtime(
         return default
     builds = [build_of(recipe, picks, other) for other in options]
     outcomes = timer.compare(builds, baseline=build_of(recipe, picks))
-    gains = [
-        _gain(outcome, dispatch_calls, is_alone=other.threads == 1 < default.threads)
-        for other, outcome in zip(options, outcomes, strict=True)
-    ]
-    return options[gains.index(max(gains))] if max(gains) else default
+    best, speedup, alone = default, 1.0, None
+    for other, outcome in zip(options, outcomes, strict=True):
+        timing = outcome.timing if outcome.status in _SOUND else None
+        if other.threads == 1 < default.threads:
+            alone = timing
+        elif timing and timing.beats_noise and timing.speedup > speedup:
+            best, speedup = other, timing.speedup
+    if alone is None:
+        return best
+    best_s = alone.seconds * alone.speedup / speedup
+    gain = ThreadGain.of((), alone.seconds, best_s, dispatch_calls)
+    return best if gain.seconds > 0 else default.on_at_most(1)
 
 
 def choose_threads_by_size(
     timer: ModelTimer,
-    recipe: Recipe,
-    picks: Picks,
+    build: Callable[[RuntimeOptions], Build],
     threaded: RuntimeOptions,
-    sizes: DynamicSizes,
+    cases: Sequence[Case],
+    timed: Case,
     dispatch_calls: int,
+    seconds_left: Callable[[], float],
 ) -> RuntimeOptions | None:
     """Times one thread against `threaded` at growing sizes, until threads pay.
 
-    Returns None if no size could be timed. One thread is for all calls if no typical size gains.
+    One thread is for all calls if no size gains. Once the time is spent, only the smallest and the
+    largest size count. `timed` is the one that `timer` knows. Returns None if none could be timed.
     """
     alone = threaded.on_at_most(1)
-    builds = [build_of(recipe, picks, options) for options in (threaded, alone)]
     gains: list[ThreadGain] = []
-    for case in sizes.from_smallest:
-        if any(gain.implies_gain_at(case.elements) for gain in gains):
+    for case in cases:
+        is_late = gains and seconds_left() < 0 and case != cases[-1]
+        if is_late or any(gain.implies_gain_at(case.elements) for gain in gains):
             continue
-        outcome = timer.compare_at(case, case.scale / sizes.tuned.scale, *builds)
-        if (timing := outcome.timing) and outcome.status in ("ok", "unchecked"):
+        outcome = timer.compare_at(case, case.scale / timed.scale, build(threaded), build(alone))
+        if (timing := outcome.timing) and outcome.status in _SOUND:
             alone_s = timing.seconds * timing.speedup
             gains.append(ThreadGain.of(case.elements, alone_s, timing.seconds, dispatch_calls))
     if all(gain.seconds <= 0 for gain in gains):
         return alone if gains else None
     return threaded.model_copy(update={"one_thread_elements": one_thread_elements(gains)})
-
-
-def _gain(outcome: Outcome, dispatch_calls: int, is_alone: bool) -> float:
-    """Returns the speed-up if it justifies the change, else 0.
-
-    One thread need not win: it is enough that a busier machine would take the others' gain away.
-    """
-    timing = outcome.timing
-    if timing is None or outcome.status not in ("ok", "unchecked"):
-        return 0
-    lost_s = timing.seconds * (1 - timing.speedup)
-    is_safer = is_alone and lost_s <= cost_of_threads(dispatch_calls)
-    return timing.speedup if timing.beats_noise or is_safer else 0
