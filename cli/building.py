@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..models.errors import BadInput, TiletuneError
-from ..models.wording import speedup_text, threads_text
 from .options import AsJson, Mode, ModeName, Output, Reading, Seed, Strict, Where, option
 
 if TYPE_CHECKING:
@@ -42,6 +41,7 @@ def compile(
     as_json: AsJson = False,
 ) -> None:
     """Compile a model to a self-contained module, with IREE's defaults where there are no tiles."""
+    from ..models.wording import threads_text
     from ..tuner.system.files import require_writable
     from .printing import print_json, warn
     from .status import working
@@ -84,6 +84,7 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Compare a tiled model with the untuned one: here, or for results alone under an emulator."""
+    from ..models.wording import speedup_text
     from .printing import print_json, warn
 
     tuner, tiles = with_tiles(where, tiles_file, emulate=True)
