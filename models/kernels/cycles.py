@@ -72,6 +72,9 @@ def cycles(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Terms:
     if min(workgroups, threads) > 1:
         piece = longest / pieces_a_share(work.units, workgroups, threads)
         elapsed += _WAKING + min(_SPEED_SPREAD * elapsed, _LAST_PIECE * piece)
+    elif threads > 1:
+        # The layers before and after it are shared, so its tensors lie in the other cores' caches.
+        elapsed += kernel.program.memory_bytes * (1 - 1 / threads) / L3_BYTES_A_CYCLE
     return {
         "arithmetic": work.arithmetic / threads,
         "fused ops": work.fused / threads,
