@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 
 from benchmarks.tables import print_machine, print_table
+from tiletune.models.wording import threads_text
 from tiletune.runtime import Options, load
 from tiletune.tuner.api import Tuner, model_file
 
@@ -53,7 +54,7 @@ def figures(module):
     yield "import", f"{median(float(python(IMPORT).stdout) for _ in range(7)):.2f} s"
     yield "a call of a tiny model, as compiled", f"{call_seconds(load(module)) * 1e6:.0f} µs"
     for threads in (1, 2):
-        model, on = load(module, options=Options(threads)), f"{threads} thread{'s' * (threads > 1)}"
+        model, on = load(module, options=Options(threads)), threads_text(threads)
         yield f"a call of a tiny model, {on}", f"{call_seconds(model) * 1e6:.0f} µs"
         for name, rows in (("one size", [4096]), ("varying sizes", range(1, 4097))):
             growth = growth_bytes(model, rows)

@@ -2,16 +2,14 @@
 
 import argparse
 import ctypes
-import subprocess
-import tempfile
 from itertools import chain, product
 from math import prod
-from pathlib import Path
 from statistics import median
 
 import numpy as np
 
 from benchmarks import kernels, models
+from benchmarks.c_library import c_library
 from benchmarks.lone import as_model, dispatches_of, fresh_tuner, tuned_report
 from benchmarks.racing import iree_runner, race, speedup
 from benchmarks.tables import print_machine, print_table
@@ -33,13 +31,8 @@ LARGE = [
 
 
 def peak_function(vector_bytes):
-    with tempfile.TemporaryDirectory() as folder:
-        flags = ["-O2", "-march=native", "-ffp-contract=fast", f"-DVECTOR_BYTES={vector_bytes}"]
-        source = Path(__file__).with_name("peak.c")
-        subprocess.run(
-            ["cc", *flags, "-shared", "-fPIC", source, "-o", f"{folder}/peak"], check=True
-        )
-        function = ctypes.CDLL(f"{folder}/peak").multiply_adds
+    flags = ["-march=native", "-ffp-contract=fast", f"-DVECTOR_BYTES={vector_bytes}"]
+    function = c_library("peak.c", *flags).multiply_adds
     function.argtypes = (ctypes.c_long, ctypes.c_float)
     return function
 

@@ -44,12 +44,9 @@ def write_chain(name, path):
     onnx.save(model, path)
 
 
-def built(file, threads, budget, folder):
+def built(file, threads, folder):
     tuner, module = Tuner(threads=threads, db=f"{folder}/db"), folder / f"{threads}.vmfb"
-    if budget:
-        tuner.compile(file, module, tuner.tune(file, budget=budget).tiles)
-    else:
-        tuner.compile(file, module, auto_tiles="auto")
+    tuner.compile(file, module, auto_tiles="auto")
     return Entrant(module=module, options=load(module).options)
 
 
@@ -57,7 +54,7 @@ def row(name, options, folder):
     """Each cell has the speed-up as compiled, and after it the one that threads would give."""
     write_chain(name, folder / "chain.onnx")
     file = model_file(folder / "chain.onnx", typical={"batch": (4, 256, 1024)})
-    alone, ours = (built(file, x, options.budget, folder) for x in (1, options.threads))
+    alone, ours = (built(file, x, folder) for x in (1, options.threads))
     always = replace(ours.options, threads=options.threads, one_thread_elements=())
     yield name
     for batch in BATCHES:
@@ -81,7 +78,6 @@ def row(name, options, folder):
 def main():
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--threads", type=int, default=host.cores())
-    arguments.add_argument("--budget", type=float, help="seconds to tune each build for")
     arguments.add_argument("--seconds", type=float, default=2, help="how long each race lasts")
     options = arguments.parse_args()
 

@@ -3,43 +3,33 @@
 import argparse
 import ctypes
 import os
-import subprocess
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 
+from benchmarks.c_library import c_library
 from benchmarks.models import RESULTS
 from benchmarks.tables import print_machine, print_table
 from benchmarks.whole_models import typical_cases
 from tiletune.runtime import load, topology
+from tiletune.tuner.measuring.race import usual_seconds
 from tiletune.tuner.measuring.single_run import completed
 
-TURN_S = 0.03
 # Between cores that share a last cache a line takes under 100 ns, and between others over 200.
 NEAR_S = 150e-9
 
 
-def latency_probe(folder):
-    source, library = Path(__file__).with_name("core_latency.c"), folder / "core_latency.so"
-    subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-pthread", source, "-o", library], check=True)
-    probe = ctypes.CDLL(library).latency_seconds
+def latency_probe():
+    probe = c_library("core_latency.c", "-pthread").latency_seconds
     probe.restype = ctypes.c_double
     return probe
 
 
 def turn(model, inputs, cpu=None):
-    """The median of calls in a row, after one that warms the caches."""
     if cpu is not None:
         os.sched_setaffinity(0, {cpu})
-    model(*inputs)
-    marks = [time.perf_counter()]
-    while marks[-1] - marks[0] < TURN_S:
-        model(*inputs)
-        marks.append(time.perf_counter())
-    return np.median(np.diff(marks))
+    return usual_seconds(lambda: model(*inputs))
 
 
 def rounds(copies, threaded, inputs, probe, seconds):
@@ -79,10 +69,9 @@ def main():
     options = parser.parse_args()
     print_machine()
     speedups = ["two threads (rounds)", "on near cores", "on far cores", "two copies"]
-    with tempfile.TemporaryDirectory() as folder:
-        probe = latency_probe(Path(folder))
-        found = (row for name in options.models for row in rows(name, options, probe))
-        print_table(["model", "ms on one thread", *speedups], found)
+    probe = latency_probe()
+    found = (row for name in options.models for row in rows(name, options, probe))
+    print_table(["model", "ms on one thread", *speedups], found)
 
 
 if __name__ == "__main__":

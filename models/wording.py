@@ -26,12 +26,12 @@ def sizes_text(sizes: dict[str, int]) -> str:
 
 
 def runtime_text(runtime: RuntimeOptions) -> str:
+    threads = threads_text(runtime.threads, runtime.one_thread_elements)
     allocator = f"{runtime.allocator} allocator"
     if runtime.threads == 1:
-        return f"1 thread, {allocator}"
+        return f"{threads}, {allocator}"
     caller = "yields" if runtime.caller_yields else "does not yield"
     spin = f"workers spin {runtime.worker_spin_us} us"
-    threads = threads_text(runtime.threads, runtime.one_thread_elements)
     return f"{threads}, {allocator}, {spin}, the caller {caller}"
 
 

@@ -168,12 +168,16 @@ def _rounds(runners: Sequence[_Runner], seconds: float) -> list[list[float]]:
 
 
 def _turn(runner: _Runner) -> float:
-    """The median of calls in a row, after one that warms the caches and wakes the workers."""
     _await_idle()
-    runner.run()
+    return usual_seconds(runner.run)
+
+
+def usual_seconds(call: Callable[[], object]) -> float:
+    """The median of calls in a row, after one that warms the caches and wakes the workers."""
+    call()
     marks = [time.perf_counter()]
     while marks[-1] - marks[0] < _TURN_S:
-        runner.run()
+        call()
         marks.append(time.perf_counter())
     return float(np.median(np.diff(marks)))
 

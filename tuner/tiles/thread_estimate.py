@@ -38,8 +38,8 @@ class _Seconds:
 def estimated_runtime(program: Program, backend: Backend) -> RuntimeOptions:
     """Threads where they surely pay: for all calls, for none, or for those past some size."""
     threads, sizes = backend.platform.threads, read_dynamic_sizes(program.module)
-    is_unknown = any(_has_unknown_sizes(function, sizes) for function in program.functions)
-    if threads == 1 or is_unknown or sizes.stateful:
+    unknown = (_has_unknown_sizes(function, sizes) for function in program.functions)
+    if threads == 1 or sizes.stateful or any(unknown):
         return RuntimeOptions(threads=threads)
     calls: list[_Seconds] = []
     for function in program.functions:

@@ -30,7 +30,12 @@ from .final_check import Checked
 from .job import RunningJob
 from .recipe_race import Plan, Ranking, proposals, race
 from .request import JobRequest
-from .runtime_choice import alternatives, choose_runtime, choose_threads_by_size, default_runtime
+from .runtime_choice import (
+    choose_runtime,
+    choose_threads_by_size,
+    default_runtime,
+    seconds_to_choose,
+)
 from .searching import Searcher, row_of
 from .size_check import assumed_sizes_note, check_sizes, seconds_to_check_sizes
 from .whole_model import ModelTimer, Picks, build_of, quantizes
@@ -42,8 +47,6 @@ _REQUANTIZED = (
 )
 # A bisection step is planned for only where it takes under this share of the budget.
 _BISECTION_SHARE = 0.15
-# Threads usually pay from the first, second or third size that is timed.
-_SIZES_TIMED = 2
 # A second opinion starts a process, and reads the model several times over.
 _OPINION_S = 2
 _OPINION_BYTES_A_SECOND = 30e6
@@ -316,11 +319,7 @@ class ModelSteps:
 
     def _seconds_for_runtime(self, timer: ModelTimer) -> float:
         default = default_runtime(self.target)
-        if default is None:
-            return 0
-        by_size = _SIZES_TIMED if default.threads > 1 and self._sizes.threads_may_vary else 0
-        options = len(alternatives(default))
-        return timer.seconds_to_compare(options) + by_size * timer.seconds_to_compare(1)
+        return seconds_to_choose(timer, default, self._sizes) if default else 0
 
     @property
     def _overrun_s(self) -> float:

@@ -5,7 +5,7 @@ from typing import Protocol, runtime_checkable
 
 from ...models.runtime_options import RuntimeOptions
 from ...models.thread_gain import ThreadGain, one_thread_elements
-from ...models.typical import Case
+from ...models.typical import Case, DynamicSizes
 from ...models.values import Json
 from ...models.work import Build
 from ..targets.target import Target
@@ -13,6 +13,8 @@ from ..variants.recipes import Recipe
 from .whole_model import ModelTimer, Picks, build_of
 
 _SOUND = ("ok", "unchecked")
+_USUAL_SIZES_TIMED = 2
+"""Before threads pay. The budget is planned for so many."""
 
 
 @runtime_checkable
@@ -35,6 +37,13 @@ def alternatives(default: RuntimeOptions) -> list[RuntimeOptions]:
         changes += [{"threads": default.threads // 2}] if default.threads >= 4 else []
         changes += [{"worker_spin_us": 100}, {"caller_yields": False}]
     return [default.model_copy(update=change) for change in (*changes, {"allocator": "heap"})]
+
+
+def seconds_to_choose(timer: ModelTimer, default: RuntimeOptions, sizes: DynamicSizes) -> float:
+    """Estimates `choose_runtime` and, where it follows, `choose_threads_by_size`."""
+    by_size = _USUAL_SIZES_TIMED if default.threads > 1 and sizes.threads_may_vary else 0
+    options = len(alternatives(default))
+    return timer.seconds_to_compare(options) + by_size * timer.seconds_to_compare(1)
 
 
 def choose_runtime(
