@@ -8,8 +8,8 @@ from benchmarks import models
 from benchmarks.lone import tuned_report
 from benchmarks.racing import iree_runner, race, seeded_inputs, speedup
 from benchmarks.tables import print_machine, print_table
+from tiletune.compiler.iree.compiler import compile_file
 from tiletune.tuner.api import Tuner
-from tiletune.tuner.ir.compiler import compile_file
 
 
 def compare(name, folder):

@@ -11,8 +11,8 @@ from benchmarks import models
 from tiletune.models.dispatch import Dispatch, by_signature
 from tiletune.models.job import Report
 from tiletune.models.work import Candidate, DispatchWork
+from tiletune.system.module_cache import ModuleCache
 from tiletune.tuner.api import Tuner, model_file
-from tiletune.tuner.system.module_cache import ModuleCache
 
 
 @dataclass(frozen=True)

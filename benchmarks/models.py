@@ -7,8 +7,8 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 
 from benchmarks import kernels, resnet, seeded_networks, single_layers
+from tiletune.system.files import replacing
 from tiletune.tuner.api import model_file
-from tiletune.tuner.system.files import replacing
 
 CACHE = Path(__file__).parent.parent / ".cache" / "models"
 RESULTS = CACHE.parent / "results"

@@ -6,10 +6,10 @@ from statistics import median
 import iree.runtime as runtime
 import numpy as np
 
-from tiletune.tuner.ir.mlir import load
+from tiletune.compiler.iree.mlir import load
+from tiletune.compiler.mlir.entry import read_entry
 from tiletune.tuner.measuring.inputs import model_input
 from tiletune.tuner.measuring.tensors import generate
-from tiletune.tuner.reading.entry import read_entry
 
 
 def iree_runner(module, function, inputs, threads):

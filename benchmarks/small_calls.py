@@ -13,9 +13,9 @@ from benchmarks.tables import print_machine, print_table
 from benchmarks.whole_models import held
 from tiletune.models.typical import Case
 from tiletune.runtime import load
+from tiletune.system import host
 from tiletune.tuner.api import Tuner, model_file
 from tiletune.tuner.measuring.race import Entrant, Race
-from tiletune.tuner.system import host
 
 DENSE = "t{i} = MatMul(x{i}, w{i}) x{next} = Tanh(t{i})"
 NORMED = "t{i} = MatMul(x{i}, w{i}) x{next} = LayerNormalization(t{i}, scale)"

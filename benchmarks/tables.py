@@ -2,8 +2,8 @@
 
 from itertools import chain
 
-from tiletune.tuner.ir.compiler import VERSION
-from tiletune.tuner.system import host
+from tiletune.compiler.iree.compiler import VERSION
+from tiletune.system import host
 from tiletune.tuner.targets.cpu.devices import host_hardware
 
 

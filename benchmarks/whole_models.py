@@ -17,17 +17,17 @@ from benchmarks import models
 from benchmarks.models import RESULTS
 from benchmarks.tables import print_machine, print_table
 from tiletune import runtime
+from tiletune.compiler.builds import flags_for
+from tiletune.compiler.iree.compiler import CompileError, compile_file
+from tiletune.compiler.iree.mlir import load, walk
+from tiletune.compiler.mlir.typical_sizes import dynamic_sizes
 from tiletune.models.job import Report
 from tiletune.models.typical import Case, typical_words
+from tiletune.system import host
+from tiletune.system.files import replacing
 from tiletune.tuner.api import Tuner
-from tiletune.tuner.building.builds import flags_for
-from tiletune.tuner.ir.compiler import CompileError, compile_file
-from tiletune.tuner.ir.mlir import load, walk
 from tiletune.tuner.measuring.comparing import NO_NUMPY_THREADS
 from tiletune.tuner.measuring.race import Entrant, Race, RaceResult
-from tiletune.tuner.reading.typical_sizes import dynamic_sizes
-from tiletune.tuner.system import host
-from tiletune.tuner.system.files import replacing
 
 CHANNELS_LAST = (
     "--iree-preprocessing-pass-pipeline="

@@ -109,10 +109,10 @@ def sweep(
     """Vary one dispatch's tiles while the rest stay fixed; write a CSV and a plot. It resumes."""
     from ..db.database import sqlite_file
     from ..models.spelling import tiles_of
+    from ..system.files import require_writable
+    from ..system.settings import Settings
     from ..tuner.analysis.sweeps import Plan, run_sweep
     from ..tuner.api import ModelFile
-    from ..tuner.system.files import require_writable
-    from ..tuner.system.settings import Settings
     from ..tuner.targets.registry import target_for
     from .printing import progress_bar
 

@@ -42,7 +42,7 @@ def compile(
 ) -> None:
     """Compile a model to a self-contained module, with IREE's defaults where there are no tiles."""
     from ..models.wording import threads_text
-    from ..tuner.system.files import require_writable
+    from ..system.files import require_writable
     from .printing import print_json, warn
     from .status import working
 
@@ -118,7 +118,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a spec for stock iree-compile, and print the flags to pass with it."""
-    from ..tuner.system.files import require_writable
+    from ..system.files import require_writable
     from .printing import print_json, warn
 
     if _format is ExportFormat.gemm_params:

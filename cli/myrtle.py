@@ -18,8 +18,8 @@ from ..models.named import signature_from_name
 from ..models.snitch.scheme import SnitchScheme
 from ..models.snitch.space import is_f64_matmul
 from ..models.values import Json, digest
+from ..system.files import read_json, require_writable, write_json
 from ..tuner.api import Tuner
-from ..tuner.system.files import read_json, require_writable, write_json
 
 _MODES: dict[str, Mode] = {"sflt": "sflt", "scyc": "scyc", "svrcyc": "svrcyc"}
 _BANKED_LAYOUT = "optspm"

@@ -141,7 +141,7 @@ class Reading:
 
 def open_store(db: str | None) -> "Store":
     from ..db.store import Store
-    from ..tuner.system.settings import Settings
+    from ..system.settings import Settings
 
     return Store(db or Settings().database)
 

@@ -33,8 +33,8 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a compiled module once."""
+    from ..system.files import require_writable
     from ..tuner.measuring.single_run import run_once, save_arrays, summary
-    from ..tuner.system.files import require_writable
     from .printing import print_json, print_table
 
     files = {n: Path(f) for n, f in pairs_of(inputs or (), "--input", "NAME=FILE.npy").items()}

@@ -43,8 +43,8 @@ def revalidate(
 def export_schemes(output: Output, db: Db = None) -> None:
     """Write every stored winner to a JSON file."""
     from ..db.database import sqlite_file
-    from ..tuner.system.files import require_writable, write_json
-    from ..tuner.system.settings import Settings
+    from ..system.files import require_writable, write_json
+    from ..system.settings import Settings
     from ..tuner.upkeep.archive import export_archive
 
     require_writable(output, sqlite_file(db or Settings().database))

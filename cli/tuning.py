@@ -74,9 +74,9 @@ def _print_result(
 def _require_output(output: Path, subject: "Subject", where: Where) -> None:
     """A tiles file may be updated in place, but no other input may be replaced."""
     from ..db.database import sqlite_file
+    from ..system.files import require_writable
+    from ..system.settings import Settings
     from ..tuner.api import ModelFile
-    from ..tuner.system.files import require_writable
-    from ..tuner.system.settings import Settings
 
     inputs = [sqlite_file(where.db or Settings().database)]
     if isinstance(subject, ModelFile):
@@ -135,8 +135,8 @@ def tune(
     as_json: AsJson = False,
 ) -> None:
     """Search for fast tiles, prove them right and faster, and write them as JSON."""
+    from ..system import host
     from ..tuner.api import Effort, Interrupted
-    from ..tuner.system import host
     from .printing import progress_bar, warn
 
     tuner = where.tuner(quidditch=quidditch)

@@ -11,12 +11,12 @@ from ..db.database import Unavailable
 from ..db.store import Store
 from ..db.tables import Job
 from ..models.errors import TiletuneError
+from ..system.sandbox import Sandbox, confining
+from ..system.settings import Settings
 from ..tuner.jobs.execute import MakeRunner, execute
 from ..tuner.jobs.lease import Lease
 from ..tuner.jobs.request import JobRequest
 from ..tuner.search.runner import LocalRunner
-from ..tuner.system.sandbox import Sandbox, confining
-from ..tuner.system.settings import Settings
 
 # Queries go first. A timing that they disturb is taken again.
 _NICENESS = 15

@@ -11,7 +11,7 @@ import uvicorn
 from ..db.store import Store
 from ..models.errors import BadInput, TiletuneError, missing_extra
 from ..models.wire import Addressed
-from ..tuner.system import sandbox
+from ..system import sandbox
 from .app import create_app
 from .guard import is_loopback
 from .state import Service

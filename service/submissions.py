@@ -3,20 +3,20 @@
 import threading
 from collections.abc import Sequence
 
+from ..compiler.iree import compiler
+from ..compiler.iree.recipes.steps import normalized
+from ..compiler.iree.stand_in_text import stand_in_refusal
+from ..compiler.model_file import ModelFile
 from ..db.tables import Job
 from ..models.dispatch import Dispatch
 from ..models.errors import BadInput
 from ..models.platform import Platform
 from ..models.signature import Signature
 from ..models.wire import NewJob
-from ..tuner.ir import compiler
-from ..tuner.ir.stand_in_text import stand_in_refusal
+from ..system.settings import Settings
 from ..tuner.jobs.request import Effort, JobRequest, submit
-from ..tuner.reading.model_file import ModelFile
-from ..tuner.system.settings import Settings
 from ..tuner.targets.registry import target_for
 from ..tuner.targets.target import Target
-from ..tuner.variants.recipes import normalized
 from .state import Service
 from .uploads import is_storage_full, require_models_accepted, storage_full, stored_upload
 

@@ -14,9 +14,9 @@ from ..db.store import Store
 from ..db.tables import Job
 from ..models.job import Progress
 from ..models.platform import Platform
+from ..system import children, sandbox
 from ..tuner.jobs.lease import is_free
 from ..tuner.measuring.disturbance import SERVICE_PID
-from ..tuner.system import children, sandbox
 from .fleet.roster import Roster
 
 _LOOK_EVERY_S = 1.0

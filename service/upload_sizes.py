@@ -11,11 +11,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from ..compiler.iree.mlir import children, ir, load, parse
 from ..models.errors import BadInput, missing_extra
 from ..models.values import Value
-from ..tuner.ir.mlir import children, ir, load, parse
-from ..tuner.system import children as processes
-from ..tuner.system.sandbox import Sandbox
+from ..system import children as processes
+from ..system.sandbox import Sandbox
 
 _LIMITS = processes.Limits(seconds=300, memory_bytes=16 * processes.GIB)
 

@@ -9,10 +9,10 @@ from typing import BinaryIO
 from ..db.tables import Upload
 from ..models.errors import BadInput
 from ..models.wire import Uploaded
-from ..tuner.system import sandbox
-from ..tuner.system.files import file_digest
-from ..tuner.system.module_cache import ModuleCache
-from ..tuner.system.settings import Settings
+from ..system import sandbox
+from ..system.files import file_digest
+from ..system.module_cache import ModuleCache
+from ..system.settings import Settings
 from ..tuner.upkeep.pruning import stored_bytes
 from .errors import Refusal
 from .state import Service

@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, settings
 from tests.support import programs, servers
 from tiletune.cli.main import main
 from tiletune.db.store import Store
+from tiletune.system.stopping import stopping
 from tiletune.tuner.api import Tuner
-from tiletune.tuner.system.stopping import stopping
 
 settings.register_profile(
     "seeded",

@@ -13,6 +13,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from ..compiler.builds import Builds
+from ..compiler.iree.compiler import CompileError
+from ..compiler.iree.recipes.steps import normalized
+from ..compiler.mlir.failures import explained
+from ..compiler.model_file import ModelFile, read_model
 from ..db.store import Store
 from ..models.cost import Mode
 from ..models.dispatch import Dispatch
@@ -23,19 +28,15 @@ from ..models.tiles import VERSION, Tiles
 from ..models.values import first_problem
 from ..models.wire import BatchAnswer, BatchQuery, NewJob
 from ..models.work import Outcome
+from ..system.files import write_json
+from ..system.module_cache import temporary_cache
+from ..system.settings import Settings
 from .advice.advisor import Advisor
-from .building.builds import Builds
 from .client import Client, ServerDown
-from .ir.compiler import CompileError
 from .jobs.execute import Interrupted, execute
 from .jobs.lease import Lease
 from .jobs.request import Effort, JobRequest, subject_of, submit
 from .measuring.race import RaceResult
-from .reading.failures import explained
-from .reading.model_file import ModelFile, read_model
-from .system.files import write_json
-from .system.module_cache import temporary_cache
-from .system.settings import Settings
 from .targets.registry import resolve, target_for
 from .targets.target import LocalOptions
 from .tiles.applying import overlaid, read_tiles
@@ -45,7 +46,6 @@ from .tuning.build_race import compare_builds, second_opinion
 from .tuning.checking import check_model
 from .tuning.remote_searching import follow
 from .tuning.size_check import assumed_sizes_note
-from .variants.recipes import normalized
 
 __all__ = [
     "Client",

@@ -21,8 +21,8 @@ from ..models.wire import (
     Verdicts,
     WorkerInfo,
 )
-from .system.settings import Settings
-from .system.stopping import Stopped, stopping
+from ..system.settings import Settings
+from ..system.stopping import Stopped, stopping
 
 _POLL_S = 0.5
 # A job outlives a restart of the service, so its watcher waits for one.

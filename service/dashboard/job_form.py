@@ -15,9 +15,9 @@ from ...models.tiles import VERSION
 from ...models.typical import typical_words
 from ...models.values import Json
 from ...models.wire import NewJob
+from ...system import sandbox
+from ...system.settings import Settings
 from ...tuner.jobs.request import JobRequest
-from ...tuner.system import sandbox
-from ...tuner.system.settings import Settings
 from ..state import Service
 from ..upload_sizes import dynamic_sizes
 from ..uploads import require_models_accepted

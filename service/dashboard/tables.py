@@ -10,7 +10,7 @@ from sqlalchemy import Select
 
 from ...db.database import Database, Page
 from ...models.scheme import ceil_div
-from ...tuner.system.files import csv_text
+from ...system.files import csv_text
 from .rendering import page
 
 Row = TypeVar("Row")

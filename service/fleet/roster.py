@@ -6,7 +6,7 @@ from ...db.store import Store
 from ...models.platform import PartialPlatform, Platform
 from ...models.values import digest
 from ...models.wire import WorkerInfo
-from ...tuner.system.settings import Settings
+from ...system.settings import Settings
 
 Source = Literal["measured", "simulated"]
 

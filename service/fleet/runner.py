@@ -12,9 +12,9 @@ from ...db.store import Store
 from ...db.tables import Batch
 from ...models.values import digest
 from ...models.work import Outcome, Work
-from ...tuner.system.module_cache import ModuleCache
-from ...tuner.system.settings import Settings
-from ...tuner.system.stopping import Stopped, stopping
+from ...system.module_cache import ModuleCache
+from ...system.settings import Settings
+from ...system.stopping import Stopped, stopping
 from ...tuner.targets.target import Target
 from .broker import TASK, celery_app
 from .roster import Roster, Source, queue_of

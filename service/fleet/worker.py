@@ -18,13 +18,13 @@ from ...models.errors import TiletuneError
 from ...models.values import Value
 from ...models.wire import Claim, Claimed, Heard, Heartbeat, WorkerInfo
 from ...models.work import Outcome, Work
+from ...system import sandbox
+from ...system.files import file_digest
+from ...system.module_cache import ModuleCache
+from ...system.settings import Settings
+from ...system.stopping import Stopped, stopping
 from ...tuner.client import Client, ServerDown
 from ...tuner.search.runner import LocalRunner
-from ...tuner.system import sandbox
-from ...tuner.system.files import file_digest
-from ...tuner.system.module_cache import ModuleCache
-from ...tuner.system.settings import Settings
-from ...tuner.system.stopping import Stopped, stopping
 from ...tuner.targets.registry import target_for
 from ...tuner.targets.target import LocalOptions, Target
 from .broker import TASK, celery_app

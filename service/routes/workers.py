@@ -6,7 +6,7 @@ from fastapi.responses import FileResponse
 from ...db.tables import Worker
 from ...models.values import Digest
 from ...models.wire import Claim, Claimed, Heard, Heartbeat, WorkerInfo
-from ...tuner.system.settings import Settings
+from ...system.settings import Settings
 from ..errors import Refusal
 from ..fleet.roster import pool_of
 from ..state import Serving

@@ -9,11 +9,11 @@ from benchmarks.emulated import GPU_RECIPE
 from benchmarks.lone import dispatches_of
 from tests.support.programs import require_emulator
 from tests.support.samples import KINDS, SMALL_NET, model, normal, onnx_model, write
+from tiletune.compiler.builds import describe
+from tiletune.compiler.iree.program import Program
+from tiletune.system import host
 from tiletune.tuner.api import Tuner
-from tiletune.tuner.building.builds import describe
-from tiletune.tuner.ir.program import Program
 from tiletune.tuner.measuring import dispatches
-from tiletune.tuner.system import host
 from tiletune.tuner.targets.apple_m1_gpu import attributes
 
 pytestmark = pytest.mark.skipif(bool(host.apple_chip()), reason="a Mac needs no emulator")

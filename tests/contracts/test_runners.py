@@ -6,8 +6,8 @@ from tests.support.samples import MATMUL, SCHEME, work_for
 from tests.support.servers import wait_for
 from tiletune.service.fleet.roster import Roster
 from tiletune.service.fleet.runner import FleetRunner
+from tiletune.system.module_cache import ModuleCache
 from tiletune.tuner.search.runner import LocalRunner
-from tiletune.tuner.system.module_cache import ModuleCache
 
 
 @pytest.fixture(params=["local", "fleet"])

@@ -9,8 +9,8 @@ from tests.support.samples import MATMUL, SNITCH, work_for
 from tiletune.models.errors import BadInput
 from tiletune.models.platform import PartialPlatform
 from tiletune.models.tiles import Entry, Tiles
-from tiletune.tuner.system import host
-from tiletune.tuner.system.module_cache import ModuleCache
+from tiletune.system import host
+from tiletune.system.module_cache import ModuleCache
 from tiletune.tuner.targets.registry import TARGETS, resolve, target_for
 from tiletune.tuner.targets.target import LocalOptions
 

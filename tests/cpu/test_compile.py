@@ -15,7 +15,7 @@ from tests.support.samples import (
     tiles,
     write,
 )
-from tiletune.tuner.ir.program import Program
+from tiletune.compiler.iree.program import Program
 
 COMPILE = ("compile", "model.mlir", "--import-tiles", "tiles.json", "-o", "out.vmfb")
 

@@ -8,9 +8,9 @@ import pytest
 
 from tests.support.networks import dynamic_dense, transformer
 from tests.support.samples import SCHEME, write
+from tiletune.compiler.iree.compiler import compile_file
 from tiletune.runtime import load
 from tiletune.tuner.api import model_file
-from tiletune.tuner.ir.compiler import compile_file
 
 IMPORT = ("--import-tiles", "tiles.json", "--strict")
 

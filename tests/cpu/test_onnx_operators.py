@@ -14,11 +14,11 @@ import onnx
 from iree.compiler.tools.import_onnx import __main__ as stock_importer
 from onnx.backend.test.case import node
 
+from tiletune.compiler.iree.compiler import compile_file
+from tiletune.compiler.iree.mlir import save
+from tiletune.compiler.mlir.onnx_models import import_onnx
+from tiletune.compiler.mlir.onnx_rewrites.preparing import ALL_RULES, prepared
 from tiletune.runtime import load
-from tiletune.tuner.ir.compiler import compile_file
-from tiletune.tuner.ir.mlir import save
-from tiletune.tuner.reading.onnx_models import import_onnx
-from tiletune.tuner.reading.onnx_rewrites.preparing import ALL_RULES, prepared
 
 REWRITTEN = {name.rpartition(".")[2] for name in ALL_RULES}
 CRASHES_STOCK_IREE = "test_constant_pad_negative_pads"

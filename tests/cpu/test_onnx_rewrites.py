@@ -8,10 +8,10 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from tiletune.compiler.iree.mlir import load as load_ir
+from tiletune.compiler.iree.mlir import walk
 from tiletune.runtime import load
 from tiletune.tuner.api import Tuner, model_file
-from tiletune.tuner.ir.mlir import load as load_ir
-from tiletune.tuner.ir.mlir import walk
 
 onnxruntime = pytest.importorskip("onnxruntime")
 MS = "com.microsoft"

@@ -7,11 +7,11 @@ import pytest
 
 from tests.support.networks import transformer
 from tests.support.samples import KINDS, normal, output_of, tiles, write
+from tiletune.compiler.builds import Builds
+from tiletune.compiler.iree.compiler import CompileError
+from tiletune.compiler.iree.recipes import steps as recipes
+from tiletune.system.children import Exit
 from tiletune.tuner.api import Tuner
-from tiletune.tuner.building.builds import Builds
-from tiletune.tuner.ir.compiler import CompileError
-from tiletune.tuner.system.children import Exit
-from tiletune.tuner.variants import recipes
 
 
 def test_an_output_never_replaces_an_input(tiletune):

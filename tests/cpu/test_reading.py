@@ -7,7 +7,7 @@ import pytest
 from iree import runtime
 
 from tests.support.samples import KINDS, MATMUL, normal, onnx_model, output_of, write
-from tiletune.tuner.ir.mlir import parse, save
+from tiletune.compiler.iree.mlir import parse, save
 
 A, B, C = "tensor<64x48xf32>", "tensor<48x96xf32>", "tensor<64x96xf32>"
 TORCH = [f"!torch.vtensor<[{shape}],f32>" for shape in ("64,48", "48,96", "64,96")]

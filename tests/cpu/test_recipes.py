@@ -10,12 +10,12 @@ from scipy.special import erf
 from benchmarks import kernels
 from tests.support.networks import RECIPE_CASES, convolutions, quantized, transformer
 from tests.support.samples import KINDS, SMALL_NET, normal, onnx_model, output_of, tiles, write
+from tiletune.compiler.iree.compiler import CONFIGURED, compile_file
+from tiletune.compiler.iree.program import Program
+from tiletune.compiler.iree.recipes.erf import DENOMINATOR, NUMERATOR, SATURATION
+from tiletune.compiler.iree.recipes.steps import STEPS
+from tiletune.compiler.iree.recipes.winograd import matrices
 from tiletune.tuner.api import model_file
-from tiletune.tuner.ir.compiler import CONFIGURED, compile_file
-from tiletune.tuner.ir.program import Program
-from tiletune.tuner.variants.erf import DENOMINATOR, NUMERATOR, SATURATION
-from tiletune.tuner.variants.recipes import STEPS
-from tiletune.tuner.variants.winograd import matrices
 
 
 def annotations(path):

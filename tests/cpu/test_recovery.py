@@ -16,20 +16,20 @@ from benchmarks import kernels
 from tests.cpu.test_search import search_for
 from tests.support.samples import KINDS, MATMUL, SCHEME, SMALL_NET, model, plant_winner, write
 from tests.support.servers import TILETUNE
+from tiletune.compiler.iree import compiler
 from tiletune.db.studies import Studies
 from tiletune.db.tables import Job, Study
 from tiletune.models.errors import BadInput
 from tiletune.models.job import Report, Row
 from tiletune.models.tiles import Pick
 from tiletune.models.work import Outcome
-from tiletune.tuner.ir import compiler
+from tiletune.system.children import Exit, Limits, run
+from tiletune.system.faults import MachineFault
+from tiletune.system.files import replacing, require_writable
+from tiletune.system.stopping import Stopped, stopping, thread_pool
 from tiletune.tuner.jobs.lease import Lease
 from tiletune.tuner.jobs.request import JobRequest, submit
 from tiletune.tuner.measuring import comparing
-from tiletune.tuner.system.children import Exit, Limits, run
-from tiletune.tuner.system.faults import MachineFault
-from tiletune.tuner.system.files import replacing, require_writable
-from tiletune.tuner.system.stopping import Stopped, stopping, thread_pool
 
 TUNE = ("tune", MATMUL, "--threads", 1, "--trials", 2)
 

@@ -2,11 +2,11 @@ import pytest
 
 from benchmarks import kernels, mobilenet
 from tests.support.samples import KINDS, MATMUL, SMALL_NET, model, signature_of, write
+from tiletune.compiler import stand_in
+from tiletune.compiler.iree.program import Program
+from tiletune.compiler.iree.stand_in_text import kernel_text
 from tiletune.models.errors import BadInput
 from tiletune.models.signature import Signature
-from tiletune.tuner.building import stand_in
-from tiletune.tuner.ir.program import Program
-from tiletune.tuner.ir.stand_in_text import kernel_text
 
 
 def test_inspect_gives_loops_maps_types_and_op_counts(tiletune):

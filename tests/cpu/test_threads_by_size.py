@@ -5,12 +5,12 @@ from functools import partial
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tiletune.compiler.mlir.typical_sizes import dynamic_sizes
 from tiletune.models.runtime_options import RuntimeOptions
 from tiletune.models.thread_gain import ThreadGain, cost_of_threads, one_thread_elements
 from tiletune.models.work import ModelWork, Outcome, Timing
 from tiletune.runtime import Options, TensorSpec
 from tiletune.tuner.api import Tuner
-from tiletune.tuner.reading.typical_sizes import dynamic_sizes
 from tiletune.tuner.tuning.runtime_choice import choose_threads_by_size
 from tiletune.tuner.tuning.whole_model import ModelTimer, build_of
 

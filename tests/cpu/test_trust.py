@@ -13,16 +13,16 @@ from benchmarks import kernels, mobilenet
 from benchmarks.lone import dispatches_of, kernels_of
 from tests.support.samples import KINDS, SCHEME, model, normal, signature_of, tiles, write
 from tests.support.servers import is_alive, wait_for
+from tiletune.compiler.iree.mlir import walk
 from tiletune.models.work import Build, ModelWork
+from tiletune.system import children
+from tiletune.system.children import Limits, run
 from tiletune.tuner.api import Tuner
-from tiletune.tuner.ir.mlir import walk
 from tiletune.tuner.measuring import dispatches, probes, sessions, timing_process, whole_models
 from tiletune.tuner.measuring.comparison import Tolerance
 from tiletune.tuner.measuring.inputs import dispatch_tolerance
 from tiletune.tuner.measuring.statistics import summarize
 from tiletune.tuner.measuring.tensors import is_informative, mismatch
-from tiletune.tuner.system import children
-from tiletune.tuner.system.children import Limits, run
 
 OTHER = {"tile-sizes": {"distribution": [0, 0, 0], "vector": [4, 16, 2]}}
 

@@ -11,8 +11,8 @@ from benchmarks import mobilenet
 from tests.support.samples import KINDS, MATMUL, SMALL_NET, normal, output_of, write
 from tests.support.servers import is_alive, wait_for
 from tiletune.db.tables import Job, Study, Trial
-from tiletune.tuner.system import host
-from tiletune.tuner.system.settings import Settings
+from tiletune.system import host
+from tiletune.system.settings import Settings
 
 
 def searched(store):

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from tests.support.samples import normal, onnx_model, write
+from tiletune.compiler.builds import Builds
 from tiletune.runtime import load
 from tiletune.tuner.api import model_file
-from tiletune.tuner.building.builds import Builds
 
 DEPTH, COLUMNS = 1024, 1100
 

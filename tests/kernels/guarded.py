@@ -12,15 +12,15 @@ from pathlib import Path
 
 import numpy as np
 
+from tiletune.compiler.iree import kernel_probes as probes
+from tiletune.compiler.iree.builder import Builder, Tensor
+from tiletune.compiler.iree.compiler import compile_file
+from tiletune.compiler.iree.executables import executable, packed
+from tiletune.compiler.iree.mlir import save
 from tiletune.models.elements import width
 from tiletune.models.kernels.families import run_time_sizes
 from tiletune.models.kernels.program import typical
 from tiletune.runtime import load
-from tiletune.tuner.ir.builder import Builder, Tensor
-from tiletune.tuner.ir.compiler import compile_file
-from tiletune.tuner.ir.mlir import save
-from tiletune.tuner.kernels import probes
-from tiletune.tuner.kernels.executables import executable, packed
 
 _mapped = []
 

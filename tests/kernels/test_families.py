@@ -12,13 +12,13 @@ import pytest
 
 from tests.kernels import layers
 from tests.support.programs import ROOT, require, require_emulator
+from tiletune.compiler.iree.transients import LARGEST_POOLED_BYTES
 from tiletune.models.kernels.candidates import ranked
 from tiletune.models.tiles import Entry, Tiles
 from tiletune.runtime import Options, load
 from tiletune.runtime.device import iree
 from tiletune.runtime.module_file import build_of, entry_point, open_module
 from tiletune.tuner.api import Tuner, model_file
-from tiletune.tuner.ir.transients import LARGEST_POOLED_BYTES
 from tiletune.tuner.targets.cpu import devices
 
 RECIPE = ("kernels",)

@@ -8,12 +8,12 @@ import tempfile
 import typer
 
 from tiletune.cli.main import app
+from tiletune.compiler.iree.recipes.steps import STEPS
 from tiletune.db.store import Store
 from tiletune.service.app import create_app
 from tiletune.service.state import Service
 from tiletune.tuner import api
 from tiletune.tuner.targets.registry import TARGETS
-from tiletune.tuner.variants.recipes import STEPS
 
 
 def commands(command, name="tiletune"):

@@ -12,7 +12,7 @@ import yaml
 from tests.support.programs import ROOT, program
 from tests.support.samples import SMALL_NET, SNITCH, write
 
-FOLDERS = ("cli", "service", "tuner", "db", "runtime", "models")
+FOLDERS = ("cli", "service", "tuner", "compiler", "db", "system", "runtime", "models")
 
 
 def run(*command, **variables):

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from tests.support.samples import normal, onnx_model, write
+from tiletune.compiler.iree.compiler import compile_file
+from tiletune.compiler.iree.mlir import save
+from tiletune.compiler.mlir.onnx_models import import_onnx
 from tiletune.models.work import Timing
 from tiletune.runtime import CallError, Options, load
-from tiletune.tuner.ir.compiler import compile_file
-from tiletune.tuner.ir.mlir import save
-from tiletune.tuner.reading.onnx_models import import_onnx
 from tiletune.tuner.tuning.whole_model import ModelTimer
 
 DIM = ("--dim", "batch=4")

@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 
 from tests.support.samples import normal
+from tiletune.compiler.iree.compiler import compile_file
 from tiletune.runtime import CallError, LoadError, Options, load, processor
 from tiletune.runtime.buffers import LEAST_SHARED_BYTES
 from tiletune.runtime.device import calling
 from tiletune.tuner.api import Tuner, model_file
-from tiletune.tuner.ir.compiler import compile_file
 
 ROWS = "tensor<?x16xf32>"
 SHARED_ROWS = LEAST_SHARED_BYTES // 64

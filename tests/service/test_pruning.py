@@ -8,7 +8,7 @@ from tests.support.samples import KINDS, MATMUL, SCHEME, TIMING, plant_winner
 from tiletune.db.tables import Job, Trial
 from tiletune.models.values import digest
 from tiletune.models.work import Outcome
-from tiletune.tuner.system.settings import Settings
+from tiletune.system.settings import Settings
 
 LONG_AGO = time.time() - 40 * 86_400
 LOSER, IMPORTED, RECENT = (SCHEME | {"remainder": word} for word in ("mask", "a", "b"))

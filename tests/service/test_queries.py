@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support.samples import KINDS, MATMUL, SCHEME, SNITCH, plant_winner, signature_of
+from tiletune.compiler.iree import compiler
 from tiletune.models.named import matmul_signature
-from tiletune.tuner.ir import compiler
 
 QUERY = {"target": "cpu", "dispatch": MATMUL, "threads": 1}
 

@@ -15,8 +15,8 @@ import pytest
 from tests.support.programs import require
 from tests.support.samples import KINDS, write
 from tests.support.servers import ended, is_alive, wait_for
-from tiletune.tuner.system import children, sandbox
-from tiletune.tuner.system.settings import Settings
+from tiletune.system import children, sandbox
+from tiletune.system.settings import Settings
 
 PROBE = """
 import glob, json, os, socket, sys

@@ -20,7 +20,7 @@ from tiletune.models.work import Outcome
 from tiletune.service.app import create_app
 from tiletune.service.fleet.broker import TASK, celery_app
 from tiletune.service.state import Service
-from tiletune.tuner.system import sandbox
+from tiletune.system import sandbox
 from tiletune.tuner.upkeep.pruning import prune
 
 JOB = {"signatures": [MATMUL], "threads": 1}

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tiletune.models.work import Outcome
 from tiletune.service.fleet.worker import Worker
+from tiletune.system.faults import MachineFault
 from tiletune.tuner.api import Tuner
-from tiletune.tuner.system.faults import MachineFault
 
 
 class SleepingWorker(Worker):

@@ -8,7 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from ...models.errors import BadInput
-from ..system.files import read_text
+from ...system.files import read_text
 
 MAX_ROWS = 100_000
 _MOST_TITLE_ROWS = 20

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...compiler.builds import Builds
+from ...compiler.iree.recipes.steps import normalized
 from ...db.store import Store
 from ...db.tables import Trial
 from ...models.dispatch import Dispatch
@@ -14,15 +16,13 @@ from ...models.job import Listener, Progress
 from ...models.scheme import Scheme
 from ...models.signature import Signature
 from ...models.values import Json
+from ...system.files import csv_text, write_text
+from ...system.module_cache import ModuleCache
+from ...system.settings import Settings
 from ..advice.advisor import Advisor
-from ..building.builds import Builds
 from ..search.runner import LocalRunner
 from ..search.trials import Context, Trials
-from ..system.files import csv_text, write_text
-from ..system.module_cache import ModuleCache
-from ..system.settings import Settings
 from ..targets.target import Target, hazard_of
-from ..variants.recipes import normalized
 from .choosing import one_dispatch, scheme_of
 from .sweep_plot import plot_page
 from .winners import store_fastest

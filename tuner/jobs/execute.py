@@ -8,14 +8,14 @@ from sqlalchemy.exc import DBAPIError
 
 from ...models.errors import BadInput, TiletuneError
 from ...models.job import Report
+from ...system.faults import MachineFault
+from ...system.module_cache import ModuleCache
+from ...system.settings import Settings
+from ...system.stopping import Stopped
 from ..advice.advisor import Advisor
 from ..client import Client
 from ..search.runner import LocalRunner, Runner
 from ..search.search import Context
-from ..system.faults import MachineFault
-from ..system.module_cache import ModuleCache
-from ..system.settings import Settings
-from ..system.stopping import Stopped
 from ..targets.registry import target_for
 from ..targets.target import Target
 from ..tuning.model_steps import ModelSteps

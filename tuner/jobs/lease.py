@@ -15,8 +15,8 @@ from ...db.store import Store
 from ...db.tables import Job
 from ...models.job import Listener, Progress
 from ...models.values import Json
-from ..system.settings import Settings
-from ..system.stopping import Stopped, stopped_by
+from ...system.settings import Settings
+from ...system.stopping import Stopped, stopped_by
 
 _BEAT_S = 0.5
 

@@ -1,13 +1,13 @@
 """Submitting a request: it joins an open job, is answered by a finished one, or gets its own."""
 
+from ...compiler.model_file import ModelFile
 from ...db.store import Store
 from ...db.tables import Job
 from ...models.errors import TiletuneError
 from ...models.job import Report
 from ...models.platform import Platform
 from ...models.values import digest
-from ..reading.model_file import ModelFile
-from ..system.files import file_digest, require_file
+from ...system.files import file_digest, require_file
 from ..tuning.request import Effort, JobRequest
 
 __all__ = ["Effort", "JobRequest", "QueueFull", "subject_of", "submit"]

@@ -5,8 +5,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..system.children import Limits, run
-from ..system.faults import raise_machine_fault
+from ...system.children import Limits, run
+from ...system.faults import raise_machine_fault
 from .comparison import Comparison, Result
 
 # NumPy's thread pool would spin beside the kernel that is being timed.

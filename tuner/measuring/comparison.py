@@ -7,7 +7,7 @@ from ...models.elements import ElementType, width
 from ...models.runtime_options import RuntimeOptions
 from ...models.values import Value
 from ...models.work import ProfiledRun, Status, Timing
-from ..system.machine import Machine
+from ...system.machine import Machine
 
 
 class Tensor(Value):

@@ -7,7 +7,7 @@ from typing import Any
 from ...models.platform import Platform
 from ...models.runtime_options import RuntimeOptions
 from ...runtime.device import Options, open_device
-from ..system.machine import Machine
+from ...system.machine import Machine
 from .comparison import Runnable
 
 # A device must outlive its buffers, so none is ever closed. A timing process opens only a few.

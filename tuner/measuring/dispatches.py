@@ -6,19 +6,19 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from ...compiler import stand_in
+from ...compiler.backend import Backend
+from ...compiler.builds import flags_for
+from ...compiler.iree import probe
+from ...compiler.iree.compiler import WHOLE_MODEL, CompileError, compile_file
 from ...models.errors import BadInput
 from ...models.values import Json
 from ...models.work import Candidate, DispatchWork, Outcome
-from ..building import stand_in
-from ..building.backend import Backend
-from ..building.builds import flags_for
-from ..ir import probe
-from ..ir.compiler import WHOLE_MODEL, CompileError, compile_file
-from ..system import host
-from ..system.children import GIB, Limits
-from ..system.files import file_digest
-from ..system.module_cache import ModuleCache
-from ..system.stopping import thread_pool
+from ...system import host
+from ...system.children import GIB, Limits
+from ...system.files import file_digest
+from ...system.module_cache import ModuleCache
+from ...system.stopping import thread_pool
 from .comparing import compare
 from .comparison import Comparison
 from .devices import runnable

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from math import prod, sqrt
 
+from ...compiler.iree.kernel_probes import Operand
+from ...compiler.iree.mlir import Operation, walk
+from ...compiler.iree.probe import Buffer
+from ...compiler.iree.rounding import allows_rounding
 from ...models.elements import ElementType
 from ...models.kernels.families import Kernel
 from ...models.signature import Signature
-from ..ir.mlir import Operation, walk
-from ..ir.probe import Buffer
-from ..ir.rounding import allows_rounding
-from ..kernels.probes import Operand
 from .comparison import Tensor, Tolerance
 
 _EPSILONS = {"f16": 2**-10, "bf16": 2**-7, "f32": 2**-23, "f64": 2**-52}

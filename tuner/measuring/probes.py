@@ -3,21 +3,21 @@
 from pathlib import Path
 from typing import Protocol
 
+from ...compiler import stand_in
+from ...compiler.backend import Backend
+from ...compiler.builds import apply_scheme, describe, require_legal
+from ...compiler.iree import kernel_probes as probes
+from ...compiler.iree import probe
+from ...compiler.iree.compiler import CONFIGURED
+from ...compiler.iree.mlir import save
+from ...compiler.iree.program import Program
 from ...models.kernels.families import Kernel
 from ...models.kernels.scheme import KernelScheme
 from ...models.scheme import Scheme
 from ...models.signature import Signature
 from ...models.values import Json
 from ...models.work import DispatchWork
-from ..building import stand_in
-from ..building.backend import Backend
-from ..building.builds import apply_scheme, describe, require_legal
-from ..ir import probe
-from ..ir.compiler import CONFIGURED
-from ..ir.mlir import save
-from ..ir.program import Program
-from ..kernels import probes
-from ..system.module_cache import ModuleCache
+from ...system.module_cache import ModuleCache
 from .comparison import Tensor
 from .inputs import kernel_input, probe_input
 

@@ -19,7 +19,7 @@ from ...models.wording import threads_text
 from ...models.work import Timing
 from ...runtime import CallError, LoadError, Model, Options, TensorSpec, load
 from ...runtime.buffers import Array
-from ..reading import onnx_runtime
+from . import onnx_runtime
 from .single_run import completed, read_inputs
 from .statistics import summarize
 

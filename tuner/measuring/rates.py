@@ -12,7 +12,7 @@ import numpy as np
 
 from ...models.kernels.processor import Processor
 from ...models.roofline import Rates
-from ..system.children import Limits, run
+from ...system.children import Limits, run
 
 SECONDS = 1.5
 """What to plan for."""

@@ -13,7 +13,7 @@ import numpy as np
 from ...models.runtime_options import RuntimeOptions
 from ...runtime.buffers import Transfer
 from ...runtime.device import calling
-from ..system.machine import Machine
+from ...system.machine import Machine
 from .comparison import Comparison, Runnable
 from .devices import device_for, options_of
 from .tensors import Array

@@ -9,7 +9,7 @@ import numpy as np
 from ...models.errors import BadInput
 from ...runtime import CallError, LoadError, TensorSpec, load
 from ...runtime.buffers import Array
-from ..system.files import replacing, require_file
+from ...system.files import replacing, require_file
 
 # What a dynamic size is set to, where no given input tells.
 _DYNAMIC_SIZE = 8

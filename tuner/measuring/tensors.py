@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...compiler.iree.dtypes import DTYPES
 from ...models.elements import is_float
-from ..ir.dtypes import DTYPES
 from .comparison import Tensor, Tolerance
 
 Array = NDArray[Any]

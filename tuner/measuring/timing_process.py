@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ...compiler.iree.dtypes import DTYPES
 from ...models.work import Timing
-from ..ir.dtypes import DTYPES
 from .comparison import Comparison, Result, Runnable
 from .disturbance import ServiceLoad
 from .profiles import Profile, usual_profile

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
+from ...compiler.iree.dtypes import DTYPES
 from ...runtime import topology
 from ...runtime.buffers import stored_bytes
 from ...runtime.device import Options, c_flags, calling
-from ..ir.dtypes import DTYPES
-from ..system.machine import Machine
+from ...system.machine import Machine
 from .comparison import Comparison, Runnable
 from .devices import options_of
 from .profiles import Event, Profile, profiles_of

@@ -6,21 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
+from ...compiler.backend import Backend
+from ...compiler.builds import Builds
+from ...compiler.iree.compiler import CompileError
+from ...compiler.iree.dynamic_sizes import read_dynamic_sizes
+from ...compiler.iree.mlir import load
+from ...compiler.iree.recipes.steps import KERNELS
+from ...compiler.mlir.entry import Entry, read_entry
 from ...models.errors import BadInput
 from ...models.typical import Case, DynamicSizes
 from ...models.values import digest
 from ...models.work import Build, ModelWork, Outcome
-from ..building.backend import Backend
-from ..building.builds import Builds
-from ..ir.compiler import CompileError
-from ..ir.dynamic_sizes import read_dynamic_sizes
-from ..ir.mlir import load
-from ..reading.entry import Entry, read_entry
-from ..system import host
-from ..system.children import GIB, Limits
-from ..system.module_cache import ModuleCache
-from ..system.stopping import thread_pool
-from ..variants.recipes import KERNELS
+from ...system import host
+from ...system.children import GIB, Limits
+from ...system.module_cache import ModuleCache
+from ...system.stopping import thread_pool
 from .comparing import compare
 from .comparison import Comparison, Runnable, Tensor
 from .devices import runnable, runtime_for_call

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ...models.job import Progress
 from ...models.work import DispatchWork
-from ..system.stopping import Stopped, stopping, thread_pool
+from ...system.stopping import Stopped, stopping, thread_pool
 from .runner import Runner
 from .search import Search
 

@@ -1,7 +1,7 @@
 """Lets a study recover from failures that were the machine's, and not a scheme's."""
 
 from ...db.tables import Trial
-from ..system.faults import names_machine_fault
+from ...system.faults import names_machine_fault
 from .trials import Trials
 
 # Those that a full disk or a lack of memory can cause.

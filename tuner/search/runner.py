@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from ...models.work import Outcome, Work
-from ..system.machine_lock import machine_lock
-from ..system.module_cache import ModuleCache
+from ...system.machine_lock import machine_lock
+from ...system.module_cache import ModuleCache
 from ..targets.target import Target
 
 

@@ -5,19 +5,19 @@ from typing import Any, Literal, cast
 
 from pydantic import ValidationError
 
+from ...compiler.backend import Backend
+from ...compiler.iree import compiler
+from ...compiler.iree.recipes.steps import flag_name, normalized
 from ...models.errors import BadInput
 from ...models.named import signature_from_name
 from ...models.signature import Signature
 from ...models.tiles import VERSION, Tiles
 from ...models.values import Json, first_problem
 from ...models.work import DispatchWork, Outcome, Work
-from ..building.backend import Backend
-from ..ir import compiler
+from ...system import host
+from ...system.module_cache import ModuleCache
 from ..measuring.dispatches import measure_schemes
 from ..measuring.whole_models import measure_builds
-from ..system import host
-from ..system.module_cache import ModuleCache
-from ..variants.recipes import flag_name, normalized
 from .target import Figure
 
 # The options of ours that set what these flags would.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
 
+from ...compiler.backend import Backend
 from ...models.platform import PartialPlatform, Platform
 from ...models.scheme import Scheme
 from ...models.signature import Signature
@@ -12,8 +13,7 @@ from ...models.space import Space
 from ...models.tiles import Tiles
 from ...models.values import Json, Value
 from ...models.work import Outcome, Work
-from ..building.backend import Backend
-from ..system.module_cache import ModuleCache
+from ...system.module_cache import ModuleCache
 
 
 class LocalOptions(Value):

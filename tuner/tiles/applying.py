@@ -4,18 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ...compiler.backend import Backend
+from ...compiler.builds import Builds, Schemes, apply_scheme, describe
+from ...compiler.iree.annotations import Annotations
+from ...compiler.iree.dynamic_sizes import read_dynamic_sizes
+from ...compiler.iree.program import Function, Program
 from ...models.dispatch import Dispatch
 from ...models.errors import BadInput
 from ...models.job import Report, Row
 from ...models.platform import PartialPlatform, Platform
 from ...models.tiles import Entry, Pick, Tiles
 from ...models.values import Json
-from ..building.backend import Backend
-from ..building.builds import Builds, Schemes, apply_scheme, describe
-from ..ir.annotations import Annotations
-from ..ir.dynamic_sizes import read_dynamic_sizes
-from ..ir.program import Function, Program
-from ..system.files import read_json
+from ...system.files import read_json
 from ..targets.iree_target import parse_tiles
 from ..targets.target import Target
 

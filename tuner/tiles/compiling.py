@@ -6,20 +6,26 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from ...compiler.builds import Builds, flags_for
+from ...compiler.iree.annotations import Annotations
+from ...compiler.iree.compiler import (
+    BYTECODE,
+    CONFIGURED,
+    CompileError,
+    compile_file,
+    kernel_script_flag,
+)
+from ...compiler.iree.mlir import load, save
+from ...compiler.iree.program import Program
+from ...compiler.iree.recipes import steps as recipes
+from ...compiler.iree.tuning_spec import spec_text
+from ...compiler.mlir.failures import explained
+from ...compiler.model_file import ModelFile, parameter_paths
 from ...models.errors import BadInput
 from ...models.tiles import Tiles
 from ...runtime.description import Build
 from ...runtime.device import Options, c_flags
-from ..building.builds import Builds, flags_for
-from ..ir.annotations import Annotations
-from ..ir.compiler import BYTECODE, CONFIGURED, CompileError, compile_file, kernel_script_flag
-from ..ir.mlir import load, save
-from ..ir.program import Program
-from ..ir.tuning_spec import spec_text
-from ..reading.failures import explained
-from ..reading.model_file import ModelFile, parameter_paths
-from ..system.files import replacing, write_text
-from ..variants import recipes
+from ...system.files import replacing, write_text
 from .applying import Applied, Propose, tiled_program
 from .deployment import build_for, write_build
 from .proposing import Proposer

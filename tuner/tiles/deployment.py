@@ -2,16 +2,16 @@
 
 from dataclasses import replace
 
+from ...compiler.backend import Backend
+from ...compiler.iree.alignment import unaligned_inputs
+from ...compiler.iree.dynamic_sizes import read_dynamic_sizes
+from ...compiler.iree.mlir import SCRATCH_CONTEXT, Operation, ir, walk
+from ...compiler.iree.program import Program
+from ...compiler.mlir.interface import callable_functions, set_reflection
 from ...models.runtime_options import RuntimeOptions
 from ...models.tiles import Tiles
 from ...runtime.description import BUILD, Build
-from ..building.backend import Backend
-from ..ir.alignment import unaligned_inputs
-from ..ir.dynamic_sizes import read_dynamic_sizes
-from ..ir.mlir import SCRATCH_CONTEXT, Operation, ir, walk
-from ..ir.program import Program
 from ..measuring.devices import options_of
-from ..reading.interface import callable_functions, set_reflection
 from .thread_estimate import estimated_runtime
 
 

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from ...compiler.builds import Builds
+from ...compiler.iree.compiler import CompileError
+from ...compiler.iree.recipes.steps import KERNELS, Recipe
 from ...models.cost import Mode
 from ...models.dispatch import Dispatch
 from ...models.errors import BadInput
@@ -12,9 +15,6 @@ from ...models.tiles import Pick
 from ...models.wire import BatchAnswer, BatchQuery, RecipeAnswer, RecipeQuery
 from ..advice.advisor import Advisor
 from ..advice.recipe_ranking import PREDICTED_MARGIN, best_first
-from ..building.builds import Builds
-from ..ir.compiler import CompileError
-from ..variants.recipes import KERNELS, Recipe
 
 Ask = Callable[[BatchQuery], BatchAnswer]
 """A service's batch route, or `answer_batch` with a local advisor."""

@@ -5,6 +5,11 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
+from ...compiler.backend import Backend
+from ...compiler.iree.dynamic_sizes import read_dynamic_sizes
+from ...compiler.iree.mlir import Operation, ir, made_by, walk
+from ...compiler.iree.program import Function, Program
+from ...compiler.iree.signatures import SUBSPAN, compute_ops, indexing_maps
 from ...models.elements import width
 from ...models.kernels.cycles import L3_BYTES_A_CYCLE, cycles
 from ...models.kernels.families import Kernel, run_time_sizes
@@ -13,11 +18,6 @@ from ...models.kernels.scheme import KernelScheme
 from ...models.runtime_options import RuntimeOptions
 from ...models.thread_gain import ThreadGain, break_even, cost_of_threads
 from ...models.typical import Case, DynamicSizes
-from ..building.backend import Backend
-from ..ir.dynamic_sizes import read_dynamic_sizes
-from ..ir.mlir import Operation, ir, made_by, walk
-from ..ir.program import Function, Program
-from ..ir.signatures import SUBSPAN, compute_ops, indexing_maps
 
 _DYNAMIC_SIZE = "iree_tensor_ext.dispatch.workload.ordinal"
 # Orders of magnitude for one core of today.

@@ -3,21 +3,21 @@
 import sys
 from dataclasses import asdict
 
+from ...compiler.builds import Builds, Schemes
+from ...compiler.iree.mlir import load
+from ...compiler.mlir.entry import entry_name
+from ...compiler.model_file import ModelFile
 from ...models.errors import BadInput, TiletuneError
 from ...models.job import Report, Row
 from ...models.runtime_options import RuntimeOptions
 from ...models.tiles import Pick, Tiles
 from ...models.work import ModelWork, Source, scaled
-from ..building.builds import Builds, Schemes
-from ..ir.mlir import load
+from ...system.children import Limits, run
+from ...system.machine_lock import machine_lock
+from ..measuring import onnx_runtime
 from ..measuring.comparing import NO_NUMPY_THREADS
 from ..measuring.race import Entrant, Race, RaceResult
 from ..measuring.whole_models import measure_builds
-from ..reading import onnx_runtime
-from ..reading.entry import entry_name
-from ..reading.model_file import ModelFile
-from ..system.children import Limits, run
-from ..system.machine_lock import machine_lock
 from ..tiles.applying import tiled_program
 from ..tiles.deployment import build_for
 from .explaining import rates_for

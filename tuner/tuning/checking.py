@@ -1,10 +1,10 @@
 """Checks and times a model with a tiles file against the untuned one."""
 
+from ...compiler.builds import Builds
+from ...compiler.iree.program import Function
 from ...models.tiles import Tiles
 from ...models.values import Json, digest
 from ...models.work import Build, ModelWork, Outcome
-from ..building.builds import Builds
-from ..ir.program import Function
 from ..search.runner import LocalRunner
 from ..targets.target import Target
 from ..tiles.applying import tiled_program

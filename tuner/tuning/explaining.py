@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from ...compiler.backend import Backend
 from ...models.breakdown import breakdown
 from ...models.dispatch import Dispatch
 from ...models.job import Report, TuningStep
 from ...models.roofline import Rates
 from ...models.work import Timing
-from ..building.backend import Backend
 from ..measuring.rates import measure_rates
 from .final_check import Checked
 

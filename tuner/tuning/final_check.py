@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
+from ...compiler.iree.recipes.steps import Recipe
 from ...models.dispatch import Dispatch
 from ...models.work import LEAST_GAIN, Build, Outcome, ProfiledRun
-from ..variants.recipes import Recipe
 from .whole_model import ModelTimer, Picks, build_of
 
 _RAN = ("ok", "unchecked")

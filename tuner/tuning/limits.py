@@ -6,8 +6,8 @@ import psutil
 
 from ...models.dispatch import Dispatch
 from ...models.errors import BadInput
-from ..system import host
-from ..system.children import GIB
+from ...system import host
+from ...system.children import GIB
 from .job import RunningJob
 
 # The timing process holds a dispatch's tensors as arrays, on the device, and as results.

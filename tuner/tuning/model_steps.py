@@ -4,6 +4,9 @@ import time
 from dataclasses import dataclass, field
 from functools import partial
 
+from ...compiler.builds import Builds
+from ...compiler.iree.recipes.steps import KERNELS, Recipe
+from ...compiler.model_file import ModelFile, read_model, real_inputs
 from ...models.dispatch import Dispatch
 from ...models.errors import BadInput, TiletuneError
 from ...models.job import Progress, Report, Row, SizeResult, TuningStep
@@ -12,17 +15,14 @@ from ...models.tiles import Pick, version_for
 from ...models.typical import Case, DynamicSizes
 from ...models.wire import excess
 from ...models.work import ModelWork, scaled
+from ...system.machine_lock import machine_lock
+from ...system.module_cache import ModuleCache
 from ..advice.advisor import Advisor
-from ..building.builds import Builds
 from ..measuring import rates
 from ..measuring.devices import runtime_for_call
 from ..measuring.whole_models import timed_case
-from ..reading.model_file import ModelFile, read_model, real_inputs
 from ..search.runner import LocalRunner, Runner
-from ..system.machine_lock import machine_lock
-from ..system.module_cache import ModuleCache
 from ..targets.target import Target
-from ..variants.recipes import KERNELS, Recipe
 from . import final_check, limits
 from .build_race import has_second_opinion, second_opinion
 from .explaining import rates_for, steps_of

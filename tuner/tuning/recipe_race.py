@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ...compiler.builds import Builds
+from ...compiler.iree.compiler import CompileError
+from ...compiler.iree.recipes.steps import KERNELS, Recipe
 from ...models.dispatch import Dispatch
 from ...models.elements import is_float
 from ...models.errors import BadInput
@@ -10,12 +13,9 @@ from ...models.job import Progress
 from ...models.tiles import Pick
 from ...models.values import Value
 from ...models.work import Build
+from ...system.machine_lock import machine_lock
 from ..advice.advisor import Advisor
 from ..advice.recipe_ranking import MEASURED_MARGIN, best_first
-from ..building.builds import Builds
-from ..ir.compiler import CompileError
-from ..system.machine_lock import machine_lock
-from ..variants.recipes import KERNELS, Recipe
 from .job import RunningJob
 from .whole_model import ModelTimer, Picks, build_of, quantizes
 

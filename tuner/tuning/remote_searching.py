@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+from ...compiler.iree.stand_in_text import stand_in_refusal
 from ...models.dispatch import Dispatch, by_signature
 from ...models.errors import TiletuneError
 from ...models.job import Progress, Report
 from ...models.platform import Platform
 from ...models.signature import Signature
 from ...models.wire import NewJob, Verdicts
+from ...system.stopping import Stopped
 from ..client import Client
-from ..ir.stand_in_text import stand_in_refusal
-from ..system.stopping import Stopped
 from .job import RunningJob
 from .request import Effort
 from .searching import Finding

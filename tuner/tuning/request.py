@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
+from ...compiler.model_file import ModelFile
 from ...models.dispatch import Dispatch
 from ...models.platform import Platform
 from ...models.values import Value
-from ..reading.model_file import ModelFile
 from ..targets.target import LocalOptions
 
 DEFAULT_BUDGET_S = 300

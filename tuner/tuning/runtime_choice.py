@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol, runtime_checkable
 
+from ...compiler.iree.recipes.steps import Recipe
 from ...models.runtime_options import RuntimeOptions
 from ...models.thread_gain import ThreadGain, one_thread_elements
 from ...models.typical import Case, DynamicSizes
 from ...models.values import Json
 from ...models.work import Build
 from ..targets.target import Target
-from ..variants.recipes import Recipe
 from .whole_model import ModelTimer, Picks, build_of
 
 _SOUND = ("ok", "unchecked")

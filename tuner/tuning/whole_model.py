@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ...compiler.iree.recipes.steps import Recipe
 from ...models.dispatch import Dispatch
 from ...models.kernels.families import Matmul
 from ...models.runtime_options import RuntimeOptions
@@ -13,7 +14,6 @@ from ...models.typical import Case
 from ...models.values import digest
 from ...models.work import Build, ModelWork, Outcome
 from ..search.runner import Runner
-from ..variants.recipes import Recipe
 
 Picks = dict[str, Pick]
 """By signature key."""

@@ -9,8 +9,8 @@ from ...db.tables import Study
 from ...models.errors import BadInput
 from ...models.values import first_problem
 from ...models.wire import SchemeArchive, StoredScheme
+from ...system.files import read_json
 from ..advice.advisor import Advisor
-from ..system.files import read_json
 from ..targets.registry import resolve, target_for
 
 MAX_ARCHIVE_BYTES = 2**30

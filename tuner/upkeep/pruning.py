@@ -11,7 +11,7 @@ from typing import Literal
 from ...db.pruning import Pruning
 from ...db.store import Store
 from ...models.values import Value
-from ..system.settings import Settings
+from ...system.settings import Settings
 
 
 class Pruned(Value):

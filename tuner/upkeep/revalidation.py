@@ -16,11 +16,11 @@ from ...models.platform import Platform
 from ...models.signature import Signature
 from ...models.values import Value
 from ...models.work import Candidate, Outcome
+from ...system.module_cache import ModuleCache, temporary_cache
 from ..advice.advisor import Advisor
 from ..jobs.request import Effort, JobRequest, submit
 from ..search.runner import LocalRunner
 from ..search.search import Context, Search
-from ..system.module_cache import ModuleCache, temporary_cache
 from ..targets.registry import resolve, target_for
 from ..targets.target import LocalOptions, Target
 

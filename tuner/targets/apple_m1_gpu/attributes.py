@@ -1,9 +1,9 @@
 """The one place that knows how IREE spells a SPIR-V device and configuration."""
 
+from ....compiler.iree.annotations import Annotations, fields_of
 from ....models.gpu.hardware import GpuHardware
 from ....models.gpu.scheme import GpuScheme, Pipeline, TileSizes
 from ....models.signature import Signature
-from ...ir.annotations import Annotations, fields_of
 
 CONFIGURATION_PIPELINE = "iree-codegen-spirv-configuration-pipeline"
 # Without the second flag the compiler calls Xcode's tools; with it, Metal compiles at load time.

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+from ....compiler.iree.annotations import Annotations
+from ....compiler.iree.mlir import Operation
+from ....compiler.recipe_choice import gpu_recipes
 from ....models.errors import BadInput
 from ....models.gpu.hardware import GpuHardware
 from ....models.gpu.scheme import GpuScheme
 from ....models.gpu.space import GpuSpace
 from ....models.platform import PartialPlatform, Platform
 from ....models.signature import Signature
-from ...ir.annotations import Annotations
-from ...ir.mlir import Operation
+from ....system import host
+from ....system.machine import Machine
 from ...measuring.tools import HOST_TOOLS
-from ...system import host
-from ...system.machine import Machine
-from ...variants.recipe_choice import gpu_recipes
 from ..cpu.backend import CpuBackend
 from ..cpu.target import CpuTarget
 from ..iree_target import needs_machine

@@ -1,12 +1,12 @@
 """The `apple-m1-gpu` target."""
 
+from ....compiler.iree import compiler
 from ....models.errors import BadInput
 from ....models.gpu.hardware import DEVICES, GpuHardware
 from ....models.gpu.scheme import TileSizes, threads_own_results
 from ....models.platform import PartialPlatform, Platform
 from ....models.signature import Signature
 from ....models.values import Json
-from ...ir import compiler
 from ..cpu.apple_chips import chip_for
 from ..iree_target import IreeTarget
 from ..target import LocalOptions

@@ -2,11 +2,11 @@
 
 import re
 
+from ....compiler.iree import compiler
 from ....models.cpu.hardware import CpuHardware
 from ....models.errors import BadInput
 from ....models.platform import PartialPlatform, Platform
-from ...ir import compiler
-from ...system import host
+from ....system import host
 
 _CHIP = re.compile(r"apple-([am])(\d{1,2})[xz]?(-[a-z]{1,8})?")
 # The A14 has the cores of the M1, the A15 those of the M2, and the A18 those of the M4.

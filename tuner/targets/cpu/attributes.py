@@ -1,11 +1,11 @@
 """The one place that knows how IREE spells a CPU configuration."""
 
+from ....compiler.iree.annotations import Annotations, fields_of
+from ....compiler.iree.mlir import ir
 from ....models.cpu.scheme import CpuScheme, TileSizes, cache_tiles, vector_spans
 from ....models.fusion import Links, linked_ops
 from ....models.scheme import spans
 from ....models.signature import Op, Signature
-from ...ir.annotations import Annotations, fields_of
-from ...ir.mlir import ir
 
 Levels = dict[str, list[int]]
 

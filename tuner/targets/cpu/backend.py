@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+from ....compiler.iree.annotations import Annotations
+from ....compiler.iree.mlir import Operation
+from ....compiler.recipe_choice import cpu_recipes
 from ....models.cpu.hardware import CpuHardware
 from ....models.cpu.scheme import CpuScheme
 from ....models.cpu.space import CpuSpace
@@ -10,11 +13,8 @@ from ....models.kernels.processor import Processor, instruction_set
 from ....models.kernels.space import SpaceWithKernels
 from ....models.platform import Platform
 from ....models.signature import Signature
-from ...ir.annotations import Annotations
-from ...ir.mlir import Operation
-from ...system import host
-from ...system.machine import Machine
-from ...variants.recipe_choice import cpu_recipes
+from ....system import host
+from ....system.machine import Machine
 from ..iree_target import needs_machine
 from . import attributes, devices
 from .emulation import arm_emulator

@@ -3,11 +3,11 @@
 from functools import lru_cache
 from typing import Any
 
+from ....compiler.iree.compiler import CompileError, empty_model
+from ....compiler.iree.mlir import SCRATCH_CONTEXT, ir, walk
 from ....models.cpu.hardware import CpuHardware
 from ....models.errors import BadInput
-from ...ir.compiler import CompileError, empty_model
-from ...ir.mlir import SCRATCH_CONTEXT, ir, walk
-from ...system import host
+from ....system import host
 
 _LOCAL = ("--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu")
 

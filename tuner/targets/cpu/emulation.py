@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 from ....models.errors import BadInput
-from ...system.machine import Machine
-from ...system.settings import Settings
+from ....system.machine import Machine
+from ....system.settings import Settings
 
 _SYSROOT = Path("/usr/aarch64-linux-gnu")
 

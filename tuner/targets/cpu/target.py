@@ -1,5 +1,6 @@
 """The `cpu` target."""
 
+from ....compiler.iree import compiler
 from ....models.cpu.hardware import CpuHardware
 from ....models.cpu.scheme import TileSizes, has_free_vectors
 from ....models.kernels.candidates import best_with
@@ -7,8 +8,7 @@ from ....models.platform import PartialPlatform, Platform
 from ....models.runtime_options import RuntimeOptions
 from ....models.signature import Signature
 from ....models.values import Json
-from ...ir import compiler
-from ...system import host
+from ....system import host
 from ..iree_target import IreeTarget
 from ..target import LocalOptions
 from . import devices

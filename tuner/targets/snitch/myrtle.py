@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 from ....models.values import digest
-from ...system.files import write_text
-from ...system.settings import Settings
+from ....system.files import write_text
+from ....system.settings import Settings
 
 _COMMAND = "tiletune.cli.myrtle"
 # Quidditch runs this with whatever `python3` it finds, so it only hands over to ours.

@@ -14,8 +14,8 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from ....models.errors import BadInput, TiletuneError
 from ....models.snitch.tiling import Tiling, Triple
 from ....models.values import Json, Value, digest
-from ...system.children import Limits, run
-from ...system.settings import Settings
+from ....system.children import Limits, run
+from ....system.settings import Settings
 from . import checkout as editing
 from .diagnostics import fatal_warning
 from .toolchain import Failure, Toolchain, require_ok, venv_in

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
+from ....compiler.backend import Backend
 from ....models.errors import BadInput, missing_extra
 from ....models.named import signature_from_name
 from ....models.platform import PartialPlatform, Platform
@@ -22,8 +23,7 @@ from ....models.snitch.tiling import MEASURED_ORDER, K
 from ....models.tiles import Tiles
 from ....models.values import Json
 from ....models.work import Candidate, DispatchWork, Outcome, Work
-from ...building.backend import Backend
-from ...system.module_cache import ModuleCache
+from ....system.module_cache import ModuleCache
 from ..target import Figure, LocalOptions
 from . import tiles_file
 from .cluster import cluster_platform, l1_figure

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ....models.errors import BadInput
 from ....models.work import Status
-from ...system.children import Exit, Limits, run
+from ....system.children import Exit, Limits, run
 
 
 class Failure(Exception):

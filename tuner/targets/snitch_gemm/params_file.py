@@ -11,7 +11,7 @@ from ....models.snitch_gemm.scheme import GemmScheme
 from ....models.snitch_gemm.space import GemmSpace
 from ....models.tiles import Tiles
 from ....models.values import Json
-from ...system.files import read_json, require_writable, write_json
+from ....system.files import read_json, require_writable, write_json
 from ..snitch import tiles_file
 
 _SPACE = GemmSpace(GemmHardware())

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, Literal
 
+from ....compiler.backend import Backend
 from ....models.errors import BadInput
 from ....models.named import signature_from_name
 from ....models.platform import PartialPlatform, Platform
@@ -20,8 +21,7 @@ from ....models.snitch_gemm.tiling import GemmTiling
 from ....models.tiles import Tiles
 from ....models.values import Json
 from ....models.work import DispatchWork, Outcome, Work
-from ...building.backend import Backend
-from ...system.module_cache import ModuleCache
+from ....system.module_cache import ModuleCache
 from ..snitch import tiles_file
 from ..snitch.cluster import cluster_platform, l1_figure
 from ..snitch.toolchain import Failure

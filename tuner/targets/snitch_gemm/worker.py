@@ -11,8 +11,8 @@ from ....models.errors import BadInput
 from ....models.snitch_gemm.params import params
 from ....models.snitch_gemm.tiling import GemmTiling
 from ....models.values import digest
-from ...system.files import write_json
-from ...system.settings import Settings
+from ....system.files import write_json
+from ....system.settings import Settings
 from ..snitch.checkout import restoring
 from ..snitch.toolchain import Failure, Toolchain, require_ok, venv_in
 

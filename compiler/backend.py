@@ -1,0 +1,64 @@
+"""What a target that IREE compiles for must tell the shared code."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from ..models.kernels.processor import Processor
+from ..models.platform import Platform
+from ..models.scheme import Scheme
+from ..models.signature import Signature
+from ..models.space import Space
+from ..system.machine import Machine
+from .iree.annotations import Annotations
+from .iree.mlir import Operation
+
+
+class Backend(Protocol):
+    @property
+    def platform(self) -> Platform: ...
+
+    @property
+    def space(self) -> Space[Any]: ...
+
+    @property
+    def device_flags(self) -> Sequence[str]:
+        """The flags that make `iree-compile` build for the platform."""
+        ...
+
+    @property
+    def user_flags(self) -> Sequence[str]: ...
+
+    @property
+    def configuration_pipeline(self) -> str:
+        """The name of the passes that choose IREE's default tiles."""
+        ...
+
+    @property
+    def panel(self) -> int:
+        """How many f32 columns a register tile covers, for recipes that lay out weights."""
+        ...
+
+    @property
+    def processor(self) -> Processor | None:
+        """What kernels are generated for. None if the target takes no generated kernels."""
+        ...
+
+    def recipes(self, model: Operation) -> list[tuple[str, ...]]:
+        """Those worth a look, the likeliest winner first and IREE's default last."""
+        ...
+
+    def annotate(self, signature: Signature, scheme: Any, default: Annotations) -> Annotations: ...
+
+    def read_scheme(self, signature: Signature, annotations: Annotations) -> Scheme | None: ...
+
+    def machine(self) -> Machine:
+        """How to run its modules here. Raises BadInput, saying what is needed, if nothing can."""
+        ...
+
+    def reference(self) -> "Backend":
+        """Whose untuned build gives the right results; usually itself."""
+        ...
+
+    def cannot_check(self, annotations: Annotations) -> str | None:
+        """Why running this kernel on `machine()` would prove nothing."""
+        ...

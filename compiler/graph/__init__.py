@@ -1,0 +1,1 @@
+"""Layers, values, sizes and conditions. The graph knows neither ONNX nor IREE."""

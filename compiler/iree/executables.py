@@ -1,0 +1,188 @@
+"""From a kernel and a scheme to an executable that the stock compiler takes as it is."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...models.kernels.families import Channelwise, Kernel, Matmul
+from ...models.kernels.processor import Processor
+from ...models.kernels.scheme import KernelScheme
+from ...models.signature import kernel_signature
+from ...models.values import memoized
+from ..kernels import (
+    attention,
+    channelwise,
+    grouped_planes,
+    matmul,
+    planes,
+    rounded,
+    rows,
+    strassen,
+    winograd,
+)
+from ..kernels.code import Code
+from ..kernels.panels import Arrays
+from .builder import Builder, Tensor
+from .mlir import quoted
+from .program import KERNEL_ATTRIBUTE, SCHEME_ATTRIBUTE
+
+_GENERATORS: dict[str, Callable[[Code, Any, KernelScheme, Processor], None]] = {
+    "matmul": matmul.generate,
+    "rounded": rounded.generate,
+    "strassen": strassen.generate,
+    "winograd": winograd.generate,
+    "channelwise": channelwise.generate,
+    "planes": planes.generate,
+    "grouped planes": grouped_planes.generate,
+    "attention": attention.generate,
+    "rows": rows.generate,
+}
+_PACKERS = {
+    "matmul": matmul.pack,
+    "rounded": rounded.pack,
+    "strassen": strassen.pack,
+    "winograd": winograd.pack,
+}
+SCRATCH = "scratch"
+
+
+@dataclass(frozen=True)
+class Executable:
+    """A dispatch passes the inputs, then the sizes, and gets the outputs."""
+
+    name: str
+    text: str
+    inputs: tuple[str, ...]
+    sizes: tuple[int, ...]
+    outputs: tuple[str, ...]
+    scratch_bytes: int
+    """If there are any, they are a last output, which nothing reads."""
+
+
+def kernel_name(kernel: Kernel) -> str:
+    signature = kernel_signature(kernel)
+    return f"kernel {signature.summary} {signature.key[:8]}".replace(" ", "_")
+
+
+@memoized(256)
+def executable(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Executable:
+    code = Code(scheme.workgroups, processor.threads)
+    _GENERATORS[_algorithm(kernel, scheme)](code, kernel, scheme, processor)
+    name, sizes, outputs = kernel_name(kernel), sorted(code.sizes), sorted(code.outputs)
+    written = [*outputs, *[SCRATCH] * bool(code.scratch_bytes)]
+    arguments = [
+        *(f"%{x}_binding: !stream.binding" for x in code.inputs),
+        *(f"%size{x}_index: index" for x in sizes),
+        *(f"%{x}_binding: !stream.binding" for x in written),
+    ]
+    attributes = (
+        f"{KERNEL_ATTRIBUTE} = {quoted(kernel.model_dump_json())}, "
+        f"{SCHEME_ATTRIBUTE} = {quoted(scheme.model_dump_json())}, "
+        "translation_info = #iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline>"
+    )
+    text = f"""
+stream.executable private @{name} {{
+  stream.executable.export public @{name} workgroups() -> (index, index, index) {{
+{_workgroup_count(scheme.workgroups)}
+  }}
+  builtin.module {{
+    func.func @{name}({", ".join(arguments)}) attributes {{{attributes}}} {{
+{_entry([*code.inputs, *written], sizes, code.scratch_bytes)}
+{code.text}
+      return
+    }}
+  }}
+}}"""
+    scratch_bytes = code.scratch_bytes * scheme.workgroups
+    return Executable(name, text, tuple(code.inputs), tuple(sizes), tuple(outputs), scratch_bytes)
+
+
+def dispatch(
+    build: Builder,
+    built: Executable,
+    inputs: Sequence[Tensor],
+    sizes: Sequence[str],
+    results: Sequence[Tensor],
+    in_place: bool = False,
+) -> list[Tensor]:
+    """Calls the executable. `results` give the types; in place, they are also written to."""
+    scratch = [Tensor("", (built.scratch_bytes,), "i8")] * bool(built.scratch_bytes)
+    tied = list(results) * in_place
+    names = [*(x.name for x in inputs), *sizes, *(x.name for x in tied)]
+    types = [
+        *(x.sized_type for x in inputs),
+        *["index"] * len(sizes),
+        *(x.sized_type for x in tied),
+    ]
+    outputs = [x.name if in_place else x.sized_type for x in results] + [x.type for x in scratch]
+    text = (
+        f"flow.dispatch @{built.name}::@{built.name}({', '.join(names)})"
+        f" : ({', '.join(types)}) -> ({', '.join(outputs)})"
+    )
+    return build.emit_several([*results, *scratch], text)[: len(results)]
+
+
+def packed(arrays: Arrays, kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Arrays:
+    """A kernel's constants, with the weights laid out as its code reads them."""
+    if isinstance(kernel, Matmul) and not kernel.has_planar_result:
+        return arrays | _PACKERS[_algorithm(kernel, scheme)](arrays, kernel, scheme, processor)
+    return arrays
+
+
+def _algorithm(kernel: Kernel, scheme: KernelScheme) -> str:
+    if isinstance(kernel, Channelwise) and kernel.planar:
+        return "planes"
+    if isinstance(kernel, Matmul) and kernel.has_planar_result:
+        return "grouped planes"
+    if isinstance(kernel, Matmul) and kernel.rounded_run:
+        return "rounded"
+    return kernel.family if scheme.variant == "direct" else scheme.variant.partition("-")[0]
+
+
+def _workgroup_count(workgroups: int) -> str:
+    """A module that runs on one thread starts one workgroup, and so pays nothing for the rest."""
+    if workgroups == 1:
+        return """
+    %one = arith.constant 1 : index
+    stream.return %one, %one, %one : index, index, index"""
+    return f"""
+    %zero = arith.constant 0 : index
+    %one = arith.constant 1 : index
+    %all = arith.constant {workgroups} : index
+    %device = hal.devices.get %zero : !hal.device
+    %known, %threads = hal.device.query<%device : !hal.device>
+        key("hal.dispatch" :: "concurrency") : i1, i64 = 0 : i64
+    %one_thread = arith.constant 1 : i64
+    %is_alone = arith.cmpi eq, %threads, %one_thread : i64
+    %count = arith.select %is_alone, %one, %all : index
+    stream.return %count, %one, %one : index, index, index"""
+
+
+def _entry(buffers: list[str], sizes: list[int], scratch_bytes: int) -> str:
+    """Defines the names that `Code` uses: a pointer for each buffer, and i64 numbers."""
+    lines = [
+        "%start = arith.constant 0 : index",
+        "%workgroup_index = stream.dispatch.workgroup.id[0] : index",
+        "%running_index = stream.dispatch.workgroup.count[0] : index",
+    ]
+    for x in buffers:
+        lines += [
+            f"%{x}_span = stream.binding.subspan %{x}_binding[%start]"
+            " : !stream.binding -> memref<1xi8>",
+            f"%{x}_index = memref.extract_aligned_pointer_as_index %{x}_span"
+            " : memref<1xi8> -> index",
+            f"%{x}_given = arith.index_cast %{x}_index : index to i64",
+            # LLVM must not know where it comes from, or it takes IREE's alignment for granted.
+            f'%{x}_address = llvm.inline_asm "", "=r,0" %{x}_given : (i64) -> i64',
+            f"%{x} = llvm.inttoptr %{x}_address : i64 to !llvm.ptr",
+        ]
+    for x in ("workgroup", "running", *(f"size{size}" for size in sizes)):
+        lines.append(f"%{x} = arith.index_cast %{x}_index : index to i64")
+    if scratch_bytes:
+        lines += [
+            f"%scratch_bytes = arith.constant {scratch_bytes} : i64",
+            "%before = arith.muli %workgroup, %scratch_bytes : i64",
+            f"%own_scratch = llvm.getelementptr %{SCRATCH}[%before]"
+            " : (!llvm.ptr, i64) -> !llvm.ptr, i8",
+        ]
+    return "\n".join(lines)

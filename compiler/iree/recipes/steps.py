@@ -1,0 +1,98 @@
+"""The fixed list of recipe steps. A tiles file names them, and never holds their flags."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ....models.errors import BadInput
+from ..compiler import kernel_script_flag
+from .convolutions import convolution_rule, direct, per_channel, pointwise, unfolded
+from .erf import rational_erf
+from .integers import narrow_matmul
+from .rewriting import Rule
+from .sums import lane_sums
+from .weights import keep_panels_innermost, pack_matmul
+from .winograd import winograd
+
+Recipe = tuple[str, ...]
+
+_PIPELINE = "--iree-preprocessing-pass-pipeline"
+_SCRIPT = "--iree-preprocessing-transform-spec-filename"
+# IREE leaves weights to be transformed on every call if the result is over 1 MiB larger.
+_HOIST_WEIGHTS = f"--iree-opt-const-expr-max-size-increase-threshold={2**30}"
+
+KERNELS = "kernels"
+_NAMING = "named-convolutions"
+_NAMING_SCRIPT = Path(__file__).with_name("named_convolutions.mlir")
+
+
+@dataclass(frozen=True)
+class RecipeStep:
+    passes: tuple[str, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    fallbacks: tuple[Rule, ...] = ()
+    """For the ops that no step's rules take."""
+    flags: tuple[str, ...] = ()
+
+
+# Kernels replace their layers first. Then the passes run in this order, and then the rules.
+STEPS = {
+    KERNELS: RecipeStep(),
+    "channels-last": RecipeStep(
+        passes=("iree-preprocessing-convert-conv-to-channels-last",),
+        rules=(per_channel,),
+        fallbacks=(convolution_rule(direct),),
+    ),
+    "padding": RecipeStep(passes=("util.func(iree-preprocessing-pad-linalg-ops{pad-size=16})",)),
+    "winograd": RecipeStep(rules=(convolution_rule(winograd),), flags=(_HOIST_WEIGHTS,)),
+    "packed-weights": RecipeStep(
+        rules=(pack_matmul, keep_panels_innermost, convolution_rule(pointwise, unfolded)),
+        flags=(_HOIST_WEIGHTS,),
+    ),
+    "rational-erf": RecipeStep(rules=(rational_erf,)),
+    "lane-sums": RecipeStep(rules=(lane_sums,)),
+    "narrow-integers": RecipeStep(rules=(narrow_matmul,), flags=(_HOIST_WEIGHTS,)),
+    _NAMING: RecipeStep(),
+    "im2col": RecipeStep(flags=("--iree-global-opt-use-im2col-for-convs",)),
+    "data-tiling": RecipeStep(flags=("--iree-opt-data-tiling",)),
+}
+
+
+def normalized(names: Sequence[str]) -> Recipe:
+    wanted = {name.strip().lower() for name in names}
+    if unknown := sorted(wanted - set(STEPS)):
+        raise BadInput(f"unknown recipe {unknown[0]!r}; choose from {', '.join(STEPS)}", "recipe")
+    return tuple(name for name in STEPS if name in wanted)
+
+
+def rules_of(recipe: Recipe) -> list[Rule]:
+    steps = [STEPS[name] for name in recipe]
+    return [rule for x in steps for rule in x.rules] + [rule for x in steps for rule in x.fallbacks]
+
+
+def pass_flags(recipe: Recipe) -> list[str]:
+    passes = [name for step in recipe for name in STEPS[step].passes]
+    return [f"{_PIPELINE}=builtin.module({','.join(passes)})"] if passes else []
+
+
+def kernel_script(recipe: Recipe) -> Path | None:
+    """What runs on each dispatch, before IREE configures it."""
+    return _NAMING_SCRIPT if _NAMING in recipe else None
+
+
+def flags_of(recipe: Recipe, script: Path | None, kernel_copy: Path | None = None) -> list[str]:
+    own = [*dict.fromkeys(flag for name in recipe for flag in STEPS[name].flags)]
+    if for_kernels := kernel_copy or kernel_script(recipe):
+        own.append(kernel_script_flag(for_kernels))
+    return [*pass_flags(recipe), *([f"{_SCRIPT}={script}"] if script else []), *own]
+
+
+def conflict(recipe: Recipe, user_flags: Sequence[str]) -> str | None:
+    """A flag of the user's that the recipe would have to override."""
+    ours = flags_of(recipe, Path("script") if rules_of(recipe) else None)
+    names = {flag_name(flag) for flag in ours}
+    return next((f for f in user_flags if flag_name(f) in names and f not in ours), None)
+
+
+def flag_name(flag: str) -> str:
+    return flag.partition("=")[0].lstrip("-")

@@ -1,0 +1,1 @@
+"""MLIR models: checking and describing them, and reading their linalg into the graph."""

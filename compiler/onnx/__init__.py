@@ -1,0 +1,1 @@
+"""ONNX to the graph: a file for each family of operators."""

@@ -1,1 +1,0 @@
-"""Compiling a model, stage by stage."""

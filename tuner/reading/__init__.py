@@ -1,1 +1,0 @@
-"""From a user's file to a self-contained module."""
