@@ -29,7 +29,7 @@ def lineage(study: Study) -> str:
 
 def winners_query(*conditions: Any) -> Select[Study]:
     """Selects the studies that have a winning scheme, the most recent first."""
-    query = select(Study).where(Study.scheme.is_not(None), Study.evidence != "taken-back")
+    query = select(Study).where(Study.scheme.is_not(None))
     return query.where(*conditions).order_by(Study.updated.desc())
 
 
@@ -64,8 +64,6 @@ class Studies:
         if row is None:
             return None
         scheme, source, evidence, timing, cycles = row
-        if evidence == "taken-back":
-            return Pick(evidence=evidence, reason="its scheme did not pay in a whole model")
         if scheme is None:
             return Pick(evidence=evidence, reason="no scheme beat the default")
         speedup = timing["speedup"] if timing else None
@@ -196,7 +194,7 @@ class Studies:
     def elsewhere(self, platform: Platform, signature: Signature) -> list[Study]:
         """Returns winners for the same signature on the target's other platforms."""
         found = self._db.all(select(Study).where(Study.signature_key == signature.key))
-        usable = (s for s in found if s.scheme and s.evidence != "taken-back")
+        usable = (s for s in found if s.scheme)
         others = (
             s for s in usable if s.target == platform.target and s.platform_key != platform.key
         )

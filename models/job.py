@@ -10,9 +10,9 @@ from .operations import operation_in, operation_text
 from .platform import Platform
 from .roofline import Demand, Rates
 from .runtime_options import RuntimeOptions
-from .tiles import Entry, Pick, Tiles, version_for
+from .tiles import Entry, Pick, Tiles
 from .typical import Typical
-from .values import Digest, Value, is_none
+from .values import Digest, Value
 from .wording import scheme_text
 from .work import Status, Timing
 
@@ -31,10 +31,6 @@ Listener = Callable[[Progress, float | None], None]
 """Hears the progress, and the seconds left if the job has a budget."""
 
 
-def _is_empty(items: tuple[object, ...]) -> bool:
-    return not items
-
-
 class Row(Value):
     """One dispatch of a report. Times are those of all its calls."""
 
@@ -49,11 +45,9 @@ class Row(Value):
         default=None, description="Under the recipe, with default tiles."
     )
     seconds_after: float | None = None
-    layers: tuple[str, ...] = Field(
-        default=(), exclude_if=_is_empty, description="The model's own names."
-    )
-    operation: str | None = Field(default=None, exclude_if=is_none, description="With its sizes.")
-    demand: Demand | None = Field(default=None, exclude_if=is_none)
+    layers: tuple[str, ...] = Field(default=(), description="The model's own names.")
+    operation: str | None = Field(default=None, description="With its sizes.")
+    demand: Demand | None = None
 
     @classmethod
     def of(cls, dispatch: Dispatch, number: int, pick: Pick) -> Self:
@@ -119,7 +113,7 @@ class Report(Value):
     platform: Platform
     recipe: tuple[str, ...] = ()
     runtime: RuntimeOptions | None = Field(
-        default=None, exclude_if=is_none, description="The fastest of those that were timed."
+        default=None, description="The fastest of those that were timed."
     )
     check: Status | None = Field(
         default=None, description="How the whole-model check ended, if it ran."
@@ -127,29 +121,18 @@ class Report(Value):
     timing: Timing | None = Field(
         default=None, description="The whole model against IREE's default."
     )
-    typical: Typical | None = Field(default=None, exclude_if=is_none, description="As given.")
-    by_size: tuple[SizeResult, ...] | None = Field(default=None, exclude_if=is_none)
+    typical: Typical | None = Field(default=None, description="As given.")
+    by_size: tuple[SizeResult, ...] | None = None
     rows: tuple[Row, ...]
     timed_in_model: bool = Field(
         default=False, description="Whether the rows' times are of a model run."
     )
     notes: tuple[str, ...] = ()
-    steps: tuple[TuningStep, ...] = Field(default=(), exclude_if=_is_empty)
-    rates: Rates | None = Field(
-        default=None, exclude_if=is_none, description="Of the machine that timed the rows."
-    )
+    steps: tuple[TuningStep, ...] = ()
+    rates: Rates | None = Field(default=None, description="Of the machine that timed the rows.")
     onnx_runtime: Difference | None = Field(
-        default=None, exclude_if=is_none, description="Of the outputs from ONNX Runtime's."
+        default=None, description="Of the outputs from ONNX Runtime's."
     )
-
-    def for_version(self, version: int) -> Self:
-        """Leaves out what a reader of that version of tiles.json would refuse as unknown."""
-        if version > 1:
-            return self
-        plain = {"layers": (), "operation": None, "demand": None}
-        rows = tuple(row.model_copy(update=plain) for row in self.rows)
-        unknown = {"by_size": None, "steps": (), "rates": None, "onnx_runtime": None}
-        return self.model_copy(update={"rows": rows, **unknown})
 
     @property
     def seconds(self) -> float | None:
@@ -162,7 +145,6 @@ class Report(Value):
     def tiles(self) -> Tiles:
         entries = {r.name: Entry(**r.pick.to_json(), signature=r.signature) for r in self.rows}
         return Tiles(
-            version=version_for(self.recipe, self.runtime, self.typical),
             platform=self.platform.partial,
             recipe=self.recipe,
             runtime=self.runtime,

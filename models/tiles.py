@@ -11,14 +11,7 @@ from .values import Digest, Json, Value
 from .work import Evidence, Source
 
 VERSION = 2
-"""The newest that this release reads."""
-
-
-def version_for(
-    recipe: tuple[str, ...], runtime: RuntimeOptions | None, typical: Typical | None
-) -> Literal[1, 2]:
-    """Returns the oldest version that can hold these, so that older releases read what they can."""
-    return 2 if runtime or typical or "kernels" in recipe else 1
+"""What this release writes. It reads the earlier ones too."""
 
 
 class Pick(Value):
@@ -44,7 +37,7 @@ class Entry(Pick):
 
 
 class Tiles(Value):
-    version: Literal[1, 2] = 1
+    version: Literal[1, 2] = VERSION
     platform: PartialPlatform = PartialPlatform()
     recipe: tuple[str, ...] = ()
     runtime: RuntimeOptions | None = None

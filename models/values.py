@@ -35,7 +35,7 @@ class Hyphenated(Value):
 
 
 def is_none(value: object) -> bool:
-    """For `exclude_if`: released readers refuse a field that they do not know, even as null."""
+    """For `exclude_if`: a field that is left out, and not written as null, changes no key."""
     return value is None
 
 

@@ -110,11 +110,7 @@ class NewJob(Addressed):
     typical: Typical | None = Field(
         default=None, max_length=64, description="Values to tune for, of sizes that stay dynamic."
     )
-    version: Literal[1, 2] = Field(
-        default=1,
-        description="The newest version of tiles.json that the client reads. Generated kernels "
-        "and runtime options need 2.",
-    )
+    version: Literal[1, 2] = Field(default=2, description="It has no effect.")
     recipe: tuple[Name, ...] | None = Field(default=None, max_length=16)
     trials: int | None = Field(default=None, ge=1, le=MAX_TRIALS, description="For each dispatch.")
     budget_s: float | None = Field(default=None, gt=0, le=MAX_BUDGET_S)
@@ -153,7 +149,7 @@ class StoredScheme(Value):
 
 
 class SchemeArchive(Value):
-    version: Literal[1, 2] = Field(default=1, description="2 if it holds a kernel's scheme.")
+    version: Literal[1, 2] = 2
     schemes: tuple[StoredScheme, ...]
 
 
@@ -161,7 +157,9 @@ class Verdicts(Addressed):
     """What a client's whole-model check showed, by signature key."""
 
     kept: tuple[Digest, ...] = Field(default=(), max_length=MAX_BATCH)
-    taken_back: tuple[Digest, ...] = Field(default=(), max_length=MAX_BATCH)
+    taken_back: tuple[Digest, ...] = Field(
+        default=(), max_length=MAX_BATCH, description="They stay winners: other models may gain."
+    )
 
 
 class WorkerInfo(Value):

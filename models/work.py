@@ -8,7 +8,7 @@ from .platform import Platform
 from .runtime_options import RuntimeOptions
 from .signature import Signature
 from .typical import Case
-from .values import Digest, Json, Value, is_none
+from .values import Digest, Json, Value
 
 Source = Literal["measured", "simulated", "predicted", "imported", "default"]
 Evidence = Literal["none", "stand-in", "dispatch", "model", "taken-back"]
@@ -76,7 +76,7 @@ class Build(Value):
     recipe: tuple[str, ...] = ()
     schemes: dict[str, Json] = Field(default={}, description="By signature key.")
     runtime: RuntimeOptions | None = Field(
-        default=None, exclude_if=is_none, description="None is the platform's default."
+        default=None, description="None is the platform's default."
     )
 
 
@@ -90,10 +90,10 @@ class ModelWork(Value):
     inputs: dict[int, Digest] = Field(default={}, description="Real inputs, by argument position.")
     candidates: tuple[Build, ...]
     baseline: Build | None = Field(
-        default=None, exclude_if=is_none, description="What to time against, if not the untuned."
+        default=None, description="What to time against, if not the untuned."
     )
     sizes: Case | None = Field(
-        default=None, exclude_if=is_none, description="For dynamic sizes; None is the tuned case."
+        default=None, description="For dynamic sizes; None is the tuned case."
     )
     loads: int = 1
     rounds: int = 2
@@ -138,4 +138,4 @@ class Outcome(Value):
     profile: dict[str, float] = Field(
         default={}, description="Seconds in each dispatch of a model's run."
     )
-    profiled_run: ProfiledRun | None = Field(default=None, exclude_if=is_none)
+    profiled_run: ProfiledRun | None = None

@@ -42,7 +42,6 @@ def submit_job(service: Service, job: NewJob) -> Job:
         recipe=None if job.recipe is None else normalized(job.recipe),
         dispatches=_dispatches(target, job.signatures or (), job.calls),
         exact_only=job.exact_only,
-        version=job.version,
     )
     most_open = service.limits.max_open_jobs
     with _admitting:

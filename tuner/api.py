@@ -24,7 +24,7 @@ from ..models.dispatch import Dispatch
 from ..models.errors import BadInput, TiletuneError
 from ..models.job import ENDED, Listener, Progress, Report
 from ..models.platform import PartialPlatform
-from ..models.tiles import VERSION, Tiles
+from ..models.tiles import Tiles
 from ..models.values import first_problem
 from ..models.wire import BatchAnswer, BatchQuery, NewJob
 from ..models.work import Outcome
@@ -169,7 +169,6 @@ class Tuner:
             recipe=chosen,
             dispatches=() if model else tuple(self._searchable(subject)),
             options=self.options_for(subject),
-            version=VERSION,
             server=self._server,
         )
         job = submit(self.store, request, for_service=False)
@@ -350,7 +349,6 @@ class Tuner:
             function=model.function,
             dims=model.dims,
             typical=model.typical or None,
-            version=VERSION,
             recipe=recipe,
             **effort.to_json(),
         )

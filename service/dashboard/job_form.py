@@ -11,7 +11,6 @@ from pydantic import BaseModel, ValidationError
 from ...db.tables import Job, Upload
 from ...models.errors import BadInput
 from ...models.spelling import dims_of, typical_of
-from ...models.tiles import VERSION
 from ...models.typical import typical_words
 from ...models.values import Json
 from ...models.wire import NewJob
@@ -85,7 +84,7 @@ class JobForm(BaseModel):
         fields: Json = {name: text.strip() for name, text in typed.items() if text.strip()}
         fields["dims"] = dims_of(re.findall(r"[^\s,;=]+\s*=\s*[^\s,;]*|[^\s,;]+", self.dims))
         lists = re.findall(r"[^\s,;=]+\s*=\s*\d+(?:\s*,\s*\d+)*|[^\s,;]+", self.typical)
-        fields |= {"typical": typical_of(lists), "version": VERSION}
+        fields["typical"] = typical_of(lists)
         if not self.model:
             fields["signatures"] = _pasted(self.signatures.strip())
         try:

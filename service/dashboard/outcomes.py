@@ -19,7 +19,7 @@ def dispatch_name(summary: str, signature_key: str) -> str:
 def pick_in_use(study: Any, reports: ReportIndex) -> Pick:
     """The search's winner; failing that, the scheme that the latest tiles file ships."""
     shipped = reports.shipped(study.id)
-    if study.scheme and study.evidence != "taken-back":
+    if study.scheme:
         speedup = study.timing["speedup"] if study.timing else None
         figures = {"speedup": speedup, "cycles": study.cycles}
         return Pick(scheme=study.scheme, source=study.source, evidence=study.evidence, **figures)

@@ -49,4 +49,3 @@ def report_verdicts(verdicts: Verdicts, service: Serving) -> None:
     """A client tells what its whole-model check showed."""
     platform = service.platform(verdicts)
     service.store.studies.set_evidence(platform, verdicts.kept, "model")
-    service.store.studies.set_evidence(platform, verdicts.taken_back, "taken-back")

@@ -1,4 +1,4 @@
-"""Faults of the machine, and stores that the first release marked after one."""
+"""Faults of the machine, and going on after one."""
 
 import errno
 import shutil
@@ -14,11 +14,11 @@ from sqlalchemy.exc import OperationalError
 
 from benchmarks import kernels
 from tests.cpu.test_search import search_for
-from tests.support.samples import KINDS, MATMUL, SCHEME, SMALL_NET, model, plant_winner, write
+from tests.support.samples import KINDS, MATMUL, SCHEME, SMALL_NET, model, write
 from tests.support.servers import TILETUNE
 from tiletune.compiler.iree import compiler
 from tiletune.db.studies import Studies
-from tiletune.db.tables import Job, Study
+from tiletune.db.tables import Job
 from tiletune.models.errors import BadInput
 from tiletune.models.job import Report, Row
 from tiletune.models.tiles import Pick
@@ -89,32 +89,13 @@ def test_a_study_that_a_passing_fault_marked_is_searched_again(tuner, store, til
     assert "ok" in statuses and "unchecked" not in statuses
 
 
-def test_a_scheme_that_the_first_release_took_back_is_offered_again(tuner, store):
-    signature = search_for(tuner, [64, 96, 48]).signature
-    plant_winner(store, tuner.platform, signature)
-    store.database.change(update(Study).values(evidence="taken-back"))
-    assert search_for(tuner, [64, 96, 48]).pick.scheme == SCHEME
-
-
-@pytest.mark.parametrize(
-    ("pick", "trials", "plan", "answers"),
-    [
-        (Pick(scheme=SCHEME), 9, {"recipe": []}, True),
-        (Pick(scheme=SCHEME), 0, {"plans": []}, False),
-        (Pick(evidence="taken-back"), 9, {"recipe": []}, False),
-        (Pick(evidence="taken-back"), 9, {"plans": []}, True),
-        (Pick(reason="unchecked: IREE cannot compile this"), 6, {"recipe": []}, False),
-    ],
-)
-def test_only_a_run_that_searched_counts_as_tuned_already(
-    pick, trials, plan, answers, tuner, store
-):
+@pytest.mark.parametrize("trials", [0, 9])
+def test_only_a_run_that_searched_counts_as_tuned_already(trials, tuner, store):
     request = JobRequest(platform=tuner.platform, model=model())
     job = submit(store, request, for_service=False)
-    store.database.change(update(Job).values(plan=plan))
-    rows = [Row(name="d", calls=1, pick=pick, trials=trials)]
+    rows = [Row(name="d", calls=1, pick=Pick(scheme=SCHEME), trials=trials)]
     store.jobs.end(job.id, "done", report=Report(platform=tuner.platform, check="ok", rows=rows))
-    assert (submit(store, request, for_service=False).id == job.id) == answers
+    assert (submit(store, request, for_service=False).id == job.id) == bool(trials)
 
 
 def test_a_killed_commands_job_does_not_stay_running(tuner, store, tiletune):

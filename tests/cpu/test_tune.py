@@ -26,7 +26,7 @@ def test_the_main_job(tiletune, store):
     assert report["check"] == "ok" and report["timing"]["low"] <= report["timing"]["high"]
     assert list(saved["dispatches"]) == [row["name"] for row in report["rows"]]
     assert searched(store)[0].scheme is None
-    assert saved["version"] == 1 + ("runtime" in saved)
+    assert saved["version"] == 2
 
     tiletune("compile", SMALL_NET, "--import-tiles", "tiles.json", "--strict", "-o", "tuned.vmfb")
     tiletune("compile", SMALL_NET, "-o", "plain.vmfb", "--threads", 1)

@@ -85,12 +85,22 @@ def test_its_database_opens_whole(release):
     http = TestClient(create_app(Service(store)), base_url="http://localhost")
     for study in store.database.all(select(Study)):
         verdict = store.studies.pick(Platform(**study.platform), Signature(**study.signature))
-        assert study.evidence in ("none", "taken-back") or verdict.scheme == study.scheme
+        assert study.evidence == "none" or verdict.scheme == study.scheme
         assert http.get(f"/dispatches/{study.id}").status_code == 200
     for job in store.database.all(select(Job)):
         assert JobRequest(**job.request).platform == Report(**job.report).platform
         assert http.get(f"/v1/jobs/{job.id}/tiles").status_code == 200
     assert counts["trials"] > 10 and counts["jobs"] > 1
+
+
+def test_its_verdicts_that_no_longer_hold_are_withdrawn(release):
+    Path("old.db").write_bytes(gzip.decompress((release / "tiletune.db.gz").read_bytes()))
+    with closing(sqlite3.connect("old.db")) as old, old:
+        barred = old.execute("UPDATE studies SET evidence = 'taken-back' WHERE scheme IS NOT NULL")
+        old.execute("""UPDATE jobs SET plan = '{"recipe": []}'""")
+    store = Store("old.db")
+    assert [x.evidence for x in store.studies.winners()] == ["dispatch"] * barred.rowcount != []
+    assert {(job.subject, job.plan) for job in store.database.all(select(Job))} == {(None, None)}
 
 
 def test_its_tiles_still_match_and_compile(release, tiletune):

@@ -1,6 +1,5 @@
-"""Generated kernels and typical sizes in the service, and what a client of version 1 is spared."""
+"""Generated kernels and typical sizes in the service."""
 
-import gzip
 import json
 import re
 from pathlib import Path
@@ -8,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from tests.support.networks import dynamic_dense
-from tests.support.programs import ROOT
 from tests.support.samples import KINDS, plant_winner, signature_of
 from tests.support.servers import ended
 from tiletune.db.store import Store
@@ -27,7 +25,7 @@ def test_a_kernel_is_searched_stored_served_archived_and_revalidated(start, stor
     default = http.post("/v1/tiles/query", json=query).json()
     assert signature.kernel and default["source"] == "predicted" and "variant" in default["scheme"]
 
-    asked = {"signatures": [signature.to_json()], "threads": 1, "trials": 3, "version": 2}
+    asked = {"signatures": [signature.to_json()], "threads": 1, "trials": 3}
     job = ended(http, http.post("/v1/jobs", json=asked).json()["id"])
     assert (job["state"], job["trials"]) == ("done", 3)
     study = store.studies.open(tuner.platform, signature)
@@ -51,33 +49,13 @@ def test_a_kernel_is_searched_stored_served_archived_and_revalidated(start, stor
     assert other.studies.history(lineage(study))[-1].kind == result.verdict
 
 
-def unknown_fields(value, schema, schemas):
-    """Yields the fields of a JSON value that its OpenAPI schema does not list."""
-    schema = schemas[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
-    for option in schema.get("anyOf", ()):
-        yield from unknown_fields(value, option, schemas)
-    for item in value if isinstance(value, list) and "items" in schema else ():
-        yield from unknown_fields(item, schema["items"], schemas)
-    for name, inner in value.items() if isinstance(value, dict) else ():
-        known = schema.get("properties", {}).get(name, schema.get("additionalProperties"))
-        if isinstance(known, dict):
-            yield from unknown_fields(inner, known, schemas)
-        elif "properties" in schema:
-            yield name
-
-
-def test_a_job_of_version_1_gets_nothing_that_the_first_release_cannot_read(start):
-    surface = ROOT / "tests" / "release" / "formats" / "1" / "surface.json.gz"
-    schemas = json.loads(gzip.decompress(surface.read_bytes()))["openapi"]["components"]["schemas"]
+def test_a_plain_job_on_a_model_gets_kernels(start):
     http = start.service().http
-    asked = {"model": upload(http, dynamic_dense()[0]), "threads": 2, "trials": 1}
-    job = ended(http, http.post("/v1/jobs", json=asked).json()["id"])
+    asked = {"model": upload(http, dynamic_dense()[0]), "recipe": ["kernels"], "trials": 1}
+    job = ended(http, http.post("/v1/jobs", json=asked | {"threads": 1}).json()["id"])
     assert (job["state"], job["report"]["check"]) == ("done", "ok")
-    tiles = http.get(f"/v1/jobs/{job['id']}/tiles").json()
-    assert tiles["version"] == 1 and "kernels" not in tiles["recipe"]
-    assert set(tiles) <= {"version", "platform", "recipe", "dispatches"}
-    assert list(unknown_fields(job, schemas["JobStatus"], schemas)) == []
-    assert list(unknown_fields({"report": {"by_size": []}}, schemas["JobStatus"], schemas))
+    # Whether the kernel is kept depends on timings, but it was searched.
+    assert "kernel_" in json.dumps(job["report"]) or "kernels" in " ".join(job["report"]["notes"])
 
 
 def test_typical_sizes_reach_the_job_from_the_api_and_from_the_form(http, store):
@@ -88,7 +66,7 @@ def test_typical_sizes_reach_the_job_from_the_api_and_from_the_form(http, store)
     by_form = form.url.path.rpartition("/")[2]
     for job, sizes in ((by_api, (2, 40)), (by_form, (3, 50))):
         request = JobRequest(**store.jobs.get(job).request)
-        assert (request.model.typical, request.version) == ({"rows": sizes}, 2)
+        assert request.model.typical == {"rows": sizes}
 
 
 @pytest.mark.parametrize("sizes", [[], [-1], ["many"], [2**31], [*range(1, 10)]])

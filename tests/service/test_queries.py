@@ -37,10 +37,10 @@ def test_the_stored_best_comes_with_its_evidence(http, winner):
         "measured",
         "dispatch",
     ]
-    for verdict, evidence in (("kept", "model"), ("taken_back", "taken-back")):
+    for verdict in ("kept", "taken_back"):  # One model that did not gain binds no other.
         http.post("/v1/schemes/verdicts", json={"threads": 1, verdict: [winner.signature_key]})
-        assert ask(http).json()["evidence"] == evidence
-    assert ask(http).json()["scheme"] is None
+        assert ask(http).json()["evidence"] == "model"
+    assert ask(http).json()["scheme"] == SCHEME
 
 
 @pytest.mark.parametrize(

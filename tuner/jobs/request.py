@@ -58,17 +58,7 @@ def submit(
 def _is_final(job: Job) -> bool:
     """Returns whether a finished job did all that tuning the model again would do."""
     report = Report.model_validate(job.report)
-    if not any(row.trials for row in report.rows) or report.check == "disturbed":
-        return False
-    if "plans" in (job.plan or {}):
-        return True
-    # The first release took schemes back on noise, and blamed dispatches for a full disk.
-    doubts = (
-        row.pick.evidence == "taken-back"
-        or (row.pick.reason or "").startswith(("unchecked", "the search was under a recipe"))
-        for row in report.rows
-    )
-    return report.check in ("ok", None) and not any(doubts)
+    return any(row.trials for row in report.rows) and report.check != "disturbed"
 
 
 def _answers(earlier: JobRequest, request: JobRequest) -> bool:
@@ -76,5 +66,4 @@ def _answers(earlier: JobRequest, request: JobRequest) -> bool:
     enough = (request.effort.trials or 0) <= (earlier.effort.trials or 0)
     same_recipe = request.recipe in (None, earlier.recipe)
     same_inputs = request.model.inputs in ({}, earlier.model.inputs)
-    alike = same_recipe and same_inputs and request.version == earlier.version
-    return enough and alike and not request.effort.search_on
+    return enough and same_recipe and same_inputs and not request.effort.search_on

@@ -53,12 +53,7 @@ def stored_pick(trials: Trials) -> Pick | None:
     context, study = trials.context, trials.study
     if context.exact_only and study.scheme and not study.exact:
         return None
-    pick = context.store.studies.pick(context.target.platform, trials.signature)
-    if pick and pick.evidence == "taken-back":
-        # The first release marked a study so when one model did not gain. That binds no other.
-        speedup = study.timing["speedup"] if study.timing else None
-        return Pick(scheme=study.scheme, source=study.source, evidence="dispatch", speedup=speedup)
-    return pick
+    return context.store.studies.pick(context.target.platform, trials.signature)
 
 
 def _finalists(trials: Trials) -> list[Trial]:

@@ -11,7 +11,7 @@ from ...models.dispatch import Dispatch
 from ...models.errors import BadInput, TiletuneError
 from ...models.job import Progress, Report, Row, SizeResult, TuningStep
 from ...models.runtime_options import RuntimeOptions
-from ...models.tiles import Pick, version_for
+from ...models.tiles import Pick
 from ...models.typical import Case, DynamicSizes
 from ...models.wire import excess
 from ...models.work import ModelWork, scaled
@@ -96,7 +96,6 @@ class ModelSteps:
             self._dispatches = builds.dispatches(())
             configuring_s = time.monotonic() - start
             recipes = builds.recipes() if request.recipe is None else [request.recipe]
-        recipes = [x for x in recipes if version_for(x, None, None) <= request.version] or [()]
         for dispatch in self._dispatches if file.untrusted else ():
             if dispatch.signature and (why := excess(dispatch.signature)):
                 raise BadInput(f"{dispatch.name}: {why}", "model")
@@ -119,7 +118,7 @@ class ModelSteps:
 
     def race_recipes(self, model: Model, timer: ModelTimer) -> tuple[Plan, ...]:
         """Returns the plans to try, best first. A resumed job reuses its earlier race."""
-        if "plans" in (self.job.plan or {}):
+        if self.job.plan:
             ranking = Ranking.model_validate(self.job.plan)
         else:
             ranking = race(model.recipes, model.builds, self.advisor, timer, self.job)
@@ -182,7 +181,7 @@ class ModelSteps:
         """Returns the options to record. If they are new, it times `checked` under them again."""
         self._steps = steps_of(checked, self._dispatches, None)
         default = default_runtime(self.target)
-        if default is None or checked.outcome.timing is None or self.request.version < 2:
+        if default is None or checked.outcome.timing is None:
             return None
         self.job.report(Progress(phase="timing the runtime's options"))
         best = self._best_runtime(timer, checked, default)
@@ -232,8 +231,6 @@ class ModelSteps:
 
     def explain(self, model: Model, report: Report) -> Report:
         """Adds the steps and, where this machine ran the model, its rates and a second opinion."""
-        if self.request.version < 2:
-            return report
         report = report.model_copy(update={"steps": () if report.is_unchanged else self._steps})
         if not isinstance(self.runner, LocalRunner):
             return report
@@ -353,4 +350,4 @@ class ModelSteps:
             by_size=self._by_size or None,
             rows=tuple(rows),
             notes=tuple(dict.fromkeys([*self._notes, *notes])),
-        ).for_version(self.request.version)
+        )

@@ -1,7 +1,5 @@
 """What a run is asked to do. A job stores it."""
 
-from typing import Literal
-
 from pydantic import Field
 
 from ...compiler.model_file import ModelFile
@@ -44,9 +42,6 @@ class JobRequest(Value):
         default=False, description="Winners must give the default's output bit for bit."
     )
     options: LocalOptions = LocalOptions()
-    version: Literal[1, 2] = Field(
-        default=1, description="The newest version of tiles.json that whoever asks can read."
-    )
     server: str | None = Field(default=None, description="The service that does the searching.")
 
     @property

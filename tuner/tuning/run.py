@@ -67,5 +67,4 @@ class SignatureTuning:
             else:
                 pick = self.advisor.pick(dispatch)
             rows.append(row_of(dispatch, number, pick, finding))
-        report = Report(platform=self.request.platform, rows=tuple(rows))
-        return report.for_version(self.request.version)
+        return Report(platform=self.request.platform, rows=tuple(rows))

@@ -22,9 +22,7 @@ def stored_scheme(study: Study) -> StoredScheme:
 
 def export_archive(store: Store) -> SchemeArchive:
     schemes = tuple(map(stored_scheme, store.studies.winners()))
-    return SchemeArchive(
-        version=2 if any(x.signature.kernel for x in schemes) else 1, schemes=schemes
-    )
+    return SchemeArchive(schemes=schemes)
 
 
 def read_archive(path: Path) -> SchemeArchive:
