@@ -6,8 +6,6 @@ from typing import Literal, Self
 from pydantic import Field
 
 from .elements import ElementType, is_float, width
-from .kernels.families import NARROW_WEIGHTS, Matmul, Rows
-from .kernels.program import typical
 from .signature import Signature
 from .values import Json, Value
 
@@ -34,29 +32,21 @@ class Demand(Value):
     @classmethod
     def of(cls, signature: Signature) -> Self:
         if kernel := signature.kernel:
-            steps = sum("." in step.op for step in kernel.program.steps)
-            operations = signature.iterations * (steps if isinstance(kernel, Rows) else 1)
-            weights = counted = 0
-            if isinstance(kernel, Matmul) and kernel.constant_weights:
-                extents, stored = kernel.tensors["weights"]
-                counted = typical(*extents) * width(stored)
-                weights = counted / 2 if kernel.weights == "u4" else counted
-            element = kernel.element if isinstance(kernel, Matmul) else "f32"
-        else:
-            ops = signature.ops
-            operations = sum(prod(x.sizes) * (1 if x.is_contraction else len(x.body)) for x in ops)
-            constants = dict.fromkeys(
-                x for op in ops for x in op.operands if x.origin == "constant"
+            return cls(
+                operations=kernel.operations,
+                element=kernel.multiplied_type,
+                weight_bytes=kernel.weight_bytes,
+                other_bytes=kernel.activation_bytes,
+                narrow_weights=kernel.has_narrow_weights,
             )
-            weights = counted = sum(operand.bytes for operand in constants)
-            element = signature.inputs[0].type if signature.is_contraction else "f32"
-        other = signature.memory_bytes - counted
+        ops = signature.ops
+        constants = dict.fromkeys(x for op in ops for x in op.operands if x.origin == "constant")
+        weights = sum(operand.bytes for operand in constants)
         return cls(
-            operations=operations,
-            element=element,
+            operations=sum(prod(x.sizes) * (1 if x.is_contraction else len(x.body)) for x in ops),
+            element=signature.inputs[0].type if signature.is_contraction else "f32",
             weight_bytes=weights,
-            other_bytes=other,
-            narrow_weights=isinstance(kernel, Matmul) and kernel.weights in NARROW_WEIGHTS,
+            other_bytes=signature.memory_bytes - weights,
         )
 
     def under(self, scheme: Json | None) -> Self:

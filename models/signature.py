@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self, cast
 from pydantic import Field, computed_field, model_validator
 
 from .elements import ElementType, width
-from .kernels.families import Kernel, memory_bytes, run_time_sizes, types_text
+from .kernels.families import Kernel
 from .values import Value, digest, is_none
 
 MAX_LOOPS = 12
@@ -211,7 +211,7 @@ class Signature(Op):
     def op_counts(self) -> dict[str, dict[str, int]]:
         """How often each scalar op occurs with each result type, fused ops included."""
         counts: dict[str, Counter[str]] = {}
-        fused = [x for x in self.kernel.program.steps if "." in x.op] if self.kernel else []
+        fused = [x for x in self.kernel.fused_steps if "." in x.op] if self.kernel else []
         for step in (*fused, *(step for op in self.ops for step in op.body)):
             counts.setdefault(step.op, Counter())[step.type] += 1
         return {name: dict(types) for name, types in sorted(counts.items())}
@@ -247,7 +247,7 @@ class Signature(Op):
     def summary(self) -> str:
         types = dict.fromkeys(operand.type for operand in self.operands)
         if self.kernel:
-            return f"{self.family} {'x'.join(map(str, self.sizes))} {types_text(self.kernel)}"
+            return f"{self.family} {'x'.join(map(str, self.sizes))} {self.kernel.types_text}"
         return f"{self.family} {'x'.join(map(str, self.sizes))} {'x'.join(types)}"
 
     @property
@@ -261,7 +261,7 @@ class Signature(Op):
     def memory_bytes(self) -> int:
         """The least that the dispatch must load and store."""
         if self.kernel:
-            return memory_bytes(self.kernel)
+            return self.kernel.memory_bytes
         loaded = dict.fromkeys(x for op in self.ops for x in op.operands if x.in_memory)
         return sum(operand.bytes for operand in loaded) + self.ops[-1].result.bytes
 
@@ -276,7 +276,7 @@ class Signature(Op):
     @model_validator(mode="after")
     def _check_kernel(self) -> Self:
         if self.kernel:
-            sizes = run_time_sizes(self.kernel)
+            sizes = self.kernel.run_time_sizes
             if self.sizes != self.kernel.sizes or len(sizes) > len({x.argument for x in sizes}):
                 raise ValueError("a kernel's sizes contradict each other, or its signature's loops")
         return self
@@ -295,7 +295,7 @@ _DERIVED = ("op_counts", "is_reduction", "is_transpose")
 def kernel_signature(kernel: Kernel) -> Signature:
     """Its loops are the rows, columns and depth that the kernel's schemes tile."""
     rows, columns, depth = kernel.sizes
-    result = kernel.program.steps[kernel.program.results[0]].type
+    result = kernel.results[0].element
     return Signature(
         loops=(Loop(size=rows), Loop(size=columns), Loop(size=depth, kind="reduction")),
         operands=(

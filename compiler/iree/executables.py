@@ -1,48 +1,20 @@
 """From a kernel and a scheme to an executable that the stock compiler takes as it is."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from ...models.kernels.families import Channelwise, Kernel, Matmul
+from ...models.kernels.families import Kernel
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
 from ...models.signature import kernel_signature
 from ...models.values import memoized
-from ..kernels import (
-    attention,
-    channelwise,
-    grouped_planes,
-    matmul,
-    planes,
-    rounded,
-    rows,
-    strassen,
-    winograd,
-)
 from ..kernels.code import Code
-from ..kernels.panels import Arrays
+from ..kernels.families import family_of
+from ..kernels.family import Arrays
 from .builder import Builder, Tensor
 from .mlir import quoted
 from .program import KERNEL_ATTRIBUTE, SCHEME_ATTRIBUTE
 
-_GENERATORS: dict[str, Callable[[Code, Any, KernelScheme, Processor], None]] = {
-    "matmul": matmul.generate,
-    "rounded": rounded.generate,
-    "strassen": strassen.generate,
-    "winograd": winograd.generate,
-    "channelwise": channelwise.generate,
-    "planes": planes.generate,
-    "grouped planes": grouped_planes.generate,
-    "attention": attention.generate,
-    "rows": rows.generate,
-}
-_PACKERS = {
-    "matmul": matmul.pack,
-    "rounded": rounded.pack,
-    "strassen": strassen.pack,
-    "winograd": winograd.pack,
-}
 SCRATCH = "scratch"
 
 
@@ -67,8 +39,9 @@ def kernel_name(kernel: Kernel) -> str:
 @memoized(256)
 def executable(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Executable:
     code = Code(scheme.workgroups, processor.threads)
-    _GENERATORS[_algorithm(kernel, scheme)](code, kernel, scheme, processor)
-    name, sizes, outputs = kernel_name(kernel), sorted(code.sizes), sorted(code.outputs)
+    family_of(kernel).generate(code, kernel, scheme, processor)
+    name, sizes = kernel_name(kernel), sorted(code.sizes)
+    outputs = [f"result{number}" for number in range(len(kernel.results))]
     written = [*outputs, *[SCRATCH] * bool(code.scratch_bytes)]
     arguments = [
         *(f"%{x}_binding: !stream.binding" for x in code.inputs),
@@ -124,19 +97,7 @@ def dispatch(
 
 def packed(arrays: Arrays, kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Arrays:
     """A kernel's constants, with the weights laid out as its code reads them."""
-    if isinstance(kernel, Matmul) and not kernel.has_planar_result:
-        return arrays | _PACKERS[_algorithm(kernel, scheme)](arrays, kernel, scheme, processor)
-    return arrays
-
-
-def _algorithm(kernel: Kernel, scheme: KernelScheme) -> str:
-    if isinstance(kernel, Channelwise) and kernel.planar:
-        return "planes"
-    if isinstance(kernel, Matmul) and kernel.has_planar_result:
-        return "grouped planes"
-    if isinstance(kernel, Matmul) and kernel.rounded_run:
-        return "rounded"
-    return kernel.family if scheme.variant == "direct" else scheme.variant.partition("-")[0]
+    return arrays | family_of(kernel).pack(arrays, kernel, scheme, processor)
 
 
 def _workgroup_count(workgroups: int) -> str:

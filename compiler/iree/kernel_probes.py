@@ -1,25 +1,17 @@
 """Modules that run one kernel alone, made from its signature with seeded weights."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from math import prod, sqrt
+from math import sqrt
 
 import numpy as np
 
 from ...models.elements import ElementType, is_float
-from ...models.kernels.cycles import least_cycles
-from ...models.kernels.families import (
-    LARGEST_SMALL_WEIGHT,
-    Channelwise,
-    Kernel,
-    Matmul,
-    programs_of,
-    run_time_sizes,
-)
+from ...models.kernels.description import Tensors
+from ...models.kernels.families import Kernel
 from ...models.kernels.processor import Processor
-from ...models.kernels.program import Extent, typical
 from ...models.kernels.scheme import KernelScheme
-from ..kernels.panels import Arrays
+from ..kernels.families import family_of
+from ..kernels.family import Arrays
+from ..kernels.ranking import least_cycles
 from .builder import Builder, Tensor
 from .dtypes import DTYPES
 from .executables import dispatch, executable, packed
@@ -34,52 +26,28 @@ _MOST_WEIGHT_BYTES = 16 * 2**20
 _SHIFTS = (34, 40)
 
 
-@dataclass(frozen=True)
-class Operand:
-    name: str
-    extents: tuple[Extent, ...]
-    element: ElementType
-    constant: bool
-
-    @property
-    def count(self) -> int:
-        return typical(*self.extents)
-
-
-def operands(kernel: Kernel) -> Iterator[Operand]:
-    fixed = isinstance(kernel, Channelwise) or (
-        isinstance(kernel, Matmul) and kernel.constant_weights
-    )
-    for name, (extents, element) in kernel.tensors.items():
-        yield Operand(name, extents, element, fixed and name == "weights")
-    for prefix, program in programs_of(kernel).items():
-        for number, x in enumerate(program.operands):
-            yield Operand(f"{prefix}{number}", program.operand_extents(x), x.type, x.constant)
-
-
-def arguments(kernel: Kernel) -> list[Operand]:
+def arguments(kernel: Kernel) -> Tensors:
     """What both functions of a probe take, each as a flat tensor."""
-    return [operand for operand in operands(kernel) if not operand.constant]
+    return {name: x for name, x in kernel.inputs.items() if not x.constant}
 
 
 def repeats(kernel: Kernel, processor: Processor) -> int:
-    weights = sum(4 * operand.count for operand in operands(kernel) if operand.constant)
+    weights = sum(4 * x.count for x in kernel.inputs.values() if x.constant)
     wanted = _CYCLES_A_CALL // sum(least_cycles(kernel, processor).values())
     return int(max(1, min(_MOST_REPEATS, wanted, _MOST_WEIGHT_BYTES // (weights + 1))))
 
 
 def probe(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Operation:
-    built, build, program = executable(kernel, scheme, processor), Builder(), kernel.program
+    built, build = executable(kernel, scheme, processor), Builder()
     arrays = packed(seeded_constants(kernel), kernel, scheme, processor)
-    taken = {x.name: Tensor(f"%{x.name}", (x.count,), x.element) for x in arguments(kernel)}
-    sizes = {x.argument: x.typical for x in run_time_sizes(kernel)}
+    taken = {
+        name: Tensor(f"%{name}", (x.count,), x.element) for name, x in arguments(kernel).items()
+    }
+    sizes = {x.argument: x.typical for x in kernel.run_time_sizes}
     text = built.text
     for name, times in ((CHECK_FUNCTION, 1), (TIME_FUNCTION, repeats(kernel, processor))):
         numbers = [build.index(f"arith.constant {sizes[x]} : index") for x in built.sizes]
-        results = [
-            Tensor("", (typical(*program.result_extents(x)),), program.steps[x].type)
-            for x in program.results
-        ]
+        results = [Tensor("", (x.count,), x.element) for x in kernel.results]
         for repeat in range(times):
             inputs = [taken.get(x) or build.blob(arrays[x], repeat) for x in built.inputs]
             # Writing over the last result makes each call wait for the one before it.
@@ -91,33 +59,24 @@ def probe(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Operati
 def seeded_constants(kernel: Kernel) -> Arrays:
     """Values with which the results neither vanish nor saturate."""
     random, arrays = np.random.default_rng(0), Arrays()
-    for x in (operand for operand in operands(kernel) if operand.constant):
+    for name, x in kernel.inputs.items():
+        if not x.constant:
+            continue
+        are_weights = name in kernel.tensors
         if is_float(x.element):
-            spread = 1 / sqrt(kernel.sizes[2]) if x.name == "weights" else 1
-            values = (random.random(x.count, np.float32) - (x.name == "weights") / 2) * spread
-        elif x.name == "weights":
-            values = random.integers(*_weight_range(kernel), x.count)
+            spread = 1 / sqrt(kernel.sizes[2]) if are_weights else 1
+            values = (random.random(x.count, np.float32) - are_weights / 2) * spread
         else:
-            values = random.integers(*_integer_range(kernel, x.element), x.count)
-        arrays[x.name] = values.astype(DTYPES[x.element])
-    for prefix, program in programs_of(kernel).items():
+            bounds = (-127, 128) if are_weights else _integer_range(kernel, x.element)
+            values = random.integers(*bounds, x.count)
+        arrays[name] = values.astype(DTYPES[x.element])
+    for prefix, program in kernel.programs.items():
         arrays[f"{prefix}_scalars"] = (random.random(program.scalars) + 0.5).astype(np.float32)
-    if isinstance(kernel, Matmul) and kernel.weights == "u4":
-        shape = (kernel.depth // kernel.weight_block, kernel.columns)
-        arrays["weight_scales"] = random.random(prod(shape), np.float32).reshape(shape) / 64
-        arrays["weight_zero_points"] = np.full(shape, 8, np.float32)
-    return arrays
-
-
-def _weight_range(kernel: Kernel) -> tuple[int, int]:
-    if isinstance(kernel, Matmul) and kernel.weights == "u4":
-        return 0, 16
-    largest = LARGEST_SMALL_WEIGHT if isinstance(kernel, Matmul) and kernel.small_weights else 127
-    return -largest, largest + 1
+    return arrays | family_of(kernel).seeded_constants(kernel, random)
 
 
 def _integer_range(kernel: Kernel, element: ElementType) -> tuple[int, int]:
     """A fixed-point rescale has a multiplier and a shift for each channel."""
-    if kernel.program.has("arith.shrsi"):
+    if any(step.op == "arith.shrsi" for step in kernel.fused_steps):
         return _SHIFTS if element == "i8" else (2**18, 2**19)
     return 0, 2 if element == "i1" else 100

@@ -1,1 +1,1 @@
-"""Loop nests that we generate: a file for each family, and one for each instruction set."""
+"""Loop nests that we generate: a folder for each family, and what the families share."""

@@ -3,7 +3,7 @@
     for row in code.range(0, rows):
         total.set(total.get() + source.at(row * columns).load(lanes))
 
-Python's integers fold as the code is written, and `Value` stands for what is known at run time.
+Python's integers fold as the code is written, and a `Register` holds what the run computes.
 """
 
 import struct
@@ -28,7 +28,9 @@ def type_text(element: ElementType, lanes: int) -> str:
 
 
 @dataclass(frozen=True)
-class Value:
+class Register:
+    """A scalar or a vector that the kernel computes: one of LLVM's virtual registers."""
+
     code: "Code"
     name: str
     element: ElementType
@@ -38,82 +40,84 @@ class Value:
     def type(self) -> str:
         return type_text(self.element, self.lanes)
 
-    def __add__(self, other: "Value | float") -> "Value":
+    def __add__(self, other: "Register | float") -> "Register":
         return self if other == 0 else self._arithmetic("addf", "addi", other)
 
-    def __sub__(self, other: "Value | float") -> "Value":
+    def __sub__(self, other: "Register | float") -> "Register":
         return self if other == 0 else self._arithmetic("subf", "subi", other)
 
-    def __mul__(self, other: "Value | float") -> "Value":
+    def __mul__(self, other: "Register | float") -> "Register":
         return self if other == 1 else self._arithmetic("mulf", "muli", other)
 
-    def __truediv__(self, other: "Value | float") -> "Value":
+    def __truediv__(self, other: "Register | float") -> "Register":
         return self.apply("arith.divf", other)
 
-    def __floordiv__(self, other: "Value | int") -> "Value":
+    def __floordiv__(self, other: "Register | int") -> "Register":
         return self if other == 1 else self.apply("arith.divui", other)
 
-    def __mod__(self, other: "Value | int") -> "Value":
+    def __mod__(self, other: "Register | int") -> "Register":
         return self.apply("arith.remui", other)
 
-    def __and__(self, other: "Value") -> "Value":
+    def __and__(self, other: "Register") -> "Register":
         return self.apply("arith.andi", other)
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __rsub__(self, other: float) -> "Value":
+    def __rsub__(self, other: float) -> "Register":
         return self.like(other) - self
 
-    def __rfloordiv__(self, other: int) -> "Value":
+    def __rfloordiv__(self, other: int) -> "Register":
         return self.like(other) // self
 
-    def __rmod__(self, other: int) -> "Value":
+    def __rmod__(self, other: int) -> "Register":
         return self.like(other) % self
 
-    def like(self, other: "Value | float") -> "Value":
+    def like(self, other: "Register | float") -> "Register":
         """A number as a constant of this type, or a scalar with this many lanes."""
-        if isinstance(other, Value):
+        if isinstance(other, Register):
             return other.broadcast(self.lanes)
         return self.code.constant(other, self.element, self.lanes)
 
-    def broadcast(self, lanes: int) -> "Value":
+    def broadcast(self, lanes: int) -> "Register":
         if self.lanes or not lanes:
             return self
         return self.code.op("vector.broadcast", [self], self.element, lanes)
 
-    def apply(self, op: str, *others: "Value | float", to: ElementType | None = None) -> "Value":
+    def apply(
+        self, op: str, *others: "Register | float", to: ElementType | None = None
+    ) -> "Register":
         """An elementwise op, with this as its first operand."""
-        operands = [self, *(x if isinstance(x, Value) else self.like(x) for x in others)]
+        operands = [self, *(x if isinstance(x, Register) else self.like(x) for x in others)]
         return self.code.elementwise(op, operands, to or self.element)
 
-    def compare(self, relation: str, other: "Value | float") -> "Value":
+    def compare(self, relation: str, other: "Register | float") -> "Register":
         floats = is_float(self.element)
         number = (_FLOAT_PREDICATES if floats else _INDEX_PREDICATES)[relation]
         op = "arith.cmpf" if floats else "arith.cmpi"
         return self.code.elementwise(op, [self, self.like(other)], "i1", number)
 
-    def select(self, yes: "Value", no: "Value | float") -> "Value":
+    def select(self, yes: "Register", no: "Register | float") -> "Register":
         return self.code.elementwise("arith.select", [self, yes, yes.like(no)], yes.element)
 
-    def bitcast(self, element: ElementType) -> "Value":
+    def bitcast(self, element: ElementType) -> "Register":
         """LLVM's op, since IREE drops the sign when it widens the result of its own."""
         lanes = self.lanes * width(self.element) // width(element)
         return self.code.op("llvm.bitcast", [self], element, lanes)
 
-    def shuffle(self, other: "Value", picks: Sequence[int]) -> "Value":
+    def shuffle(self, other: "Register", picks: Sequence[int]) -> "Register":
         """Lanes of this vector and the other, which are numbered on after its own."""
         mask = f"mask = array<i64: {', '.join(map(str, picks))}>"
         return self.code.op("vector.shuffle", [self, other], self.element, len(picks), mask)
 
-    def first_lane(self) -> "Value":
+    def first_lane(self) -> "Register":
         position = "static_position = array<i64: 0>"
         return self.code.op("vector.extract", [self], self.element, 0, position)
 
-    def _arithmetic(self, floats: str, integers: str, other: "Value | float") -> "Value":
+    def _arithmetic(self, floats: str, integers: str, other: "Register | float") -> "Register":
         return self.apply(f"arith.{floats if is_float(self.element) else integers}", other)
 
 
-Index = Value | int
+Index = Register | int
 
 
 @dataclass(frozen=True)
@@ -134,45 +138,49 @@ class Pointer:
     def to(self, element: ElementType) -> "Pointer":
         return Pointer(self.code, self.name, element)
 
-    def otherwise(self, valid: Value | None, other: "Pointer") -> "Pointer":
+    def otherwise(self, valid: Register | None, other: "Pointer") -> "Pointer":
         """This one where `valid` holds or is None, and else the other."""
         if valid is None:
             return self
         text = f"llvm.select {valid.name}, {self.name}, {other.name} : i1, {_POINTER}"
         return Pointer(self.code, self.code.define(text), self.element)
 
-    def load(self, lanes: int = 0) -> Value:
+    def load(self, lanes: int = 0) -> Register:
         if self.element == "i1":  # IREE keeps each in a byte.
             return self.to("i8").load(lanes).apply("arith.trunci", to="i1")
         return self.code.op("llvm.load", [self], self.element, lanes, "alignment = 1 : i64")
 
-    def load_first(self, count: Index, lanes: int) -> Value:
+    def load_first(self, count: Index, lanes: int) -> Register:
         """A vector of which only `count` lanes are read. The others are 0."""
         code, stored = self.code, self.to("i8") if self.element == "i1" else self
         size = code.define(f"arith.index_cast {code.index(count).name} : i64 to index")
         mask = code.define(f"vector.create_mask {size} : vector<{lanes}xi1>")
-        operands = [stored, Value(code, mask, "i1", lanes), code.constant(0, stored.element, lanes)]
+        operands = [
+            stored,
+            Register(code, mask, "i1", lanes),
+            code.constant(0, stored.element, lanes),
+        ]
         value = code.op(
             "llvm.intr.masked.load", operands, stored.element, lanes, "alignment = 1 : i64"
         )
         return value if stored is self else value.apply("arith.trunci", to="i1")
 
-    def store(self, value: Value) -> None:
+    def store(self, value: Register) -> None:
         value = value.apply("arith.extui", to="i8") if value.element == "i1" else value
         self.code.effect("llvm.store", [value, self], "alignment = 1 : i64")
 
-    def load_atomically(self) -> Value:
+    def load_atomically(self) -> Register:
         return self.code.op("llvm.load", [self], self.element, 0, _ATOMIC)
 
-    def store_atomically(self, value: Value) -> None:
+    def store_atomically(self, value: Register) -> None:
         self.code.effect("llvm.store", [value, self], _ATOMIC)
 
-    def replace_atomically(self, old: Value, new: Value) -> Value:
+    def replace_atomically(self, old: Register, new: Register) -> Register:
         """Stores `new` if this still holds `old`, and tells whether it did."""
         names = f"{self.name}, {old.name}, {new.name}"
         pair = self.code.define(f"llvm.cmpxchg {names} monotonic monotonic : {_POINTER}, i64")
         text = f"llvm.extractvalue {pair}[1] : !llvm.struct<(i64, i1)>"
-        return Value(self.code, self.code.define(text), "i1")
+        return Register(self.code, self.code.define(text), "i1")
 
     def prefetch(self, elements: int = 1) -> None:
         """Asks for their cache lines in the second-level cache. Any address will do."""
@@ -188,10 +196,10 @@ class Variable:
     place: Pointer
     lanes: int
 
-    def get(self) -> Value:
+    def get(self) -> Register:
         return self.place.load(self.lanes)
 
-    def set(self, value: Value) -> None:
+    def set(self, value: Register) -> None:
         self.place.store(value.broadcast(self.lanes))
 
 
@@ -200,11 +208,10 @@ class Code:
 
     def __init__(self, workgroups: int, threads: int) -> None:
         self.workgroups, self.threads = workgroups, threads
-        self.workgroup: Index = Value(self, "%workgroup", "i64") if workgroups > 1 else 0
-        self.running_workgroups: Index = Value(self, "%running", "i64") if workgroups > 1 else 1
+        self.workgroup: Index = Register(self, "%workgroup", "i64") if workgroups > 1 else 0
+        self.running_workgroups: Index = Register(self, "%running", "i64") if workgroups > 1 else 1
         """All of them, or one if the module runs on one thread."""
         self.inputs: list[str] = []
-        self.outputs: list[str] = []
         self.sizes: set[int] = set()
         self.scratch_bytes = 0
         """Of one workgroup."""
@@ -218,7 +225,6 @@ class Code:
         return Pointer(self, f"%{name}", element)
 
     def output(self, name: str, element: ElementType) -> Pointer:
-        self.outputs += [name] * (name not in self.outputs)
         return Pointer(self, f"%{name}", element)
 
     def scratch(self, elements: int, element: ElementType) -> Pointer:
@@ -229,10 +235,10 @@ class Code:
 
     def in_scratch_of(self, workgroup: Index, own: Pointer) -> Pointer:
         """The same place in another workgroup's scratch memory."""
-        distance = (workgroup - self.workgroup) * Value(self, "%scratch_bytes", "i64")
+        distance = (workgroup - self.workgroup) * Register(self, "%scratch_bytes", "i64")
         return own.to("i8").at(distance).to(own.element)
 
-    def variable(self, initial: Value) -> Variable:
+    def variable(self, initial: Register) -> Variable:
         one, name = self.index(1), self._name()
         self._prologue.append(
             f'{name} = "llvm.alloca"({one.name}) <{{elem_type = {initial.type}}}>'
@@ -247,20 +253,20 @@ class Code:
         self.sizes.update(x.argument for x in extents if not isinstance(x, int))
         product: Index = 1
         for x in extents:
-            product *= x if isinstance(x, int) else Value(self, f"%size{x.argument}", "i64")
+            product *= x if isinstance(x, int) else Register(self, f"%size{x.argument}", "i64")
         return product
 
-    def constant(self, number: float, element: ElementType, lanes: int = 0) -> Value:
+    def constant(self, number: float, element: ElementType, lanes: int = 0) -> Register:
         literal = _literal(number, element)
         kind = type_text(element, lanes)
         text = f"arith.constant {f'dense<{literal}>' if lanes else literal} : {kind}"
         if text not in self._constants:
             self._constants[text] = self._name()
             self._prologue.append(f"{self._constants[text]} = {text}")
-        return Value(self, self._constants[text], element, lanes)
+        return Register(self, self._constants[text], element, lanes)
 
-    def index(self, number: Index) -> Value:
-        return number if isinstance(number, Value) else self.constant(number, "i64")
+    def index(self, number: Index) -> Register:
+        return number if isinstance(number, Register) else self.constant(number, "i64")
 
     def least(self, a: Index, b: Index) -> Index:
         if isinstance(a, int) and isinstance(b, int):
@@ -272,7 +278,7 @@ class Code:
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
             yield from range(start, stop, step)
             return
-        counter = Value(self, self._name(), "i64")
+        counter = Register(self, self._name(), "i64")
         first, last, by = (self.index(x).name for x in (start, stop, step))
         self._lines.append(f"scf.for {counter.name} = {first} to {last} step {by} : i64 {{")
         yield counter
@@ -288,13 +294,13 @@ class Code:
         self._lines.append(f"scf.condition({condition.name}) }} do {{ scf.yield }}")
 
     @contextmanager
-    def when(self, condition: Value | None) -> Generator[None]:
+    def when(self, condition: Register | None) -> Generator[None]:
         """Code that runs only if the condition holds, or is None."""
         self._lines += [f"scf.if {condition.name} {{"] if condition else []
         yield
         self._lines += ["}"] if condition else []
 
-    def either(self, condition: Value | None) -> Iterator[bool]:
+    def either(self, condition: Register | None) -> Iterator[bool]:
         """Code for both cases of a condition. Without a condition, for the false one alone."""
         if condition is not None:
             self._lines.append(f"scf.if {condition.name} {{")
@@ -304,18 +310,18 @@ class Code:
         self._lines += ["}"] if condition else []
 
     def elementwise(
-        self, op: str, operands: Sequence[Value], to: ElementType, predicate: int | None = None
-    ) -> Value:
+        self, op: str, operands: Sequence[Register], to: ElementType, predicate: int | None = None
+    ) -> Register:
         """Scalars among the operands are broadcast to the lanes of the others."""
         lanes = max(x.lanes for x in operands)
         properties = "" if predicate is None else f"predicate = {predicate} : i64"
         return self.op(op, [x.broadcast(lanes) for x in operands], to, lanes, properties)
 
-    def intrinsic(self, name: str, operands: Sequence[Value], like: Value) -> Value:
+    def intrinsic(self, name: str, operands: Sequence[Register], like: Register) -> Register:
         """Calls one of LLVM's, which reach instructions that MLIR has no op for."""
         names, types = _listed(operands)
         text = f'llvm.call_intrinsic "llvm.{name}"({names}) : ({types}) -> {like.type}'
-        return Value(self, self.define(text), like.element, like.lanes)
+        return Register(self, self.define(text), like.element, like.lanes)
 
     def free_registers(self) -> None:
         """Makes LLVM keep nothing in a vector register here, on x86 and on Arm.
@@ -332,15 +338,15 @@ class Code:
     def op(
         self,
         name: str,
-        operands: Sequence[Value | Pointer],
+        operands: Sequence[Register | Pointer],
         element: ElementType,
         lanes: int,
         properties: str = "",
-    ) -> Value:
+    ) -> Register:
         text = _generic(name, operands, properties, type_text(element, lanes))
-        return Value(self, self.define(text), element, lanes)
+        return Register(self, self.define(text), element, lanes)
 
-    def effect(self, name: str, operands: Sequence[Value | Pointer], properties: str) -> None:
+    def effect(self, name: str, operands: Sequence[Register | Pointer], properties: str) -> None:
         self._lines.append(_generic(name, operands, properties, "()"))
 
     def define(self, text: str) -> str:
@@ -379,11 +385,13 @@ def ceil_div(number: Index, by: int) -> Index:
     return (number + (by - 1)) // by
 
 
-def _listed(operands: Sequence[Value | Pointer]) -> tuple[str, str]:
+def _listed(operands: Sequence[Register | Pointer]) -> tuple[str, str]:
     return ", ".join(x.name for x in operands), ", ".join(x.type for x in operands)
 
 
-def _generic(name: str, operands: Sequence[Value | Pointer], properties: str, result: str) -> str:
+def _generic(
+    name: str, operands: Sequence[Register | Pointer], properties: str, result: str
+) -> str:
     """MLIR's generic form of an op, which changes less between releases than the custom ones."""
     names, types = _listed(operands)
     inherent = f" <{{{properties}}}>" if properties else ""

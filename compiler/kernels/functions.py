@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .code import Value
+from .code import Register
 
 # erf(x) = x P(x^2) / Q(x^2) up to the point where f32 rounds it to 1: a minimax fit of the relative
 # error, highest power first. Evaluated in f32, it lies within 5e-7 of erf.
@@ -24,40 +24,40 @@ _UNDERFLOW = -88.0
 _EXP_POLYNOMIAL = (8.29030667e-3, 4.18979749e-2, 0.166676372, 0.499991506, 0.999999702, 1.0)
 
 
-def fma(a: Value, b: Value | float, c: Value | float) -> Value:
+def fma(a: Register, b: Register | float, c: Register | float) -> Register:
     return a.apply("math.fma", b, c)
 
 
-def larger(x: Value, bound: Value | float) -> Value:
+def larger(x: Register, bound: Register | float) -> Register:
     """One instruction. It keeps a NaN in `x`, and ignores one in `bound`."""
     return x.compare("<", bound).select(x.like(bound), x)
 
 
-def smaller(x: Value, bound: Value | float) -> Value:
+def smaller(x: Register, bound: Register | float) -> Register:
     return x.compare(">", bound).select(x.like(bound), x)
 
 
-def maximum(a: Value, b: Value) -> Value:
+def maximum(a: Register, b: Register) -> Register:
     """NaN if either is. `arith.maximumf` also orders the two zeros, at twice the cost."""
     return _unless_nan(b, larger(a, b))
 
 
-def minimum(a: Value, b: Value) -> Value:
+def minimum(a: Register, b: Register) -> Register:
     return _unless_nan(b, smaller(a, b))
 
 
-def _unless_nan(x: Value, result: Value) -> Value:
+def _unless_nan(x: Register, result: Register) -> Register:
     """Its NaN is a constant. With `x` for that, LLVM makes three instructions of a maximum."""
     return x.compare("unordered", x).select(x.like(nan), result)
 
 
-def erf(x: Value) -> Value:
+def erf(x: Register) -> Register:
     x = larger(smaller(x, SATURATION), -SATURATION)
     square = x * x
     return x * _polynomial(square, NUMERATOR) / _polynomial(square, DENOMINATOR)
 
 
-def exp_nonpositive(x: Value) -> Value:
+def exp_nonpositive(x: Register) -> Register:
     """e^x = 2^n e^r with |r| <= ln(2) / 2. Softmax needs no guard against overflow."""
     x = larger(x, _UNDERFLOW)
     shifted = fma(x, 1 / log(2), _ROUNDER)
@@ -66,7 +66,7 @@ def exp_nonpositive(x: Value) -> Value:
     return _polynomial(rest, _EXP_POLYNOMIAL) * power
 
 
-def transposed(rows: Sequence[Value]) -> list[Value]:
+def transposed(rows: Sequence[Register]) -> list[Register]:
     """The columns of a square of vectors, by log2(lanes) rounds of interleaving."""
     lanes, found = len(rows), list(rows)
     pairs = [lane + side for lane in range(lanes) for side in (0, lanes)]
@@ -76,9 +76,9 @@ def transposed(rows: Sequence[Value]) -> list[Value]:
     return found
 
 
-def combinations(matrix: NDArray[Any], vector: Sequence[Value]) -> list[Value]:
+def combinations(matrix: NDArray[Any], vector: Sequence[Register]) -> list[Register]:
     """A constant matrix times the values. Its zeros cost nothing and ones no multiplication."""
-    found: list[Value] = []
+    found: list[Register] = []
     for row in matrix.tolist():
         terms = sorted(
             ((c, x) for c, x in zip(row, vector, strict=True) if c), key=lambda t: t[0] != 1
@@ -92,6 +92,6 @@ def combinations(matrix: NDArray[Any], vector: Sequence[Value]) -> list[Value]:
     return found
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
     first = fma(x, coefficients[0], coefficients[1])
     return reduce(lambda total, next_one: fma(total, x, next_one), coefficients[2:], first)

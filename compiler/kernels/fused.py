@@ -6,19 +6,19 @@ from math import inf
 from ...models.elements import ElementType
 from ...models.kernels.program import FusedProgram, FusedStep
 from . import functions
-from .code import Code, Index, Pointer, Value, digits, flat
+from .code import Code, Index, Pointer, Register, digits, flat
 
-Known = dict[int, Value]
+Known = dict[int, Register]
 """The values of steps, by position."""
 
-_OWN_FORMS: dict[str, Callable[..., Value]] = {
+_OWN_FORMS: dict[str, Callable[..., Register]] = {
     "math.erf": functions.erf,
     "exp-nonpositive": functions.exp_nonpositive,
     "arith.maximumf": functions.maximum,
     "arith.minimumf": functions.minimum,
 }
-REDUCERS: dict[str, tuple[float, Callable[[Value, Value], Value]]] = {
-    "sum": (0, Value.__add__),
+REDUCERS: dict[str, tuple[float, Callable[[Register, Register], Register]]] = {
+    "sum": (0, Register.__add__),
     "max": (-inf, functions.maximum),
     "max-without-nan": (-inf, functions.larger),
     "min": (inf, functions.minimum),
@@ -37,7 +37,7 @@ class Fused:
         steps = [step for step, loops in enumerate(program.varies) if not loops]
         self.uniform = self.evaluate(steps, [], 0)
 
-    def store(self, row: Index, column: Index, lanes: int, sums: Mapping[str, Value]) -> None:
+    def store(self, row: Index, column: Index, lanes: int, sums: Mapping[str, Register]) -> None:
         """Writes some lanes of the result, from what the kernel computed for them."""
         [result] = self.program.results
         position = [*digits(row, self.sizes[:-1]), column]
@@ -56,7 +56,7 @@ class Fused:
         element = self.program.steps[self.program.results[number]].type
         return self.code.output(f"result{number}", element)
 
-    def given(self, sums: Mapping[str, Value]) -> Known:
+    def given(self, sums: Mapping[str, Register]) -> Known:
         return {i: sums[step.op] for i, step in enumerate(self.program.steps) if step.op in sums}
 
     def evaluate(
@@ -70,7 +70,7 @@ class Fused:
         """These steps and all that they use. Operands are read no further than `valid_lanes`."""
         values = self.uniform | (known or {})
 
-        def value_of(number: int) -> Value:
+        def value_of(number: int) -> Register:
             if number not in values:
                 step = self.program.steps[number]
                 if step.op == "read":
@@ -88,7 +88,7 @@ class Fused:
 
     def _read(
         self, step: FusedStep, position: Sequence[Index], lanes: int, valid_lanes: Index | None
-    ) -> Value:
+    ) -> Register:
         layout = self.program.operands[step.number].layout
         offset = flat([position[i] for i in layout], [self.sizes[i] for i in layout])
         start = self._operand(step).at(offset)
@@ -96,13 +96,13 @@ class Fused:
             return start.load()
         return start.load(lanes) if valid_lanes is None else start.load_first(valid_lanes, lanes)
 
-    def _looked_up(self, step: FusedStep, offsets: list[Value]) -> Pointer:
+    def _looked_up(self, step: FusedStep, offsets: list[Register]) -> Pointer:
         """The offsets are data, so they are kept within the operand."""
         extents = self.program.operand_extents(self.program.operands[step.number])
         offset, last = self.code.index(sum(offsets)), self.code.extent(*extents) - self.sizes[-1]
         return self._operand(step).at(offset.apply("arith.minui", last))
 
-    def _compute(self, step: FusedStep, args: list[Value]) -> Value:
+    def _compute(self, step: FusedStep, args: list[Register]) -> Register:
         if step.op == "literal":
             return self.code.constant(step.number, step.type)
         if step.op == "scalar":
@@ -118,7 +118,7 @@ class Fused:
         predicate = step.number if step.op.startswith("arith.cmp") else None
         return self.code.elementwise(step.op, args, step.type, predicate)
 
-    def _overall(self, step: FusedStep) -> Value:
+    def _overall(self, step: FusedStep) -> Register:
         operand, kind = self.program.operands[step.number], step.op.removeprefix("overall-")
         count = self.code.extent(*self.program.operand_extents(operand))
         source = self._operand(step)
@@ -148,9 +148,9 @@ def reduced(
     kinds: Sequence[str],
     count: Index,
     lanes: int,
-    terms: Callable[[Index, int], Sequence[Value]],
+    terms: Callable[[Index, int], Sequence[Register]],
     element: ElementType = "f32",
-) -> list[Value]:
+) -> list[Register]:
     """Several reductions in one pass. `terms` gives a vector for each, from a start and lanes."""
     reducers = [REDUCERS[kind] for kind in kinds]
     totals = [code.variable(code.constant(start, element, lanes)) for start, _ in reducers]
@@ -163,7 +163,7 @@ def reduced(
     return [across(x.get(), combine) for x, (_, combine) in zip(totals, reducers, strict=True)]
 
 
-def across(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
+def across(vector: Register, combine: Callable[[Register, Register], Register]) -> Register:
     """A vector's lanes, combined into one."""
     while (half := vector.lanes // 2) > 0:
         vector = combine(*(vector.shuffle(vector, range(x, x + half)) for x in (0, half)))

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from math import prod
 
-from ...models.kernels.families import Matmul, Window
-from .code import Code, Index, Pointer, Value, flat
-from .fused import Fused, vectors
+from ...models.kernels.windows import Window
+from .code import Code, Index, Pointer, Register, flat
+from .fused import vectors
 
 _FILL_LANES = 64
 
@@ -20,7 +20,7 @@ class Image:
         start: Pointer,
         windows: Sequence[Window],
         channels: int,
-        fill: Value | None,
+        fill: Register | None,
         planar: bool = False,
     ) -> None:
         self._code, self._start, self._windows = code, start, windows
@@ -35,7 +35,7 @@ class Image:
             for at, lanes in vectors(code, channels, 1 if planar else _FILL_LANES):
                 self._padding.at(at * self.channel_stride).store(fill.broadcast(lanes))
 
-    def holds(self, *corners: Sequence[Index]) -> Value:
+    def holds(self, *corners: Sequence[Index]) -> Register:
         """Whether the windows at these corners lie inside, with a pixel to spare after them."""
         last = self._windows[-1]
         tests = [
@@ -45,13 +45,13 @@ class Image:
             for corner in corners
             for w, first in zip(self._windows, corner, strict=True)
         ]
-        return reduce(Value.__and__, tests)
+        return reduce(Register.__and__, tests)
 
     def pixel(
         self, image: Index, corner: Sequence[Index], offsets: Sequence[Index], sure: bool = False
     ) -> Pointer:
         """The pixel at some offsets from the corner of a window. It is `sure` to lie inside."""
-        inside: Value | None = None
+        inside: Register | None = None
         for window, first, offset in zip(self._windows, corner, offsets, strict=True):
             if window.is_padded and not sure:
                 within = self._code.index(first + offset).compare("<", window.inputs)
@@ -59,12 +59,6 @@ class Image:
         start = image * self._image_stride + flat(corner, self._sides) * self._pixel_stride
         pixel = self._start.at(start).at(flat(offsets, self._sides) * self._pixel_stride)
         return pixel.otherwise(inside, self._padding)
-
-
-def image_of(code: Code, kernel: Matmul, epilogue: Fused, windows: Sequence[Window]) -> Image:
-    fill = None if kernel.fill is None else epilogue.uniform[kernel.fill]
-    start = code.input("image", kernel.element)
-    return Image(code, start, windows, kernel.groups * kernel.depth, fill, kernel.planar)
 
 
 def each_tap(

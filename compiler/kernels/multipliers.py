@@ -4,11 +4,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ...models.elements import ElementType
-from ...models.kernels.families import InputType, Matmul
-from ...models.kernels.processor import Processor
-from .code import Pointer, Value
+from ...models.kernels.description import InputType
+from .code import Pointer, Register
 from .functions import fma
-from .instructions import INSTRUCTION_SETS
 from .instructions.instruction_set import InstructionSet
 
 
@@ -21,21 +19,21 @@ class Multiplier(Protocol):
     @property
     def sum_type(self) -> ElementType: ...
 
-    def inputs(self, row: Pointer, count: int, lanes: int) -> Value:
+    def inputs(self, row: Pointer, count: int, lanes: int) -> Register:
         """The next `count` inputs of a row, in every lane."""
         ...
 
-    def multiply_add(self, sums: Value, inputs: Value, weights: Value) -> Value: ...
+    def multiply_add(self, sums: Register, inputs: Register, weights: Register) -> Register: ...
 
 
 class FloatMultiplier:
     depth = 1
     sum_type: ElementType = "f32"
 
-    def inputs(self, row: Pointer, count: int, lanes: int) -> Value:
+    def inputs(self, row: Pointer, count: int, lanes: int) -> Register:
         return row.load().broadcast(lanes)
 
-    def multiply_add(self, sums: Value, inputs: Value, weights: Value) -> Value:
+    def multiply_add(self, sums: Register, inputs: Register, weights: Register) -> Register:
         is_narrow = weights.element != "f32"
         return fma(inputs, weights.apply("arith.extf", to="f32") if is_narrow else weights, sums)
 
@@ -49,7 +47,7 @@ class _IntegerMultiplier:
     def sum_type(self) -> ElementType:
         return "i32"
 
-    def multiply_add(self, sums: Value, inputs: Value, weights: Value) -> Value:
+    def multiply_add(self, sums: Register, inputs: Register, weights: Register) -> Register:
         return self.instructions.multiply_add(
             sums, inputs, weights.bitcast(self.instructions.weights)
         )
@@ -65,7 +63,7 @@ class ByteMultiplier(_IntegerMultiplier):
             (self.input, self.instructions.inputs), 0
         )
 
-    def inputs(self, row: Pointer, count: int, lanes: int) -> Value:
+    def inputs(self, row: Pointer, count: int, lanes: int) -> Register:
         """Fewer bytes are joined as a scalar. In a vector, LLVM would share their zeros with the
         sums', and keep those to the 16 registers that its blend can name.
         """
@@ -83,16 +81,9 @@ class WordMultiplier(_IntegerMultiplier):
 
     depth = 2
 
-    def widened(self, inputs: Value) -> Value:
+    def widened(self, inputs: Register) -> Register:
         return inputs.apply("arith.extui" if self.input == "u8" else "arith.extsi", to="i16")
 
-    def inputs(self, row: Pointer, count: int, lanes: int) -> Value:
+    def inputs(self, row: Pointer, count: int, lanes: int) -> Register:
         """A last, odd step also reads the word after its row. The weight for that one is 0."""
         return row.to("i32").load().broadcast(lanes).bitcast("i16")
-
-
-def multiplier_for(kernel: Matmul, processor: Processor) -> Multiplier:
-    if kernel.input == "f32":
-        return FloatMultiplier()
-    kind = ByteMultiplier if processor.step_depth(kernel) == 4 else WordMultiplier
-    return kind(INSTRUCTION_SETS[processor.instructions_for(kernel)], kernel.input)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...models.kernels.families import Window
+from ...models.kernels.windows import Window
 from .code import Code, Index
 from .fused import vectors
 

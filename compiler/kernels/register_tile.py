@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from ...models.kernels.blocks import tile_heights
-from ...models.kernels.legal import MAX_UNROLLED
-from .code import Code, Index, Pointer, Value
+from .code import Code, Index, Pointer, Register
 from .multipliers import Multiplier
+from .tiling import MAX_UNROLLED, tile_heights
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class RegisterTile:
         for own, theirs in zip(chain(*self._sums), chain(*other._sums), strict=True):
             own.set(own.get() + theirs.get())
 
-    def store(self, target: Pointer, adding: Value | None = None, stride: int = 0) -> None:
+    def store(self, target: Pointer, adding: Register | None = None, stride: int = 0) -> None:
         """Replaces the stored sums, or adds to them where `adding` holds.
 
         Their rows lie `stride` apart, if not side by side. Parts that are each summed from zero

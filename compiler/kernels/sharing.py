@@ -10,8 +10,8 @@ for its own share, and then those of the next workgroups:
 
 from collections.abc import Iterator
 
-from ...models.kernels.blocks import pieces_a_share
-from .code import Code, Index, Pointer, Value, ceil_div
+from .code import Code, Index, Pointer, Register, ceil_div
+from .tiling import pieces_a_share
 
 _NEIGHBOURS = 7
 # A share's open pieces are one word of scratch memory, which holds anything until its owner starts.
@@ -47,8 +47,8 @@ def _pieces(code: Code, units: Index) -> Index:
 
 
 def _claims(
-    code: Code, word: Pointer, is_own: Value, pieces: Index
-) -> Iterator[tuple[Value, Value]]:
+    code: Code, word: Pointer, is_own: Register, pieces: Index
+) -> Iterator[tuple[Register, Register]]:
     """Code that runs for each span of a share's pieces that this workgroup is the first to take."""
     with code.repeated() as again:
         seen = word.load_atomically()

@@ -1,1 +1,1 @@
-"""The layers that kernels compute, their legal schemes and their cost model."""
+"""What kernels compute, with a file for each family, and the form of their schemes."""

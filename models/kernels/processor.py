@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..cpu.hardware import CpuHardware
-from .families import Kernel, Matmul, memory_bytes
+from .description import KernelDescription
 
 CACHE_LINE = 64
 InstructionSetName = Literal["vnni", "pmadd", "pmaddubs", "sdot", "portable"]
 _LEAST_LANES = 4
-_BYTES_A_STEP = {"vnni": 4, "sdot": 4, "pmaddubs": 4, "pmadd": 2, "portable": 2}
+BYTES_A_STEP = {"vnni": 4, "sdot": 4, "pmaddubs": 4, "pmadd": 2, "portable": 2}
 
 
 def instruction_set(features: frozenset[str]) -> InstructionSetName:
@@ -38,20 +38,11 @@ class Processor:
         """The lanes of the narrowest register that holds so many columns, or of the widest."""
         return min(self.lanes, max(_LEAST_LANES, 1 << (columns - 1).bit_length()))
 
-    def is_large(self, kernel: Kernel) -> bool:
+    def is_large(self, kernel: KernelDescription) -> bool:
         """Whether its tensors outgrow half the second cache, so that fetching them ahead pays."""
-        return memory_bytes(kernel) > self.hardware.l2_bytes // 2
-
-    def instructions_for(self, kernel: Matmul) -> InstructionSetName:
-        """A plain 3x3 convolution keeps to words, with which Winograd's variant saves more."""
-        small = kernel.small_weights and self.instructions == "pmadd" and not kernel.is_plain_3x3
-        return "pmaddubs" if small else self.instructions
-
-    def step_depth(self, kernel: Matmul) -> int:
-        """How much of a product's depth one step of a register tile takes."""
-        return 1 if kernel.input == "f32" else _BYTES_A_STEP[self.instructions_for(kernel)]
+        return kernel.memory_bytes > self.hardware.l2_bytes // 2
 
     @property
     def bytes_a_step(self) -> int:
         """How many products of any two bytes one instruction adds to each lane."""
-        return _BYTES_A_STEP[self.instructions]
+        return BYTES_A_STEP[self.instructions]

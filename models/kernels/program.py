@@ -13,6 +13,7 @@ from ..values import Value
 MAX_LOOPS = 8
 MAX_OPERANDS = 16
 MAX_STEPS = 256
+MAX_RUN_TIME_SIZES = 32
 
 Count = Annotated[int, Field(ge=1, le=2**31)]
 Layout = Annotated[tuple[Annotated[int, Field(ge=0, lt=16)], ...], Field(max_length=16)]
@@ -20,7 +21,9 @@ Layout = Annotated[tuple[Annotated[int, Field(ge=0, lt=16)], ...], Field(max_len
 
 
 class RunTimeSize(Value):
-    argument: int = Field(ge=0, lt=16, description="Which of the sizes that the caller passes.")
+    argument: int = Field(
+        ge=0, lt=MAX_RUN_TIME_SIZES, description="Which of the sizes that the caller passes."
+    )
     typical: Count = Field(description="The size that the kernel is tuned for.")
 
 

@@ -17,9 +17,6 @@ from tiletune.compiler.iree.builder import Builder, Tensor
 from tiletune.compiler.iree.compiler import compile_file
 from tiletune.compiler.iree.executables import executable, packed
 from tiletune.compiler.iree.mlir import save
-from tiletune.models.elements import width
-from tiletune.models.kernels.families import run_time_sizes
-from tiletune.models.kernels.program import typical
 from tiletune.runtime import load
 
 _mapped = []
@@ -37,13 +34,10 @@ def guarded_address(count, at_end):
 
 def buffer_bytes(kernel, scheme, processor, built):
     """Of each binding, in order."""
-    sizes = {x.name: x.count * width(x.element) for x in probes.operands(kernel)}
+    sizes = {name: x.bytes for name, x in kernel.inputs.items()}
     arrays = packed(probes.seeded_constants(kernel), kernel, scheme, processor)
     sizes |= {name: array.nbytes for name, array in arrays.items()}
-    program = kernel.program
-    for number, result in enumerate(program.results):
-        count = typical(*program.result_extents(result))
-        sizes[f"result{number}"] = count * width(program.steps[result].type)
+    sizes |= {f"result{number}": x.bytes for number, x in enumerate(kernel.results)}
     found = [sizes[name] for name in (*built.inputs, *built.outputs)]
     return found + [built.scratch_bytes] * bool(built.scratch_bytes)
 
@@ -60,7 +54,7 @@ def main(kernels, processor, flags):
         )
         sizes = buffer_bytes(kernel, scheme, processor, built)
         cells = [Tensor(f"%cell{len(arguments) + i}", (1,), "i64") for i in range(len(sizes))]
-        known = {x.argument: x.typical for x in run_time_sizes(kernel)}
+        known = {x.argument: x.typical for x in kernel.run_time_sizes}
         numbers = [
             (build.index(f"arith.constant {known[x]} : index"), "index") for x in built.sizes
         ]

@@ -13,7 +13,7 @@ import pytest
 from tests.kernels import layers
 from tests.support.programs import ROOT, require, require_emulator
 from tiletune.compiler.iree.transients import LARGEST_POOLED_BYTES
-from tiletune.models.kernels.candidates import ranked
+from tiletune.compiler.kernels.ranking import ranked
 from tiletune.models.tiles import Entry, Tiles
 from tiletune.runtime import Options, load
 from tiletune.runtime.device import iree
@@ -95,7 +95,8 @@ def assert_within_buffers(tuner, chosen):
     kernels = [(signature.kernel, scheme) for signature, scheme in chosen.items()]
     Path("kernels").write_bytes(pickle.dumps((kernels, backend.processor, backend.device_flags)))
     command = [sys.executable, "-m", "tests.kernels.guarded", "kernels"]
-    ended = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True)
+    path = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
+    ended = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True)
     assert ended.returncode == 0, ended.stderr.decode()
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from math import prod, sqrt
 
-from ...compiler.iree.kernel_probes import Operand
 from ...compiler.iree.mlir import Operation, walk
 from ...compiler.iree.probe import Buffer
 from ...compiler.iree.rounding import allows_rounding
 from ...models.elements import ElementType
+from ...models.kernels.description import KernelTensor
 from ...models.kernels.families import Kernel
 from ...models.signature import Signature
 from .comparison import Tensor, Tolerance
@@ -61,9 +61,9 @@ def model_input(shape: tuple[int, ...], element: ElementType) -> Tensor:
     return Tensor(shape=shape, type=element, low=low, high=high)
 
 
-def kernel_input(kernel: Kernel, operand: Operand) -> Tensor:
+def kernel_input(kernel: Kernel, name: str, operand: KernelTensor) -> Tensor:
     """Bytes that are not a product's own operands are zero points, masks or shifts."""
-    own = operand.name in kernel.tensors or operand.count > kernel.sizes[1]
+    own = name in kernel.tensors or operand.count > kernel.sizes[1]
     low, high = (-128, 128) if operand.element == "i8" and own else (0, 2)
     return Tensor(shape=(operand.count,), type=operand.element, low=low, high=high)
 
@@ -72,7 +72,7 @@ def dispatch_tolerance(signature: Signature) -> Tolerance:
     """Summing n terms in another order moves the result by about sqrt(n) roundings."""
     if kernel := signature.kernel:
         # Variants such as Winograd's round otherwise, as recipes do.
-        types = [kernel.element, *(step.type for step in kernel.program.steps)]
+        types = [kernel.element, *(step.type for step in kernel.fused_steps)]
         return _tolerance(types, _MODEL_ROUNDINGS, _LOOSEST_MODEL_TOLERANCE)
     types = [value.type for op in signature.ops for value in (*op.operands, *op.body)]
     return _tolerance(types, 16 + 4 * sqrt(_reduction_length(signature)), 0.1)

@@ -86,8 +86,8 @@ class KernelProbe:
         self._default = backend.space.baseline(signature)
         self.name, self.repeats = signature.key, probes.repeats(kernel, backend.processor)
         self.default_scheme: Json | None = self._default.to_json()
-        self.inputs = tuple(kernel_input(kernel, x) for x in probes.arguments(kernel))
-        self.results = len(kernel.program.results)
+        self.inputs = tuple(kernel_input(kernel, *x) for x in probes.arguments(kernel).items())
+        self.results = len(kernel.results)
 
     def write(self, scheme: Scheme | None, path: Path) -> str | None:
         chosen = scheme or self._default

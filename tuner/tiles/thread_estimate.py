@@ -10,10 +10,10 @@ from ...compiler.iree.dynamic_sizes import read_dynamic_sizes
 from ...compiler.iree.mlir import Operation, ir, made_by, walk
 from ...compiler.iree.program import Function, Program
 from ...compiler.iree.signatures import SUBSPAN, compute_ops, indexing_maps
-from ...models.elements import width
-from ...models.kernels.cycles import L3_BYTES_A_CYCLE, cycles
-from ...models.kernels.families import Kernel, run_time_sizes
-from ...models.kernels.program import RunTimeSize, typical
+from ...compiler.kernels.costs import L3_BYTES_A_CYCLE
+from ...compiler.kernels.ranking import cycles
+from ...models.kernels.families import Kernel
+from ...models.kernels.program import RunTimeSize
 from ...models.kernels.scheme import KernelScheme
 from ...models.runtime_options import RuntimeOptions
 from ...models.thread_gain import ThreadGain, break_even, cost_of_threads
@@ -62,7 +62,7 @@ def estimated_runtime(program: Program, backend: Backend) -> RuntimeOptions:
 def _has_unknown_sizes(function: Function, sizes: DynamicSizes) -> bool:
     """With more dynamic sizes than the inputs have, it may be of any size in the smallest call."""
     if function.signature and (kernel := function.signature.kernel):
-        return bool(run_time_sizes(kernel)) and not sizes.names
+        return bool(kernel.run_time_sizes) and not sizes.names
     return len(list(walk(function.op, _DYNAMIC_SIZE))) > len(sizes.names)
 
 
@@ -83,11 +83,11 @@ def _of_kernel(kernel: Kernel, scheme: KernelScheme, backend: Backend, tuned: Ca
     alone = scheme.model_copy(update={"workgroups": 1})
     predicted = sum(cycles(kernel, alone, replace(backend.processor, threads=1)).values())
     fixed = predicted
-    if run_time_sizes(kernel):
+    if kernel.run_time_sizes:
         weight_bytes = sum(
-            typical(*extents) * width(element)
-            for extents, element in kernel.tensors.values()
-            if not any(isinstance(extent, RunTimeSize) for extent in extents)
+            tensor.bytes
+            for tensor in kernel.tensors.values()
+            if not any(isinstance(extent, RunTimeSize) for extent in tensor.extents)
         )
         fixed = min(weight_bytes / L3_BYTES_A_CYCLE, predicted)
     rate = backend.space.cycles_a_second

@@ -7,7 +7,6 @@ from typing import Any
 
 from ...compiler.iree.recipes.steps import Recipe
 from ...models.dispatch import Dispatch
-from ...models.kernels.families import Matmul
 from ...models.runtime_options import RuntimeOptions
 from ...models.tiles import Pick
 from ...models.typical import Case
@@ -41,7 +40,7 @@ def quantizes(dispatches: Sequence[Dispatch]) -> bool:
     counts = [d.signature.op_counts for d in dispatches if d.signature]
     narrow = (set(c.get(op, ())) for c in counts for op in ("arith.fptosi", "arith.fptoui"))
     kernels = (d.signature.kernel for d in dispatches if d.signature)
-    rounded = any(isinstance(kernel, Matmul) and kernel.rounded_run for kernel in kernels)
+    rounded = any(kernel and kernel.rounds_inputs for kernel in kernels)
     return rounded or any(types & {"i8", "i16"} for types in narrow)
 
 

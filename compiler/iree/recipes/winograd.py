@@ -6,7 +6,7 @@ The filter's transform is constant, so IREE computes it at compile time.
 import numpy as np
 
 from ....models.scheme import ceil_div
-from ...kernels.winograd import matrices
+from ...kernels.matmul.winograd import matrices
 from ..builder import Builder, Tensor
 from .convolutions import Convolution
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from ..code import Value
+from ..code import Register
 
 
 @dataclass(frozen=True)
@@ -12,8 +12,8 @@ class InstructionSet:
     inputs: Literal["u8", "i8", "i16"]
     """What the instruction takes from the image. Bytes of the other sign are moved by 128."""
     weights: Literal["i8", "i16"]
-    multiply_add: Callable[[Value, Value, Value], Value]
+    multiply_add: Callable[[Register, Register, Register], Register]
     """To each i32 lane of the sums, adds the products of the inputs and weights in that lane."""
-    add_code_products: Callable[[Value, Value, Value], Value]
+    add_code_products: Callable[[Register, Register, Register], Register]
     """Likewise for signed bytes and 4-bit codes, up to eight times before `code_sums`."""
-    code_sums: Callable[[Value], Value] = lambda sums: sums
+    code_sums: Callable[[Register], Register] = lambda sums: sums

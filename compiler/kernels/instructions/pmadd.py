@@ -4,7 +4,7 @@
 weight within -64 and 64.
 """
 
-from ..code import Value
+from ..code import Register
 from .instruction_set import InstructionSet
 
 _OF_WORDS = {4: "x86.sse2.pmadd.wd", 8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw.d.512"}
@@ -15,26 +15,26 @@ _OF_BYTES = {
 }
 
 
-def _multiply_add(sums: Value, inputs: Value, weights: Value) -> Value:
+def _multiply_add(sums: Register, inputs: Register, weights: Register) -> Register:
     return sums + sums.code.intrinsic(_OF_WORDS[sums.lanes], [inputs, weights], like=sums)
 
 
-def _multiply_add_small(sums: Value, inputs: Value, weights: Value) -> Value:
+def _multiply_add_small(sums: Register, inputs: Register, weights: Register) -> Register:
     pairs = _byte_pairs(sums, inputs, weights)
     return _multiply_add(sums, pairs, pairs.like(1))
 
 
-def _add_code_products(sums: Value, inputs: Value, codes: Value) -> Value:
+def _add_code_products(sums: Register, inputs: Register, codes: Register) -> Register:
     """Each lane holds two 16-bit sums, in which sixteen products of 15 and 127 fit."""
     return (sums.bitcast("i16") + _byte_pairs(sums, codes, inputs)).bitcast("i32")
 
 
-def _code_sums(sums: Value) -> Value:
+def _code_sums(sums: Register) -> Register:
     words = sums.bitcast("i16")
     return _multiply_add(sums.like(0), words, words.like(1))
 
 
-def _byte_pairs(sums: Value, unsigned: Value, signed: Value) -> Value:
+def _byte_pairs(sums: Register, unsigned: Register, signed: Register) -> Register:
     return sums.code.intrinsic(_OF_BYTES[sums.lanes], [unsigned, signed], like=sums.bitcast("i16"))
 
 

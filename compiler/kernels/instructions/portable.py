@@ -1,10 +1,10 @@
 """Any other processor: plain vector arithmetic on pairs of 16-bit words, or on bytes and codes."""
 
-from ..code import Value
+from ..code import Register
 from .instruction_set import InstructionSet
 
 
-def _multiply_add(sums: Value, inputs: Value, weights: Value) -> Value:
+def _multiply_add(sums: Register, inputs: Register, weights: Register) -> Register:
     products = inputs.apply("arith.extsi", to="i32") * weights.apply("arith.extsi", to="i32")
     each = products.lanes // sums.lanes
     parts = (products.shuffle(products, range(x, products.lanes, each)) for x in range(each))

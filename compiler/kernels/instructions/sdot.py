@@ -1,10 +1,10 @@
 """NEON with the dot-product extension: four products of signed bytes in each lane."""
 
-from ..code import Value
+from ..code import Register
 from .instruction_set import InstructionSet
 
 
-def _multiply_add(sums: Value, inputs: Value, weights: Value) -> Value:
+def _multiply_add(sums: Register, inputs: Register, weights: Register) -> Register:
     return sums.code.intrinsic("aarch64.neon.sdot", [sums, inputs, weights], like=sums)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import inf
 
-from ....models.kernels.families import Attention
+from ....models.kernels.attention import Attention
 from ...iree.mlir import IrValue
 from .axes import Axis, Subscript, Unsupported, leaves, ordered_like, size_of
 from .layer import Layer, Operands, ProgramWriter, merged_loops, require_fixed

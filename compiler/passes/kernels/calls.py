@@ -31,8 +31,8 @@ def call_kernel(
         for name in built.inputs
     ]
     numbers = [fragment.number(operands.sizes[position]) for position in built.sizes]
-    shape, steps = [axis.size for axis in order], kernel.program.steps
-    stored = [fragment.dense(shape, steps[x].type) for x in kernel.program.results]
+    shape = [axis.size for axis in order]
+    stored = [fragment.dense(shape, x.element) for x in kernel.results]
     results = dispatch(build, built, inputs, numbers, stored)
     if subscript is not None:
         logical = leaves(*subscript)

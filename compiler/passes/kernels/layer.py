@@ -18,7 +18,7 @@ from ....models.kernels.program import (
     RunTimeSize,
 )
 from ...iree.mlir import IrValue
-from ...kernels.panels import Arrays
+from ...kernels.family import Arrays
 from .axes import Axis, Unsupported, leaves, size_of
 from .constants import evaluate
 from .sizes import is_fixed

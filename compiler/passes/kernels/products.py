@@ -5,15 +5,11 @@ from math import prod
 
 import numpy as np
 
-from ....models.kernels.families import (
-    Channelwise,
-    InputType,
-    Matmul,
-    Window,
-    suits_grouped_planes,
-    suits_planes,
-)
+from ....models.kernels.channelwise import Channelwise, suits_planes
+from ....models.kernels.description import InputType
+from ....models.kernels.matmul import Matmul, suits_grouped_planes
 from ....models.kernels.program import FusedProgram
+from ....models.kernels.windows import Window
 from ....models.scheme import divisors
 from ...iree.mlir import IrValue
 from .axes import Axis, Dimension, Subscript, Unsupported, leaves, ordered_like, size_of

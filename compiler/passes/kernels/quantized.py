@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ....models.kernels.families import InputType
+from ....models.kernels.description import InputType
 from .axes import Axis, Unsupported
 from .terms import Term, Terms
 

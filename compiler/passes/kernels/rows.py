@@ -1,7 +1,9 @@
 """Reductions along rows, and elementwise ops alone."""
 
-from ....models.kernels.families import Channelwise, Rows, Window
+from ....models.kernels.channelwise import Channelwise
 from ....models.kernels.program import REDUCTIONS
+from ....models.kernels.rows import Rows
+from ....models.kernels.windows import Window
 from ...iree.mlir import IrValue
 from .axes import Axis, Subscript, Unsupported, leaves, ordered_like, size_of
 from .layer import Layer, Operands, ProgramWriter, merged_loops

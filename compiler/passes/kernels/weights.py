@@ -5,12 +5,12 @@ from math import gcd
 
 import numpy as np
 
-from ....models.kernels.families import (
+from ....models.kernels.description import WeightType
+from ....models.kernels.matmul import (
     CODES_A_STEP,
     LARGEST_SMALL_WEIGHT,
     LONGEST_ROUNDED_RUN,
     Matmul,
-    WeightType,
 )
 from .axes import Axis, Unsupported, size_of
 from .constants import Array, evaluate

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from ....compiler.iree.annotations import Annotations
 from ....compiler.iree.mlir import Operation
+from ....compiler.kernels.space import SpaceWithKernels
 from ....compiler.recipe_choice import cpu_recipes
 from ....models.cpu.hardware import CpuHardware
 from ....models.cpu.scheme import CpuScheme
 from ....models.cpu.space import CpuSpace
 from ....models.errors import BadInput
 from ....models.kernels.processor import Processor, instruction_set
-from ....models.kernels.space import SpaceWithKernels
 from ....models.platform import Platform
 from ....models.signature import Signature
 from ....system import host

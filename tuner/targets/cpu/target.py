@@ -1,9 +1,9 @@
 """The `cpu` target."""
 
 from ....compiler.iree import compiler
+from ....compiler.kernels.ranking import best_with
 from ....models.cpu.hardware import CpuHardware
 from ....models.cpu.scheme import TileSizes, has_free_vectors
-from ....models.kernels.candidates import best_with
 from ....models.platform import PartialPlatform, Platform
 from ....models.runtime_options import RuntimeOptions
 from ....models.signature import Signature

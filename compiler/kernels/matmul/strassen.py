@@ -16,29 +16,31 @@ from math import gcd, prod
 
 import numpy as np
 
-from ...models.kernels.blocks import (
+from ....models.kernels.matmul import Matmul
+from ....models.kernels.processor import CACHE_LINE, Processor
+from ....models.kernels.scheme import KernelScheme
+from ....models.scheme import divisors
+from ..code import Code, Index, Register, digits
+from ..family import Arrays
+from ..functions import combinations
+from ..fused import Fused
+from ..images import corner_of, each_tap
+from ..register_tile import Prefetch, RegisterTile, each_height, multiply_together
+from ..tiling import block_rows
+from . import direct
+from .direct import image_of
+from .layout import (
     LEAST_PAIRED_ROWS,
-    block_rows,
     product_rows,
     strassen_depth,
     sums_weights_as_it_runs,
     widens_bytes,
     widens_floats,
 )
-from ...models.kernels.families import Matmul
-from ...models.kernels.processor import CACHE_LINE, Processor
-from ...models.kernels.scheme import KernelScheme
-from ...models.scheme import divisors
-from . import matmul
-from .code import Code, Index, Value, digits
-from .functions import combinations
-from .fused import Fused
-from .images import corner_of, each_tap, image_of
-from .operands import Operands
-from .panels import Arrays, panel_widths
+from .panels import panel_widths
 from .prepared_blocks import prepared_blocks
-from .register_tile import Prefetch, RegisterTile, each_height, multiply_together
 from .strassen_weights import PRODUCTS, WeightSums, pack_sums
+from .summands import Summands
 
 # For each product, how much it takes of the quarters 11, 12, 21 and 22.
 _OF_INPUTS = np.array(
@@ -64,10 +66,10 @@ _MOST_WIDENED_DEPTH = 256
 
 def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
     """Few rows take the direct way, where that reads weights of half the bits."""
-    rows, direct = code.index(code.extent(kernel.rows)), _has_direct_way(kernel, processor)
-    for few in code.either(rows.compare("<", LEAST_PAIRED_ROWS) if direct else None):
+    rows, has_direct = code.index(code.extent(kernel.rows)), _has_direct_way(kernel, processor)
+    for few in code.either(rows.compare("<", LEAST_PAIRED_ROWS) if has_direct else None):
         if few:
-            matmul.generate(code, kernel, _for_few_rows(kernel, scheme), processor)
+            direct.generate(code, kernel, _for_few_rows(kernel, scheme), processor)
         else:
             _Strassen(code, kernel, scheme, processor).write()
 
@@ -75,9 +77,9 @@ def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Proces
 def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Arrays:
     packed = Arrays()
     if not sums_weights_as_it_runs(kernel):
-        packed |= pack_sums(arrays, kernel, scheme.tile_columns, Operands(kernel, processor))
+        packed |= pack_sums(arrays, kernel, scheme.tile_columns, Summands(kernel, processor))
     if widens_bytes(kernel, processor) or widens_floats(kernel):
-        packed |= matmul.pack(arrays, kernel, _for_few_rows(kernel, scheme), processor)
+        packed |= direct.pack(arrays, kernel, _for_few_rows(kernel, scheme), processor)
     return packed
 
 
@@ -102,7 +104,7 @@ class _Strassen:
     def __init__(self, code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor):
         self.code, self.kernel, self.scheme = code, kernel, scheme
         self.lanes, self.columns = processor.lanes_for(scheme.tile_columns), scheme.tile_columns
-        self.epilogue, self.operands = Fused(code, kernel.epilogue), Operands(kernel, processor)
+        self.epilogue, self.operands = Fused(code, kernel.epilogue), Summands(kernel, processor)
         self.image = image_of(code, kernel, self.epilogue, kernel.windows)
         self.rows = code.extent(kernel.rows, kernel.pixels)
         self.pair_rows: Index = 2
@@ -220,7 +222,7 @@ class _Strassen:
             matrix = _OF_PRODUCTS_ALONE if alone else _OF_PRODUCTS
             for column in range(0, columns, self.lanes):
                 first = self.products.at(pair * columns + column)
-                products: Sequence[Value] = [
+                products: Sequence[Register] = [
                     first.at(i * self.product_stride).load(self.lanes) for i in range(len(matrix.T))
                 ]
                 for quarter, value in enumerate(combinations(matrix, products)):

@@ -7,14 +7,14 @@ for each channel of each image in this workgroup's share:
         the epilogue
 """
 
-from ...models.kernels.families import Channelwise
-from ...models.kernels.processor import Processor
-from ...models.kernels.scheme import KernelScheme
-from .code import Code, digits
-from .functions import fma
-from .fused import Fused, vectors
-from .padded_planes import PaddedPlanes
-from .sharing import share_of
+from ....models.kernels.channelwise import Channelwise
+from ....models.kernels.processor import Processor
+from ....models.kernels.scheme import KernelScheme
+from ..code import Code, digits
+from ..functions import fma
+from ..fused import Fused, vectors
+from ..padded_planes import PaddedPlanes
+from ..sharing import share_of
 
 
 def generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> None:

@@ -6,13 +6,14 @@ weights are made when the model is built. For others, the kernel makes one pair'
 
 import numpy as np
 
-from ...models.kernels.blocks import strassen_depth, sums_weights_as_it_runs, widens_floats
-from ...models.kernels.families import Matmul, stored_type
-from .code import Code, Index, Pointer, Value, flat
-from .functions import combinations
-from .operands import Operands
-from .panels import Arrays
-from .register_tile import Prefetch
+from ....models.kernels.description import stored_type
+from ....models.kernels.matmul import Matmul
+from ..code import Code, Index, Pointer, Register, flat
+from ..family import Arrays
+from ..functions import combinations
+from ..register_tile import Prefetch
+from .layout import strassen_depth, sums_weights_as_it_runs, widens_floats
+from .summands import Summands
 
 # For each product, how much it takes of the quarters 11, 12, 21 and 22.
 _OF_WEIGHTS = np.array(
@@ -29,7 +30,7 @@ _OF_WEIGHTS = np.array(
 PRODUCTS = len(_OF_WEIGHTS)
 
 
-def pack_sums(arrays: Arrays, kernel: Matmul, columns: int, operands: Operands) -> Arrays:
+def pack_sums(arrays: Arrays, kernel: Matmul, columns: int, operands: Summands) -> Arrays:
     weights = arrays["weights"].reshape(-1, kernel.columns)
     padded = np.pad(weights, [(0, 0), (0, -kernel.columns % (2 * columns))])
     split = padded.reshape(kernel.taps, 2, kernel.depth // 2, -1, 2, columns)
@@ -44,7 +45,7 @@ class WeightSums:
     """A part is one block, `depth` deep, of one product."""
 
     def __init__(
-        self, code: Code, kernel: Matmul, operands: Operands, depth: int, columns: int, lanes: int
+        self, code: Code, kernel: Matmul, operands: Summands, depth: int, columns: int, lanes: int
     ) -> None:
         self._code, self._kernel, self._columns, self._lanes = code, kernel, columns, lanes
         self._parts = PRODUCTS * strassen_depth(kernel) // depth
@@ -86,7 +87,7 @@ class WeightSums:
         start = self.part(panels, part).at(self._steps * self._columns)
         return Prefetch(start, -(-4 * self._columns // tiles)).after(tile * self._steps)
 
-    def _load(self, panel: Index, step: Index, column: int, count: int) -> Value:
+    def _load(self, panel: Index, step: Index, column: int, count: int) -> Register:
         """A vector of the weights themselves. Lanes from `count` on are 0."""
         code, lanes = self._code, self._lanes
         if count <= 0:

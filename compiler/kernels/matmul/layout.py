@@ -1,29 +1,30 @@
-"""How a scheme cuts a kernel's loops. The generators and the cost model both go by this."""
+"""How a product is cut and stored. Its generators, rules and cost model all go by this."""
 
 from math import prod
 
-from ..scheme import ceil_div
-from .families import Matmul
-from .processor import Processor
-from .program import typical
-from .scheme import KernelScheme, Variant
+from ....models.kernels.matmul import Matmul
+from ....models.kernels.processor import BYTES_A_STEP, InstructionSetName, Processor
+from ....models.kernels.program import typical
+from ....models.kernels.scheme import KernelScheme, Variant
+from ....models.scheme import ceil_div
+from ..instructions.__init__ import INSTRUCTION_SETS
+from ..multipliers import ByteMultiplier, FloatMultiplier, Multiplier, WordMultiplier
 
 MOST_UNSTAGED_ROWS = 3
 """Up to so many rows each read 4-bit weights as they are stored."""
 LEAST_PAIRED_ROWS = 32
 """Fewer rows wait for their weights to be read, and gain nothing from fewer multiplications."""
-_MOST_PIECES = 32
 
 
-def pieces_a_share(units: int | None, workgroups: int, threads: int) -> int:
-    """Into how many pieces a workgroup's work is cut, for others to take some.
+def instructions_for(kernel: Matmul, processor: Processor) -> InstructionSetName:
+    """A plain 3x3 convolution keeps to words, with which Winograd's variant saves more."""
+    small = kernel.small_weights and processor.instructions == "pmadd" and not kernel.is_plain_3x3
+    return "pmaddubs" if small else processor.instructions
 
-    With more workgroups than threads, IREE hands an idle thread a whole one instead. Units that
-    only the run time tells are None.
-    """
-    if not 1 < workgroups <= threads:
-        return 1
-    return _MOST_PIECES if units is None else min(ceil_div(units, workgroups), _MOST_PIECES)
+
+def step_depth(kernel: Matmul, processor: Processor) -> int:
+    """How much of a product's depth one step of a register tile takes."""
+    return 1 if kernel.input == "f32" else BYTES_A_STEP[instructions_for(kernel, processor)]
 
 
 def widens_bytes(kernel: Matmul, processor: Processor) -> bool:
@@ -32,7 +33,7 @@ def widens_bytes(kernel: Matmul, processor: Processor) -> bool:
     That halves what few rows wait for. Many rows would rather not widen them.
     """
     few = not isinstance(kernel.rows, int) or kernel.rows < LEAST_PAIRED_ROWS
-    as_words = kernel.weights == "i8" and processor.step_depth(kernel) == 2
+    as_words = kernel.weights == "i8" and step_depth(kernel, processor) == 2
     return as_words and kernel.constant_weights and few and not kernel.windows
 
 
@@ -43,21 +44,6 @@ def widens_floats(kernel: Matmul) -> bool:
 def sums_weights_as_it_runs(kernel: Matmul) -> bool:
     """Under Strassen's variant. Stored sums of 16-bit weights would need 32 bits."""
     return not kernel.constant_weights or widens_floats(kernel)
-
-
-def block_rows(rows: int, scheme: KernelScheme) -> int:
-    """The rows of one block, which is a whole number of register tiles."""
-    return scheme.block_rows or ceil_div(rows, scheme.tile_rows) * scheme.tile_rows
-
-
-def tile_heights(rows: int | None, full: int) -> list[int]:
-    """The heights of register tile that a loop needs code for, the lowest first.
-
-    With rows known only at run time (None), a single row still runs as a matrix-vector product.
-    """
-    if rows is None:
-        return sorted({1, ceil_div(full, 2), full})
-    return sorted({rows % full, full * (rows >= full)} - {0})
 
 
 def product_rows(kernel: Matmul, variant: Variant) -> int:
@@ -78,3 +64,10 @@ def padded_pixels(kernel: Matmul, scheme: KernelScheme) -> int:
 def strassen_depth(kernel: Matmul) -> int:
     """The steps of one of the seven products: half the channels of every tap."""
     return kernel.taps * kernel.depth // 2
+
+
+def multiplier_for(kernel: Matmul, processor: Processor) -> Multiplier:
+    if kernel.input == "f32":
+        return FloatMultiplier()
+    kind = ByteMultiplier if step_depth(kernel, processor) == 4 else WordMultiplier
+    return kind(INSTRUCTION_SETS[instructions_for(kernel, processor)], kernel.input)

@@ -1,8 +1,8 @@
 """Copies a tile's rows of bytes as 16-bit words, for an instruction set that multiplies those."""
 
-from .code import Code, Index, Pointer
-from .fused import vectors
-from .multipliers import WordMultiplier
+from ..code import Code, Index, Pointer
+from ..fused import vectors
+from ..multipliers import WordMultiplier
 from .panels import Panels
 
 _MOST_LINE_CHANNELS = 8

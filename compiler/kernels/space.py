@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..cpu.scheme import CpuScheme
-from ..cpu.space import CpuSpace
-from ..regression import Regression
-from ..signature import Signature
-from ..space import Terms
-from . import candidates, cycles, legal
-from .processor import Processor
-from .scheme import KernelScheme
+from ...models.cpu.scheme import CpuScheme
+from ...models.cpu.space import CpuSpace
+from ...models.kernels.processor import Processor
+from ...models.kernels.scheme import KernelScheme
+from ...models.regression import Regression
+from ...models.signature import Signature
+from ...models.space import Terms
+from . import ranking
 
 AnyScheme = CpuScheme | KernelScheme
 
@@ -50,7 +50,7 @@ class SpaceWithKernels:
 
     def schemes(self, signature: Signature, simulated: bool = False) -> Sequence[AnyScheme]:
         if signature.kernel:
-            return candidates.ranked(signature.kernel, self.processor)[:_SEARCHED]
+            return ranking.ranked(signature.kernel, self.processor)[:_SEARCHED]
         return self.iree.schemes(signature)
 
     def shortlist(self, signature: Signature) -> Sequence[AnyScheme]:
@@ -58,7 +58,7 @@ class SpaceWithKernels:
 
     def violation(self, signature: Signature, scheme: AnyScheme) -> str | None:
         if signature.kernel and isinstance(scheme, KernelScheme):
-            return legal.violation(signature.kernel, scheme, self.processor)
+            return ranking.violation(signature.kernel, scheme, self.processor)
         if signature.kernel or isinstance(scheme, KernelScheme):
             return "a generated kernel's scheme has a variant and workgroups, and no other has"
         return self.iree.violation(signature, scheme)
@@ -66,7 +66,7 @@ class SpaceWithKernels:
     def baseline(self, signature: Signature) -> AnyScheme:
         """IREE has no default for a kernel, so the cost model's favourite is that."""
         if signature.kernel:
-            return candidates.ranked(signature.kernel, self.processor)[0]
+            return ranking.ranked(signature.kernel, self.processor)[0]
         return self.iree.baseline(signature)
 
     def least_predicted_gain(self, signature: Signature) -> float:
@@ -80,7 +80,7 @@ class SpaceWithKernels:
 
     def least_cycles(self, signature: Signature) -> Terms:
         if signature.kernel:
-            return cycles.least_cycles(signature.kernel, self.processor)
+            return ranking.least_cycles(signature.kernel, self.processor)
         return self.iree.least_cycles(signature)
 
     def counts(self, signature: Signature, scheme: AnyScheme) -> tuple[float, ...]:
@@ -91,7 +91,7 @@ class SpaceWithKernels:
     def cycles(self, signature: Signature, scheme: AnyScheme) -> Terms:
         if isinstance(scheme, KernelScheme):
             assert signature.kernel
-            return cycles.cycles(signature.kernel, scheme, self.processor)
+            return ranking.cycles(signature.kernel, scheme, self.processor)
         return self.iree.cycles(signature, scheme)
 
     def features(self, signature: Signature, scheme: AnyScheme) -> list[float]:

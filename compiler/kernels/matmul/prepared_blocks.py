@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from .code import Code, Index, ceil_div, digits
-from .sharing import share_of
+from ..code import Code, Index, ceil_div, digits
+from ..sharing import share_of
 
 
 def prepared_blocks(

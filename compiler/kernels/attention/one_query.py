@@ -8,12 +8,12 @@ for each head in this workgroup's share:
     divide, and the epilogue
 """
 
-from ...models.kernels.families import Attention
-from .code import Code, Index, Value, digits
-from .functions import exp_nonpositive, fma, larger
-from .fused import reduced, vectors
+from ....models.kernels.attention import Attention
+from ..code import Code, Index, Register, digits
+from ..functions import exp_nonpositive, fma, larger
+from ..fused import reduced, vectors
+from ..sharing import share_of
 from .heads import LOWEST, Heads
-from .sharing import share_of
 
 _BLOCK_KEYS = 256
 # As many sums as keep two multiply-add units busy.
@@ -51,19 +51,19 @@ class OneQuery:
             for depth, used in vectors(code, value_depth, 4 * self.lanes):
                 heads.store(head, 0, depth, self.sums.at(depth).load(used) * share)
 
-    def _score(self, head: list[Index], key: Index) -> Value:
+    def _score(self, head: list[Index], key: Index) -> Register:
         query, row = self.heads.element("queries", head), self.heads.element("keys", head, key=key)
 
-        def products(depth: Index, lanes: int) -> list[Value]:
+        def products(depth: Index, lanes: int) -> list[Register]:
             return [query.at(depth).load(lanes) * row.at(depth).load(lanes)]
 
         [total] = reduced(self.code, ["sum"], self.kernel.depth, 2 * self.lanes, products)
         return self.heads.scores([*head, key, 0], total.broadcast(1)).first_lane()
 
-    def _soften(self, count: Index, maximum: Value) -> Value:
+    def _soften(self, count: Index, maximum: Register) -> Register:
         """Turns the block's scores into weights, and returns their sum."""
 
-        def weights(key: Index, lanes: int) -> list[Value]:
+        def weights(key: Index, lanes: int) -> list[Register]:
             found = exp_nonpositive(self.scores.at(key).load(lanes) - maximum)
             self.scores.at(key).store(found)
             return [found]
@@ -71,7 +71,7 @@ class OneQuery:
         return reduced(self.code, ["sum"], count, self.lanes, weights)[0]
 
     def _multiply_values(
-        self, head: list[Index], first: Index, count: Index, factor: Value
+        self, head: list[Index], first: Index, count: Index, factor: Register
     ) -> None:
         code = self.code
         for depth, used in vectors(code, self.kernel.value_depth, _SUM_VECTORS * self.lanes):

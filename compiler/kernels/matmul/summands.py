@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...models.elements import ElementType
-from ...models.kernels.families import Matmul
-from ...models.kernels.processor import Processor
-from .code import Code, Index, Pointer, Value
-from .multipliers import WordMultiplier, multiplier_for
-from .panels import Arrays
+from ....models.elements import ElementType
+from ....models.kernels.matmul import Matmul
+from ....models.kernels.processor import Processor
+from ..code import Code, Index, Pointer, Register
+from ..family import Arrays
+from ..multipliers import WordMultiplier
+from .layout import multiplier_for
 
 
-class Operands:
+class Summands:
     def __init__(self, kernel: Matmul, processor: Processor) -> None:
         self.multiplier = multiplier_for(kernel, processor)
         self.are_words = isinstance(self.multiplier, WordMultiplier)
@@ -25,7 +26,7 @@ class Operands:
         self.step_depth = self.multiplier.depth
         self.dtype = np.int16 if self.are_words else np.float32
 
-    def load(self, source: Pointer, lanes: int) -> Value:
+    def load(self, source: Pointer, lanes: int) -> Register:
         """Some of the image's elements."""
         value = source.load(lanes)
         return (
@@ -43,7 +44,7 @@ class Operands:
     def weights(self, code: Code) -> Pointer:
         return code.input("summed_weights", self.sum_type)
 
-    def for_epilogue(self, code: Code, sums: Value, column: Index) -> dict[str, Value]:
+    def for_epilogue(self, code: Code, sums: Register, column: Index) -> dict[str, Register]:
         if not self.are_words:
             return {"sums": sums}
         totals = code.input("column_sums", "i32").at(column).load(sums.lanes)

@@ -16,18 +16,20 @@ from functools import cache, partial
 import numpy as np
 from numpy.typing import NDArray
 
-from ...models.kernels.blocks import block_rows, product_rows
-from ...models.kernels.families import Matmul
-from ...models.kernels.processor import CACHE_LINE, Processor
-from ...models.kernels.scheme import KernelScheme
-from .code import Code, Index, Pointer, Value, digits, flat
-from .functions import combinations
-from .fused import Fused, vectors
-from .images import image_of
-from .operands import Operands
-from .panels import Arrays, panel_widths
+from ....models.kernels.matmul import Matmul
+from ....models.kernels.processor import CACHE_LINE, Processor
+from ....models.kernels.scheme import KernelScheme
+from ..code import Code, Index, Pointer, Register, digits, flat
+from ..family import Arrays
+from ..functions import combinations
+from ..fused import Fused, vectors
+from ..register_tile import Prefetch, RegisterTile, each_height
+from ..tiling import block_rows
+from .direct import image_of
+from .layout import product_rows
+from .panels import panel_widths
 from .prepared_blocks import prepared_blocks
-from .register_tile import Prefetch, RegisterTile, each_height
+from .summands import Summands
 
 Matrix = NDArray[np.float64]
 
@@ -60,7 +62,7 @@ def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Proces
     """The transformed filter, as [panel, point, depth, column]."""
     assert scheme.winograd_side
     transform, columns = matrices(scheme.winograd_side)[1], scheme.tile_columns
-    operands, weights = Operands(kernel, processor), arrays["weights"].reshape(-1, kernel.columns)
+    operands, weights = Summands(kernel, processor), arrays["weights"].reshape(-1, kernel.columns)
     both_sides = np.kron(transform, transform) * (2**_FRACTION_BITS if operands.are_words else 1)
     points = both_sides.astype(np.float32) @ weights.reshape(9, -1)
     points = np.pad(points.reshape(-1, kernel.columns), [(0, 0), (0, -kernel.columns % columns)])
@@ -72,7 +74,7 @@ class _Winograd:
         assert scheme.winograd_side
         self.code, self.kernel, self.scheme, self.side = code, kernel, scheme, scheme.winograd_side
         self.lanes, self.points = processor.lanes_for(scheme.tile_columns), (self.side + 2) ** 2
-        self.epilogue, self.operands = Fused(code, kernel.epilogue), Operands(kernel, processor)
+        self.epilogue, self.operands = Fused(code, kernel.epilogue), Summands(kernel, processor)
         self.sides = [-(-window.outputs // self.side) for window in kernel.windows]
         # The last square may overhang the output, and its patch the padding.
         pairs = zip(kernel.windows, self.sides, strict=True)
@@ -161,7 +163,7 @@ class _Winograd:
 def _transform(
     matrix: Matrix,
     square: Sequence[Sequence[Pointer]],
-    load: Callable[[Pointer], Value],
+    load: Callable[[Pointer], Register],
     target: Pointer,
     stride: int,
 ) -> None:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ...models.kernels.families import Attention
-from ...models.kernels.processor import CACHE_LINE
-from .code import Code, Index, Pointer, Value, flat
-from .fused import Fused, vectors
+from ....models.kernels.attention import Attention
+from ....models.kernels.processor import CACHE_LINE
+from ..code import Code, Index, Pointer, Register, flat
+from ..fused import Fused, vectors
 
 LOWEST = float(np.finfo(np.float32).min)
 """The first maximum. It is finite, so that masked keys alone give weights of 0, and not NaN."""
@@ -32,19 +32,21 @@ class Heads:
         inner = layout[layout.index(loop) + 1 :] if loop in layout else ()
         return self._code.extent(*(self._kernel.loops[x] for x in inner))
 
-    def scores(self, position: list[Index], products: Value, valid: Index | None = None) -> Value:
+    def scores(
+        self, position: list[Index], products: Register, valid: Index | None = None
+    ) -> Register:
         """Scaled and masked, for a head, a key and the queries from one on."""
         [result], known = self._kernel.scores.results, self._scoring.given({"sums": products})
         return self._scoring.evaluate([result], position, products.lanes, known, valid)[result]
 
-    def share(self, total: Value) -> Value:
+    def share(self, total: Register) -> Register:
         """The factor that makes weights with this total sum to 1."""
         share = total.like(1) / total
         return (
             total.compare(">", 0).select(share, 0) if self._kernel.masked_rows_are_zero else share
         )
 
-    def store(self, head: list[Index], query: Index, depth: Index, sums: Value) -> None:
+    def store(self, head: list[Index], query: Index, depth: Index, sums: Register) -> None:
         row = self._offset(self._kernel.query_layout[:-1], [*head, query])
         self._epilogue.store(row, depth, sums.lanes, {"sums": sums})
 

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...models.elements import ElementType
-from ...models.kernels.families import Matmul, stored_type
-from ...models.scheme import ceil_div
-from .code import Code, Index, Pointer, Value, flat
-from .codes import Codes
-from .multipliers import Multiplier
-from .register_tile import Prefetch
-
-Arrays = dict[str, NDArray[Any]]
+from ....models.elements import ElementType
+from ....models.kernels.description import stored_type
+from ....models.kernels.matmul import Matmul
+from ....models.scheme import ceil_div
+from ..code import Code, Index, Pointer, Register, flat
+from ..family import Arrays
+from ..multipliers import Multiplier
+from ..register_tile import Prefetch
+from .four_bits import FourBitWeights
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class PanelReader:
         self._source = code.input("weights", stored_type(panels.kernel.weights))
         self._word: ElementType = panels.multiplier.sum_type
         self._is_staged = not self._kernel.constant_weights or panels.narrow
-        self.codes = Codes(code, panels.kernel, panels.columns, lanes, panels.block_depth)
+        self.codes = FourBitWeights(code, panels.kernel, panels.columns, lanes, panels.block_depth)
         if self._is_staged:
             self._staged = code.scratch(panels.block_steps * panels.columns, self._word)
             self._staged_sums = code.scratch(panels.columns, "i32")
@@ -191,20 +191,20 @@ class PanelReader:
                     sums.set(sums.get() + self._staged_sums.load(columns))
             self._staged_sums.store(sums.get())
 
-    def _signed(self, weights: Value) -> Value:
+    def _signed(self, weights: Register) -> Register:
         """Unsigned weights count 128 less, which the epilogue makes up for."""
         if self._kernel.weights == "u8":
             weights = weights.apply("arith.xori", -128)
         return weights.apply("arith.extsi", to="i32")
 
 
-def _widened(vector: Value, lanes: int) -> Value:
+def _widened(vector: Register, lanes: int) -> Register:
     if vector.lanes == lanes:
         return vector
     return vector.shuffle(vector.like(0), [min(lane, vector.lanes) for lane in range(lanes)])
 
 
-def _joined(fields: list[Value], bits: int) -> Value:
+def _joined(fields: list[Register], bits: int) -> Register:
     """Each lane's low bits from all the vectors, side by side in one lane."""
     word = fields[0].apply("arith.andi", 2**bits - 1)
     for i, field in enumerate(fields[1:], 1):

@@ -10,17 +10,17 @@ for each group of each image in this workgroup's share:
         for each line: the epilogue
 """
 
-from ...models.kernels.blocks import padded_pixels
-from ...models.kernels.families import Matmul
-from ...models.kernels.processor import Processor
-from ...models.kernels.scheme import KernelScheme
-from .code import Code, digits, flat
-from .fused import Fused, vectors
-from .images import each_tap
-from .multipliers import FloatMultiplier
-from .padded_planes import PaddedPlanes
-from .register_tile import RegisterTile, each_height
-from .sharing import share_of
+from ....models.kernels.matmul import Matmul
+from ....models.kernels.processor import Processor
+from ....models.kernels.scheme import KernelScheme
+from ..code import Code, digits, flat
+from ..fused import Fused, vectors
+from ..images import each_tap
+from ..multipliers import FloatMultiplier
+from ..padded_planes import PaddedPlanes
+from ..register_tile import RegisterTile, each_height
+from ..sharing import share_of
+from .layout import padded_pixels
 
 
 def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:

@@ -6,15 +6,15 @@ scales  [panel, run of steps, scale or offset, column]
 
 from dataclasses import dataclass
 
-from ...models.kernels.families import Matmul
-from .code import Code, Index, Pointer, Value
-from .functions import fma
+from ....models.kernels.matmul import Matmul
+from ..code import Code, Index, Pointer, Register
+from ..functions import fma
 
 _PREFETCHED_RUNS = 4
 
 
 @dataclass(frozen=True)
-class Codes:
+class FourBitWeights:
     code: Code
     kernel: Matmul
     columns: int
@@ -60,13 +60,13 @@ class Codes:
         for column, total in zip(self._starts, totals, strict=True):
             target.at(column).store(total.get())
 
-    def _pair(self, run: Index, step: Index, column: int) -> list[Value]:
+    def _pair(self, run: Index, step: Index, column: int) -> list[Register]:
         both = self._bytes(run, step).at(column).load(self.lanes).apply("arith.extui", to="i32")
         return [
             x.apply("arith.sitofp", to="f32") for x in (both.apply("arith.andi", 15), both // 16)
         ]
 
-    def _scales(self, run: Index) -> list[tuple[Value, Value]]:
+    def _scales(self, run: Index) -> list[tuple[Register, Register]]:
         places = (self._table(run).at(column) for column in self._starts)
         return [(x.load(self.lanes), x.at(self.columns).load(self.lanes)) for x in places]
 

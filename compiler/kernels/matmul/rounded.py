@@ -17,17 +17,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...models.kernels.blocks import block_rows
-from ...models.kernels.families import CODES_A_STEP, Matmul
-from ...models.kernels.processor import Processor
-from ...models.kernels.scheme import KernelScheme
-from .code import Code, Index, Pointer, Value
-from .functions import fma, larger, maximum
-from .fused import Fused, across
-from .instructions import INSTRUCTION_SETS
-from .panels import Arrays, panel_widths
+from ....models.kernels.matmul import CODES_A_STEP, Matmul
+from ....models.kernels.processor import Processor
+from ....models.kernels.scheme import KernelScheme
+from ..code import Code, Index, Pointer, Register
+from ..family import Arrays
+from ..functions import fma, larger, maximum
+from ..fused import Fused, across
+from ..instructions import INSTRUCTION_SETS
+from ..register_tile import each_height
+from ..tiling import block_rows
+from .panels import panel_widths
 from .prepared_blocks import prepared_blocks
-from .register_tile import each_height
 
 _LARGEST_BYTE = 127
 _LEAST_MAGNITUDE = 1e-30
@@ -99,7 +100,7 @@ class _Rounded:
             whole = shifted.bitcast("i32").apply("arith.trunci", to="i8")
             self.inputs.at(place * self.run).store(whole)
             self.factors.at(2 * place).store(magnitude * (1 / _LARGEST_BYTE))
-            self.factors.at(2 * place + 1).store(across(_ROUNDER - shifted, Value.__add__))
+            self.factors.at(2 * place + 1).store(across(_ROUNDER - shifted, Register.__add__))
 
     def _multiply(self, panel: Index, row: Index, height: int) -> None:
         code, blocks = self.code, self.kernel.depth // self.kernel.weight_block
@@ -116,7 +117,7 @@ class _Rounded:
                 sums = self._sums(stored.at(run * run_bytes), place, height)
                 self._add_scaled(sums, stored.at(self.code_bytes), place)
 
-    def _sums(self, codes: Pointer, place: Index, height: int) -> list[list[Value]]:
+    def _sums(self, codes: Pointer, place: Index, height: int) -> list[list[Register]]:
         """One run's products for each row and vector of the tile."""
         code, lanes, instructions = self.code, self.lanes, self.instructions
         zero = code.constant(0, "i32", lanes)
@@ -136,7 +137,7 @@ class _Rounded:
                         x.set(instructions.add_code_products(x.get(), spread, vector))
         return [[instructions.code_sums(x.get()) for x in variables] for variables in sums]
 
-    def _add_scaled(self, sums: Sequence[Sequence[Value]], table: Pointer, place: Index) -> None:
+    def _add_scaled(self, sums: Sequence[Sequence[Register]], table: Pointer, place: Index) -> None:
         for vector, column in enumerate(self.starts):
             words = table.to("i32").at(column).load(self.lanes)
             scale = words.apply("arith.andi", -256).bitcast("f32")

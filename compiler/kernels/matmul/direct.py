@@ -7,20 +7,23 @@ for each block of rows and panel of columns in this workgroup's share:
             after the last block of the depth: the epilogue
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ...models.kernels.blocks import MOST_UNSTAGED_ROWS, block_rows, widens_bytes
-from ...models.kernels.families import NARROW_WEIGHTS, Matmul
-from ...models.kernels.processor import Processor
-from ...models.kernels.scheme import KernelScheme
-from .code import Code, Index, Pointer, Value, ceil_div, digits, flat
-from .fused import Fused, reduced
-from .images import corner_of, each_tap, image_of
-from .multipliers import ByteMultiplier, WordMultiplier, multiplier_for
-from .panels import Arrays, PanelReader, Panels, panel_widths
-from .register_tile import RegisterTile, each_height, multiply_together
-from .sharing import share_of
+from ....models.kernels.matmul import NARROW_WEIGHTS, Matmul
+from ....models.kernels.processor import Processor
+from ....models.kernels.scheme import KernelScheme
+from ....models.kernels.windows import Window
+from ..code import Code, Index, Pointer, Register, ceil_div, digits, flat
+from ..family import Arrays
+from ..fused import Fused, reduced
+from ..images import Image, corner_of, each_tap
+from ..multipliers import ByteMultiplier, WordMultiplier
+from ..register_tile import RegisterTile, each_height, multiply_together
+from ..sharing import share_of
+from ..tiling import block_rows
+from .layout import MOST_UNSTAGED_ROWS, multiplier_for, widens_bytes
+from .panels import PanelReader, Panels, panel_widths
 from .words import Words
 
 _SHORT_TAP_STEPS = 32
@@ -34,6 +37,12 @@ def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Proces
 
 def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Arrays:
     return _panels(kernel, scheme, processor).pack(arrays) if kernel.constant_weights else {}
+
+
+def image_of(code: Code, kernel: Matmul, epilogue: Fused, windows: Sequence[Window]) -> Image:
+    fill = None if kernel.fill is None else epilogue.uniform[kernel.fill]
+    start = code.input("image", kernel.element)
+    return Image(code, start, windows, kernel.groups * kernel.depth, fill, kernel.planar)
 
 
 def _panels(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Panels:
@@ -214,7 +223,7 @@ class _Matmul:
             rows = [row + i if exact else code.least(row + i, self.rows - 1) for i in range(height)]
             yield False, [self._place(unit, x)[:2] for x in rows]
 
-    def _in_one_line(self, row: Index, corners: list[list[Index]]) -> Value | None:
+    def _in_one_line(self, row: Index, corners: list[list[Index]]) -> Register | None:
         last = self.kernel.windows[-1]
         pixels = last.outputs // last.spacing
         if len(corners) > pixels:
@@ -234,7 +243,7 @@ class _Matmul:
         row = row + before * (self.kernel.pixels * self.kernel.phases)
         return before + image, [corner for corner, _ in pairs], row
 
-    def _finish(self, unit: _Unit, row: Index, sums: Value) -> None:
+    def _finish(self, unit: _Unit, row: Index, sums: Register) -> None:
         image, corner, result_row = self._place(unit, row)
         computed = {"sums": sums}
         if (multiplier := self.panels.multiplier).sum_type == "i32":
@@ -249,7 +258,7 @@ class _Matmul:
     def _column(self, unit: _Unit) -> Index:
         return unit.group * self.kernel.columns + unit.panel * self.scheme.tile_columns
 
-    def _row_sum(self, unit: _Unit, image: Index, corner: list[Index]) -> Value:
+    def _row_sum(self, unit: _Unit, image: Index, corner: list[Index]) -> Register:
         """The sum of a row's inputs, which weights with a zero point need."""
         code, kernel = self.code, self.kernel
         widen = "arith.extui" if kernel.input == "u8" else "arith.extsi"
@@ -257,7 +266,7 @@ class _Matmul:
         for _, offsets in each_tap(code, kernel.windows):
             inputs = self.image.pixel(image, corner, offsets).at(unit.group * kernel.depth)
 
-            def terms(at: Index, lanes: int, inputs: Pointer = inputs) -> list[Value]:
+            def terms(at: Index, lanes: int, inputs: Pointer = inputs) -> list[Register]:
                 return [inputs.at(at).load(lanes).apply(widen, to="i32")]
 
             [part] = reduced(code, ["sum"], kernel.depth, 2 * self.lanes, terms, "i32")

@@ -1,12 +1,12 @@
 """Norms, softmax and quantization: one pass over a row for each level of reductions."""
 
-from ...models.kernels.families import Rows
-from ...models.kernels.processor import Processor
-from ...models.kernels.program import REDUCTIONS, FusedProgram
-from ...models.kernels.scheme import KernelScheme
-from .code import Code, Index, Value, digits
-from .fused import Fused, Known, reduced, vectors
-from .sharing import share_of
+from ....models.kernels.processor import Processor
+from ....models.kernels.program import REDUCTIONS, FusedProgram
+from ....models.kernels.rows import Rows
+from ....models.kernels.scheme import KernelScheme
+from ..code import Code, Index, Register, digits
+from ..fused import Fused, Known, reduced, vectors
+from ..sharing import share_of
 
 
 def generate(code: Code, kernel: Rows, scheme: KernelScheme, processor: Processor) -> None:
@@ -43,7 +43,7 @@ class _RowPasses:
         self._evaluate_scalars(terms)
         saving = self._worth_saving(terms)
 
-        def terms_at(column: Index, lanes: int) -> list[Value]:
+        def terms_at(column: Index, lanes: int) -> list[Register]:
             values = self._evaluate(terms, column, lanes)
             if saving is not None:
                 self._fused.result(0).at(self._offset(column)).store(values[saving])

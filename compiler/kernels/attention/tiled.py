@@ -16,18 +16,18 @@ for each head and block of queries in this workgroup's share:
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...models.kernels.blocks import block_rows
-from ...models.kernels.families import Attention
-from ...models.kernels.processor import Processor
-from ...models.kernels.scheme import KernelScheme, KernelTileSizes
+from ....models.kernels.attention import Attention
+from ....models.kernels.processor import Processor
+from ....models.kernels.scheme import KernelScheme, KernelTileSizes
+from ..code import Code, Index, Pointer, ceil_div, digits
+from ..functions import exp_nonpositive, larger, transposed
+from ..fused import vectors
+from ..multipliers import FloatMultiplier
+from ..register_tile import RegisterTile, each_height
+from ..sharing import share_of
+from ..tiling import block_rows
 from . import one_query
-from .code import Code, Index, Pointer, ceil_div, digits
-from .functions import exp_nonpositive, larger, transposed
-from .fused import vectors
 from .heads import LOWEST, Heads, KeyBlock
-from .multipliers import FloatMultiplier
-from .register_tile import RegisterTile, each_height
-from .sharing import share_of
 
 # As many sums as keep two multiply-add units busy.
 _NARROW_TILE_ROWS = 8

@@ -11,14 +11,15 @@ from collections.abc import Iterable
 from itertools import product
 from math import inf
 
-from ...models.kernels.families import MAX_UNROLLED_TAPS, Channelwise
-from ...models.kernels.processor import Processor
-from ...models.kernels.scheme import KernelScheme
-from .code import Code, Index, Pointer, Value, digits, flat
-from .functions import fma, maximum
-from .fused import Fused, vectors
-from .images import Image, corner_of
-from .sharing import share_of
+from ....models.kernels.channelwise import Channelwise
+from ....models.kernels.processor import Processor
+from ....models.kernels.scheme import KernelScheme
+from ....models.kernels.windows import MAX_UNROLLED_TAPS
+from ..code import Code, Index, Pointer, Register, digits, flat
+from ..functions import fma, maximum
+from ..fused import Fused, vectors
+from ..images import Image, corner_of
+from ..sharing import share_of
 
 
 def generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> None:
@@ -74,13 +75,15 @@ def _start(kernel: Channelwise) -> float:
 
 def _weights(
     code: Code, kernel: Channelwise, tap: Index, channel: Index, lanes: int
-) -> Value | None:
+) -> Register | None:
     if kernel.operation != "weighted":
         return None
     return code.input("weights", kernel.sum_type).at(tap * kernel.channels + channel).load(lanes)
 
 
-def _take_in(kernel: Channelwise, total: Value, inputs: Pointer, weights: Value | None) -> Value:
+def _take_in(
+    kernel: Channelwise, total: Register, inputs: Pointer, weights: Register | None
+) -> Register:
     x = inputs.load(total.lanes)
     if kernel.input == "f32":
         if kernel.operation == "max":

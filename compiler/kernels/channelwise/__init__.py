@@ -1,0 +1,17 @@
+"""Depthwise convolutions and pools."""
+
+from ....models.kernels.channelwise import Channelwise
+from ....models.kernels.processor import Processor
+from ....models.kernels.scheme import KernelScheme
+from ..code import Code
+from ..family import Family
+from . import pixels, planes, schemes
+
+
+def _generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> None:
+    (planes if kernel.planar else pixels).generate(code, kernel, scheme, processor)
+
+
+FAMILY = Family[Channelwise](
+    generate=_generate, tiles=schemes.tiles, work=schemes.work, violation=schemes.violation
+)

@@ -1,0 +1,88 @@
+"""The legal schemes of depthwise convolutions and pools, those worth trying, and their cost."""
+
+from itertools import product
+
+from ....models.kernels.channelwise import Channelwise
+from ....models.kernels.processor import Processor
+from ....models.kernels.program import typical
+from ....models.kernels.scheme import KernelScheme, Variant
+from ....models.kernels.windows import MAX_UNROLLED_TAPS
+from ....models.scheme import ceil_div
+from ..costs import (
+    INSTRUCTIONS_A_CYCLE,
+    L3_BYTES_A_CYCLE,
+    LATENCY,
+    LOADS_A_CYCLE,
+    Work,
+    fused_cycles,
+    tile_vectors,
+)
+from ..tiling import TileShape, tile_widths
+
+
+def violation(kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> str | None:
+    if any(scheme.tile_sizes.cache):
+        return "a window over single channels has no blocks"
+    if kernel.planar:
+        fits = scheme.tile_rows <= kernel.windows[0].outputs and scheme.unrolled == 1
+        return (
+            None if fits else "the vector tile takes no more lines than the result has, and 1 step"
+        )
+    if scheme.tile_rows > kernel.windows[1].outputs:
+        return "the vector tile has more pixels than a line of the result"
+    if scheme.unrolled > 1 and kernel.sizes[2] > MAX_UNROLLED_TAPS:
+        return f"only windows of up to {MAX_UNROLLED_TAPS} taps are unrolled"
+    return None
+
+
+def tiles(kernel: Channelwise, variant: Variant, processor: Processor) -> list[TileShape]:
+    down, across = kernel.windows
+    if kernel.planar:
+        lines = {min(x, down.outputs) for x in (2, 4, 7, 8)}
+        return [(x, processor.lanes, 1) for x in sorted(lines)]
+    lanes, widths = tile_widths(kernel.channels, True, processor)
+    pixels = {min(x, across.outputs) for x in (1, 2, 4, 7)}
+    return [
+        (rows, vectors * lanes, unrolled)
+        for rows, vectors, unrolled in product(sorted(pixels), widths[:2], (1, 2))
+        if 2 * rows * vectors < processor.hardware.registers
+    ]
+
+
+def work(kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> Work:
+    return (_planes if kernel.planar else _pixels)(kernel, scheme, processor)
+
+
+def _pixels(kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> Work:
+    (down, across), pixels, taps = kernel.windows, scheme.tile_rows, kernel.sizes[2]
+    tiles = typical(kernel.images) * down.outputs * ceil_div(across.outputs, pixels)
+    span = (pixels - 1) * across.stride + across.taps
+    inputs = min(down.taps * span, taps * pixels) if scheme.unrolled > 1 else taps * pixels
+    addresses = inputs * (1 if scheme.unrolled > 1 else 4) / INSTRUCTIONS_A_CYCLE
+    vectors = tile_vectors(scheme, processor)
+    issue = vectors * max(inputs + taps, taps * pixels) / processor.hardware.vector_pipes
+    a_tile = max(issue + addresses, taps * LATENCY / 2) * kernel.channels / scheme.tile_columns
+    return Work(
+        arithmetic=tiles * (a_tile + 2 * inputs),
+        fused=fused_cycles(kernel.epilogue, scheme.tile_columns, processor),
+        memory=kernel.memory_bytes / L3_BYTES_A_CYCLE,
+        units=tiles,
+    )
+
+
+def _planes(kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> Work:
+    (down, across), lines, taps = kernel.windows, scheme.tile_rows, kernel.sizes[2]
+    planes, pieces = (
+        typical(kernel.images) * kernel.channels,
+        ceil_div(across.outputs, scheme.tile_columns),
+    )
+    # Most of these loads cross a cache line, and so count twice.
+    loads = 2 * across.taps * min((lines - 1) * down.stride + down.taps, lines * down.taps)
+    issue = max(loads / LOADS_A_CYCLE, taps * lines / processor.hardware.vector_pipes)
+    a_tile = max(issue * tile_vectors(scheme, processor), taps * LATENCY / 2)
+    return Work(
+        arithmetic=planes * pieces * (ceil_div(down.outputs, lines) * a_tile + 2 * down.inputs),
+        fused=fused_cycles(kernel.epilogue, scheme.tile_columns, processor),
+        memory=kernel.memory_bytes / L3_BYTES_A_CYCLE,
+        units=planes,
+    )

@@ -1,0 +1,72 @@
+"""Matrix products and convolutions, with a generator for each way to compute them."""
+
+from typing import Protocol
+
+import numpy as np
+
+from ....models.kernels.matmul import LARGEST_SMALL_WEIGHT, Matmul
+from ....models.kernels.processor import Processor
+from ....models.kernels.scheme import KernelScheme
+from ..code import Code
+from ..family import Arrays, Family
+from . import candidates, cost, direct, grouped_planes, rounded, rules, strassen, winograd
+
+
+class _Algorithm(Protocol):
+    """A module that computes a product in one way."""
+
+    def generate(
+        self, code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor
+    ) -> None: ...
+
+    def pack(
+        self, arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Processor
+    ) -> Arrays: ...
+
+
+def _generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
+    generator = grouped_planes if kernel.has_planar_result else _algorithm(kernel, scheme)
+    generator.generate(code, kernel, scheme, processor)
+
+
+def _pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Arrays:
+    if kernel.has_planar_result:
+        return {}
+    return _algorithm(kernel, scheme).pack(arrays, kernel, scheme, processor)
+
+
+def _algorithm(kernel: Matmul, scheme: KernelScheme) -> _Algorithm:
+    if kernel.rounded_run:
+        return rounded
+    if scheme.winograd_side:
+        return winograd
+    return strassen if scheme.variant == "strassen" else direct
+
+
+def _seeded_constants(kernel: Matmul, random: np.random.Generator) -> Arrays:
+    count = kernel.tensors["weights"].count
+    if kernel.small_weights:
+        largest = LARGEST_SMALL_WEIGHT
+        return {"weights": random.integers(-largest, largest + 1, count, np.int8)}
+    if kernel.weights != "u4":
+        return {}
+    shape = (kernel.depth // kernel.weight_block, kernel.columns)
+    return {
+        "weights": random.integers(0, 16, count, np.int8),
+        "weight_scales": random.random(shape, np.float32) / 64,
+        "weight_zero_points": np.full(shape, 8, np.float32),
+    }
+
+
+FAMILY = Family[Matmul](
+    generate=_generate,
+    tiles=candidates.tiles,
+    work=cost.work,
+    violation=rules.violation,
+    variants=("direct", "winograd-2", "winograd-4", "strassen"),
+    blocks=candidates.blocks,
+    shortlist=candidates.suiting_one_image,
+    pack=_pack,
+    seeded_constants=_seeded_constants,
+    products_a_lane=cost.products_a_lane,
+)

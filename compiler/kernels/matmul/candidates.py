@@ -1,0 +1,111 @@
+"""The schemes worth trying for a product, from its sizes and the processor alone."""
+
+from itertools import product
+
+from ....models.kernels.matmul import Matmul
+from ....models.kernels.processor import Processor
+from ....models.kernels.program import FusedProgram
+from ....models.kernels.scheme import KernelScheme, Variant
+from ....models.scheme import divisors
+from ..costs import shared_cycles
+from ..tiling import (
+    NO_BLOCKS,
+    TileShape,
+    block_heights,
+    product_tiles,
+    quickest_tiles,
+    tile_widths,
+    unshared_scheme,
+)
+from .cost import work
+from .layout import instructions_for, product_rows, step_depth, strassen_depth
+from .rules import adds_operands, suits_strassen, suits_winograd
+
+_LEAST_WINOGRAD_CHANNELS = 8
+_LEAST_STRASSEN_SIZE = 32
+
+
+def tiles(kernel: Matmul, variant: Variant, processor: Processor) -> list[TileShape]:
+    if variant not in _variants(kernel, processor):
+        return []
+    lanes, widths = tile_widths(kernel.sizes[1], True, processor)
+    rows = product_rows(kernel, variant) if isinstance(kernel.rows, int) else None
+    registers = processor.hardware.registers - _spare_registers(kernel, processor)
+    return quickest_tiles(
+        product_tiles(rows, lanes, widths, registers),
+        lambda tile: work(kernel, unshared_scheme(variant, tile), processor).arithmetic,
+        (1,) if kernel.rounded_run else (2, 4),
+    )
+
+
+def blocks(
+    kernel: Matmul, variant: Variant, tile: TileShape, processor: Processor
+) -> list[TileShape]:
+    if kernel.has_planar_result:
+        return [NO_BLOCKS]
+    rows, may_grow = product_rows(kernel, variant), not isinstance(kernel.rows, int)
+    heights = block_heights(rows, may_grow, tile[0], processor.threads)
+    depths = [0]
+    if variant == "direct" and not kernel.rounded_run:
+        depths += _cache_depths(kernel, kernel.depth, kernel.taps, tile, processor)
+    if variant == "strassen":
+        depths += _cache_depths(kernel, strassen_depth(kernel), 1, tile, processor)
+    return list(product(heights, [0], depths))
+
+
+def suiting_one_image(
+    kernel: Matmul, schemes: list[KernelScheme], processor: Processor
+) -> list[KernelScheme]:
+    """Drops the variants that lose a single image more time than they save the typical batch.
+
+    A dynamic batch is often 1, and one image may not repay the reading of a variant's larger
+    weights. The search times the typical batch alone, so it would not notice.
+    """
+    if not kernel.windows or isinstance(kernel.rows, int):
+        return schemes
+    loops = [size if isinstance(size, int) else 1 for size in kernel.epilogue.loops]
+    epilogue = FusedProgram.model_validate(kernel.epilogue.to_json() | {"loops": loops})
+    single = kernel.model_copy(update={"rows": 1, "epilogue": epilogue})
+    best = {scheme.variant: scheme for scheme in reversed(schemes)}
+    alone = {variant: _cost(single, scheme, processor) for variant, scheme in best.items()}
+    both = {x: alone[x] + _cost(kernel, scheme, processor) for x, scheme in best.items()}
+    favourite = min(both, key=both.__getitem__)
+    return [x for x in schemes if x.variant == "direct" or alone[x.variant] <= alone[favourite]]
+
+
+def _variants(kernel: Matmul, processor: Processor) -> list[Variant]:
+    if not adds_operands(kernel, processor):
+        return ["direct"]
+    if suits_winograd(kernel, 2) and min(kernel.sizes[1:]) >= _LEAST_WINOGRAD_CHANNELS:
+        larger: list[Variant] = ["winograd-4"] if suits_winograd(kernel, 4) else []
+        return ["direct", "winograd-2", *larger]
+    if suits_strassen(kernel) and min(kernel.sizes) >= _LEAST_STRASSEN_SIZE:
+        return ["direct", "strassen"]
+    return ["direct"]
+
+
+def _spare_registers(kernel: Matmul, processor: Processor) -> int:
+    """For the broadcast input, and with integers for constants and a product besides."""
+    if kernel.rounded_run:
+        return 4
+    return 1 if kernel.input == "f32" else 2 + (instructions_for(kernel, processor) == "pmaddubs")
+
+
+def _cache_depths(
+    kernel: Matmul, depth: int, taps: int, tile: TileShape, processor: Processor
+) -> list[int]:
+    """The deepest blocks of a panel that leave room in the first and the second cache."""
+    each = step_depth(kernel, processor)
+    caches = (processor.hardware.l1_bytes * 3 // 4, processor.hardware.l2_bytes // 4)
+    limits = (size * each // (4 * tile[1] * taps) for size in caches)
+    step = max(each, kernel.weight_block, 16)
+    fitting = (
+        [x for x in divisors(depth, limit) if x % step == 0][-1:]
+        for limit in limits
+        if limit < depth
+    )
+    return [x for found in fitting for x in found]
+
+
+def _cost(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> float:
+    return sum(shared_cycles(kernel, work(kernel, scheme, processor), scheme, processor).values())

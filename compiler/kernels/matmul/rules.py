@@ -1,0 +1,99 @@
+"""The rules that a product's scheme must keep, so that the code is right and compiles."""
+
+from math import prod
+
+from ....models.kernels.matmul import Matmul
+from ....models.kernels.processor import Processor
+from ....models.kernels.scheme import KernelScheme
+from ..tiling import block_rows, too_much_scratch
+from .layout import product_rows, step_depth, strassen_depth, sums_weights_as_it_runs, widens_floats
+
+# Each half of Strassen's depth is whole vectors, of any instruction set.
+_DEPTH_STEP = 32
+# Winograd's integer sums are four times the result, and must fit 32 bits for any bytes.
+_MOST_EXACT_DEPTH = 2**31 // (4 * 9 * 255 * 128)
+
+
+def violation(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> str | None:
+    if scheme.block_columns:
+        return "a block's columns are those of the vector tile; give 0"
+    if scheme.variant != "direct" and not adds_operands(kernel, processor):
+        return (
+            f"{scheme.variant} needs one matrix of weights: f32, or i8 with no zero point on a"
+            " processor that multiplies in 16 bits. All but a matmul's f32 ones must be constant,"
+            " and a matmul's may also be f16 or bf16"
+        )
+    if scheme.winograd_side and not suits_winograd(kernel, scheme.winograd_side):
+        return (
+            "Winograd needs a plain 3x3 convolution. Integers take winograd-2 alone,"
+            f" and an even depth of up to {_MOST_EXACT_DEPTH}"
+        )
+    if scheme.variant == "strassen" and not suits_strassen(kernel):
+        return f"Strassen needs a depth of {_DEPTH_STEP} n"
+    if scheme.variant == "strassen":
+        return _strassen_violation(kernel, scheme)
+    if kernel.rounded_run:
+        return _rounded_violation(kernel, scheme)
+    if kernel.has_planar_result:
+        return _grouped_planes_violation(kernel, scheme)
+    return _matmul_violation(kernel, scheme, processor)
+
+
+def adds_operands(kernel: Matmul, processor: Processor) -> bool:
+    """Whether its inputs, and its weights, can be added to each other before they are multiplied.
+
+    Sums of bytes are no bytes, so the instructions that multiply bytes cannot take them.
+    """
+    words = kernel.weights == "i8" and step_depth(kernel, processor) == 2
+    return (
+        (kernel.weights == "f32" or widens_floats(kernel) or words)
+        and (not sums_weights_as_it_runs(kernel) or (kernel.input == "f32" and not kernel.windows))
+        and isinstance(kernel.batch, int)
+        and kernel.repeats == kernel.taps
+        and not (kernel.planar or kernel.epilogue.has("row-sums"))
+    )
+
+
+def suits_winograd(kernel: Matmul, side: int) -> bool:
+    exact = side == 2 and kernel.depth % 2 == 0 and kernel.depth <= _MOST_EXACT_DEPTH
+    return kernel.is_plain_3x3 and (kernel.input == "f32" or exact)
+
+
+def suits_strassen(kernel: Matmul) -> bool:
+    return kernel.depth % _DEPTH_STEP == 0
+
+
+def _strassen_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:
+    whole = strassen_depth(kernel)
+    if (depth := scheme.block_depth) and (whole % depth or 2 * depth % _DEPTH_STEP):
+        return f"a block of depth {depth} must divide {whole}, in steps of {_DEPTH_STEP // 2}"
+    pairs = block_rows(product_rows(kernel, scheme.variant), scheme)
+    weights = whole * scheme.tile_columns * sums_weights_as_it_runs(kernel)
+    return too_much_scratch(7 * (pairs * (whole + scheme.tile_columns) + weights), scheme)
+
+
+def _rounded_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:
+    if scheme.block_depth or scheme.unrolled > 1:
+        return "rounded inputs take no blocks of the depth, and 1 step"
+    return too_much_scratch(block_rows(kernel.sizes[0], scheme) * kernel.depth // 2, scheme)
+
+
+def _grouped_planes_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:
+    if any(scheme.tile_sizes.cache):
+        return "a grouped convolution of a channels-first image has no blocks"
+    planes = kernel.depth + scheme.tile_rows
+    return too_much_scratch(planes * prod(window.padded for window in kernel.windows), scheme)
+
+
+def _matmul_violation(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> str | None:
+    depth, each = scheme.block_depth, step_depth(kernel, processor)
+    if depth and scheme.winograd_side:
+        return "Winograd has no blocks of the depth"
+    if depth and (kernel.depth % depth or depth % each or depth % kernel.weight_block):
+        return f"a block of depth {depth} must divide {kernel.depth}, in whole steps"
+    rows = block_rows(product_rows(kernel, scheme.variant), scheme)
+    points = (scheme.winograd_side + 2) ** 2 if scheme.winograd_side else 0
+    waiting = rows * (
+        scheme.tile_columns * bool(depth) + points * (kernel.depth + scheme.tile_columns)
+    )
+    return too_much_scratch(waiting, scheme)
