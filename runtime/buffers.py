@@ -1,6 +1,8 @@
 """Passes memory between NumPy and IREE's CPU devices, with no copy of a large array where safe."""
 
 import ctypes
+import os
+from collections.abc import Callable, Sequence
 from functools import cache
 from math import prod
 from typing import Any
@@ -11,13 +13,17 @@ from numpy.typing import NDArray
 
 from .device import iree
 from .errors import CallError
+from .forks import ProcessBound
 
 Array = NDArray[Any]
+ResultKind = tuple[bool, np.dtype[Any] | None]
+"""Whether a result is a bare number, and its type where the module tells it."""
 
 # IREE's own code takes every buffer to start at a multiple of this.
 _ALIGNMENT = 64
 # Finding an address and keeping its memory alive take longer than a copy of fewer bytes.
 LEAST_SHARED_BYTES = 16 * 2**10
+_INPUT = -1
 _NIBBLES = frozenset(map(np.dtype, (ml_dtypes.int4, ml_dtypes.uint4)))
 _MEMORY = int(iree.MemoryType.DEVICE_LOCAL) | int(iree.MemoryType.HOST_VISIBLE)
 _USAGE = int(iree.BufferUsage.DEFAULT) | int(iree.BufferUsage.MAPPING)
@@ -26,11 +32,12 @@ _USAGE = int(iree.BufferUsage.DEFAULT) | int(iree.BufferUsage.MAPPING)
 class Transfer:
     """The buffers of one call. With `share`, the module works in the caller's own memory."""
 
-    __slots__ = ("_allocator", "_device", "_lent", "_share")
+    __slots__ = ("_allocator", "_device", "_share", "_spans")
 
     def __init__(self, device: Any, allocator: Any, share: bool) -> None:
         self._device, self._allocator, self._share = device, allocator, share
-        self._lent: list[tuple[int, int]] = []
+        self._spans: list[tuple[int, int, int]] = []
+        """Of each array that is used in place: its start, its place among the results, its end."""
 
     def to_device(self, array: Array, unaligned: bool = False) -> Any:
         """A `HalBufferView`, which the array must outlive."""
@@ -44,30 +51,69 @@ class Transfer:
         elif array.nbytes >= LEAST_SHARED_BYTES and self._share and flags.writeable:
             address = _address(np.frombuffer(array, np.uint8))
             if address % (array.itemsize if unaligned else _ALIGNMENT) == 0:
-                self._lent.append((address, address + array.nbytes))
+                self._spans.append((address, _INPUT, address + array.nbytes))
                 buffer = self._allocator.import_host_allocation(array, _MEMORY, _USAGE)
                 return iree.HalBufferView(buffer, array.shape, element)
         return self._allocator.allocate_buffer_copy(_MEMORY, _USAGE, self._device, array, element)
 
-    def to_host(self, view: Any, dtype: np.dtype[Any] | None) -> Array:
-        dtype = _dtype(view.element_type) if dtype is None else dtype
-        shape = tuple(view.shape)
-        if 0 in shape:
-            return np.empty(shape, dtype)
-        if dtype in _NIBBLES:
-            pairs = np.frombuffer(view.get_buffer().map(), np.uint8)
-            codes = np.stack([pairs & 15, pairs >> 4], axis=-1).ravel()
-            return codes[: prod(shape)].reshape(shape).view(dtype)
-        if view.byte_length < LEAST_SHARED_BYTES or not self._share:
-            return np.ndarray(shape, dtype, view.map()).copy()
-        memory = _Memory(view.map(), self._device, shape, dtype)
-        array = np.asarray(memory)
-        array = array if array.dtype == dtype else array.view(dtype)
-        # A model may hand an input back, and IREE does not keep lent memory alive.
-        for start, end in self._lent:
-            if start <= memory.address < end:
-                return array.copy()
-        return array
+    def to_host(
+        self, results: Any, kinds: Sequence[ResultKind], borrow: Callable[[], object | None]
+    ) -> list[Array]:
+        """Arrays that share memory with neither each other nor an input.
+
+        A large one stays where it is, if `borrow` gives what keeps the device's memory alive.
+        """
+        arrays: list[Array] = []
+        loan, asked = None, not self._share
+        for i, (scalar, dtype) in enumerate(kinds):
+            if scalar:
+                arrays.append(np.asarray(results.get_variant(i), dtype))
+                continue
+            view = results.get_as_object(i, iree.HalBufferView)
+            dtype = _dtype(view.element_type) if dtype is None else dtype
+            shape, size = tuple(view.shape), view.byte_length
+            if size < LEAST_SHARED_BYTES or dtype in _NIBBLES:
+                arrays.append(_copy(view, shape, dtype))
+                continue
+            if not asked:
+                loan, asked = borrow(), True
+            if loan is None:
+                arrays.append(_aligned_copy(np.ndarray(shape, dtype, view.map())))
+                continue
+            memory = _Memory(view.map(), loan, shape, dtype)
+            array = np.asarray(memory)
+            arrays.append(array if array.dtype == dtype else array.view(dtype))
+            self._spans.append((memory.address, i, memory.address + size))
+        if loan is not None:
+            self._copy_overlapping(arrays)
+        return arrays
+
+    def _copy_overlapping(self, results: list[Array]) -> None:
+        """A model may return one value twice, a part of another result, or an input."""
+        reach = 0
+        for start, position, end in sorted(self._spans):
+            if start < reach and position != _INPUT:
+                results[position] = _aligned_copy(results[position])
+            elif end > reach:
+                reach = end
+
+
+def _copy(view: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    if dtype in _NIBBLES:
+        pairs = np.frombuffer(view.get_buffer().map(), np.uint8)
+        codes = np.stack([pairs & 15, pairs >> 4], axis=-1).ravel()
+        return codes[: prod(shape)].reshape(shape).view(dtype)
+    return np.ndarray(shape, dtype, view.map()).copy()
+
+
+def _aligned_copy(array: Array) -> Array:
+    """The next call can use it in place."""
+    memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    copy: Array = np.ndarray(array.shape, array.dtype, memory, -_address(memory) % _ALIGNMENT)
+    copy[...] = array
+    return copy
 
 
 def stored_bytes(array: Array) -> Array:
@@ -79,15 +125,15 @@ def stored_bytes(array: Array) -> Array:
     return codes[::2] | codes[1::2] << 4
 
 
-class _Memory:
-    """The base of a result. It keeps the device alive, whose cache takes the buffer back."""
+class _Memory(ProcessBound):
+    """The base of a result. Its buffer goes back to the device's cache before the loan ends."""
 
-    __slots__ = ("__array_interface__", "_device", "_mapping", "address")
+    __slots__ = ("__array_interface__", "_loan", "_mapping", "address")
 
     def __init__(
-        self, mapping: Any, device: Any, shape: tuple[int, ...], dtype: np.dtype[Any]
+        self, mapping: Any, loan: object, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> None:
-        self._mapping, self._device = mapping, device
+        self.process, self._mapping, self._loan = os.getpid(), mapping, loan
         self.address = _address(mapping)
         self.__array_interface__ = {
             "version": 3,
@@ -96,7 +142,7 @@ class _Memory:
             "data": (self.address, False),
         }
 
-    def __del__(self) -> None:
+    def _close(self) -> None:
         self._mapping = None
 
 

@@ -2,36 +2,43 @@
 
 from typing import Any
 
-import numpy as np
-
 from .buffers import Array, Transfer
-from .device import Options, calling, iree, open_device
+from .device import Options, calling, iree
 from .errors import CallError, LoadError
+from .forks import ProcessBound
+from .lending import Lender
 from .module_file import build_of, cause, interface_of
 
 
-class Context:
+class Context(ProcessBound):
     """It takes one call at a time, with arrays that were checked already."""
 
+    _lender: Lender | None = None
+
     def __init__(self, instance: Any, module: Any, function: Any, options: Options) -> None:
+        super().__init__()
         interface, build = interface_of(function), build_of(function)
-        self._inputs, self._outputs = interface.inputs, interface.outputs
-        self._output_dtypes = [spec.dtype for spec in self._outputs]
+        self._inputs = interface.inputs
+        self._results = [(spec.scalar, spec.dtype) for spec in interface.outputs]
         self._unaligned = build.unaligned_inputs if build else ()
         self._share = not interface.stateful
         self._options = options
         self._function = function
-        self._device = open_device(options)
-        self.allocator = self._device.allocator
+        self._still_read: list[Array] = []
+        """The inputs of failed calls, where the device may still be at work on them."""
         try:
-            hal = iree.create_hal_module(instance, self._device)
+            lender = Lender.take(instance, options)
+            hal = iree.create_hal_module(instance, lender.device)
             self._context = iree.VmContext(instance, [hal, module])
         except (RuntimeError, ValueError, IndexError) as error:
             raise LoadError(f"it cannot run here: {cause(error)}") from None
+        self._lender, self.allocator = lender, lender.allocator
 
     def call(self, arrays: list[Array]) -> list[Array]:
-        transfer = Transfer(self._device, self.allocator, self._share)
-        arguments, results = iree.VmVariantList(len(arrays)), iree.VmVariantList(len(self._outputs))
+        lender = self._lender
+        assert lender is not None
+        transfer = Transfer(lender.device, self.allocator, self._share)
+        arguments, results = iree.VmVariantList(len(arrays)), iree.VmVariantList(len(self._results))
         try:
             for i, (array, spec) in enumerate(zip(arrays, self._inputs, strict=True)):
                 if not spec.scalar:
@@ -42,16 +49,18 @@ class Context:
                     arguments.push_int(int(array))
             with calling(self._options):
                 self._context.invoke(self._function, arguments, results)
-            return [
-                np.asarray(results.get_variant(i), dtype)
-                if spec.scalar
-                else transfer.to_host(results.get_as_object(i, iree.HalBufferView), dtype)
-                for i, (spec, dtype) in enumerate(
-                    zip(self._outputs, self._output_dtypes, strict=True)
-                )
-            ]
+            self._still_read.clear()
+            return transfer.to_host(results, self._results, lender.loan)
         except (RuntimeError, ValueError, IndexError) as error:
+            # A check that fails does not wait for the work that was queued before it.
+            if not lender.wait_until_idle() and self._share:
+                self._still_read += arrays
             raise CallError(f"the model refused its inputs: {cause(error)}") from None
         finally:
             # A traceback would keep them, and their buffers must not outlive the device.
             del arguments, results
+
+    def _close(self) -> None:
+        if self._lender is not None:
+            del self._context
+            self._lender.give_back()

@@ -4,17 +4,16 @@ import importlib
 import operator
 import os
 import sys
-import threading
-import time
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from . import topology
+from . import workers
+from .flags import flags_set
+from .forks import opening
 
 iree: Any = importlib.import_module("iree.runtime")
 
@@ -22,15 +21,8 @@ iree: Any = importlib.import_module("iree.runtime")
 # unbounded one. This one keeps up to 64 free buffers, while all buffers take under 1 GiB.
 _CACHING = "caching:*=*;1gib;64"
 _LARGEST_REUSED_BYTES = 2**25 - 2**16
-_WORKERS_START_S = 2
-_STOCK_FLAGS = (
-    "--task_topology_group_count=0",
-    "--task_topology_max_group_count=64",
-    "--task_topology_performance_level=any",
-    "--task_worker_spin_us=0",
-)
-
-_flags_lock = threading.Lock()
+# In place of what the host program may have chosen for devices of its own.
+_NEUTRAL_FLAGS = ("--task_topology_group_count=0", "--task_topology_nodes=current")
 
 
 @dataclass(frozen=True)
@@ -102,44 +94,12 @@ def _task_driver(options: Options) -> Any:
 
     Workers inherit the scheduling policy of this thread, so this must not run inside `calling`.
     """
-    with _flags_lock:
-        before = _thread_ids()
-        iree.flags.parse_flags(*_worker_flags(options))
-        try:
+    with opening:
+        before = workers.thread_ids()
+        with flags_set(*_NEUTRAL_FLAGS, *_worker_flags(options)):
             driver = _driver("local-task")
-        finally:
-            iree.flags.parse_flags(*_STOCK_FLAGS)
-        _place_workers(_thread_ids() - before, options.threads)
+        workers.place(workers.thread_ids() - before, options.threads)
     return driver
-
-
-def _thread_ids() -> set[int]:
-    return {int(task.name) for task in Path("/proc/self/task").glob("*")}
-
-
-def _place_workers(new_threads: set[int], count: int) -> None:
-    """IREE's flag that names CPUs cannot be unset, so the workers are moved once they run.
-
-    A worker widens its own affinity as it starts, so it is moved only after it first sleeps.
-    """
-    if sys.platform != "linux" or not new_threads:
-        return
-    deadline = time.monotonic() + _WORKERS_START_S
-    while len(workers := [t for t in sorted(new_threads) if _is_idle_worker(t)]) < count:
-        if len(new_threads) < count or time.monotonic() > deadline:
-            break
-        time.sleep(0.001)
-    for worker, cpus in zip(workers, topology.current().places(count), strict=False):
-        with suppress(OSError):
-            os.sched_setaffinity(worker, cpus)
-
-
-def _is_idle_worker(thread: int) -> bool:
-    try:
-        name, _, rest = Path(f"/proc/self/task/{thread}/stat").read_bytes().rpartition(b") ")
-    except OSError:
-        return False
-    return b"(iree-worker" in name and rest.startswith(b"S")
 
 
 class _Yielding:

@@ -1,8 +1,11 @@
 """A compiled model, ready to call."""
 
+import io
+import mmap
 import os
+import pickle
 import threading
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +16,24 @@ from .context import Context
 from .description import Build, TensorSpec
 from .device import Options, iree
 from .errors import CallError, LoadError
-from .module_file import build_of, entry_point, interface_of, open_module
+from .forks import opening
+from .module_file import build_of, entry_point, interface_of, open_module, read_contents, read_file
 
 MAX_THREADS = 1024
 # IREE's cache evicts nothing. It keeps buffers only for so many sets of input shapes that recur.
 _RECENT_SHAPES = 8
 
 Shapes = tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True)
+class _Request:
+    """The arguments of `load`."""
+
+    threads: int | None
+    function: str | None
+    options: Options | None
+    check_cpu: bool
 
 
 def load(
@@ -37,36 +51,43 @@ def load(
     """
     if threads is not None and (threads != int(threads) or not 1 <= threads <= MAX_THREADS):
         raise LoadError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
-    instance = iree.VmInstance()
     try:
-        module = open_module(Path(path), instance)
-        entry = entry_point(module, function)
-        build = build_of(entry)
-        if build and build.options is None:
-            raise LoadError("it was built for a GPU; run it with iree-run-module")
-        if build and check_cpu and (obstacle := processor.obstacle(build)):
-            raise LoadError(f"{obstacle}; compile it again with --device host")
-        options = options or _default_options(build)
-        options = replace(options, threads=int(threads or options.threads))
-        return Model(instance, module, entry, options)
+        return Model(read_file(Path(path)), _Request(threads, function, options, check_cpu))
     except LoadError as error:
         raise LoadError(f"{path}: {error}") from None
 
 
-def _default_options(build: Build | None) -> Options:
-    cores = topology.current().threads
-    options = (build and build.options) or Options(cores)
-    return replace(options, threads=min(options.threads, cores))
+def _unpickled(contents: bytes, request: _Request) -> "Model":
+    return Model(read_contents(io.BytesIO(contents), len(contents)), request)
+
+
+def _options_here(build: Build | None, request: _Request) -> Options:
+    """Raises `LoadError` if this machine cannot run the build."""
+    if build and build.options is None:
+        raise LoadError("it was built for a GPU; run it with iree-run-module")
+    if build and request.check_cpu and (obstacle := processor.obstacle(build)):
+        raise LoadError(f"{obstacle}; compile it again with --device host")
+    if (options := request.options) is None:
+        cores = topology.current().threads
+        options = (build and build.options) or Options(cores)
+        options = replace(options, threads=min(options.threads, cores))
+    return replace(options, threads=int(request.threads or options.threads))
 
 
 class Model:
     """Call it with NumPy arrays, by position or by name. It returns one array, or a tuple.
 
     Threads may share it, and their calls take turns. A result is the caller's to keep and change.
+    It works in a forked child, and a pickle of it holds the whole module.
     """
 
-    def __init__(self, instance: Any, module: Any, function: Any, options: Options) -> None:
-        interface = interface_of(function)
+    def __init__(self, contents: mmap.mmap, request: _Request) -> None:
+        self._contents, self._request = contents, request
+        self._instance = iree.VmInstance()
+        self._module = open_module(contents, self._instance)
+        self._function = entry_point(self._module, request.function)
+        options = _options_here(build_of(self._function), request)
+        interface = interface_of(self._function)
         self.inputs: tuple[TensorSpec, ...] = interface.inputs
         self.outputs: tuple[TensorSpec, ...] = interface.outputs
         # Each context has its own copy of a module's state.
@@ -74,19 +95,17 @@ class Model:
             options = replace(options, one_thread_elements=())
         self.options = options
         self._binder = Binder(self.inputs)
+        self._stateful = interface.stateful
+        self._recent: dict[Shapes, Context] = {}
+        self._contexts = self._open_contexts()
         self._lock = threading.Lock()
         self._process = os.getpid()
-        self._contexts = {
-            threads: Context(instance, module, function, replace(options, threads=threads))
-            for threads in {options.threads, 1 if options.one_thread_elements else options.threads}
-        }
-        self._recent: dict[Shapes, Context] = {}
 
     def __call__(self, /, *by_position: Any, **by_name: Any) -> Any:
         """Raises `CallError` for a wrong name, type or shape."""
         arrays = self._binder.bind(by_position, by_name)
-        if self._process != os.getpid() and self.options.threads > 1:
-            raise CallError("its workers did not survive a fork; load the model in this process")
+        if self._process != os.getpid():
+            self._move_to_this_process()
         shapes = tuple([array.shape for array in arrays])
         with self._lock:
             context = self._recent.get(shapes) or self._context_for_new(shapes, arrays)
@@ -96,6 +115,37 @@ class Model:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
         return f"<Model ({inputs}) -> ({outputs})>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._may_hold_state:
+            raise pickle.PicklingError(
+                "the model may hold state from its calls, which a pickle would lose"
+            )
+        return _unpickled, (self._contents[:], self._request)
+
+    @property
+    def _may_hold_state(self) -> bool:
+        return self._stateful and bool(self._recent)
+
+    def _open_contexts(self) -> dict[int, Context]:
+        options, code = self.options, (self._instance, self._module, self._function)
+        counts = {options.threads, 1 if options.one_thread_elements else options.threads}
+        return {threads: Context(*code, replace(options, threads=threads)) for threads in counts}
+
+    def _move_to_this_process(self) -> None:
+        """After a fork, the workers are gone, and so is any thread that was in a call."""
+        with opening:
+            if self._process == os.getpid():
+                return
+            if not self._may_hold_state:
+                self._contexts, self._recent = self._open_contexts(), {}
+            elif self.options.threads > 1 or self._lock.locked():
+                raise CallError(
+                    "the model may hold state from calls before the fork, which cannot follow it "
+                    "here; fork before its first call, or load it in this process"
+                )
+            self._lock = threading.Lock()
+            self._process = os.getpid()
 
     def _context_for_new(self, shapes: Shapes, arrays: list[Array]) -> Context:
         """Shapes that recur skip this. After a long call Python's own code is out of the caches."""

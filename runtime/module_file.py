@@ -1,23 +1,76 @@
 """Opens a .vmfb file, and finds its entry point and what that says about itself."""
 
+import io
 import mmap
+import os
 import re
+import sys
+import weakref
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from .description import BUILD, INTERFACE, Build, Interface, TensorSpec
 from .device import iree
 from .errors import LoadError
+from .forks import opening
+
+_COMPARED_BYTES = 2**20
+_STATUS_CODE = re.compile(r"^.*?\b[A-Z_]{6,}; ")
+_CALL_STACK = re.compile(r"; while invoking native function |; \n\[ *\d+\] |; \Z")
+
+_in_memory: "weakref.WeakSet[mmap.mmap]" = weakref.WeakSet()
 
 
-def open_module(path: Path, instance: Any) -> Any:
-    """The weights stay in the file's pages. IREE's own `mmap` would need the right to write."""
+def read_file(path: Path) -> mmap.mmap:
+    """A mapping of the file would change, or vanish, when someone copies another over it."""
     try:
         with path.open("rb") as file:
-            contents = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return iree.VmModule.wrap_buffer(instance, contents)
+            before = os.fstat(file.fileno())
+            contents = read_contents(file, before.st_size)
+            after = os.fstat(file.fileno())
     except OSError as error:
         raise LoadError(error.strerror) from None
+    if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
+        raise LoadError("the file changed while it was read")
+    return contents
+
+
+def read_contents(file: io.BufferedIOBase, size: int) -> mmap.mmap:
+    """Equal modules share one copy in memory, as do the children that this process forks."""
+    if size == 0:
+        raise LoadError("the file is empty; `tiletune compile` writes a module")
+    with opening:
+        for known in _in_memory:
+            if len(known) == size and _holds(file, known):
+                return known
+        contents = _private_memory(size)
+        file.seek(0)
+        file.readinto(contents)
+        _in_memory.add(contents)
+    return contents
+
+
+def _holds(file: io.BufferedIOBase, contents: mmap.mmap) -> bool:
+    file.seek(0)
+    starts = range(0, len(contents), _COMPARED_BYTES)
+    return all(file.read(_COMPARED_BYTES) == contents[i : i + _COMPARED_BYTES] for i in starts)
+
+
+def _private_memory(size: int) -> mmap.mmap:
+    if sys.platform == "win32":
+        return mmap.mmap(-1, size)
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    if sys.platform == "linux":
+        with suppress(OSError):  # Large pages fill faster, where the kernel has them.
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
+
+
+def open_module(contents: mmap.mmap, instance: Any) -> Any:
+    """The weights stay in `contents`."""
+    try:
+        return iree.VmModule.wrap_buffer(instance, contents)
     except (ValueError, RuntimeError, IndexError) as error:
         raise LoadError(
             f"not a module that this IREE can read ({cause(error)}); `tiletune compile` writes one"
@@ -61,5 +114,4 @@ def build_of(function: Any) -> Build | None:
 
 def cause(error: Exception) -> str:
     """IREE's message, without its source file, its status code and its stack."""
-    line = str(error).partition("\n")[0]
-    return re.sub(r"^.*?\b[A-Z_]{6,}; ", "", line).partition("; while invoking")[0].rstrip("; ")
+    return _CALL_STACK.split(_STATUS_CODE.sub("", str(error)))[0]

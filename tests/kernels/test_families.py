@@ -17,7 +17,7 @@ from tiletune.compiler.kernels.ranking import ranked
 from tiletune.models.tiles import Entry, Tiles
 from tiletune.runtime import Options, load
 from tiletune.runtime.device import iree
-from tiletune.runtime.module_file import build_of, entry_point, open_module
+from tiletune.runtime.module_file import build_of, entry_point, open_module, read_file
 from tiletune.tuner.api import Tuner, model_file
 from tiletune.tuner.targets.cpu import devices
 
@@ -218,7 +218,7 @@ def test_an_input_that_only_kernels_read_may_lie_anywhere(tmp_path):
     softmax, turned = graph.add("Softmax", graph.input(80, 64)), graph.input(96, 64)
     path = graph.save([softmax, graph.add("Transpose", turned, perm=[1, 0])])
     Tuner(threads=1).compile(model_file(path), tmp_path / "m.vmfb", auto_tiles="auto")
-    module = open_module(tmp_path / "m.vmfb", iree.VmInstance())
+    module = open_module(read_file(tmp_path / "m.vmfb"), iree.VmInstance())
     assert build_of(entry_point(module, None)).unaligned_inputs == (0,)
     model, memory = load(tmp_path / "m.vmfb"), graph.values(96 * 64 + 16)
     for start in range(16):
