@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from ...models.elements import ElementType, is_float, width
 from ...models.kernels.processor import CACHE_LINE
-from ...models.kernels.program import Extent
+from ...models.kernels.program import MAX_RUN_TIME_SIZES, Extent
 
 _POINTER = "!llvm.ptr"
 _ATOMIC = "alignment = 8 : i64, ordering = 2 : i64"
@@ -53,10 +53,10 @@ class Register:
         return self.apply("arith.divf", other)
 
     def __floordiv__(self, other: "Register | int") -> "Register":
-        return self if other == 1 else self.apply("arith.divui", other)
+        return self if other == 1 else self.code.divide(self, other)[0]
 
     def __mod__(self, other: "Register | int") -> "Register":
-        return self.apply("arith.remui", other)
+        return self.code.divide(self, other)[1]
 
     def __and__(self, other: "Register") -> "Register":
         return self.apply("arith.andi", other)
@@ -217,7 +217,10 @@ class Code:
         """Of one workgroup."""
         self._prologue: list[str] = []
         self._lines: list[str] = []
-        self._constants: dict[str, str] = {}
+        self._in_prologue: dict[str, str] = {}
+        """From an op's text to its name."""
+        self._invariant = {"%running", *(f"%size{x}" for x in range(MAX_RUN_TIME_SIZES))}
+        """The names of the whole numbers that follow from the sizes alone."""
         self._names = 0
 
     def input(self, name: str, element: ElementType) -> Pointer:
@@ -251,19 +254,18 @@ class Code:
     def extent(self, *extents: Extent) -> Index:
         """The product of some extents."""
         self.sizes.update(x.argument for x in extents if not isinstance(x, int))
-        product: Index = 1
-        for x in extents:
-            product *= x if isinstance(x, int) else Register(self, f"%size{x.argument}", "i64")
-        return product
+        return size_product(
+            [
+                x if isinstance(x, int) else Register(self, f"%size{x.argument}", "i64")
+                for x in extents
+            ]
+        )
 
     def constant(self, number: float, element: ElementType, lanes: int = 0) -> Register:
         literal = _literal(number, element)
         kind = type_text(element, lanes)
         text = f"arith.constant {f'dense<{literal}>' if lanes else literal} : {kind}"
-        if text not in self._constants:
-            self._constants[text] = self._name()
-            self._prologue.append(f"{self._constants[text]} = {text}")
-        return Register(self, self._constants[text], element, lanes)
+        return Register(self, self._define_once(text), element, lanes)
 
     def index(self, number: Index) -> Register:
         return number if isinstance(number, Register) else self.constant(number, "i64")
@@ -272,6 +274,32 @@ class Code:
         if isinstance(a, int) and isinstance(b, int):
             return min(a, b)
         return self.index(a).apply("arith.minsi", b)
+
+    def most(self, a: Index, b: Index) -> Index:
+        if isinstance(a, int) and isinstance(b, int):
+            return max(a, b)
+        return self.index(a).apply("arith.maxsi", b)
+
+    def divide(self, number: Register, by: Index) -> tuple[Register, Register]:
+        """The quotient and the remainder, without a sign. An empty tensor's size divides as 1.
+
+        A 64-bit division takes up to 90 cycles. LLVM turns one by a constant into a multiplication,
+        and this does so for one by a run-time size, whose reciprocal the kernel computes once.
+        """
+        divisor = number.like(by) if isinstance(by, int) else by.apply("arith.maxui", 1)
+        repeats = divisor.name in self._invariant and number.name not in self._invariant
+        if isinstance(by, int) or number.lanes or not repeats:
+            return number.apply("arith.divui", divisor), number.apply("arith.remui", divisor)
+        reciprocal = self.index(-1).apply("arith.divui", divisor)
+        name = self._name()
+        self._lines.append(
+            f"{name}_low, {name} = arith.mului_extended {number.name}, {reciprocal.name} : i64"
+        )
+        # The reciprocal is rounded down, so the product's high half is the quotient or one less.
+        quotient = Register(self, name, "i64")
+        rest = number - quotient * divisor
+        is_short = rest.compare(">=", divisor)
+        return is_short.select(quotient + 1, quotient), is_short.select(rest - divisor, rest)
 
     def range(self, start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
         """A loop in the kernel. Python's body runs once, to write it; it must not `break`."""
@@ -344,7 +372,11 @@ class Code:
         properties: str = "",
     ) -> Register:
         text = _generic(name, operands, properties, type_text(element, lanes))
-        return Register(self, self.define(text), element, lanes)
+        of_sizes = all(x.name in self._invariant and x.type in ("i64", "i1") for x in operands)
+        is_invariant = of_sizes and name.startswith("arith.")
+        return Register(
+            self, (self._define_once if is_invariant else self.define)(text), element, lanes
+        )
 
     def effect(self, name: str, operands: Sequence[Register | Pointer], properties: str) -> None:
         self._lines.append(_generic(name, operands, properties, "()"))
@@ -357,6 +389,14 @@ class Code:
     @property
     def text(self) -> str:
         return "\n".join([*self._prologue, *self._lines])
+
+    def _define_once(self, text: str) -> str:
+        """Before all loops and branches."""
+        if text not in self._in_prologue:
+            name = self._in_prologue[text] = self._name()
+            self._prologue.append(f"{name} = {text}")
+            self._invariant.add(name)
+        return self._in_prologue[text]
 
     def _name(self) -> str:
         self._names += 1
@@ -379,6 +419,13 @@ def flat(position: Sequence[Index], sizes: Sequence[Index]) -> Index:
     for index, size in zip(position, sizes, strict=True):
         offset = index if offset == 0 else offset * size + index
     return offset
+
+
+def size_product(sizes: Sequence[Index]) -> Index:
+    product: Index = 1
+    for size in sizes:
+        product *= size
+    return product
 
 
 def ceil_div(number: Index, by: int) -> Index:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from math import prod
 
 from ...models.kernels.windows import Window
 from .code import Code, Index, Pointer, Register, flat
@@ -19,31 +18,36 @@ class Image:
         code: Code,
         start: Pointer,
         windows: Sequence[Window],
-        channels: int,
+        channels: Index,
         fill: Register | None,
         planar: bool = False,
     ) -> None:
-        self._code, self._start, self._windows = code, start, windows
-        self._sides = [window.inputs for window in windows]
-        self._image_stride = prod(self._sides) * channels
+        self._code, self._start, self._windows, self._planar = code, start, windows, planar
+        self._sides = [code.extent(window.inputs) for window in windows]
+        pixels = code.extent(*(window.inputs for window in windows))
+        self._image_stride = pixels * channels
         self._pixel_stride = 1 if planar else channels
-        self.channel_stride = prod(self._sides) if planar else 1
+        self._channel_stride = pixels if planar else 1
         self._padding = start
         if any(window.is_padded for window in windows):
-            self._padding = code.scratch(channels * self.channel_stride, start.element)
+            assert isinstance(channels, int)
+            stored = 1 if planar else channels
+            self._padding = code.scratch(stored, start.element)
             fill = fill or code.constant(0, start.element)
-            for at, lanes in vectors(code, channels, 1 if planar else _FILL_LANES):
-                self._padding.at(at * self.channel_stride).store(fill.broadcast(lanes))
+            for at, lanes in vectors(code, stored, _FILL_LANES):
+                self._padding.at(at).store(fill.broadcast(lanes))
 
     def holds(self, *corners: Sequence[Index]) -> Register:
         """Whether the windows at these corners lie inside, with a pixel to spare after them."""
-        last = self._windows[-1]
+        code, last = self._code, len(self._windows) - 1
+        ends = [
+            code.most(side - ((w.used_taps - 1) * w.dilation + (axis == last)), 0)
+            for axis, (w, side) in enumerate(zip(self._windows, self._sides, strict=True))
+        ]
         tests = [
-            self._code.index(first).compare(
-                "<", max(w.inputs - (w.used_taps - 1) * w.dilation - (w is last), 0)
-            )
+            code.index(first).compare("<", end)
             for corner in corners
-            for w, first in zip(self._windows, corner, strict=True)
+            for first, end in zip(corner, ends, strict=True)
         ]
         return reduce(Register.__and__, tests)
 
@@ -51,14 +55,28 @@ class Image:
         self, image: Index, corner: Sequence[Index], offsets: Sequence[Index], sure: bool = False
     ) -> Pointer:
         """The pixel at some offsets from the corner of a window. It is `sure` to lie inside."""
+        return self.channels(image, corner, offsets, sure)[0]
+
+    def channels(
+        self, image: Index, corner: Sequence[Index], offsets: Sequence[Index], sure: bool = False
+    ) -> tuple[Pointer, Index]:
+        """That pixel, and how far apart its channels lie.
+
+        A channels-first image's padding is one number, which all channels read.
+        """
         inside: Register | None = None
-        for window, first, offset in zip(self._windows, corner, offsets, strict=True):
+        for window, side, first, offset in zip(
+            self._windows, self._sides, corner, offsets, strict=True
+        ):
             if window.is_padded and not sure:
-                within = self._code.index(first + offset).compare("<", window.inputs)
+                within = self._code.index(first + offset).compare("<", side)
                 inside = inside & within if inside else within
         start = image * self._image_stride + flat(corner, self._sides) * self._pixel_stride
         pixel = self._start.at(start).at(flat(offsets, self._sides) * self._pixel_stride)
-        return pixel.otherwise(inside, self._padding)
+        stride = self._channel_stride
+        if self._planar and inside:
+            stride = inside.select(self._code.index(stride), 0)
+        return pixel.otherwise(inside, self._padding), stride
 
 
 def each_tap(
@@ -77,15 +95,15 @@ def each_tap(
     yield flat(done, [window.used_taps for window in windows]), offsets
 
 
-def corner_of(window: Window, output: Index, phase: Index = 0) -> tuple[Index, Index]:
+def corner_of(code: Code, window: Window, output: Index, phase: Index = 0) -> tuple[Index, Index]:
     """The input that an output's first tap meets, and the output's place among all phases.
 
     Only every `spacing`-th tap of a transposed convolution meets an input. The outputs whose
     first such tap is `phase` form an ordinary convolution, and `output` counts through those.
     """
-    if window.spacing == 1:
-        return output * window.stride - window.padding, output
-    spacing = window.spacing
-    place = (window.padding + spacing - phase) % spacing
-    behind = (window.padding + spacing - phase - place) // spacing - 1
+    padding, spacing = code.extent(window.padding), window.spacing
+    if spacing == 1:
+        return output * window.stride - padding, output
+    place = (padding + spacing - phase) % spacing
+    behind = (padding + spacing - phase - place) // spacing - 1
     return output - behind, output * spacing + place

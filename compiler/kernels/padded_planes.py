@@ -1,4 +1,4 @@
-"""Copies of a channels-first image's planes, each inside a border of zeros."""
+"""Copies of a channels-first image's planes, each inside a border of zeros. Its sides are fixed."""
 
 from collections.abc import Sequence
 
@@ -23,10 +23,14 @@ class PaddedPlanes:
     def copy(self, first: Index) -> None:
         """Takes the image's planes from this one on."""
         code, (down, across) = self._code, self._windows
-        corner = self.start.at(down.padding * self._width + across.padding)
+        corner = self.start.at(
+            code.extent(down.padding) * self._width + code.extent(across.padding)
+        )
         for plane in code.range(0, self._count):
-            source = code.input("image", "f32").at((first + plane) * (down.inputs * across.inputs))
-            for y in code.range(0, down.inputs):
+            source = code.input("image", "f32").at(
+                (first + plane) * (down.typical_inputs * across.typical_inputs)
+            )
+            for y in code.range(0, down.typical_inputs):
                 target = corner.at(plane * self.stride + y * self._width)
-                for x, used in vectors(code, across.inputs, self._lanes):
-                    target.at(x).store(source.at(y * across.inputs + x).load(used))
+                for x, used in vectors(code, across.typical_inputs, self._lanes):
+                    target.at(x).store(source.at(y * across.typical_inputs + x).load(used))

@@ -65,19 +65,20 @@ class RegisterTile:
         panel: Pointer,
         depth: Index,
         *,
-        stride: Index = 1,
+        stride: Index | list[Index] = 1,
         panel_stride: int = 0,
         unrolled: int = 1,
         prefetches: Sequence[Prefetch] = (),
     ) -> None:
-        """Takes in `depth` inputs of each row, which lie `stride` elements apart.
+        """Takes in `depth` inputs of each row, which lie `stride` apart, or each row's own.
 
         The panel's steps lie `panel_stride` apart, if not side by side.
         """
         code, each = self._code, self._multiplier.depth
+        strides = stride if isinstance(stride, list) else [stride] * len(rows)
 
         def take(step: Index, count: int) -> None:
-            inputs = [row.at(step * each * stride) for row in rows]
+            inputs = [row.at(step * each * x) for row, x in zip(rows, strides, strict=True)]
             self._step(inputs, count, panel.at(step * (panel_stride or self._columns)))
 
         steps = depth // each

@@ -20,7 +20,7 @@ from .description import (
     stored_type,
 )
 from .program import Count, Extent, FusedProgram, typical
-from .windows import MAX_UNROLLED_TAPS, Window, filter_text, outputs_text
+from .windows import MAX_UNROLLED_TAPS, Window, all_extents, filter_text, outputs_text
 
 _LEAST_PLANE_WIDTH, _MOST_PLANE_PIXELS = 12, 2**19
 
@@ -63,13 +63,13 @@ class Channelwise(KernelDescription):
     def sizes(self) -> tuple[int, int, int]:
         """The pixels, channels and taps that a scheme tiles."""
         down, across = self.windows
-        pixels = typical(self.images) * down.outputs * across.outputs
+        pixels = typical(self.images, down.outputs, across.outputs)
         return pixels, self.channels, down.taps * across.taps
 
     @property
     def tensors(self) -> Tensors:
-        pixels = prod(window.inputs for window in self.windows)
-        found = {"image": KernelTensor((self.images, pixels, self.channels), self.element)}
+        sides = [window.inputs for window in self.windows]
+        found = {"image": KernelTensor((self.images, *sides, self.channels), self.element)}
         if self.operation == "weighted":
             found["weights"] = KernelTensor((self.sizes[2], self.channels), self.sum_type, True)
         return found
@@ -87,6 +87,9 @@ class Channelwise(KernelDescription):
     @property
     def sum_type(self) -> ElementType:
         return "f32" if self.input == "f32" else "i32"
+
+    def _extents(self) -> list[Extent]:
+        return super()._extents() + all_extents(self.windows)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -106,8 +109,10 @@ def suits_planes(windows: Sequence[Window]) -> bool:
     """Whether vectors can run along the lines of one channel, which is copied whole."""
     return (
         len(windows) == 2
+        and all(window.is_fixed for window in windows)
         and windows[1].stride == 1
-        and windows[1].outputs >= _LEAST_PLANE_WIDTH
+        and windows[1].typical_outputs >= _LEAST_PLANE_WIDTH
         and prod(window.taps for window in windows) <= MAX_UNROLLED_TAPS
-        and prod(w.reach + w.padding + w.inputs for w in windows) <= _MOST_PLANE_PIXELS
+        and prod(w.reach + typical(w.padding) + w.typical_inputs for w in windows)
+        <= _MOST_PLANE_PIXELS
     )

@@ -177,7 +177,7 @@ def sizes_text(*sizes: int) -> str:
     return "x".join(map(str, sizes))
 
 
-def check_epilogue(epilogue: FusedProgram, rows: tuple[Extent, ...], columns: int) -> None:
+def check_epilogue(epilogue: FusedProgram, rows: tuple[Extent, ...], columns: Extent) -> None:
     """Signatures come from the network too, and the code trusts its sizes."""
     fits = typical(*epilogue.loops[:-1]) == typical(*rows) and epilogue.loops[-1] == columns
     if not fits or len(epilogue.results) != 1 or not epilogue.is_vector(epilogue.results[0]):

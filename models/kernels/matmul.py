@@ -22,7 +22,7 @@ from .description import (
     stored_type,
 )
 from .program import Count, Extent, FusedProgram, typical
-from .windows import Window, filter_text, outputs_text
+from .windows import Window, all_extents, filter_text, outputs_text
 
 NARROW_WEIGHTS = ("f16", "bf16", "u4")
 """They are widened to f32 as the kernel runs."""
@@ -44,8 +44,8 @@ class Matmul(KernelDescription):
     family: Literal["matmul"] = "matmul"
     batch: Extent = 1
     rows: Extent = Field(description="For a convolution, the number of images.")
-    columns: Count
-    depth: Count
+    columns: Extent = Field(description="Fixed, unless two computed f32 matrices are multiplied.")
+    depth: Extent = Field(description="Likewise.")
     groups: Count = 1
     windows: Windows = ()
     planar: bool = Field(
@@ -68,6 +68,12 @@ class Matmul(KernelDescription):
         default=0,
         exclude_if=not_,
         description="If inputs are rounded to bytes for 4-bit weights, how many share a scale.",
+    )
+    one_image: bool = Field(
+        default=False,
+        exclude_if=not_,
+        description="Whether the rows are the pixels of one 2-D image with both sides above 1, as"
+        " in a 1x1 convolution, and so never those of several samples or tokens.",
     )
     fill: int | None = Field(
         default=None, ge=0, description="The epilogue's step that gives the padding, if not 0."
@@ -106,16 +112,30 @@ class Matmul(KernelDescription):
 
     @property
     def pixels(self) -> int:
-        """The outputs of one image in one phase."""
-        return prod(window.outputs for window in self.windows) // self.phases
+        """The typical outputs of one image in one phase."""
+        return prod(-(-w.typical_outputs // w.spacing) for w in self.windows)
+
+    @property
+    def has_fixed_rows(self) -> bool:
+        return all(isinstance(x, int) for x in (self.rows, *(w.outputs for w in self.windows)))
+
+    @property
+    def fixed_columns(self) -> int:
+        """For the code of constant weights, bytes or windows, where they cannot vary."""
+        assert isinstance(self.columns, int)
+        return self.columns
+
+    @property
+    def fixed_depth(self) -> int:
+        assert isinstance(self.depth, int)
+        return self.depth
 
     @property
     def sizes(self) -> tuple[int, int, int]:
         """The rows, columns and depth that a scheme tiles."""
         pixels = typical(self.rows) * self.pixels
-        if self.has_planar_result:
-            return self.columns, pixels, self.depth
-        return pixels, self.columns, self.depth
+        columns, depth = typical(self.columns), typical(self.depth)
+        return (columns, pixels, depth) if self.has_planar_result else (pixels, columns, depth)
 
     @property
     def repeats(self) -> int:
@@ -124,9 +144,9 @@ class Matmul(KernelDescription):
 
     @property
     def tensors(self) -> Tensors:
-        pixels, taps = prod(w.inputs for w in self.windows), [w.taps for w in self.windows]
+        sides, taps = [w.inputs for w in self.windows], [w.taps for w in self.windows]
         weights = (self.batch, self.groups, *taps, self.depth, self.columns)
-        image = (self.batch, self.rows, pixels, self.groups, self.depth)
+        image = (self.batch, self.rows, *sides, self.groups, self.depth)
         return {
             "image": KernelTensor(image, self.element),
             "weights": KernelTensor(weights, stored_type(self.weights), self.constant_weights),
@@ -143,7 +163,9 @@ class Matmul(KernelDescription):
             batch = [self.repeats] if self.repeats > 1 else []
             return f"matmul {sizes_text(*batch, *self.sizes)}{weights}"
         name = "transposed convolution" if self.phases > 1 else "convolution"
-        channels = f"{self.groups * self.depth} to {self.groups * self.columns} channels"
+        channels = (
+            f"{self.groups * self.fixed_depth} to {self.groups * self.fixed_columns} channels"
+        )
         groups = f" in {self.groups} groups" if self.groups > 1 else ""
         out = outputs_text(typical(self.batch, self.rows), self.windows)
         return f"{name} {filter_text(self.windows)}, {channels}{groups}, out {out}{weights}"
@@ -174,9 +196,19 @@ class Matmul(KernelDescription):
     def rounds_inputs(self) -> bool:
         return self.rounded_run > 0
 
+    def _extents(self) -> list[Extent]:
+        return super()._extents() + all_extents(self.windows)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
-        outputs, channels = [window.outputs for window in self.windows], self.groups * self.columns
+        if not (isinstance(self.columns, int) and isinstance(self.depth, int)):
+            kind = (self.input, self.constant_weights, self.windows, self.groups, self.planar)
+            if kind != ("f32", False, (), 1, False):
+                raise ValueError(
+                    "only a product of computed f32 matrices has run-time columns or depth"
+                )
+        outputs = [window.outputs for window in self.windows]
+        channels = self.columns if self.groups == 1 else self.groups * self.fixed_columns
         *rows, columns = [channels, *outputs] if self.has_planar_result else [*outputs, channels]
         check_epilogue(self.epilogue, (self.batch, self.rows, *rows), columns)
         check_fill(self.epilogue, self.fill, self.element)
@@ -187,11 +219,11 @@ class Matmul(KernelDescription):
             not self.constant_weights or (isinstance(self.batch, int) and self.weights != "u8"),
             not self.planar or floats,
             not self.has_planar_result or (plain and self.batch == 1 and self.fill is None),
-            not self.has_planar_result or suits_grouped_planes(self.windows, self.depth),
-            all(w.outputs % w.spacing == 0 for w in self.windows),
-            self.phases == 1 or (floats and self.constant_weights),
+            not self.has_planar_result or suits_grouped_planes(self.windows, self.fixed_depth),
+            self.phases == 1 or (self.constant_weights and not self.epilogue.has("row-sums")),
             self.weights != "u4" or (self.repeats == 1 and self.weight_block % 2 == 0),
-            self.depth % self.weight_block == 0,
+            self.weight_block == 1
+            or (self.constant_weights and self.fixed_depth % self.weight_block == 0),
             not self.small_weights or (self.weights == "i8" and self.constant_weights),
             not self.rounded_run or (self.weights == "u4" and not self.windows),
             self.weight_block % (self.rounded_run or 1) == 0,
@@ -205,7 +237,7 @@ def suits_grouped_planes(windows: Sequence[Window], depth: int) -> bool:
     """Whether vectors can run along all pixels of a group's channels, which are copied whole."""
     return (
         len(windows) == 2
-        and all(window.stride == window.spacing == 1 for window in windows)
-        and windows[1].padded <= 2 * windows[1].outputs
+        and all(w.is_fixed and w.stride == w.spacing == 1 for w in windows)
+        and windows[1].padded <= 2 * windows[1].typical_outputs
         and depth * prod(window.padded for window in windows) <= _MOST_GROUP_PIXELS
     )

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from math import prod
+from operator import not_
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ..values import Value
 from .description import sizes_text
-from .program import Count
+from .program import Count, Extent, RunTimeSize, typical
 
 MAX_UNROLLED_TAPS = 49
 
@@ -15,35 +17,66 @@ MAX_UNROLLED_TAPS = 49
 class Window(Value):
     """How a filter slides along one axis of an image."""
 
-    inputs: Count
-    outputs: Count
+    inputs: Extent
+    outputs: Extent
     taps: Count
     stride: Count = 1
     dilation: Count = 1
-    padding: int = Field(default=0, ge=0, le=2**16, description="Before the first input.")
+    padding: Annotated[int, Field(ge=0, le=2**16)] | RunTimeSize = Field(
+        default=0, description="Before the first input."
+    )
     spacing: Count = Field(
         default=1, description="Between inputs, with zeros in the gaps: a transposed convolution."
     )
+    stays_inside: bool = Field(
+        default=False,
+        exclude_if=not_,
+        description="With run-time sizes, whether no tap ever falls outside the image.",
+    )
+
+    @property
+    def is_fixed(self) -> bool:
+        return all(isinstance(x, int) for x in (self.inputs, self.outputs, self.padding))
 
     @property
     def is_padded(self) -> bool:
-        """Whether any tap falls outside the image."""
-        return self.spacing > 1 or self.padding > 0 or self.reach > self.inputs
+        """Whether any tap may fall outside the image."""
+        if self.spacing > 1 or self.padding != 0:
+            return True
+        return self.reach > self.typical_inputs if self.is_fixed else not self.stays_inside
+
+    @property
+    def typical_inputs(self) -> int:
+        return typical(self.inputs)
+
+    @property
+    def typical_outputs(self) -> int:
+        return typical(self.outputs)
 
     @property
     def reach(self) -> int:
-        """How many positions the taps of all outputs span, padding included."""
-        return (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+        """How many positions the taps of all outputs typically span, padding included."""
+        return (self.typical_outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
     @property
     def padded(self) -> int:
-        """The inputs with all their padding."""
-        return max(self.reach, self.padding + self.inputs)
+        """The typical inputs with all their padding."""
+        return max(self.reach, typical(self.padding) + self.typical_inputs)
 
     @property
     def used_taps(self) -> int:
         """How many taps meet an input, and not a gap, for one output."""
         return -(-self.taps // self.spacing)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.spacing > 1 and (self.stride, self.dilation) != (1, 1):
+            raise ValueError("a window with gaps between its inputs takes no stride or dilation")
+        return self
+
+
+def all_extents(windows: Sequence[Window]) -> list[Extent]:
+    return [x for window in windows for x in (window.inputs, window.outputs, window.padding)]
 
 
 def filter_text(windows: Sequence[Window]) -> str:
@@ -54,4 +87,6 @@ def filter_text(windows: Sequence[Window]) -> str:
 
 
 def outputs_text(images: int, windows: Sequence[Window]) -> str:
-    return sizes_text(*([images] if images > 1 else []), *(window.outputs for window in windows))
+    return sizes_text(
+        *([images] if images > 1 else []), *(window.typical_outputs for window in windows)
+    )

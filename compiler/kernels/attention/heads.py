@@ -40,11 +40,11 @@ class Heads:
         return self._scoring.evaluate([result], position, products.lanes, known, valid)[result]
 
     def share(self, total: Register) -> Register:
-        """The factor that makes weights with this total sum to 1."""
+        """The factor that makes weights with this total sum to 1. With no keys, it is 0."""
         share = total.like(1) / total
-        return (
-            total.compare(">", 0).select(share, 0) if self._kernel.masked_rows_are_zero else share
-        )
+        if self._kernel.masked_rows_are_zero:
+            return total.compare(">", 0).select(share, 0)
+        return share if isinstance(self.keys, int) else self.keys.compare(">", 0).select(share, 0)
 
     def store(self, head: list[Index], query: Index, depth: Index, sums: Register) -> None:
         row = self._offset(self._kernel.query_layout[:-1], [*head, query])

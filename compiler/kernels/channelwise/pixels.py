@@ -15,32 +15,45 @@ from ....models.kernels.channelwise import Channelwise
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
 from ....models.kernels.windows import MAX_UNROLLED_TAPS
-from ..code import Code, Index, Pointer, Register, digits, flat
+from ..code import Code, Index, Pointer, Register, ceil_div, digits, flat, size_product
 from ..functions import fma, maximum
 from ..fused import Fused, vectors
 from ..images import Image, corner_of
 from ..sharing import share_of
+from ..tiling import unshared_scheme
 
 
 def generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> None:
-    down, across = kernel.windows
-    epilogue, pixels = Fused(code, kernel.epilogue), scheme.tile_rows
+    """Lines that turn out shorter than a tile are computed a pixel at a time."""
+    epilogue, width = Fused(code, kernel.epilogue), code.extent(kernel.windows[1].outputs)
     fill = None if kernel.fill is None else epilogue.uniform[kernel.fill]
     source = Image(code, code.input("image", kernel.element), kernel.windows, kernel.channels, fill)
-    loops = [code.extent(kernel.images), down.outputs, -(-across.outputs // pixels)]
+    may_be_short = not isinstance(width, int) and scheme.tile_rows > 1
+    is_short = code.index(width).compare("<", scheme.tile_rows) if may_be_short else None
+    for short in code.either(is_short):
+        used = unshared_scheme("direct", (1, scheme.tile_columns, 1)) if short else scheme
+        _write_tiles(kernel, used, source, epilogue, processor.is_large(kernel) and not short)
+
+
+def _write_tiles(
+    kernel: Channelwise, scheme: KernelScheme, source: Image, epilogue: Fused, prefetches: bool
+) -> None:
+    code, (down, across), pixels = epilogue.code, kernel.windows, scheme.tile_rows
+    height, width = code.extent(down.outputs), code.extent(across.outputs)
+    loops = [code.extent(kernel.images), height, ceil_div(width, pixels)]
 
     def taps(count: int) -> Iterable[Index]:
         """Unrolled, neighbouring pixels share the inputs that their windows overlap in."""
         return range(count) if scheme.unrolled > 1 else code.range(0, count)
 
-    for unit in share_of(code, loops[0] * loops[1] * loops[2]):
+    for unit in share_of(code, size_product(loops)):
         image, y, tile = digits(unit, loops)
         # The last tile of a line moves left until it fits, and computes some pixels again.
-        x = code.least(tile * pixels, across.outputs - pixels)
-        corner = [corner_of(down, y)[0], corner_of(across, x)[0]]
-        row = flat([image, y, x], [1, down.outputs, across.outputs])
+        x = code.least(tile * pixels, width - pixels)
+        corner = [corner_of(code, down, y)[0], corner_of(code, across, x)[0]]
+        row = flat([image, y, x], [1, height, width])
         for channel, lanes in vectors(code, kernel.channels, scheme.tile_columns):
-            if processor.is_large(kernel) and kernel.sizes[2] <= MAX_UNROLLED_TAPS:
+            if prefetches and kernel.sizes[2] <= MAX_UNROLLED_TAPS:
                 for offsets in _new_to_next_tile(kernel, pixels):
                     source.pixel(image, corner, offsets, sure=True).at(channel).prefetch(lanes)
                 for pixel in range(pixels, 2 * pixels):

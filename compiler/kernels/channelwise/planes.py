@@ -26,10 +26,10 @@ def generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: P
         padded.copy(plane)
         own = code.input("weights", "f32").at(digits(plane, [images, kernel.channels])[1])
         weights = [own.at(tap * kernel.channels).load() for tap in range(kernel.sizes[2])]
-        for tile in code.range(0, down.outputs, lines):
+        for tile in code.range(0, down.typical_outputs, lines):
             # The last tile moves up until it fits, and computes some lines again.
-            y = code.least(tile, down.outputs - lines)
-            for x, used in vectors(code, across.outputs, lanes):
+            y = code.least(tile, down.typical_outputs - lines)
+            for x, used in vectors(code, across.typical_outputs, lanes):
                 corner = padded.start.at(y * (down.stride * width) + x)
                 totals = [code.constant(0, "f32", used)] * lines
                 for tap, weight in enumerate(weights):
@@ -39,4 +39,6 @@ def generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: P
                         inputs = corner.at(offset + j * across.dilation).load(used)
                         totals[line] = fma(inputs, weight, totals[line])
                 for line, total in enumerate(totals):
-                    epilogue.store(plane * down.outputs + y + line, x, used, {"sums": total})
+                    epilogue.store(
+                        plane * down.typical_outputs + y + line, x, used, {"sums": total}
+                    )

@@ -24,11 +24,11 @@ def violation(kernel: Channelwise, scheme: KernelScheme, processor: Processor) -
     if any(scheme.tile_sizes.cache):
         return "a window over single channels has no blocks"
     if kernel.planar:
-        fits = scheme.tile_rows <= kernel.windows[0].outputs and scheme.unrolled == 1
+        fits = scheme.tile_rows <= kernel.windows[0].typical_outputs and scheme.unrolled == 1
         return (
             None if fits else "the vector tile takes no more lines than the result has, and 1 step"
         )
-    if scheme.tile_rows > kernel.windows[1].outputs:
+    if isinstance(width := kernel.windows[1].outputs, int) and scheme.tile_rows > width:
         return "the vector tile has more pixels than a line of the result"
     if scheme.unrolled > 1 and kernel.sizes[2] > MAX_UNROLLED_TAPS:
         return f"only windows of up to {MAX_UNROLLED_TAPS} taps are unrolled"
@@ -38,10 +38,10 @@ def violation(kernel: Channelwise, scheme: KernelScheme, processor: Processor) -
 def tiles(kernel: Channelwise, variant: Variant, processor: Processor) -> list[TileShape]:
     down, across = kernel.windows
     if kernel.planar:
-        lines = {min(x, down.outputs) for x in (2, 4, 7, 8)}
+        lines = {min(x, down.typical_outputs) for x in (2, 4, 7, 8)}
         return [(x, processor.lanes, 1) for x in sorted(lines)]
     lanes, widths = tile_widths(kernel.channels, True, processor)
-    pixels = {min(x, across.outputs) for x in (1, 2, 4, 7)}
+    pixels = {min(x, across.typical_outputs) for x in (1, 2, 4, 7)}
     return [
         (rows, vectors * lanes, unrolled)
         for rows, vectors, unrolled in product(sorted(pixels), widths[:2], (1, 2))
@@ -55,7 +55,7 @@ def work(kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> Wor
 
 def _pixels(kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> Work:
     (down, across), pixels, taps = kernel.windows, scheme.tile_rows, kernel.sizes[2]
-    tiles = typical(kernel.images) * down.outputs * ceil_div(across.outputs, pixels)
+    tiles = typical(kernel.images) * down.typical_outputs * ceil_div(across.typical_outputs, pixels)
     span = (pixels - 1) * across.stride + across.taps
     inputs = min(down.taps * span, taps * pixels) if scheme.unrolled > 1 else taps * pixels
     addresses = inputs * (1 if scheme.unrolled > 1 else 4) / INSTRUCTIONS_A_CYCLE
@@ -74,14 +74,16 @@ def _planes(kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> 
     (down, across), lines, taps = kernel.windows, scheme.tile_rows, kernel.sizes[2]
     planes, pieces = (
         typical(kernel.images) * kernel.channels,
-        ceil_div(across.outputs, scheme.tile_columns),
+        ceil_div(across.typical_outputs, scheme.tile_columns),
     )
     # Most of these loads cross a cache line, and so count twice.
     loads = 2 * across.taps * min((lines - 1) * down.stride + down.taps, lines * down.taps)
     issue = max(loads / LOADS_A_CYCLE, taps * lines / processor.hardware.vector_pipes)
     a_tile = max(issue * tile_vectors(scheme, processor), taps * LATENCY / 2)
     return Work(
-        arithmetic=planes * pieces * (ceil_div(down.outputs, lines) * a_tile + 2 * down.inputs),
+        arithmetic=planes
+        * pieces
+        * (ceil_div(down.typical_outputs, lines) * a_tile + 2 * down.typical_inputs),
         fused=fused_cycles(kernel.epilogue, scheme.tile_columns, processor),
         memory=kernel.memory_bytes / L3_BYTES_A_CYCLE,
         units=planes,

@@ -50,7 +50,7 @@ def _seeded_constants(kernel: Matmul, random: np.random.Generator) -> Arrays:
         return {"weights": random.integers(-largest, largest + 1, count, np.int8)}
     if kernel.weights != "u4":
         return {}
-    shape = (kernel.depth // kernel.weight_block, kernel.columns)
+    shape = (kernel.fixed_depth // kernel.weight_block, kernel.fixed_columns)
     return {
         "weights": random.integers(0, 16, count, np.int8),
         "weight_scales": random.random(shape, np.float32) / 64,

@@ -4,7 +4,7 @@ from itertools import product
 
 from ....models.kernels.matmul import Matmul
 from ....models.kernels.processor import Processor
-from ....models.kernels.program import FusedProgram
+from ....models.kernels.program import FusedProgram, typical
 from ....models.kernels.scheme import KernelScheme, Variant
 from ....models.scheme import divisors
 from ..costs import shared_cycles
@@ -23,13 +23,15 @@ from .rules import adds_operands, suits_strassen, suits_winograd
 
 _LEAST_WINOGRAD_CHANNELS = 8
 _LEAST_STRASSEN_SIZE = 32
+# Blocks for a depth that only the run time tells. Their panels fit the first or the second cache.
+_RUN_TIME_DEPTHS = (128, 256, 512)
 
 
 def tiles(kernel: Matmul, variant: Variant, processor: Processor) -> list[TileShape]:
     if variant not in _variants(kernel, processor):
         return []
-    lanes, widths = tile_widths(kernel.sizes[1], True, processor)
-    rows = product_rows(kernel, variant) if isinstance(kernel.rows, int) else None
+    lanes, widths = tile_widths(kernel.sizes[1], isinstance(kernel.columns, int), processor)
+    rows = product_rows(kernel, variant) if kernel.has_fixed_rows else None
     registers = processor.hardware.registers - _spare_registers(kernel, processor)
     return quickest_tiles(
         product_tiles(rows, lanes, widths, registers),
@@ -43,8 +45,10 @@ def blocks(
 ) -> list[TileShape]:
     if kernel.has_planar_result:
         return [NO_BLOCKS]
-    rows, may_grow = product_rows(kernel, variant), not isinstance(kernel.rows, int)
+    rows, may_grow = product_rows(kernel, variant), not kernel.has_fixed_rows
     heights = block_heights(rows, may_grow, tile[0], processor.threads)
+    if not isinstance(kernel.depth, int):
+        return list(product(heights, [0], _RUN_TIME_DEPTHS))
     depths = [0]
     if variant == "direct" and not kernel.rounded_run:
         depths += _cache_depths(kernel, kernel.depth, kernel.taps, tile, processor)
@@ -63,7 +67,7 @@ def suiting_one_image(
     """
     if not kernel.windows or isinstance(kernel.rows, int):
         return schemes
-    loops = [size if isinstance(size, int) else 1 for size in kernel.epilogue.loops]
+    loops = [1 if size == kernel.rows else typical(size) for size in kernel.epilogue.loops]
     epilogue = FusedProgram.model_validate(kernel.epilogue.to_json() | {"loops": loops})
     single = kernel.model_copy(update={"rows": 1, "epilogue": epilogue})
     best = {scheme.variant: scheme for scheme in reversed(schemes)}

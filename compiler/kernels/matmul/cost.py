@@ -58,8 +58,8 @@ def _matmul(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Work:
     hardware, floats = processor.hardware, kernel.input == "f32"
     each, cost = _step(kernel, processor)
     matrices, panels = kernel.repeats // kernel.taps, ceil_div(columns, scheme.tile_columns)
-    block, block_depth = block_rows(rows, scheme), scheme.block_depth or depth
-    row_blocks, depth_blocks = ceil_div(rows, block), depth // block_depth
+    block, block_depth = block_rows(rows, scheme), min(scheme.block_depth or depth, depth)
+    row_blocks, depth_blocks = ceil_div(rows, block), ceil_div(depth, block_depth)
     steps = kernel.taps * ceil_div(block_depth, each)
     panel_bytes = 4 * steps * scheme.tile_columns
 
@@ -113,7 +113,7 @@ def _strassen(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Wor
     each, cost = _step(kernel, processor)
     pairs, depth = product_rows(kernel, scheme.variant), strassen_depth(kernel) // each
     block, steps = block_rows(pairs, scheme), scheme.block_depth // each or depth
-    blocks, panels = ceil_div(pairs, block), ceil_div(kernel.columns, 2 * scheme.tile_columns)
+    blocks, panels = ceil_div(pairs, block), ceil_div(kernel.fixed_columns, 2 * scheme.tile_columns)
     columns = panels * scheme.tile_columns
     tiles = tile_cycles(pairs, steps, 1, scheme, processor, cost, 4 * steps * scheme.tile_columns)
     # The inputs' sums are written and the products added up while nothing is multiplied.
@@ -123,7 +123,7 @@ def _strassen(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Wor
     summing += summed_bytes * 4 / 7 / each / MEMORY_BYTES_A_CYCLE
     # Seven products and four quarters are stored, and loaded again.
     adding_up = 4 * 2 * 11 * pairs * columns / L2_BYTES_A_CYCLE
-    traffic = kernel.memory_bytes - 8 // each * depth * kernel.columns
+    traffic = kernel.memory_bytes - 8 // each * depth * kernel.fixed_columns
     traffic += 0 if fits else summed_bytes * blocks * panels * UNHIDDEN
     weight_bytes = 4 * 7 * depth * columns
     # Weights that are not constant are summed for each block, from rows that lie far apart.
@@ -131,7 +131,7 @@ def _strassen(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Wor
     stored_bytes = weight_bytes * kernel.constant_weights
     if widens_floats(kernel):  # They lie in order, and only their sums' stores take time.
         staging, stored_bytes = blocks * weight_bytes / L2_BYTES_A_CYCLE * 2, weight_bytes * 2 / 7
-        traffic += 4 * depth * kernel.columns
+        traffic += 4 * depth * kernel.fixed_columns
     return Work(
         arithmetic=7 * panels * depth // steps * tiles + blocks * summing + adding_up + staging,
         fused=fused_cycles(kernel.epilogue, scheme.tile_columns, processor),
@@ -145,9 +145,9 @@ def _strassen(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Wor
 def _winograd(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Work:
     assert scheme.winograd_side
     each, cost = _step(kernel, processor)
-    squares, depth = product_rows(kernel, scheme.variant), kernel.depth // each
+    squares, depth = product_rows(kernel, scheme.variant), kernel.fixed_depth // each
     points, block = (scheme.winograd_side + 2) ** 2, block_rows(squares, scheme)
-    panels, blocks = ceil_div(kernel.columns, scheme.tile_columns), ceil_div(squares, block)
+    panels, blocks = ceil_div(kernel.fixed_columns, scheme.tile_columns), ceil_div(squares, block)
     columns = panels * scheme.tile_columns
     tiles = tile_cycles(squares, depth, 1, scheme, processor, cost, 4 * depth * scheme.tile_columns)
     # Two passes of about as many additions a point as the square has rows, a load and a store.
@@ -169,9 +169,11 @@ def _winograd(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Wor
 
 
 def _grouped_planes(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Work:
-    groups, steps = typical(kernel.rows) * kernel.groups, kernel.taps * kernel.depth
-    tiles = tile_cycles(kernel.columns, steps, kernel.taps, scheme, processor, 1, 0)
-    copying = 2 * kernel.depth * prod(w.inputs for w in kernel.windows) / processor.lanes
+    groups, steps = typical(kernel.rows) * kernel.groups, kernel.taps * kernel.fixed_depth
+    tiles = tile_cycles(kernel.fixed_columns, steps, kernel.taps, scheme, processor, 1, 0)
+    copying = (
+        2 * kernel.fixed_depth * prod(w.typical_inputs for w in kernel.windows) / processor.lanes
+    )
     pieces = padded_pixels(kernel, scheme) // scheme.tile_columns
     return Work(
         arithmetic=groups * (pieces * tiles + copying),

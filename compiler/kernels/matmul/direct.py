@@ -9,12 +9,13 @@ for each block of rows and panel of columns in this workgroup's share:
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 from ....models.kernels.matmul import NARROW_WEIGHTS, Matmul
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
 from ....models.kernels.windows import Window
-from ..code import Code, Index, Pointer, Register, ceil_div, digits, flat
+from ..code import Code, Index, Pointer, Register, ceil_div, digits, flat, size_product
 from ..family import Arrays
 from ..fused import Fused, reduced
 from ..images import Image, corner_of, each_tap
@@ -22,8 +23,8 @@ from ..multipliers import ByteMultiplier, WordMultiplier
 from ..register_tile import RegisterTile, each_height, multiply_together
 from ..sharing import share_of
 from ..tiling import block_rows
-from .layout import MOST_UNSTAGED_ROWS, multiplier_for, widens_bytes
-from .panels import PanelReader, Panels, panel_widths
+from .layout import MOST_UNSTAGED_ROWS, block_depth, multiplier_for, widens_bytes
+from .panels import PanelReader, Panels
 from .words import Words
 
 _SHORT_TAP_STEPS = 32
@@ -42,13 +43,15 @@ def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Proces
 def image_of(code: Code, kernel: Matmul, epilogue: Fused, windows: Sequence[Window]) -> Image:
     fill = None if kernel.fill is None else epilogue.uniform[kernel.fill]
     start = code.input("image", kernel.element)
-    return Image(code, start, windows, kernel.groups * kernel.depth, fill, kernel.planar)
+    return Image(
+        code, start, windows, code.extent(kernel.groups, kernel.depth), fill, kernel.planar
+    )
 
 
 def _panels(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Panels:
     multiplier = multiplier_for(kernel, processor)
     narrow = kernel.weights in NARROW_WEIGHTS or widens_bytes(kernel, processor)
-    depth = scheme.block_depth or kernel.depth
+    depth = block_depth(kernel, scheme)
     return Panels(kernel, multiplier, scheme.tile_columns, depth, narrow)
 
 
@@ -65,6 +68,17 @@ class _Unit:
     end_row: Index
 
 
+@dataclass(frozen=True)
+class _Place:
+    """A row's image, the corner of its window there, and its row in the result."""
+
+    image: Index
+    corner: list[Index]
+    result_row: Index
+    exists: Register | None
+    """None if the row cannot lie past the result's edge."""
+
+
 class _Matmul:
     def __init__(self, code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor):
         self.code, self.kernel, self.scheme = code, kernel, scheme
@@ -74,10 +88,16 @@ class _Matmul:
         self.weights = PanelReader(code, self.panels, self.lanes)
         self.epilogue = Fused(code, kernel.epilogue)
         self.image = image_of(code, kernel, self.epilogue, kernel.windows)
-        self.rows = code.extent(kernel.rows, kernel.pixels)
+        self.outputs = [code.extent(window.outputs) for window in kernel.windows]
+        self.sides = [
+            ceil_div(x, w.spacing) for x, w in zip(self.outputs, kernel.windows, strict=True)
+        ]
+        """The outputs of one phase. Some of a transposed convolution's may lie past the end."""
+        self.rows = size_product([code.extent(kernel.rows), *self.sides])
+        self.depth, self.has_blocks = code.extent(kernel.depth), self.weights.blocks != 1
         self.block_rows = block_rows(kernel.sizes[0], scheme)
         # Between blocks of the depth, the sums of all a block's tiles wait in memory.
-        waiting = self.block_rows if self.panels.blocks > 1 else scheme.tile_rows
+        waiting = self.block_rows if self.has_blocks else scheme.tile_rows
         self.sums = code.scratch(waiting * scheme.tile_columns, self.panels.multiplier.sum_type)
         self.words: Words | None = None
         if isinstance(multiplier := self.panels.multiplier, WordMultiplier):
@@ -86,8 +106,8 @@ class _Matmul:
     def write(self) -> None:
         code, kernel = self.code, self.kernel
         matrices = [code.extent(kernel.batch), kernel.groups, kernel.phases]
-        loops = [*matrices, ceil_div(self.rows, self.block_rows), self.panels.count]
-        for number in share_of(code, loops[0] * loops[1] * loops[2] * loops[3] * loops[4]):
+        loops = [*matrices, ceil_div(self.rows, self.block_rows), self.weights.count]
+        for number in share_of(code, size_product(loops)):
             batch, group, phase, row_block, panel = digits(number, loops)
             first = row_block * self.block_rows
             end = code.least(first + self.block_rows, self.rows)
@@ -108,19 +128,21 @@ class _Matmul:
         return self.code.either(self.rows.compare("<=", most))
 
     def _row_by_row(self, unit: _Unit) -> None:
-        code, columns = self.code, self.scheme.tile_columns
-        for row in code.range(unit.first_row, unit.end_row):
-            inputs = self.image.pixel(self._place(unit, row)[0], [], [])
-            inputs = inputs.at(unit.group * self.kernel.depth)
+        for row in self.code.range(unit.first_row, unit.end_row):
+            inputs = self.image.pixel(self._place(unit, row).image, [], [])
+            inputs = inputs.at(unit.group * self.depth)
             if self.kernel.weights == "u4":
                 self.weights.codes.multiply(inputs, unit.panel, self.sums)
             else:
                 self._multiply_in_parts(inputs, self.weights.as_stored(unit.matrix, unit.panel))
-            for lanes in panel_widths(code, self.kernel.columns, columns, unit.panel):
-                self._finish(unit, row, self.sums.load(lanes))
+            for at, lanes in self.weights.vectors_of(unit.panel):
+                self._finish(unit, row, at, self.sums.at(at).load(lanes))
 
     def _multiply_in_parts(self, row: Pointer, panel: Pointer) -> None:
-        columns, (steps, rest) = self.scheme.tile_columns, divmod(self.kernel.depth, _ONE_ROW_PARTS)
+        columns, (steps, rest) = (
+            self.scheme.tile_columns,
+            divmod(self.kernel.fixed_depth, _ONE_ROW_PARTS),
+        )
         *parts, (last_inputs, last_weights) = (
             (row.at(i * steps), panel.at(i * steps * columns)) for i in range(_ONE_ROW_PARTS + 1)
         )
@@ -133,31 +155,33 @@ class _Matmul:
         first.store(self.sums)
 
     def _tile_by_tile(self, unit: _Unit) -> None:
-        for block in self.code.range(0, self.panels.blocks):
+        for block in self.code.range(0, self.weights.blocks):
             weights = self.weights.block(unit.matrix, unit.panel, block)
             for row in self.code.range(unit.first_row, unit.end_row, self.scheme.tile_rows):
                 self._tile(unit, block, row, weights)
 
     def _tile(self, unit: _Unit, block: Index, row: Index, weights: Pointer) -> None:
-        code, scheme, blocks = self.code, self.scheme, self.panels.blocks
-        sums = self.sums.at((row - unit.first_row) * scheme.tile_columns if blocks > 1 else 0)
-        last_block = code.index(block).compare("==", blocks - 1) if blocks > 1 else None
+        code, scheme, blocks = self.code, self.scheme, self.weights.blocks
+        sums = self.sums.at((row - unit.first_row) * scheme.tile_columns if self.has_blocks else 0)
+        last_block = code.index(block).compare("==", blocks - 1) if self.has_blocks else None
         count = code.least(scheme.tile_rows, unit.end_row - row)
         if self.kernel.epilogue.memory_bytes > self.cache_bytes:
             with code.when(last_block):
                 for i in code.range(0, count):
-                    result_row = self._place(unit, row + i)[2]
+                    result_row = self._place(unit, row + i).result_row
                     self.epilogue.prefetch(result_row, self._column(unit), scheme.tile_columns)
         for height in each_height(code, unit.end_row - row, self.rows, scheme.tile_rows):
             tile = RegisterTile(
                 code, self.panels.multiplier, height, scheme.tile_columns, self.lanes
             )
             self._multiply(tile, height, unit, block, row, weights)
-            tile.store(sums, code.index(block).compare(">", 0) if blocks > 1 else None)
+            tile.store(sums, code.index(block).compare(">", 0) if self.has_blocks else None)
         with code.when(last_block):
-            for lanes in panel_widths(code, self.kernel.columns, scheme.tile_columns, unit.panel):
+            for at, lanes in self.weights.vectors_of(unit.panel):
                 for i in code.range(0, count):
-                    self._finish(unit, row + i, sums.at(i * scheme.tile_columns).load(lanes))
+                    self._finish(
+                        unit, row + i, at, sums.at(i * scheme.tile_columns + at).load(lanes)
+                    )
 
     def _multiply(
         self,
@@ -169,7 +193,7 @@ class _Matmul:
         weights: Pointer,
     ) -> None:
         code, panels, scheme = self.code, self.panels, self.scheme
-        channel = unit.group * self.kernel.depth + block * panels.block_depth
+        channel = unit.group * self.depth + block * panels.block_depth
         tiles, number = (
             self.block_rows // scheme.tile_rows,
             (row - unit.first_row) // scheme.tile_rows,
@@ -177,25 +201,28 @@ class _Matmul:
         # A single row reads its weights once, in order, which the hardware foresees by itself.
         ahead = self.weights.prefetch(unit.matrix, unit.panel, block, number, tiles) * (height > 1)
         # Inside, a last step may read on into the next pixel: its weights there are 0.
-        spare = self.kernel.groups * self.kernel.depth >= panels.multiplier.depth - 1
+        spare = self.kernel.groups * self.kernel.sizes[2] >= panels.multiplier.depth - 1
         whole_steps = panels.tap_steps * panels.multiplier.depth if spare else panels.block_depth
         for inside, corners in self._corners(unit, row, height):
             unrolled = inside and panels.tap_steps <= _UNROLLED_TAP_STEPS
-            depth = whole_steps if inside else panels.block_depth
+            depth = whole_steps if inside else self.weights.depth_of(block)
             for tap, offsets in each_tap(code, self.kernel.windows, unrolled):
                 pixels = [
-                    self.image.pixel(image, corner, offsets, inside) for image, corner in corners
+                    self.image.channels(image, corner, offsets, inside) for image, corner in corners
                 ]
-                rows = [pixel.at(channel * self.image.channel_stride) for pixel in pixels]
-                if self.words and unrolled:
-                    rows = self.words.of_line(rows, offsets[-1], depth)
-                elif self.words:
-                    rows = self.words.of_rows(rows, depth)
+                rows = [pixel.at(channel * stride) for pixel, stride in pixels]
+                if self.words:
+                    assert isinstance(depth, int)
+                    rows = (
+                        self.words.of_line(rows, offsets[-1], depth)
+                        if unrolled
+                        else self.words.of_rows(rows, depth)
+                    )
                 tile.multiply(
                     rows,
                     weights.at(tap * (panels.tap_steps * scheme.tile_columns)),
                     depth,
-                    stride=self.image.channel_stride,
+                    stride=[stride for _, stride in pixels],
                     unrolled=scheme.unrolled,
                     prefetches=[x.after(tap * panels.tap_steps) for x in ahead],
                 )
@@ -209,7 +236,8 @@ class _Matmul:
         tile inside one line of the image share one address, and need no test for padding.
         """
         code, windows = self.code, self.kernel.windows
-        image, first, _ = self._place(unit, row)
+        place = self._place(unit, row)
+        image, first = place.image, place.corner
         line = [
             [*first[:-1], first[-1] + i * w.stride] for w in windows[-1:] for i in range(height)
         ]
@@ -221,42 +249,56 @@ class _Matmul:
             # Rows past the end, which only a size known at run time leaves, repeat the last one.
             exact = isinstance(self.rows, int)
             rows = [row + i if exact else code.least(row + i, self.rows - 1) for i in range(height)]
-            yield False, [self._place(unit, x)[:2] for x in rows]
+            places = [self._place(unit, x) for x in rows]
+            yield False, [(x.image, x.corner) for x in places]
 
     def _in_one_line(self, row: Index, corners: list[list[Index]]) -> Register | None:
-        last = self.kernel.windows[-1]
-        pixels = last.outputs // last.spacing
-        if len(corners) > pixels:
+        pixels = self.sides[-1]
+        if isinstance(pixels, int) and len(corners) > pixels:
             return None
-        fits = self.code.index(row % pixels).compare("<=", pixels - len(corners))
+        fits = self.code.index(row % pixels + len(corners)).compare("<=", pixels)
         return fits & self.image.holds(corners[0], corners[-1])
 
-    def _place(self, unit: _Unit, row: Index) -> tuple[Index, list[Index], Index]:
-        """A row's image, the corner of its window there, and its row in the result."""
-        windows, images = self.kernel.windows, self.code.extent(self.kernel.rows)
-        image, *outputs = digits(row, [images, *(w.outputs // w.spacing for w in windows)])
+    def _place(self, unit: _Unit, row: Index) -> _Place:
+        code, windows, images = self.code, self.kernel.windows, self.code.extent(self.kernel.rows)
+        image, *outputs = digits(row, [images, *self.sides])
         phases = digits(unit.phase, [window.spacing for window in windows])
-        pairs = list(map(corner_of, windows, outputs, phases))
+        pairs = [corner_of(code, *x) for x in zip(windows, outputs, phases, strict=True)]
+        tests = [
+            code.index(place).compare("<", end)
+            for (_, place), end, window in zip(pairs, self.outputs, windows, strict=True)
+            if window.spacing > 1 and (not isinstance(end, int) or end % window.spacing)
+        ]
         if self.kernel.phases > 1:
-            row = flat([image, *(x for _, x in pairs)], [1, *(w.outputs for w in windows)])
+            row = flat([image, *(x for _, x in pairs)], [1, *self.outputs])
         before = 0 if unit.batch == 0 else unit.batch * images
-        row = row + before * (self.kernel.pixels * self.kernel.phases)
-        return before + image, [corner for corner, _ in pairs], row
+        return _Place(
+            image=before + image,
+            corner=[corner for corner, _ in pairs],
+            result_row=row if before == 0 else row + before * size_product(self.outputs),
+            exists=reduce(Register.__and__, tests) if tests else None,
+        )
 
-    def _finish(self, unit: _Unit, row: Index, sums: Register) -> None:
-        image, corner, result_row = self._place(unit, row)
-        computed = {"sums": sums}
+    def _finish(self, unit: _Unit, row: Index, column: Index, sums: Register) -> None:
+        """For the sums from one of the panel's columns on."""
+        place, computed = self._place(unit, row), {"sums": sums}
         if (multiplier := self.panels.multiplier).sum_type == "i32":
-            column_sums = self.weights.column_sums(unit.matrix, unit.panel).load(sums.lanes)
+            column_sums = (
+                self.weights.column_sums(unit.matrix, unit.panel).at(column).load(sums.lanes)
+            )
             computed["column-sums"] = column_sums
             if isinstance(multiplier, ByteMultiplier) and multiplier.input_offset:
                 computed["sums"] = sums - column_sums * multiplier.input_offset
             if self.kernel.epilogue.has("row-sums"):
-                computed["row-sums"] = self._row_sum(unit, image, corner)
-        self.epilogue.store(result_row, self._column(unit), sums.lanes, computed)
+                computed["row-sums"] = self._row_sum(unit, place.image, place.corner)
+        with self.code.when(place.exists):
+            self.epilogue.store(place.result_row, self._column(unit) + column, sums.lanes, computed)
 
     def _column(self, unit: _Unit) -> Index:
-        return unit.group * self.kernel.columns + unit.panel * self.scheme.tile_columns
+        return (
+            unit.group * self.code.extent(self.kernel.columns)
+            + unit.panel * self.scheme.tile_columns
+        )
 
     def _row_sum(self, unit: _Unit, image: Index, corner: list[Index]) -> Register:
         """The sum of a row's inputs, which weights with a zero point need."""
@@ -264,11 +306,11 @@ class _Matmul:
         widen = "arith.extui" if kernel.input == "u8" else "arith.extsi"
         total = code.variable(code.constant(0, "i32"))
         for _, offsets in each_tap(code, kernel.windows):
-            inputs = self.image.pixel(image, corner, offsets).at(unit.group * kernel.depth)
+            inputs = self.image.pixel(image, corner, offsets).at(unit.group * self.depth)
 
             def terms(at: Index, lanes: int, inputs: Pointer = inputs) -> list[Register]:
                 return [inputs.at(at).load(lanes).apply(widen, to="i32")]
 
-            [part] = reduced(code, ["sum"], kernel.depth, 2 * self.lanes, terms, "i32")
+            [part] = reduced(code, ["sum"], self.depth, 2 * self.lanes, terms, "i32")
             total.set(total.get() + part)
         return total.get()

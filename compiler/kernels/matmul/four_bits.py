@@ -42,7 +42,7 @@ class FourBitWeights:
         code, length = self.code, self.kernel.weight_block
         zero = code.constant(0, "f32", self.lanes)
         totals = [code.variable(zero) for _ in self._starts]
-        for number in code.range(0, self.kernel.depth // length):
+        for number in code.range(0, self.kernel.fixed_depth // length):
             run = self._first_run(panel) + number
             sums, input_sum = [code.variable(zero) for _ in totals], code.variable(zero)
             self._table(run + _PREFETCHED_RUNS).to("i8").prefetch(8 * self.columns)
@@ -78,7 +78,7 @@ class FourBitWeights:
         return self.code.input("weight_scales", "f32").at(run * (2 * self.columns))
 
     def _first_run(self, panel: Index) -> Index:
-        return panel * (self.kernel.depth // self.kernel.weight_block)
+        return panel * (self.kernel.fixed_depth // self.kernel.weight_block)
 
     @property
     def _starts(self) -> range:

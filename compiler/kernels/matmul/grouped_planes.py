@@ -25,32 +25,34 @@ from .layout import padded_pixels
 
 def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
     (down, across), (tile_rows, tile_pixels, unrolled) = kernel.windows, scheme.tile_sizes.vector
-    width, channels, lanes = across.padded, kernel.columns, processor.lanes_for(tile_pixels)
+    width, channels, lanes = across.padded, kernel.fixed_columns, processor.lanes_for(tile_pixels)
     pixels, epilogue = padded_pixels(kernel, scheme), Fused(code, kernel.epilogue)
-    planes = PaddedPlanes(code, kernel.windows, kernel.depth, width, 2 * lanes, spare=tile_pixels)
+    planes = PaddedPlanes(
+        code, kernel.windows, kernel.fixed_depth, width, 2 * lanes, spare=tile_pixels
+    )
     sums, images = code.scratch(tile_rows * pixels, "f32"), code.extent(kernel.rows)
     for unit in share_of(code, images * kernel.groups):
-        planes.copy(unit * kernel.depth)
+        planes.copy(unit * kernel.fixed_depth)
         group = digits(unit, [images, kernel.groups])[1]
         for first in code.range(0, channels, tile_rows):
             for height in each_height(code, channels - first, channels, tile_rows):
                 for pixel in code.range(0, pixels, tile_pixels):
                     tile = RegisterTile(code, FloatMultiplier(), height, tile_pixels, lanes)
                     for tap, offsets in each_tap(code, kernel.windows):
-                        matrix = (group * kernel.taps + tap) * (kernel.depth * channels)
+                        matrix = (group * kernel.taps + tap) * (kernel.fixed_depth * channels)
                         weights = code.input("weights", "f32").at(matrix + first)
                         tile.multiply(
                             [weights.at(i) for i in range(height)],
                             planes.start.at(pixel + flat(offsets, [1, width])),
-                            kernel.depth,
+                            kernel.fixed_depth,
                             stride=channels,
                             panel_stride=planes.stride,
                             unrolled=unrolled,
                         )
                     tile.store(sums.at(pixel), stride=pixels)
             for i in code.range(0, code.least(tile_rows, channels - first)):
-                for y in code.range(0, down.outputs):
-                    line = (unit * channels + first + i) * down.outputs + y
-                    for x, used in vectors(code, across.outputs, 2 * lanes):
+                for y in code.range(0, down.typical_outputs):
+                    line = (unit * channels + first + i) * down.typical_outputs + y
+                    for x, used in vectors(code, across.typical_outputs, 2 * lanes):
                         found = sums.at(i * pixels + y * width + x).load(used)
                         epilogue.store(line, x, used, {"sums": found})

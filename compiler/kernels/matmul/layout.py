@@ -37,6 +37,10 @@ def widens_bytes(kernel: Matmul, processor: Processor) -> bool:
     return as_words and kernel.constant_weights and few and not kernel.windows
 
 
+def block_depth(kernel: Matmul, scheme: KernelScheme) -> int:
+    return scheme.block_depth or typical(kernel.depth)
+
+
 def widens_floats(kernel: Matmul) -> bool:
     return kernel.weights in ("f16", "bf16")
 
@@ -49,7 +53,7 @@ def sums_weights_as_it_runs(kernel: Matmul) -> bool:
 def product_rows(kernel: Matmul, variant: Variant) -> int:
     """What the register tiles cover: rows or pixels, Strassen's pairs, or Winograd's squares."""
     if variant.startswith("winograd"):
-        squares = (ceil_div(window.outputs, int(variant[-1])) for window in kernel.windows)
+        squares = (ceil_div(window.typical_outputs, int(variant[-1])) for window in kernel.windows)
         return typical(kernel.rows) * prod(squares)
     return ceil_div(kernel.sizes[0], 2 if variant == "strassen" else 1)
 
@@ -57,13 +61,13 @@ def product_rows(kernel: Matmul, variant: Variant) -> int:
 def padded_pixels(kernel: Matmul, scheme: KernelScheme) -> int:
     """What whole tiles cover of a channels-first result, from its first pixel to its last."""
     down, across = kernel.windows
-    span = (down.outputs - 1) * across.padded + across.outputs
+    span = (down.typical_outputs - 1) * across.padded + across.typical_outputs
     return ceil_div(span, scheme.tile_columns) * scheme.tile_columns
 
 
 def strassen_depth(kernel: Matmul) -> int:
     """The steps of one of the seven products: half the channels of every tap."""
-    return kernel.taps * kernel.depth // 2
+    return kernel.taps * kernel.fixed_depth // 2
 
 
 def multiplier_for(kernel: Matmul, processor: Processor) -> Multiplier:

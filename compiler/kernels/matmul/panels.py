@@ -17,6 +17,7 @@ from ....models.kernels.matmul import Matmul
 from ....models.scheme import ceil_div
 from ..code import Code, Index, Pointer, Register, flat
 from ..family import Arrays
+from ..fused import vectors
 from ..multipliers import Multiplier
 from ..register_tile import Prefetch
 from .four_bits import FourBitWeights
@@ -24,7 +25,10 @@ from .four_bits import FourBitWeights
 
 @dataclass(frozen=True)
 class Panels:
-    """The layout [matrix, panel, depth block, tap, step, column]."""
+    """The layout [matrix, panel, depth block, tap, step, column].
+
+    `count` and `blocks` are those of fixed sizes. `PanelReader` has them for run-time ones too.
+    """
 
     kernel: Matmul
     multiplier: Multiplier
@@ -35,11 +39,11 @@ class Panels:
 
     @property
     def count(self) -> int:
-        return ceil_div(self.kernel.columns, self.columns)
+        return ceil_div(self.kernel.fixed_columns, self.columns)
 
     @property
     def blocks(self) -> int:
-        return self.kernel.depth // self.block_depth
+        return self.kernel.fixed_depth // self.block_depth
 
     @property
     def tap_steps(self) -> int:
@@ -61,7 +65,7 @@ class Panels:
             codes = self._in_panels(weights, 2)
             scales = arrays["weight_scales"]
             pairs = np.stack([scales, -arrays["weight_zero_points"] * scales], axis=-2)
-            pairs = self._split_columns(pairs.reshape(len(weights), -1, self.kernel.columns))
+            pairs = self._split_columns(pairs.reshape(len(weights), -1, self.kernel.fixed_columns))
             return {"weights": codes[..., 0] | codes[..., 1] << 4, "weight_scales": pairs}
         if self.multiplier.sum_type == "f32":
             return {"weights": self._in_panels(weights, 1)}
@@ -73,14 +77,16 @@ class Panels:
     def _by_phase(self, weights: NDArray[Any]) -> NDArray[Any]:
         """[matrix, tap, depth, column], where each phase has a matrix of the taps that it uses."""
         kernel, windows = self.kernel, self.kernel.windows
-        weights = weights.reshape(-1, *(w.taps for w in windows), kernel.depth, kernel.columns)
+        weights = weights.reshape(
+            -1, *(w.taps for w in windows), kernel.fixed_depth, kernel.fixed_columns
+        )
         if kernel.phases > 1:
             extra = [(0, w.used_taps * w.spacing - w.taps) for w in windows]
             sides = [size for w in windows for size in (w.used_taps, w.spacing)]
             weights = np.pad(weights, [(0, 0), *extra, (0, 0), (0, 0)])
             weights = weights.reshape(len(weights), *sides, -1)
             weights = np.moveaxis(weights, range(2, len(sides) + 1, 2), range(1, len(windows) + 1))
-        return weights.reshape(-1, kernel.taps, kernel.depth, kernel.columns)
+        return weights.reshape(-1, kernel.taps, kernel.fixed_depth, kernel.fixed_columns)
 
     def _in_panels(self, weights: NDArray[Any], each: int) -> NDArray[Any]:
         matrices, taps, _, columns = weights.shape
@@ -103,6 +109,12 @@ class PanelReader:
     def __init__(self, code: Code, panels: Panels, lanes: int) -> None:
         self._code, self._panels, self._kernel = code, panels, panels.kernel
         self._lanes = lanes
+        self._columns, self._depth = (
+            code.extent(x) for x in (self._kernel.columns, self._kernel.depth)
+        )
+        self.count = (self._columns + (panels.columns - 1)) // panels.columns
+        self.blocks = code.most((self._depth + (panels.block_depth - 1)) // panels.block_depth, 1)
+        """A depth of 0 still has one, whose sums are 0."""
         self._source = code.input("weights", stored_type(panels.kernel.weights))
         self._word: ElementType = panels.multiplier.sum_type
         self._is_staged = not self._kernel.constant_weights or panels.narrow
@@ -111,15 +123,30 @@ class PanelReader:
             self._staged = code.scratch(panels.block_steps * panels.columns, self._word)
             self._staged_sums = code.scratch(panels.columns, "i32")
 
+    def depth_of(self, block: Index) -> Index:
+        """Only a run-time depth leaves a shorter last block."""
+        most = self._panels.block_depth
+        if isinstance(self._depth, int):
+            return most
+        return self._code.least(most, self._depth - block * most)
+
+    def vectors_of(self, panel: Index) -> Iterator[tuple[Index, int]]:
+        """Code for the vectors that cover a panel's columns exactly: each one's start and lanes."""
+        code, width = self._code, self._panels.columns
+        if isinstance(self._columns, int):
+            yield from ((0, lanes) for lanes in panel_widths(code, self._columns, width, panel))
+            return
+        left = self._columns - panel * width
+        for is_last in code.either(left.compare("<", width)):
+            yield from vectors(code, left, self._lanes) if is_last else [(0, width)]
+
     def block(self, matrix: Index, panel: Index, block: Index) -> Pointer:
         """The steps of one depth block, staged first where need be."""
         if not self._is_staged:
             return self._stored(matrix, panel, block).to(self._word)
         if not self._kernel.constant_weights:
-            for lanes in panel_widths(
-                self._code, self._kernel.columns, self._panels.columns, panel
-            ):
-                self._stage_computed(matrix, panel, block, lanes)
+            for count in self._widths(panel):
+                self._stage_computed(matrix, panel, block, count)
         elif self._kernel.weights == "u4":
             self.codes.stage(panel, block, self._staged)
         else:
@@ -161,17 +188,24 @@ class PanelReader:
                 op, wider = ("arith.extf", "f32") if each == 1 else ("arith.extsi", "i16")
                 self._staged.at(at).store(stored.apply(op, to=wider))
 
-    def _stage_computed(self, matrix: Index, panel: Index, block: Index, lanes: int) -> None:
+    def _widths(self, panel: Index) -> Iterator[Index]:
+        """Code for a full panel and for the last one, with the count of its columns."""
+        code, width = self._code, self._panels.columns
+        if isinstance(self._columns, int):
+            yield from panel_widths(code, self._columns, width, panel)
+            return
+        left = self._columns - panel * width
+        yield from (left if is_last else width for is_last in code.either(left.compare("<", width)))
+
+    def _stage_computed(self, matrix: Index, panel: Index, block: Index, width: Index) -> None:
         code, kernel, panels = self._code, self._kernel, self._panels
         each, columns = panels.multiplier.depth, panels.columns
         sums = code.variable(code.constant(0, "i32", columns))
 
         def stage(tap: Index, step: Index, count: int) -> None:
-            row = (matrix * kernel.taps + tap) * kernel.depth + block * panels.block_depth
-            first = self._source.at((row + step * each) * kernel.columns + panel * columns)
-            rows = [
-                _widened(first.at(i * kernel.columns).load(lanes), columns) for i in range(count)
-            ]
+            row = (matrix * kernel.taps + tap) * self._depth + block * panels.block_depth
+            first = self._source.at((row + step * each) * self._columns + panel * columns)
+            rows = [_load_padded(first.at(i * self._columns), width, columns) for i in range(count)]
             word = rows[0]
             if each > 1:
                 signed = [self._signed(x) for x in rows]
@@ -179,7 +213,7 @@ class PanelReader:
                 word = _joined(signed, 32 // each)
             self._staged.at((tap * panels.tap_steps + step) * columns).store(word)
 
-        whole, rest = divmod(panels.block_depth, each)
+        whole, rest = self.depth_of(block) // each, panels.block_depth % each
         for tap in code.range(0, kernel.taps):
             for step in code.range(0, whole):
                 stage(tap, step, each)
@@ -198,7 +232,11 @@ class PanelReader:
         return weights.apply("arith.extsi", to="i32")
 
 
-def _widened(vector: Register, lanes: int) -> Register:
+def _load_padded(source: Pointer, count: Index, lanes: int) -> Register:
+    """So many elements, and zeros in the other lanes."""
+    if not isinstance(count, int):
+        return source.load_first(count, lanes)
+    vector = source.load(count)
     if vector.lanes == lanes:
         return vector
     return vector.shuffle(vector.like(0), [min(lane, vector.lanes) for lane in range(lanes)])

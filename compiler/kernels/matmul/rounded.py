@@ -42,11 +42,11 @@ def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Proces
 
 
 def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Arrays:
-    columns, blocks = scheme.tile_columns, kernel.depth // kernel.weight_block
+    columns, blocks = scheme.tile_columns, kernel.fixed_depth // kernel.weight_block
 
     def in_panels(name: str, dtype: type[np.generic]) -> NDArray[Any]:
-        table = arrays[name].astype(dtype).reshape(blocks, -1, kernel.columns)
-        table = np.pad(table, [(0, 0), (0, 0), (0, -kernel.columns % columns)])
+        table = arrays[name].astype(dtype).reshape(blocks, -1, kernel.fixed_columns)
+        table = np.pad(table, [(0, 0), (0, 0), (0, -kernel.fixed_columns % columns)])
         return table.reshape(*table.shape[:2], -1, columns).transpose(2, 0, 1, 3)
 
     codes = in_panels("weights", np.uint8)
@@ -68,10 +68,10 @@ class _Rounded:
         self.instructions = INSTRUCTION_SETS[processor.instructions]
         self.epilogue, self.rows = Fused(code, kernel.epilogue), code.extent(kernel.rows)
         self.block = block_rows(kernel.sizes[0], scheme)
-        self.run, self.runs = kernel.rounded_run, kernel.depth // kernel.rounded_run
+        self.run, self.runs = kernel.rounded_run, kernel.fixed_depth // kernel.rounded_run
         self.code_bytes = kernel.weight_block // 2 * self.columns
         self.weight_block_bytes = self.code_bytes + 4 * self.columns
-        self.inputs = code.scratch(self.block * kernel.depth, "i8")
+        self.inputs = code.scratch(self.block * kernel.fixed_depth, "i8")
         """[tile, run, row, place in the run], which is the order that they are read in."""
         self.factors = code.scratch(self.block * self.runs * 2, "f32")
         """[tile, run, row], each its scale and minus the sum of its bytes."""
@@ -79,7 +79,7 @@ class _Rounded:
 
     def write(self) -> None:
         code, height = self.code, self.scheme.tile_rows
-        panels = -(-self.kernel.columns // self.columns)
+        panels = -(-self.kernel.fixed_columns // self.columns)
         for first, count, panel in prepared_blocks(
             code, self.rows, self.block, panels, self._round
         ):
@@ -91,7 +91,7 @@ class _Rounded:
     def _round(self, first: Index, row: Index) -> None:
         """A NaN or an infinity spoils its run's scale, and so its row's results."""
         code, height = self.code, self.scheme.tile_rows
-        source = code.input("image", "f32").at((first + row) * self.kernel.depth)
+        source = code.input("image", "f32").at((first + row) * self.kernel.fixed_depth)
         for run in code.range(0, self.runs):
             values = source.at(run * self.run).load(self.run)
             magnitude = larger(across(values.apply("math.absf"), maximum), _LEAST_MAGNITUDE)
@@ -103,7 +103,7 @@ class _Rounded:
             self.factors.at(2 * place + 1).store(across(_ROUNDER - shifted, Register.__add__))
 
     def _multiply(self, panel: Index, row: Index, height: int) -> None:
-        code, blocks = self.code, self.kernel.depth // self.kernel.weight_block
+        code, blocks = self.code, self.kernel.fixed_depth // self.kernel.weight_block
         runs, run_bytes = self.runs // blocks, self.run // 2 * self.columns
         for at in range(0, height * self.columns, self.lanes):
             self.totals.at(at).store(code.constant(0, "f32", self.lanes))
@@ -150,7 +150,7 @@ class _Rounded:
                 total.store(fma(centred, scale * factors.load(), total.load(self.lanes)))
 
     def _finish(self, first: Index, count: Index, panel: Index) -> None:
-        for lanes in panel_widths(self.code, self.kernel.columns, self.columns, panel):
+        for lanes in panel_widths(self.code, self.kernel.fixed_columns, self.columns, panel):
             for row in self.code.range(0, count):
                 sums = {"sums": self._total(row, 0).load(lanes)}
                 self.epilogue.store(first + row, panel * self.columns, lanes, sums)

@@ -6,7 +6,14 @@ from ....models.kernels.matmul import Matmul
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
 from ..tiling import block_rows, too_much_scratch
-from .layout import product_rows, step_depth, strassen_depth, sums_weights_as_it_runs, widens_floats
+from .layout import (
+    block_depth,
+    product_rows,
+    step_depth,
+    strassen_depth,
+    sums_weights_as_it_runs,
+    widens_floats,
+)
 
 # Each half of Strassen's depth is whole vectors, of any instruction set.
 _DEPTH_STEP = 32
@@ -48,19 +55,19 @@ def adds_operands(kernel: Matmul, processor: Processor) -> bool:
     return (
         (kernel.weights == "f32" or widens_floats(kernel) or words)
         and (not sums_weights_as_it_runs(kernel) or (kernel.input == "f32" and not kernel.windows))
-        and isinstance(kernel.batch, int)
+        and all(isinstance(x, int) for x in (kernel.batch, kernel.columns, kernel.depth))
         and kernel.repeats == kernel.taps
         and not (kernel.planar or kernel.epilogue.has("row-sums"))
     )
 
 
 def suits_winograd(kernel: Matmul, side: int) -> bool:
-    exact = side == 2 and kernel.depth % 2 == 0 and kernel.depth <= _MOST_EXACT_DEPTH
+    exact = side == 2 and kernel.fixed_depth % 2 == 0 and kernel.fixed_depth <= _MOST_EXACT_DEPTH
     return kernel.is_plain_3x3 and (kernel.input == "f32" or exact)
 
 
 def suits_strassen(kernel: Matmul) -> bool:
-    return kernel.depth % _DEPTH_STEP == 0
+    return kernel.fixed_depth % _DEPTH_STEP == 0
 
 
 def _strassen_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:
@@ -75,13 +82,13 @@ def _strassen_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:
 def _rounded_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:
     if scheme.block_depth or scheme.unrolled > 1:
         return "rounded inputs take no blocks of the depth, and 1 step"
-    return too_much_scratch(block_rows(kernel.sizes[0], scheme) * kernel.depth // 2, scheme)
+    return too_much_scratch(block_rows(kernel.sizes[0], scheme) * kernel.fixed_depth // 2, scheme)
 
 
 def _grouped_planes_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:
     if any(scheme.tile_sizes.cache):
         return "a grouped convolution of a channels-first image has no blocks"
-    planes = kernel.depth + scheme.tile_rows
+    planes = kernel.fixed_depth + scheme.tile_rows
     return too_much_scratch(planes * prod(window.padded for window in kernel.windows), scheme)
 
 
@@ -89,11 +96,14 @@ def _matmul_violation(kernel: Matmul, scheme: KernelScheme, processor: Processor
     depth, each = scheme.block_depth, step_depth(kernel, processor)
     if depth and scheme.winograd_side:
         return "Winograd has no blocks of the depth"
-    if depth and (kernel.depth % depth or depth % each or depth % kernel.weight_block):
-        return f"a block of depth {depth} must divide {kernel.depth}, in whole steps"
+    if not isinstance(kernel.depth, int):
+        rows = block_rows(kernel.sizes[0], scheme)
+        return too_much_scratch((rows + block_depth(kernel, scheme)) * scheme.tile_columns, scheme)
+    if depth and (kernel.fixed_depth % depth or depth % each or depth % kernel.weight_block):
+        return f"a block of depth {depth} must divide {kernel.fixed_depth}, in whole steps"
     rows = block_rows(product_rows(kernel, scheme.variant), scheme)
     points = (scheme.winograd_side + 2) ** 2 if scheme.winograd_side else 0
     waiting = rows * (
-        scheme.tile_columns * bool(depth) + points * (kernel.depth + scheme.tile_columns)
+        scheme.tile_columns * bool(depth) + points * (kernel.fixed_depth + scheme.tile_columns)
     )
     return too_much_scratch(waiting, scheme)

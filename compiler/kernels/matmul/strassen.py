@@ -90,7 +90,7 @@ def _has_direct_way(kernel: Matmul, processor: Processor) -> bool:
 
 def _for_few_rows(kernel: Matmul, scheme: KernelScheme) -> KernelScheme:
     rows = -(-LEAST_PAIRED_ROWS // scheme.tile_rows) * scheme.tile_rows
-    depth = 2 * divisors(kernel.depth // 2, _MOST_WIDENED_DEPTH // 2)[-1]
+    depth = 2 * divisors(kernel.fixed_depth // 2, _MOST_WIDENED_DEPTH // 2)[-1]
     tiles = scheme.tile_sizes.model_copy(update={"cache": (rows, 0, depth)})
     return scheme.model_copy(update={"variant": "direct", "tile_sizes": tiles})
 
@@ -106,7 +106,7 @@ class _Strassen:
         self.lanes, self.columns = processor.lanes_for(scheme.tile_columns), scheme.tile_columns
         self.epilogue, self.operands = Fused(code, kernel.epilogue), Summands(kernel, processor)
         self.image = image_of(code, kernel, self.epilogue, kernel.windows)
-        self.rows = code.extent(kernel.rows, kernel.pixels)
+        self.rows = code.extent(kernel.rows, *(window.outputs for window in kernel.windows))
         self.pair_rows: Index = 2
         if not isinstance(self.rows, int) and not _has_direct_way(kernel, processor):
             # Rows that are alone read four sevenths of the weights.
@@ -127,7 +127,7 @@ class _Strassen:
         self.weights = WeightSums(code, kernel, self.operands, self.depth, self.columns, self.lanes)
 
     def write(self) -> None:
-        code, panel_pairs = self.code, -(-self.kernel.columns // (2 * self.columns))
+        code, panel_pairs = self.code, -(-self.kernel.fixed_columns // (2 * self.columns))
         blocks = prepared_blocks(code, self.pairs, self.block, panel_pairs, self._sum_inputs)
         may_be_one = not isinstance(self.pair_rows, int)
         for first, count, panels in blocks:
@@ -170,16 +170,20 @@ class _Strassen:
 
     def _sum_inputs(self, first: Index, pair: Index) -> None:
         """An odd last row is paired with itself."""
-        code, kernel, half = self.code, self.kernel, self.kernel.depth // 2
+        code, kernel, half = self.code, self.kernel, self.kernel.fixed_depth // 2
         upper = (first + pair) * self.pair_rows
         rows = [upper, code.least(upper + self.pair_rows - 1, self.rows - 1)]
-        sides = [code.extent(kernel.rows), *(window.outputs for window in kernel.windows)]
-        next_pair = 2 * kernel.depth * prod(window.stride for window in kernel.windows[-1:])
+        sides = [code.extent(kernel.rows), *(code.extent(w.outputs) for w in kernel.windows)]
+        next_pair = 2 * kernel.fixed_depth * prod(window.stride for window in kernel.windows[-1:])
         places = [digits(row, sides) for row in rows]
         lanes = gcd(self.lanes * self.operands.step_depth, half, self.depth)
         for tap, offsets in each_tap(code, kernel.windows):
             pixels = [
-                self.image.pixel(image, [x for x, _ in map(corner_of, kernel.windows, at)], offsets)
+                self.image.pixel(
+                    image,
+                    [corner_of(code, *x)[0] for x in zip(kernel.windows, at, strict=True)],
+                    offsets,
+                )
                 for image, *at in places
             ]
             for channel in code.range(0, half, lanes):
@@ -232,10 +236,10 @@ class _Strassen:
         code, columns, upper = self.code, self.columns, pair * self.pair_rows
         for i in code.range(0, code.least(self.pair_rows, self.rows - upper)):
             for side in code.range(
-                0, code.least(2, -(-self.kernel.columns // columns) - 2 * panels)
+                0, code.least(2, -(-self.kernel.fixed_columns // columns) - 2 * panels)
             ):
                 panel = 2 * panels + side
-                for lanes in panel_widths(code, self.kernel.columns, columns, panel):
+                for lanes in panel_widths(code, self.kernel.fixed_columns, columns, panel):
                     sums = self.quarters.at((2 * i + side) * columns).load(lanes)
                     computed = self.operands.for_epilogue(code, sums, panel * columns)
                     self.epilogue.store(upper + i, panel * columns, lanes, computed)

@@ -31,9 +31,9 @@ PRODUCTS = len(_OF_WEIGHTS)
 
 
 def pack_sums(arrays: Arrays, kernel: Matmul, columns: int, operands: Summands) -> Arrays:
-    weights = arrays["weights"].reshape(-1, kernel.columns)
-    padded = np.pad(weights, [(0, 0), (0, -kernel.columns % (2 * columns))])
-    split = padded.reshape(kernel.taps, 2, kernel.depth // 2, -1, 2, columns)
+    weights = arrays["weights"].reshape(-1, kernel.fixed_columns)
+    padded = np.pad(weights, [(0, 0), (0, -kernel.fixed_columns % (2 * columns))])
+    split = padded.reshape(kernel.taps, 2, kernel.fixed_depth // 2, -1, 2, columns)
     quarters = split.transpose(3, 1, 4, 0, 2, 5).reshape(split.shape[3], 4, -1)
     sums = np.zeros((len(quarters), PRODUCTS, quarters.shape[2]), operands.dtype)
     for product, quarter in zip(*np.nonzero(_OF_WEIGHTS), strict=True):
@@ -60,8 +60,8 @@ class WeightSums:
         """Makes the sums of one pair of panels, unless they are stored."""
         if self._are_stored:
             return
-        code, columns, half = self._code, self._columns, self._kernel.depth // 2
-        whole, rest = divmod(self._kernel.columns, 2 * columns)
+        code, columns, half = self._code, self._columns, self._kernel.fixed_depth // 2
+        whole, rest = divmod(self._kernel.fixed_columns, 2 * columns)
         for is_last in code.either(code.index(panels).compare("==", whole) if rest else None):
             there = rest if is_last else 2 * columns
             for step in code.range(0, half):
@@ -95,11 +95,11 @@ class WeightSums:
         if widens_floats(self._kernel):
             source = self._narrow_panel(panel).at(step * self._columns + column)
             return source.load(lanes).apply("arith.extf", to="f32")
-        offset = step * self._kernel.columns + panel * self._columns + column
+        offset = step * self._kernel.fixed_columns + panel * self._columns + column
         source = code.input("weights", "f32").at(offset)
         return source.load_first(count, lanes) if count < lanes else source.load(lanes)
 
     def _narrow_panel(self, panel: Index) -> Pointer:
         """16-bit weights are stored as for the direct variant."""
         weights = self._code.input("weights", stored_type(self._kernel.weights))
-        return weights.at(panel * (self._kernel.depth * self._columns))
+        return weights.at(panel * (self._kernel.fixed_depth * self._columns))

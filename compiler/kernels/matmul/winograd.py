@@ -19,7 +19,8 @@ from numpy.typing import NDArray
 from ....models.kernels.matmul import Matmul
 from ....models.kernels.processor import CACHE_LINE, Processor
 from ....models.kernels.scheme import KernelScheme
-from ..code import Code, Index, Pointer, Register, digits, flat
+from ....models.kernels.windows import Window
+from ..code import Code, Index, Pointer, Register, ceil_div, digits, flat, size_product
 from ..family import Arrays
 from ..functions import combinations
 from ..fused import Fused, vectors
@@ -62,10 +63,15 @@ def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Proces
     """The transformed filter, as [panel, point, depth, column]."""
     assert scheme.winograd_side
     transform, columns = matrices(scheme.winograd_side)[1], scheme.tile_columns
-    operands, weights = Summands(kernel, processor), arrays["weights"].reshape(-1, kernel.columns)
+    operands, weights = (
+        Summands(kernel, processor),
+        arrays["weights"].reshape(-1, kernel.fixed_columns),
+    )
     both_sides = np.kron(transform, transform) * (2**_FRACTION_BITS if operands.are_words else 1)
     points = both_sides.astype(np.float32) @ weights.reshape(9, -1)
-    points = np.pad(points.reshape(-1, kernel.columns), [(0, 0), (0, -kernel.columns % columns)])
+    points = np.pad(
+        points.reshape(-1, kernel.fixed_columns), [(0, 0), (0, -kernel.fixed_columns % columns)]
+    )
     return operands.pack(points.reshape(len(points), -1, columns).transpose(1, 0, 2), weights)
 
 
@@ -75,22 +81,22 @@ class _Winograd:
         self.code, self.kernel, self.scheme, self.side = code, kernel, scheme, scheme.winograd_side
         self.lanes, self.points = processor.lanes_for(scheme.tile_columns), (self.side + 2) ** 2
         self.epilogue, self.operands = Fused(code, kernel.epilogue), Summands(kernel, processor)
-        self.sides = [-(-window.outputs // self.side) for window in kernel.windows]
-        # The last square may overhang the output, and its patch the padding.
-        pairs = zip(kernel.windows, self.sides, strict=True)
-        windows = [w.model_copy(update={"outputs": count * self.side}) for w, count in pairs]
+        self.sides = [ceil_div(code.extent(w.outputs), self.side) for w in kernel.windows]
+        windows = [_overhanging(window, self.side) for window in kernel.windows]
         self.image = image_of(code, kernel, self.epilogue, windows)
-        self.squares = code.extent(kernel.rows, *self.sides)
+        self.squares = size_product([code.extent(kernel.rows), *self.sides])
         self.block = block_rows(product_rows(kernel, scheme.variant), scheme)
         # One more cache line keeps the points from sharing the same cache sets.
-        self.patch_stride = self.block * kernel.depth + CACHE_LINE // 4 * self.operands.step_depth
+        self.patch_stride = (
+            self.block * kernel.fixed_depth + CACHE_LINE // 4 * self.operands.step_depth
+        )
         self.product_stride = self.block * scheme.tile_columns + CACHE_LINE // 4
         self.patches = code.scratch(self.points * self.patch_stride, self.operands.element)
         self.products = code.scratch(self.points * self.product_stride, self.operands.sum_type)
         self.outputs = code.scratch(self.side**2 * scheme.tile_columns, self.operands.sum_type)
 
     def write(self) -> None:
-        code, panels = self.code, -(-self.kernel.columns // self.scheme.tile_columns)
+        code, panels = self.code, -(-self.kernel.fixed_columns // self.scheme.tile_columns)
         blocks = prepared_blocks(code, self.squares, self.block, panels, self._transform_patch)
         for first, count, panel in blocks:
             for point in code.range(0, self.points):
@@ -101,10 +107,13 @@ class _Winograd:
 
     def _transform_patch(self, first: Index, square: Index) -> None:
         image, *corner = self._corner(first + square)
-        corner = [x - window.padding for x, window in zip(corner, self.kernel.windows, strict=True)]
+        corner = [
+            x - self.code.extent(window.padding)
+            for x, window in zip(corner, self.kernel.windows, strict=True)
+        ]
         span = range(self.side + 2)
         pixels = [[self.image.pixel(image, corner, [y, x]) for x in span] for y in span]
-        depth, operands = self.kernel.depth, self.operands
+        depth, operands = self.kernel.fixed_depth, self.operands
         for channel, lanes in vectors(self.code, depth, self.lanes * operands.step_depth):
             target = self.patches.at(square * depth + channel)
             patch = [[pixel.at(channel) for pixel in row] for row in pixels]
@@ -112,7 +121,7 @@ class _Winograd:
             _transform(matrices(self.side)[2], patch, load, target, self.patch_stride)
 
     def _multiply(self, panel: Index, point: Index, count: Index) -> None:
-        code, scheme, depth = self.code, self.scheme, self.kernel.depth
+        code, scheme, depth = self.code, self.scheme, self.kernel.fixed_depth
         columns, tiles = scheme.tile_columns, self.block // scheme.tile_rows
         steps, number = depth // self.operands.step_depth, panel * self.points + point
         weights = self.operands.weights(code).at(number * (steps * columns))
@@ -143,8 +152,8 @@ class _Winograd:
     def _finish(self, square: Index, panel: Index) -> None:
         code, columns = self.code, self.scheme.tile_columns
         image, top, left = self._corner(square)
-        height, width = (window.outputs for window in self.kernel.windows)
-        for lanes in panel_widths(code, self.kernel.columns, columns, panel):
+        height, width = (code.extent(window.outputs) for window in self.kernel.windows)
+        for lanes in panel_widths(code, self.kernel.fixed_columns, columns, panel):
             for y in code.range(0, code.least(self.side, height - top)):
                 for x in code.range(0, code.least(self.side, width - left)):
                     sums = self.outputs.at((y * self.side + x) * columns).load(lanes)
@@ -158,6 +167,14 @@ class _Winograd:
         """A square's image, and its first row and column in the output."""
         image, y, x = digits(square, [self.code.extent(self.kernel.rows), *self.sides])
         return [image, y * self.side, x * self.side]
+
+
+def _overhanging(window: Window, side: int) -> Window:
+    """The last square may overhang the output, and its patch the image."""
+    outputs = (
+        -(-window.outputs // side) * side if isinstance(window.outputs, int) else window.outputs
+    )
+    return window.model_copy(update={"outputs": outputs, "stays_inside": False})
 
 
 def _transform(

@@ -15,7 +15,9 @@ class Words:
         self._code, self._kernel, self._multiplier = code, panels.kernel, multiplier
         self._lanes, self._row_words = 2 * lanes, 2 * panels.tap_steps
         kernel = panels.kernel
-        few_channels = kernel.groups == panels.blocks == 1 and kernel.depth <= _MOST_LINE_CHANNELS
+        few_channels = (
+            kernel.groups == panels.blocks == 1 and kernel.fixed_depth <= _MOST_LINE_CHANNELS
+        )
         self._copies_lines = bool(kernel.windows) and few_channels
         line = self._span(rows, self._row_words) if self._copies_lines else 0
         self._words = code.scratch(max(rows * self._row_words, line), "i16")
@@ -34,14 +36,14 @@ class Words:
             return self.of_rows(pixels, depth)
         if offset == 0:
             self._widen(pixels[:1], [self._words], self._span(len(pixels), depth))
-        stride, channels = self._kernel.windows[-1].stride, self._kernel.depth
+        stride, channels = self._kernel.windows[-1].stride, self._kernel.fixed_depth
         return [self._words.at((i * stride + offset) * channels) for i in range(len(pixels))]
 
     def _span(self, pixels: int, depth: int) -> int:
         """How many elements of a line so many neighbouring windows reach."""
         last = self._kernel.windows[-1]
         before = (pixels - 1) * last.stride + (last.taps - 1) * last.dilation
-        return before * self._kernel.depth + depth
+        return before * self._kernel.fixed_depth + depth
 
     def _widen(self, rows: list[Pointer], copies: list[Pointer], count: int) -> None:
         for at, lanes in vectors(self._code, count, self._lanes):

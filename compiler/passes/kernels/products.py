@@ -254,7 +254,7 @@ class _Product:
         self.is_channelwise = bool(self.slides) and not self.depth and not self.columns
         spaced = [slide.window for slide in self.slides if slide.window.spacing > 1]
         interleaves = all(
-            w.stride == w.dilation == 1 and w.outputs % w.spacing == 0 for w in spaced
+            w.stride == w.dilation == 1 and w.typical_outputs % w.spacing == 0 for w in spaced
         )
         if spaced and not (interleaves and self._suits_spacing()):
             raise Unsupported
@@ -338,5 +338,5 @@ class _Product:
             )
             return as_stored and weighted and plain and fits
         few = 1 < size_of(self.depth) < _PLANAR_CHANNELS and self.input == "f32"
-        single = not self.groups and prod(window.inputs for window in windows) > 1
+        single = not self.groups and prod(window.typical_inputs for window in windows) > 1
         return few and single and as_stored
