@@ -6,7 +6,7 @@ from math import prod
 from ...models.errors import BadInput
 from ...models.typical import Case, DynamicSizes, Typical
 from ...runtime.description import TensorSpec
-from .size_names import is_expression, key_of, terms_of, value_of
+from ...models.size_names import is_expression, key_of, terms_of, value_of
 
 _USUAL_BATCHES, _USUAL_LENGTHS = (1,), (8, 128)
 # Sizes without names may have to be equal, so all get the same values.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ....models.errors import BadInput
-from ..size_names import key_of, terms_of, value_of
+from ....models.size_names import key_of, terms_of, value_of
 from .graph import Graph
 
 # Exporters write these for a size that has no name.

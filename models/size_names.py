@@ -2,7 +2,9 @@
 
 import ast
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+
+from .errors import BadInput
 
 _ARITHMETIC: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,
@@ -15,6 +17,26 @@ _ARITHMETIC: dict[type, Callable[[int, int], int]] = {
 def key_of(name: str) -> str:
     """Equal for names that differ in spaces and letter case alone."""
     return "".join(name.lower().split())
+
+
+def size_name(tensor: str, axis: int, declared: str | None) -> str:
+    """The one name that a dynamic size has in every command, message and form."""
+    return declared or f"{tensor}.{axis}"
+
+
+def named(typed: str, places: Mapping[str, str], field: str, also: Sequence[str] = ()) -> str:
+    """The size that a user means. `places` gives its name for `x.0` and `arg0.0` too."""
+    names = list(dict.fromkeys(places.values()))
+    if typed in (*names, *also):
+        return typed
+    spellings = {**places, **{name: name for name in (*names, *also)}}
+    meant = {name for spelling, name in spellings.items() if key_of(spelling) == key_of(typed)}
+    if len(meant) == 1:
+        return meant.pop()
+    if meant:
+        raise BadInput(f"{typed!r} could be {' or '.join(sorted(meant))}", field)
+    offer = f"it has {', '.join(names)}" if names else "all its sizes are fixed"
+    raise BadInput(f"the model has no dynamic size {typed!r}; {offer}", field)
 
 
 def terms_of(name: str) -> list[str]:

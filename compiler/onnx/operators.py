@@ -1,0 +1,19 @@
+"""The operators that tiletune reads, by `Conv` or `com.microsoft.Attention`."""
+
+from . import (
+    control,
+    gathers,
+    parts,
+    shapes,
+)
+from .node import Operator
+
+_FAMILIES = (
+    control,
+    gathers,
+    parts,
+    shapes,
+)
+OPERATORS: dict[str, Operator] = {
+    name: operator for family in _FAMILIES for name, operator in family.OPERATORS.items()
+}
