@@ -2,16 +2,24 @@
 
 from . import (
     control,
+    convolutions,
     gathers,
     parts,
+    pools,
+    products,
+    resizing,
     shapes,
 )
 from .node import Operator
 
 _FAMILIES = (
     control,
+    convolutions,
     gathers,
     parts,
+    pools,
+    products,
+    resizing,
     shapes,
 )
 OPERATORS: dict[str, Operator] = {
