@@ -3,14 +3,17 @@
 from typing import Any
 
 from ...models.kernels.families import Kernel
-from . import attention, channelwise, matmul, rows
+from . import attention, channelwise, concatenation, matmul, padding, rows, transposition
 from .family import Family
 
 _FAMILIES: dict[str, Family[Any]] = {
     "attention": attention.FAMILY,
     "channelwise": channelwise.FAMILY,
+    "concatenation": concatenation.FAMILY,
     "matmul": matmul.FAMILY,
+    "padding": padding.FAMILY,
     "rows": rows.FAMILY,
+    "transposition": transposition.FAMILY,
 }
 
 

@@ -6,7 +6,13 @@ from pydantic import Field
 
 from .attention import Attention
 from .channelwise import Channelwise
+from .concatenation import Concatenation
 from .matmul import Matmul
+from .padding import Padding
 from .rows import Rows
+from .transposition import Transposition
 
-Kernel = Annotated[Matmul | Channelwise | Attention | Rows, Field(discriminator="family")]
+Kernel = Annotated[
+    Matmul | Channelwise | Attention | Rows | Transposition | Concatenation | Padding,
+    Field(discriminator="family"),
+]
