@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...models.kernels.families import Kernel
-from ...models.kernels.processor import Processor
+from ...models.kernels.processor import CACHE_LINE, Processor
 from ...models.kernels.scheme import KernelScheme
 from ...models.signature import kernel_signature
 from ...models.values import memoized
@@ -12,10 +12,11 @@ from ..kernels.code import Code
 from ..kernels.families import family_of
 from ..kernels.family import Arrays
 from .builder import Builder, Tensor
+from .counters import Counters
 from .mlir import quoted
 from .program import KERNEL_ATTRIBUTE, SCHEME_ATTRIBUTE
 
-SCRATCH = "scratch"
+SCRATCH, COUNTERS = "scratch", "counters"
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,9 @@ class Executable:
     sizes: tuple[int, ...]
     outputs: tuple[str, ...]
     scratch_bytes: int
-    """If there are any, they are a last output, which nothing reads."""
+    """If there are any, they are one more output, which nothing reads."""
+    counter_bytes: int
+    """If there are any, the dispatch's number and the buffer of `Counters` follow the sizes."""
 
 
 def kernel_name(kernel: Kernel) -> str:
@@ -43,10 +46,12 @@ def executable(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Ex
     name, sizes = kernel_name(kernel), sorted(code.sizes)
     outputs = [f"result{number}" for number in range(len(kernel.results))]
     written = [*outputs, *[SCRATCH] * bool(code.scratch_bytes)]
+    counters = [COUNTERS] * bool(code.counter_words)
     arguments = [
         *(f"%{x}_binding: !stream.binding" for x in code.inputs),
         *(f"%size{x}_index: index" for x in sizes),
-        *(f"%{x}_binding: !stream.binding" for x in written),
+        *["%dispatch_number_given: i32"] * len(counters),
+        *(f"%{x}_binding: !stream.binding" for x in (*counters, *written)),
     ]
     attributes = (
         f"{KERNEL_ATTRIBUTE} = {quoted(kernel.model_dump_json())}, "
@@ -60,14 +65,17 @@ stream.executable private @{name} {{
   }}
   builtin.module {{
     func.func @{name}({", ".join(arguments)}) attributes {{{attributes}}} {{
-{_entry([*code.inputs, *written], sizes, code.scratch_bytes)}
+{_entry([*code.inputs, *counters, *written], sizes, code.scratch_bytes)}
 {code.text}
       return
     }}
   }}
 }}"""
     scratch_bytes = code.scratch_bytes * scheme.workgroups
-    return Executable(name, text, tuple(code.inputs), tuple(sizes), tuple(outputs), scratch_bytes)
+    counter_bytes = processor.threads * CACHE_LINE * len(counters)
+    return Executable(
+        name, text, tuple(code.inputs), tuple(sizes), tuple(outputs), scratch_bytes, counter_bytes
+    )
 
 
 def dispatch(
@@ -77,22 +85,31 @@ def dispatch(
     sizes: Sequence[str],
     results: Sequence[Tensor],
     in_place: bool = False,
+    counters: Counters | None = None,
 ) -> list[Tensor]:
-    """Calls the executable. `results` give the types; in place, they are also written to."""
+    """Calls the executable. `results` give the types; in place, they are also written to.
+
+    Without the `counters` of the body that it lies in, a dispatch that needs some zeroes its own.
+    """
+    counters = counters or Counters()
+    counting = counters.take(build, built.counter_bytes) if built.counter_bytes else ()
+    updated = counting[1:]
     scratch = [Tensor("", (built.scratch_bytes,), "i8")] * bool(built.scratch_bytes)
-    tied = list(results) * in_place
-    names = [*(x.name for x in inputs), *sizes, *(x.name for x in tied)]
-    types = [
-        *(x.sized_type for x in inputs),
-        *["index"] * len(sizes),
-        *(x.sized_type for x in tied),
+    numbers = (Tensor.number(size, "index") for size in sizes)
+    operands = [*inputs, *numbers, *counting, *(results if in_place else ())]
+    names, types = ", ".join(x.name for x in operands), ", ".join(x.sized_type for x in operands)
+    outputs = [
+        *(x.name for x in updated),
+        *(x.name if in_place else x.sized_type for x in results),
+        *(x.type for x in scratch),
     ]
-    outputs = [x.name if in_place else x.sized_type for x in results] + [x.type for x in scratch]
     text = (
-        f"flow.dispatch @{built.name}::@{built.name}({', '.join(names)})"
-        f" : ({', '.join(types)}) -> ({', '.join(outputs)})"
+        f"flow.dispatch @{built.name}::@{built.name}({names}) : ({types}) -> ({', '.join(outputs)})"
     )
-    return build.emit_several([*results, *scratch], text)[: len(results)]
+    written = build.emit_several([*updated, *results, *scratch], text)
+    if updated:
+        counters.hand_on(written.pop(0))
+    return written[: len(results)]
 
 
 def packed(arrays: Arrays, kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Arrays:
@@ -139,6 +156,8 @@ def _entry(buffers: list[str], sizes: list[int], scratch_bytes: int) -> str:
         ]
     for x in ("workgroup", "running", *(f"size{size}" for size in sizes)):
         lines.append(f"%{x} = arith.index_cast %{x}_index : index to i64")
+    if COUNTERS in buffers:
+        lines.append("%dispatch_number = arith.extui %dispatch_number_given : i32 to i64")
     if scratch_bytes:
         lines += [
             f"%scratch_bytes = arith.constant {scratch_bytes} : i64",

@@ -13,6 +13,7 @@ from ..kernels.families import family_of
 from ..kernels.family import Arrays
 from ..kernels.ranking import least_cycles
 from .builder import Builder, Tensor
+from .counters import Counters
 from .dtypes import DTYPES
 from .executables import dispatch, executable, packed
 from .mlir import Operation
@@ -48,10 +49,11 @@ def probe(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Operati
     for name, times in ((CHECK_FUNCTION, 1), (TIME_FUNCTION, repeats(kernel, processor))):
         numbers = [build.index(f"arith.constant {sizes[x]} : index") for x in built.sizes]
         results = [Tensor("", (x.count,), x.element) for x in kernel.results]
+        counters = Counters()
         for repeat in range(times):
             inputs = [taken.get(x) or build.blob(arrays[x], repeat) for x in built.inputs]
             # Writing over the last result makes each call wait for the one before it.
-            results = dispatch(build, built, inputs, numbers, results, in_place=repeat > 0)
+            results = dispatch(build, built, inputs, numbers, results, repeat > 0, counters)
         text += build.function(name, list(taken.values()), results, public=True)
     return build.parse(text)
 

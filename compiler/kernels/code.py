@@ -172,9 +172,6 @@ class Pointer:
     def load_atomically(self) -> Register:
         return self.code.op("llvm.load", [self], self.element, 0, _ATOMIC)
 
-    def store_atomically(self, value: Register) -> None:
-        self.code.effect("llvm.store", [value, self], _ATOMIC)
-
     def replace_atomically(self, old: Register, new: Register) -> Register:
         """Stores `new` if this still holds `old`, and tells whether it did."""
         names = f"{self.name}, {old.name}, {new.name}"
@@ -215,6 +212,9 @@ class Code:
         self.sizes: set[int] = set()
         self.scratch_bytes = 0
         """Of one workgroup."""
+        self.counter_words = 0
+        self.dispatch_number = Register(self, "%dispatch_number", "i64")
+        """From 1 up, among the dispatches that share the counters."""
         self._prologue: list[str] = []
         self._lines: list[str] = []
         self._in_prologue: dict[str, str] = {}
@@ -236,10 +236,14 @@ class Code:
         self.scratch_bytes += -(-elements * width(element) // CACHE_LINE) * CACHE_LINE
         return Pointer(self, "%own_scratch", "i8").at(start).to(element)
 
-    def in_scratch_of(self, workgroup: Index, own: Pointer) -> Pointer:
-        """The same place in another workgroup's scratch memory."""
-        distance = (workgroup - self.workgroup) * Register(self, "%scratch_bytes", "i64")
-        return own.to("i8").at(distance).to(own.element)
+    def counters(self) -> Pointer:
+        """A word for each thread, a cache line apart, which all workgroups share.
+
+        Each holds 0, or what a dispatch with a lower `dispatch_number` left there.
+        """
+        assert self.counter_words < CACHE_LINE // 8
+        self.counter_words += 1
+        return Pointer(self, "%counters", "i64").at(self.counter_words - 1)
 
     def variable(self, initial: Register) -> Variable:
         one, name = self.index(1), self._name()

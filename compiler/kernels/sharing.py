@@ -10,30 +10,30 @@ for its own share, and then those of the next workgroups:
 
 from collections.abc import Iterator
 
+from ...models.kernels.processor import CACHE_LINE
 from .code import Code, Index, Pointer, Register, ceil_div
 from .tiling import pieces_a_share
 
 _NEIGHBOURS = 7
-# A share's open pieces are one word of scratch memory, which holds anything until its owner starts.
-# So the word's low bytes are a mark: a signalling NaN, which no arithmetic gives, and two more.
-# Data overwrites them before the high bytes, which hold the first open piece and the end.
-_MARK = 0x5A17_7FA5_C3E1
-_FIRST, _END = 2**48, 2**56
+# A share's counter is one word. Its lowest byte counts the pieces taken from the front, and the
+# next those taken from the back. The rest is the number of the dispatch that they were taken in,
+# so a word that an earlier dispatch left, or the zero that all start from, means none.
+_BACK, _DISPATCH = 2**8, 2**16
 
 
 def share_of(code: Code, units: Index) -> Iterator[Index]:
-    """A loop over the units that this workgroup computes."""
+    """A loop over the units that this workgroup computes. It must not lie in another loop."""
     workgroups, own = code.running_workgroups, code.workgroup
     pieces = _pieces(code, units)
     if pieces == 1:
         yield from _between(code, units, own, own + 1, workgroups)
         return
-    word = code.scratch(1, "i64")
-    word.store_atomically(code.index(_MARK + pieces * _END))
+    counters = code.counters()
     for step in code.range(0, code.least(workgroups, 1 + _NEIGHBOURS)):
         owner = (own + step) % workgroups
         is_own, before = code.index(step).compare("==", 0), owner * pieces
-        for first, end in _claims(code, code.in_scratch_of(owner, word), is_own, pieces):
+        word = counters.to("i8").at(owner * CACHE_LINE).to("i64")
+        for first, end in _claims(code, word, is_own, pieces):
             yield from _between(code, units, before + first, before + end, workgroups * pieces)
 
 
@@ -52,12 +52,13 @@ def _claims(
     """Code that runs for each span of a share's pieces that this workgroup is the first to take."""
     with code.repeated() as again:
         seen = word.load_atomically()
-        first, end = seen % _END // _FIRST, seen // _END
-        is_marked = (seen % _FIRST).compare("==", _MARK) & end.compare("<=", pieces)
-        again.set(is_marked & first.compare("<", end))
+        untouched = code.dispatch_number * _DISPATCH
+        taken = seen.compare(">=", untouched).select(seen, untouched)
+        first, end = taken % _BACK, pieces - taken % _DISPATCH // _BACK
+        again.set(first.compare("<", end))
         with code.when(again.get()):
             count = ceil_div(end - first, 2)
-            left = is_own.select(seen + count * _FIRST, seen - count * _END)
+            left = taken + is_own.select(code.index(count), count * _BACK)
             with code.when(word.replace_atomically(seen, left)):
                 start = is_own.select(first, end - count)
                 yield start, start + count

@@ -221,6 +221,8 @@ class Matmul(KernelDescription):
             not self.has_planar_result or (plain and self.batch == 1 and self.fill is None),
             not self.has_planar_result or suits_grouped_planes(self.windows, self.fixed_depth),
             self.phases == 1 or (self.constant_weights and not self.epilogue.has("row-sums")),
+            # The gaps are skipped, so what a zero point takes off differs between the phases.
+            self.phases == 1 or floats or self.fill is None or self.epilogue.has("column-sums"),
             self.weights != "u4" or (self.repeats == 1 and self.weight_block % 2 == 0),
             self.weight_block == 1
             or (self.constant_weights and self.fixed_depth % self.weight_block == 0),

@@ -5,20 +5,29 @@
 
 import ctypes
 import mmap
+import os
 import pickle
 import re
+import subprocess
 import sys
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
+from tests.support.programs import ROOT
 from tiletune.compiler.iree import kernel_probes as probes
 from tiletune.compiler.iree.builder import Builder, Tensor
 from tiletune.compiler.iree.compiler import compile_file
-from tiletune.compiler.iree.executables import executable, packed
+from tiletune.compiler.iree.counters import Counters
+from tiletune.compiler.iree.dtypes import DTYPES
+from tiletune.compiler.iree.executables import dispatch, executable, packed
 from tiletune.compiler.iree.mlir import save
 from tiletune.runtime import load
 
+# NaNs, and words that could pass for counters of work.
+POISONS = np.uint8([0xFF]), np.array([1, 0x0100_5A17_7FA5_C3E1], np.uint64).view(np.uint8)
 _mapped = []
 
 
@@ -32,48 +41,98 @@ def guarded_address(count, at_end):
     return start + (size - count) * at_end
 
 
-def buffer_bytes(kernel, scheme, processor, built):
-    """Of each binding, in order."""
-    sizes = {name: x.bytes for name, x in kernel.inputs.items()}
-    arrays = packed(probes.seeded_constants(kernel), kernel, scheme, processor)
-    sizes |= {name: array.nbytes for name, array in arrays.items()}
-    sizes |= {f"result{number}": x.bytes for number, x in enumerate(kernel.results)}
-    found = [sizes[name] for name in (*built.inputs, *built.outputs)]
-    return found + [built.scratch_bytes] * bool(built.scratch_bytes)
+def run_guarded(kernels, backend, calls=None):
+    """Runs pairs of a kernel and a scheme in another process, and returns each call's results.
+
+    A call gives each kernel its run-time sizes by number, and its input arrays by name. Constants
+    come packed. Without calls, there is one at the typical sizes.
+    """
+    job = (kernels, backend.processor, backend.device_flags, calls)
+    Path("kernels").write_bytes(pickle.dumps(job))
+    command = [sys.executable, "-m", "tests.kernels.guarded", "kernels"]
+    path = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
+    ended = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True)
+    assert ended.returncode == 0, f"exit {ended.returncode}: {ended.stderr.decode()}"
+    return pickle.loads(Path("results").read_bytes())
 
 
-def main(kernels, processor, flags):
-    """Each binding holds an address, which the kernel is made to use in the binding's place."""
-    build, text, arguments, results, counts = Builder(), "", [], [], []
-    for kernel, scheme in kernels:
-        built = executable(kernel, scheme, processor)
-        text += re.sub(
-            r"(%\w+) = (llvm.inttoptr %\w+_address : i64 to !llvm.ptr)",
+def guarded_copy(array, at_end):
+    address = guarded_address(array.nbytes, at_end)
+    ctypes.memmove(address, array.tobytes(), array.nbytes)
+    return address
+
+
+def typical_call(kernel, scheme, processor):
+    arrays = {name: np.zeros(x.bytes, np.int8) for name, x in kernel.inputs.items()}
+    arrays |= packed(probes.seeded_constants(kernel), kernel, scheme, processor)
+    return {x.argument: x.typical for x in kernel.run_time_sizes}, arrays
+
+
+def compiled(executables, flags):
+    """A binding holds an address, which the kernel is made to use in the binding's place.
+
+    A size comes as the length of a tensor, less one.
+    """
+    build, counters, texts, arguments, results = Builder(), Counters(), [], [], []
+
+    def argument(shape):
+        arguments.append(Tensor(f"%cell{len(arguments)}", shape, "i64"))
+        return arguments[-1]
+
+    one = build.index("arith.constant 1 : index")
+    for number, built in enumerate(executables):
+        name = f"{built.name}_{number}"
+        text = re.sub(
+            r"(%(?!counters)\w+) = (llvm.inttoptr %\w+_address : i64 to !llvm.ptr)",
             r"\1_cell = \2\n\1 = llvm.load \1_cell : !llvm.ptr -> !llvm.ptr",
             built.text,
         )
-        sizes = buffer_bytes(kernel, scheme, processor, built)
-        cells = [Tensor(f"%cell{len(arguments) + i}", (1,), "i64") for i in range(len(sizes))]
-        known = {x.argument: x.typical for x in kernel.run_time_sizes}
-        numbers = [
-            (build.index(f"arith.constant {known[x]} : index"), "index") for x in built.sizes
-        ]
-        operands = [(x.name, x.type) for x in cells]
-        operands[len(built.inputs) : len(built.inputs)] = numbers
-        names, types = (", ".join(side) for side in zip(*operands, strict=True))
-        call = (
-            f"flow.dispatch @{built.name}::@{built.name}({names}) : ({types}) -> {cells[-1].name}"
-        )
-        results += build.emit_several(cells[-1:], call)
-        arguments += cells
-        counts += sizes
-    save(
-        build.parse(text + build.function("main", arguments, results, True)), Path("guarded.mlirbc")
-    )
+        texts.append(text.replace(f"@{built.name}", f"@{name}"))
+        inputs = [argument((1,)) for _ in built.inputs]
+        written = [argument((1,)) for _ in range(len(built.outputs) + bool(built.scratch_bytes))]
+        lengths = [build.sized(argument((-1,))).dims[0] for _ in built.sizes]
+        sizes = [build.index(f"arith.subi {length}, {one} : index") for length in lengths]
+        renamed = replace(built, name=name, scratch_bytes=0)
+        results += dispatch(build, renamed, inputs, sizes, written, True, counters)[:1]
+    text = "".join(texts) + build.function("main", arguments, results, True)
+    save(build.parse(text), Path("guarded.mlirbc"))
     compile_file(Path("guarded.mlirbc"), Path("guarded.vmfb"), flags)
-    model = load("guarded.vmfb", threads=2)  # One thread would start a single workgroup.
-    for at_end in (True, False):
-        model(*(np.array([guarded_address(count, at_end)]) for count in counts))
+    return load("guarded.vmfb", threads=2)  # One thread would start a single workgroup.
+
+
+def run(model, kernels, executables, call, at_end):
+    """Results and scratch memory start out poisoned, in two ways."""
+    arguments, places = [], []
+    for kernel, built, (sizes, arrays) in zip(kernels, executables, call, strict=True):
+        shapes = [
+            [n if isinstance(n, int) else sizes[n.argument] for n in x.extents]
+            for x in kernel.results
+        ]
+        results = [
+            np.empty(n, DTYPES[x.element]) for n, x in zip(shapes, kernel.results, strict=True)
+        ]
+        lengths = [x.nbytes for x in results] + [built.scratch_bytes] * bool(built.scratch_bytes)
+        written = [guarded_copy(np.resize(POISONS[at_end], n), at_end) for n in lengths]
+        addresses = [guarded_copy(arrays[name], at_end) for name in built.inputs] + written
+        arguments += [np.array([address]) for address in addresses]
+        arguments += [np.zeros(sizes[number] + 1, np.int64) for number in built.sizes]
+        places.append(list(zip(results, written, strict=False)))
+    model(*arguments)
+    for result, address in chain(*places):
+        ctypes.memmove(result.ctypes.data, address, result.nbytes)
+    return [[result for result, _ in own] for own in places]
+
+
+def main(kernels, processor, flags, calls=None):
+    executables = [executable(kernel, scheme, processor) for kernel, scheme in kernels]
+    model, described = compiled(executables, flags), [kernel for kernel, _ in kernels]
+    found = []
+    for call in calls or [[typical_call(*pair, processor) for pair in kernels]]:
+        first, second = (run(model, described, executables, call, x) for x in (True, False))
+        for one, other in zip(chain(*first), chain(*second), strict=True):
+            assert not calls or one.tobytes() == other.tobytes(), "a result depends on the poison"
+        found.append(first)
+    Path("results").write_bytes(pickle.dumps(found))
 
 
 if __name__ == "__main__":

@@ -97,17 +97,10 @@ def one_row(g, number):
 
 
 def strassen(g, number):
-    """Odd rows and columns; by constant weights, others, a window, and f16 weights."""
-    depth, columns = 32 * g.size(1, 9), g.size(32, 200)
-    if number % 4 == 2:
-        x, weights = g.input(2, 32, g.size(8, 13), 9), g.values((columns, 32, 3, 2))
-        return g.add("Conv", x, weights, strides=[2, 2], pads=[1] * 4)
-    rows = g.size(32, 90)
-    if number % 4 == 3:
-        weights = g.add("Cast", g.values((depth, columns), np.float16), to=TensorProto.FLOAT)
-    else:
-        weights = g.input(depth, columns) if number % 4 else g.values((depth, columns))
-    return epilogue(g, g.add("MatMul", g.input(rows, depth), weights), [rows, columns])
+    """One image, with an odd count of pixels or of columns."""
+    depth, columns, taps = 32 * g.size(1, 4), g.size(32, 200), ((3, 2), (1, 3))[number % 2]
+    x, weights = g.input(1, depth, g.size(10, 15), 13), g.values((columns, depth, *taps))
+    return g.add("Conv", x, weights, strides=[2, 2], pads=[1] * 4)
 
 
 def four_bit_matmul(g, number):

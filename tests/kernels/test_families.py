@@ -1,17 +1,15 @@
 """Every family against IREE's untuned build, on odd shapes and under schemes drawn at random."""
 
 import os
-import pickle
 import random
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.kernels import layers
-from tests.support.programs import ROOT, require, require_emulator
+from tests.kernels.guarded import run_guarded
+from tests.support.programs import require, require_emulator
 from tiletune.compiler.iree.transients import LARGEST_POOLED_BYTES
 from tiletune.compiler.kernels.ranking import ranked
 from tiletune.models.tiles import Entry, Tiles
@@ -27,7 +25,7 @@ SEED = int(os.environ.get("KERNEL_SEED", 0))
 FAMILIES = {
     "matmul": (layers.matmul, 8, {"matmul"}),
     "one row": (layers.one_row, 4, {"matmul"}),
-    "strassen": (layers.strassen, 4, {"matmul", "convolution"}),
+    "strassen": (layers.strassen, 2, {"convolution"}),
     "4-bit matmul": (layers.four_bit_matmul, 4, {"matmul"}),
     "planes": (layers.planes, 3, {"depthwise convolution"}),
     "grouped planes": (layers.grouped_planes, 3, {"convolution"}),
@@ -91,13 +89,7 @@ def assert_alike(plain, ours, inputs):
 
 
 def assert_within_buffers(tuner, chosen):
-    backend = tuner.target.backend
-    kernels = [(signature.kernel, scheme) for signature, scheme in chosen.items()]
-    Path("kernels").write_bytes(pickle.dumps((kernels, backend.processor, backend.device_flags)))
-    command = [sys.executable, "-m", "tests.kernels.guarded", "kernels"]
-    path = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
-    ended = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True)
-    assert ended.returncode == 0, ended.stderr.decode()
+    run_guarded([(x.kernel, scheme) for x, scheme in chosen.items()], tuner.target.backend)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

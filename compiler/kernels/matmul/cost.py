@@ -29,7 +29,6 @@ from .layout import (
     step_depth,
     strassen_depth,
     widens_bytes,
-    widens_floats,
 )
 
 _PAGE_BYTES, _ROWS_A_SET = 4096, 6
@@ -126,16 +125,10 @@ def _strassen(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Wor
     traffic = kernel.memory_bytes - 8 // each * depth * kernel.fixed_columns
     traffic += 0 if fits else summed_bytes * blocks * panels * UNHIDDEN
     weight_bytes = 4 * 7 * depth * columns
-    # Weights that are not constant are summed for each block, from rows that lie far apart.
-    staging = (not kernel.constant_weights) * blocks * weight_bytes / MEMORY_BYTES_A_CYCLE * 4 / 7
-    stored_bytes = weight_bytes * kernel.constant_weights
-    if widens_floats(kernel):  # They lie in order, and only their sums' stores take time.
-        staging, stored_bytes = blocks * weight_bytes / L2_BYTES_A_CYCLE * 2, weight_bytes * 2 / 7
-        traffic += 4 * depth * kernel.fixed_columns
     return Work(
-        arithmetic=7 * panels * depth // steps * tiles + blocks * summing + adding_up + staging,
+        arithmetic=7 * panels * depth // steps * tiles + blocks * summing + adding_up,
         fused=fused_cycles(kernel.epilogue, scheme.tile_columns, processor),
-        memory=weight_cycles(stored_bytes, blocks, processor) + traffic / L3_BYTES_A_CYCLE,
+        memory=weight_cycles(weight_bytes, blocks, processor) + traffic / L3_BYTES_A_CYCLE,
         units=blocks * panels,
         each_workgroup=summing * (blocks % scheme.workgroups > 0)
         + summed_bytes / L3_BYTES_A_CYCLE * UNHIDDEN,

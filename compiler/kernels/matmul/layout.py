@@ -41,15 +41,6 @@ def block_depth(kernel: Matmul, scheme: KernelScheme) -> int:
     return scheme.block_depth or typical(kernel.depth)
 
 
-def widens_floats(kernel: Matmul) -> bool:
-    return kernel.weights in ("f16", "bf16")
-
-
-def sums_weights_as_it_runs(kernel: Matmul) -> bool:
-    """Under Strassen's variant. Stored sums of 16-bit weights would need 32 bits."""
-    return not kernel.constant_weights or widens_floats(kernel)
-
-
 def product_rows(kernel: Matmul, variant: Variant) -> int:
     """What the register tiles cover: rows or pixels, Strassen's pairs, or Winograd's squares."""
     if variant.startswith("winograd"):

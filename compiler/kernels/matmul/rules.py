@@ -6,14 +6,7 @@ from ....models.kernels.matmul import Matmul
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
 from ..tiling import block_rows, too_much_scratch
-from .layout import (
-    block_depth,
-    product_rows,
-    step_depth,
-    strassen_depth,
-    sums_weights_as_it_runs,
-    widens_floats,
-)
+from .layout import block_depth, product_rows, step_depth, strassen_depth
 
 # Each half of Strassen's depth is whole vectors, of any instruction set.
 _DEPTH_STEP = 32
@@ -26,9 +19,8 @@ def violation(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> str
         return "a block's columns are those of the vector tile; give 0"
     if scheme.variant != "direct" and not adds_operands(kernel, processor):
         return (
-            f"{scheme.variant} needs one matrix of weights: f32, or i8 with no zero point on a"
-            " processor that multiplies in 16 bits. All but a matmul's f32 ones must be constant,"
-            " and a matmul's may also be f16 or bf16"
+            f"{scheme.variant} needs one matrix of constant weights: f32, or i8 with no zero point"
+            " on a processor that multiplies in 16 bits"
         )
     if scheme.winograd_side and not suits_winograd(kernel, scheme.winograd_side):
         return (
@@ -36,7 +28,10 @@ def violation(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> str
             f" and an even depth of up to {_MOST_EXACT_DEPTH}"
         )
     if scheme.variant == "strassen" and not suits_strassen(kernel):
-        return f"Strassen needs a depth of {_DEPTH_STEP} n"
+        return (
+            f"Strassen needs a depth of {_DEPTH_STEP} n. It adds rows to each other, so in floats"
+            " they must be the pixels of one 2-D image"
+        )
     if scheme.variant == "strassen":
         return _strassen_violation(kernel, scheme)
     if kernel.rounded_run:
@@ -53,9 +48,8 @@ def adds_operands(kernel: Matmul, processor: Processor) -> bool:
     """
     words = kernel.weights == "i8" and step_depth(kernel, processor) == 2
     return (
-        (kernel.weights == "f32" or widens_floats(kernel) or words)
-        and (not sums_weights_as_it_runs(kernel) or (kernel.input == "f32" and not kernel.windows))
-        and all(isinstance(x, int) for x in (kernel.batch, kernel.columns, kernel.depth))
+        (kernel.weights == "f32" or words)
+        and kernel.constant_weights
         and kernel.repeats == kernel.taps
         and not (kernel.planar or kernel.epilogue.has("row-sums"))
     )
@@ -67,7 +61,13 @@ def suits_winograd(kernel: Matmul, side: int) -> bool:
 
 
 def suits_strassen(kernel: Matmul) -> bool:
-    return kernel.fixed_depth % _DEPTH_STEP == 0
+    """A row's rounding error, NaN or infinity reaches its neighbour, unless the sums are exact.
+
+    That neighbour must not be another sample or token.
+    """
+    is_plane = [window.typical_outputs > 1 for window in kernel.windows] == [True, True]
+    one_image = kernel.one_image or (is_plane and kernel.rows == 1)
+    return kernel.fixed_depth % _DEPTH_STEP == 0 and (one_image or kernel.input != "f32")
 
 
 def _strassen_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:
@@ -75,8 +75,7 @@ def _strassen_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:
     if (depth := scheme.block_depth) and (whole % depth or 2 * depth % _DEPTH_STEP):
         return f"a block of depth {depth} must divide {whole}, in steps of {_DEPTH_STEP // 2}"
     pairs = block_rows(product_rows(kernel, scheme.variant), scheme)
-    weights = whole * scheme.tile_columns * sums_weights_as_it_runs(kernel)
-    return too_much_scratch(7 * (pairs * (whole + scheme.tile_columns) + weights), scheme)
+    return too_much_scratch(7 * pairs * (whole + scheme.tile_columns), scheme)
 
 
 def _rounded_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:

@@ -1,0 +1,30 @@
+"""The counters through which a kernel's workgroups take each other's work.
+
+Zeroing a buffer for each dispatch would cost as much as a small kernel. So the dispatches of a body
+share one, which is zeroed once, and each tags what it counts with its own number.
+"""
+
+from .builder import Builder, Tensor
+
+
+class Counters:
+    """Make one for each straight-line body: a function's, a branch's or a loop's.
+
+    Each dispatch updates the buffer in place and hands it on to the next. IREE therefore knows that
+    it is written: it keeps those dispatches in order, and zeroes it anew whenever the body runs.
+    """
+
+    def __init__(self) -> None:
+        self._buffer: Tensor | None = None
+        self._dispatches = 0
+
+    def take(self, build: Builder, size: int) -> tuple[Tensor, Tensor]:
+        """The next dispatch's number, and the buffer of so many bytes that it must `hand_on`."""
+        if self._buffer is None or self._buffer.shape != (size,):
+            zero = build.number("i8", "arith.constant 0 : i8")
+            self._buffer = build.emit((size,), "i8", f"flow.tensor.splat {zero.name} : $type")
+        self._dispatches += 1
+        return build.number("i32", f"arith.constant {self._dispatches} : i32"), self._buffer
+
+    def hand_on(self, updated: Tensor) -> None:
+        self._buffer = updated
