@@ -1,10 +1,14 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
 
 from ..graph.builder import Builder
 from ..graph.elements import is_floating
 from ..graph.moves import aligned, broadcast_shape, broadcast_to, elementwise, stretched, transposed
-from ..graph.values import Scalar, Value
+from ..graph.values import Scalar, Value, select
 from .node import Node, Operator
+from .tensors import Refused
+
+_LARGEST_DETERMINANT = 64
+"""In rows, each of which takes a few layers."""
 
 
 def matmul(build: Builder, a: Value, b: Value) -> Value:
@@ -43,9 +47,10 @@ def _matmul(node: Node) -> Value:
 
 def _gemm(node: Node) -> Value:
     build, a, b, c = node.build, node.input(0), node.input(1), node.optional(2)
-    node.require(a.rank == b.rank == 2, "it multiplies only matrices")
+    node.require(b.rank == 2 and (a.rank == 2 or node.opset >= 29), "it multiplies only matrices")
     node.without_effect("broadcast")
-    a = transposed(build, a, (1, 0)) if node.attribute("transA", 0) else a
+    if node.attribute("transA", 0) and a.rank > 1:
+        a = transposed(build, a, (*range(a.rank - 2), a.rank - 1, a.rank - 2))
     b = transposed(build, b, (1, 0)) if node.attribute("transB", 0) else b
     y = _scaled(build, matmul(build, a, b), node.attribute("alpha", 1.0))
     if (beta := node.attribute("beta", 1.0)) == 0 or c is None:
@@ -70,7 +75,46 @@ def _fused_matmul(node: Node) -> Value:
     return _scaled(node.build, product, node.attribute("alpha", 1.0))
 
 
+def _det(node: Node) -> Value:
+    build, x = node.build, node.input()
+    node.require(x.rank >= 2, "its input is no matrix")
+    side = node.fixed(build.same(*x.shape[-2:], message="its matrices are not square"), "side")
+    if side > _LARGEST_DETERMINANT:
+        raise Refused(f"of more than {_LARGEST_DETERMINANT} rows")
+    x, total = build.reshape(x, (*x.shape[:-2], side, side)), build.full(x.shape[:-2], 1, x.type)
+    for _ in range(side):
+        factor, x = _eliminated(build, x)
+        total = elementwise(build, Scalar.__mul__, total, factor)
+    return total
+
+
+def _eliminated(build: Builder, x: Value) -> tuple[Value, Value]:
+    """A step of Gaussian elimination: the determinant is a factor times a smaller matrix's."""
+    *batch, side, _ = x.shape
+    largest = build.reduce("max", batch, [side], lambda at, row: abs(x.at(*at, *row, 0)))
+    pivots = build.reduce(
+        "min",
+        batch,
+        [side],
+        lambda at, row: select(abs(x.at(*at, *row, 0)) < largest.at(*at), side - 1, *row),
+    )
+
+    def factor(*at: Scalar) -> Scalar:
+        pivot = x.at(*at, pivots.at(*at), 0)
+        return select((pivots.at(*at) & 1).equals(0), pivot, -pivot)
+
+    def remaining(*point: Scalar) -> Scalar:
+        *at, i, j = point
+        chosen = pivots.at(*at)
+        row, pivot = select(i < chosen, i, i + 1), x.at(*at, chosen, 0)
+        ratio = select(pivot.equals(0), 0, x.at(*at, row, 0) / pivot)
+        return x.at(*at, row, j + 1) - ratio * x.at(*at, chosen, j + 1)
+
+    return build.compute(batch, factor), build.compute((*batch, side - 1, side - 1), remaining)
+
+
 OPERATORS: dict[str, Operator] = {
+    "Det": _det,
     "Gemm": _gemm,
     "MatMul": _matmul,
     "com.microsoft.FusedMatMul": _fused_matmul,

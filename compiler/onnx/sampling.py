@@ -40,7 +40,7 @@ def is_within(position: Scalar, size: Size) -> Scalar:
 def linear_taps(x: Scalar) -> list[Tap]:
     first = floor(x)
     position = as_position(first)
-    return [Tap(position, first + 1 - x), Tap(position + 1, x - first)]
+    return [Tap(position, 1 - (x - first)), Tap(position + 1, x - first)]
 
 
 def cubic_taps(x: Scalar, a: float) -> list[Tap]:
