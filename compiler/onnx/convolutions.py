@@ -79,7 +79,7 @@ def with_bias(node: Node, y: Value, bias: Value | None) -> Value:
     return node.build.compute(y.shape, lambda *at: y.at(*at) + fitted.at(at[1]))
 
 
-def _conv(node: Node) -> Value:
+def conv(node: Node) -> Value:
     return with_bias(node, convolution(node, node.input(0), node.input(1)), node.optional(2))
 
 
@@ -171,6 +171,6 @@ def _cropped(build: Builder, y: Value, starts: Sequence[Size], sides: Sequence[S
 
 
 OPERATORS: dict[str, Operator] = {
-    "Conv": _conv,
+    "Conv": conv,
     "ConvTranspose": _conv_transpose,
 }

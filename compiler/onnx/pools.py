@@ -7,7 +7,8 @@ from ..graph.builder import Builder, Point, Reduction, flat_position, point_at
 from ..graph.elements import is_floating, limits
 from ..graph.moves import elementwise
 from ..graph.sizes import Size
-from ..graph.values import Operand, Scalar, Value, apply, lift, maximum, minimum, select
+from ..graph.values import Operand, Scalar, Value, lift, maximum, minimum, select
+from .functions import power
 from .node import Node, Operator
 from .sliding import Slide, declared_slides, padded, slides_over, tap_positions
 
@@ -117,16 +118,8 @@ def global_average_pool(node: Node, x: Value) -> Value:
 def _norm(node: Node, summed: Callable[[Value], Value]) -> Value:
     build, p = node.build, node.attribute("p", 2)
     node.require(p > 0, "its p must be positive")
-    powers = elementwise(build, lambda x: _power(abs(x), p), node.input())
-    return elementwise(build, lambda total: _power(total, 1 / p), summed(powers))
-
-
-def _power(x: Scalar, exponent: float) -> Scalar:
-    if exponent in (1, 2):
-        return x if exponent == 1 else x * x
-    if exponent == 0.5:
-        return apply("math.sqrt", x)
-    return apply("math.exp", apply("math.log", x.to("f32")) * exponent).to(x.type)
+    powers = elementwise(build, lambda x: power(abs(x), p), node.input())
+    return elementwise(build, lambda total: power(total, 1 / p), summed(powers))
 
 
 def _lp_pool(node: Node) -> Value:

@@ -45,7 +45,7 @@ def _matmul(node: Node) -> Value:
     return matmul(node.build, node.input(0), node.input(1))
 
 
-def _gemm(node: Node) -> Value:
+def gemm(node: Node) -> Value:
     build, a, b, c = node.build, node.input(0), node.input(1), node.optional(2)
     node.require(b.rank == 2 and (a.rank == 2 or node.opset >= 29), "it multiplies only matrices")
     node.without_effect("broadcast")
@@ -115,7 +115,7 @@ def _eliminated(build: Builder, x: Value) -> tuple[Value, Value]:
 
 OPERATORS: dict[str, Operator] = {
     "Det": _det,
-    "Gemm": _gemm,
+    "Gemm": gemm,
     "MatMul": _matmul,
     "com.microsoft.FusedMatMul": _fused_matmul,
     "com.microsoft.TransposeMatMul": _fused_matmul,

@@ -4,24 +4,24 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import pi
 
-import numpy as np
-
 from ..graph import sizes
 from ..graph.builder import Builder
 from ..graph.elements import Type
 from ..graph.moves import sliced, transposed
 from ..graph.sizes import Size
-from ..graph.values import Scalar, Value, apply, select
+from ..graph.values import Scalar, Value, select
 from .axes import by_axis, counted_from_start, picked
 from .convolutions import correlated
+from .functions import cos, expm1, log1p, sin
 from .node import Node, Operator
 from .products import matmul
 from .sampling import as_position, floor
 from .sliding import Slide
-from .tensors import Refused, Tensor, converted, dtype_of, held_as
+from .tensors import Tensor, converted, dtype_of, held_as
 
 _LARGEST_STORED_MATRIX = 2**25
 """In elements. A matrix grows with the square of the length, so a larger one is never held."""
+_ROUNDING_OF_ZERO = 1e-14
 _MEL_BREAK_HERTZ = 700
 
 
@@ -80,18 +80,13 @@ class _Fourier:
 
 def _unit_circle(build: Builder, count: Size, kind: Type) -> Value:
     """The cosine and the sine of each of `count` equal steps around it."""
-    if isinstance(count, int):
-        angles = np.arange(count) * (2 * pi / count)
-        points = np.stack([np.cos(angles), np.sin(angles)], axis=1)
-        return build.constant(np.where(abs(points) < 1e-15, 0, points), kind)
-    if kind == "f64":
-        raise Refused("on float64, with a length that only a call tells")
 
     def coordinate(step: Scalar, part: Scalar) -> Scalar:
-        angle = select(2 * step > count, step - count, step).to(kind) * (2 * pi) / count
-        return select(part.equals(0), apply("math.cos", angle), apply("math.sin", angle))
+        angle = step.to("f64") * (2 * pi) / count
+        found = select(part.equals(0), cos(angle), sin(angle))
+        return select(abs(found) < _ROUNDING_OF_ZERO, 0, found).to(kind)
 
-    return build.compute((count, 2), coordinate)
+    return _stored(build, build.compute((count, 2), coordinate))
 
 
 def _stored(build: Builder, x: Value) -> Value:
@@ -165,20 +160,19 @@ def _mel_weight_matrix(node: Node) -> Tensor:
     [bands], [length], [rate] = (build.sizes_of(node.input(i)) for i in range(3))
     [lower], [upper] = (build.scalars(node.input(i)) for i in (3, 4))
     node.require(sizes.less(0, sizes.smallest(bands + 1, length, rate)), "a count is not positive")
-    is_constant = sizes.is_fixed(bands, length, rate) and lower.op == upper.op == "number"
-    kind, bins = "f64" if is_constant else "f32", length // 2 + 1
+    bins = length // 2 + 1
 
     def bin_of(hertz: Scalar) -> Scalar:
-        return as_position(floor(hertz.to(kind) * (length + 1) / rate))
+        return as_position(floor(hertz.to("f64") * (length + 1) / rate))
 
     for end in map(bin_of, (lower, upper)):
         node.require(build.measure((end >= 0) & (end < bins)), "an edge lies outside the spectrum")
     # The mel scale's own factor cancels on the way back to hertz.
-    low, high = (apply("math.log1p", x.to(kind) / _MEL_BREAK_HERTZ) for x in (lower, upper))
+    low, high = (log1p(x.to("f64") / _MEL_BREAK_HERTZ) for x in (lower, upper))
     step = (high - low) / (bands + 2)
     edges = build.compute(
         [bands + 2],
-        lambda i: bin_of(_MEL_BREAK_HERTZ * apply("math.expm1", low + i.to(kind) * step)),
+        lambda i: bin_of(_MEL_BREAK_HERTZ * expm1(low + i.to("f64") * step)),
     )
     edges = _stored(build, edges)
 
