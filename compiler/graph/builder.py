@@ -8,7 +8,7 @@ from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import count, product
 from math import inf
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -59,7 +59,7 @@ class Builder:
         """Of the user's node, for the layers that follow."""
         self.contents: Contents = around.contents if around else Contents(definition)
         self._names: Iterator[str] = around._names if around else (f"{prefix}{i}" for i in count())
-        self._done: ChainMap[Hashable, Size] = around._done.new_child() if around else ChainMap()
+        self._done: ChainMap[Hashable, Any] = around._done.new_child() if around else ChainMap()
 
     def graph(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
         return Graph(tuple(inputs), tuple(self.layers), tuple(outputs))
@@ -212,6 +212,12 @@ class Builder:
         if (key := structure(scalar)) not in self._done:
             self._done[key] = symbol = self.new_symbol(low, high)
             self.layers.append(Measure(self.name, (), scalar, defines=(str(symbol),)))
+        return self._done[key]
+
+    def once(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """What an earlier call with this key made, where its layers are in reach."""
+        if key not in self._done:
+            self._done[key] = make()
         return self._done[key]
 
     def count_runs(self) -> Size:

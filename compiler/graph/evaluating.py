@@ -92,7 +92,8 @@ class Evaluator:
             case Pad():
                 return [self._padded(layer)]
             case Routine():
-                quick = layer.evaluate(list(map(self.array, layer.operands)))
+                shapes = [self._shape(x.shape) for x in layer.results]
+                quick = layer.evaluate(list(map(self.array, layer.operands)), shapes)
                 return self.run(self._define(layer), []) if quick is None else quick
             case Branch():
                 return self.run(layer.then if self.size(layer.condition) else layer.otherwise, [])

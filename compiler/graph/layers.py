@@ -77,6 +77,8 @@ class Nest(Layer):
     reduced: Shape = ()
     combiner: str | None = None
     start: Scalar | None = None
+    reason: str = ""
+    """Why no kernel computes it, once kernels have been selected."""
 
     @property
     def loops(self) -> Shape:
@@ -177,8 +179,10 @@ class Routine(Layer):
         """Its results, from plainer layers."""
         raise NotImplementedError
 
-    def evaluate(self, arrays: Sequence[Array]) -> Sequence[Array] | None:
-        """Its results in NumPy, where that is much quicker than to evaluate its definition."""
+    def evaluate(
+        self, arrays: Sequence[Array], shapes: Sequence[Sequence[int]]
+    ) -> Sequence[Array] | None:
+        """Its results, of these shapes, where NumPy has a much quicker way than its definition."""
         return None
 
 
