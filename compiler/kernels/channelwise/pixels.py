@@ -7,7 +7,8 @@ for each tile of neighbouring pixels in this workgroup's share:
         the epilogue
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import product
 from math import inf
 
@@ -22,6 +23,9 @@ from ..images import Image, corner_of
 from ..sharing import share_of
 from ..tiling import unshared_scheme
 
+_TILES_A_UNIT = 8
+_MOST_SORTED_TAPS = 9
+
 
 def generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> None:
     """Lines that turn out shorter than a tile are computed a pixel at a time."""
@@ -32,43 +36,79 @@ def generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: P
     is_short = code.index(width).compare("<", scheme.tile_rows) if may_be_short else None
     for short in code.either(is_short):
         used = unshared_scheme("direct", (1, scheme.tile_columns, 1)) if short else scheme
-        _write_tiles(kernel, used, source, epilogue, processor.is_large(kernel) and not short)
+        _Pixels(kernel, used, source, epilogue, processor.is_large(kernel) and not short).write()
 
 
-def _write_tiles(
-    kernel: Channelwise, scheme: KernelScheme, source: Image, epilogue: Fused, prefetches: bool
-) -> None:
-    code, (down, across), pixels = epilogue.code, kernel.windows, scheme.tile_rows
-    height, width = code.extent(down.outputs), code.extent(across.outputs)
-    loops = [code.extent(kernel.images), height, ceil_div(width, pixels)]
+@dataclass(frozen=True)
+class _Pixels:
+    kernel: Channelwise
+    scheme: KernelScheme
+    source: Image
+    epilogue: Fused
+    prefetches: bool
 
-    def taps(count: int) -> Iterable[Index]:
-        """Unrolled, neighbouring pixels share the inputs that their windows overlap in."""
-        return range(count) if scheme.unrolled > 1 else code.range(0, count)
+    def write(self) -> None:
+        code, (down, across), pixels = (
+            self.epilogue.code,
+            self.kernel.windows,
+            self.scheme.tile_rows,
+        )
+        height, width = code.extent(down.outputs), code.extent(across.outputs)
+        for image, y, tile in _tiles(
+            code, code.extent(self.kernel.images), height, ceil_div(width, pixels)
+        ):
+            # The last tile of a line moves left until it fits, and computes some pixels again.
+            x = code.least(tile * pixels, width - pixels)
+            corner = [corner_of(code, down, y)[0], corner_of(code, across, x)[0]]
+            last = [corner[0], corner[1] + (pixels - 1) * across.stride]
+            is_inside = self.source.holds(corner, last) if _sorts_tiles(self.kernel) else None
+            for inside in code.either(is_inside):
+                self._tile(image, corner, flat([image, y, x], [1, height, width]), inside)
 
-    for unit in share_of(code, size_product(loops)):
-        image, y, tile = digits(unit, loops)
-        # The last tile of a line moves left until it fits, and computes some pixels again.
-        x = code.least(tile * pixels, width - pixels)
-        corner = [corner_of(code, down, y)[0], corner_of(code, across, x)[0]]
-        row = flat([image, y, x], [1, height, width])
-        for channel, lanes in vectors(code, kernel.channels, scheme.tile_columns):
-            if prefetches and kernel.sizes[2] <= MAX_UNROLLED_TAPS:
+    def _tile(self, image: Index, corner: list[Index], row: Index, inside: bool) -> None:
+        code, kernel, pixels = self.epilogue.code, self.kernel, self.scheme.tile_rows
+        down, across = kernel.windows
+        for channel, lanes in vectors(code, kernel.channels, self.scheme.tile_columns):
+            if self.prefetches and kernel.sizes[2] <= MAX_UNROLLED_TAPS:
                 for offsets in _new_to_next_tile(kernel, pixels):
-                    source.pixel(image, corner, offsets, sure=True).at(channel).prefetch(lanes)
+                    self.source.pixel(image, corner, offsets, sure=True).at(channel).prefetch(lanes)
                 for pixel in range(pixels, 2 * pixels):
-                    epilogue.prefetch(row + pixel, channel, lanes)
+                    self.epilogue.prefetch(row + pixel, channel, lanes)
             start = code.constant(_start(kernel), kernel.sum_type, lanes)
             totals = [code.variable(start) for _ in range(pixels)]
-            for i in taps(down.taps):
-                for j in taps(across.taps):
+            for i in self._taps(down.taps):
+                for j in self._taps(across.taps):
                     weights = _weights(code, kernel, i * across.taps + j, channel, lanes)
                     for pixel, total in enumerate(totals):
                         offsets = [i * down.dilation, pixel * across.stride + j * across.dilation]
-                        inputs = source.pixel(image, corner, offsets).at(channel)
+                        inputs = self.source.pixel(image, corner, offsets, inside).at(channel)
                         total.set(_take_in(kernel, total.get(), inputs, weights))
             for pixel, total in enumerate(totals):
-                epilogue.store(row + pixel, channel, lanes, {"sums": total.get()})
+                self.epilogue.store(row + pixel, channel, lanes, {"sums": total.get()})
+
+    def _taps(self, count: int) -> Iterable[Index]:
+        """Unrolled, neighbouring pixels share the inputs that their windows overlap in."""
+        return range(count) if self.scheme.unrolled > 1 else self.epilogue.code.range(0, count)
+
+
+def _sorts_tiles(kernel: Channelwise) -> bool:
+    """Whether tiles that meet no padding get code of their own.
+
+    With run-time sides, testing each input of a small window takes as long as using it.
+    """
+    is_tested = any(window.is_padded and not window.is_fixed for window in kernel.windows)
+    return is_tested and kernel.sizes[2] <= _MOST_SORTED_TAPS
+
+
+def _tiles(code: Code, images: Index, lines: Index, tiles: Index) -> Iterator[list[Index]]:
+    """This workgroup's share. With run-time sides, a few neighbours find their line together."""
+    together = 1 if isinstance(tiles, int) else _TILES_A_UNIT
+    loops = [images, lines, ceil_div(tiles, together)]
+    for unit in share_of(code, size_product(loops)):
+        image, y, part = digits(unit, loops)
+        first = part * together
+        for i in code.range(0, 1 if together == 1 else code.least(together, tiles - first)):
+            yield [image, y, first + i]
 
 
 def _new_to_next_tile(kernel: Channelwise, pixels: int) -> Iterable[tuple[int, int]]:

@@ -75,8 +75,8 @@ class _Place:
     image: Index
     corner: list[Index]
     result_row: Index
-    exists: Register | None
-    """None if the row cannot lie past the result's edge."""
+    outputs: list[Index]
+    """Its position in its image of the result."""
 
 
 class _Matmul:
@@ -129,14 +129,14 @@ class _Matmul:
 
     def _row_by_row(self, unit: _Unit) -> None:
         for row in self.code.range(unit.first_row, unit.end_row):
-            inputs = self.image.pixel(self._place(unit, row).image, [], [])
-            inputs = inputs.at(unit.group * self.depth)
+            place = self._place(unit, row)
+            inputs = self.image.pixel(place.image, [], []).at(unit.group * self.depth)
             if self.kernel.weights == "u4":
                 self.weights.codes.multiply(inputs, unit.panel, self.sums)
             else:
                 self._multiply_in_parts(inputs, self.weights.as_stored(unit.matrix, unit.panel))
             for at, lanes in self.weights.vectors_of(unit.panel):
-                self._finish(unit, row, at, self.sums.at(at).load(lanes))
+                self._finish(unit, row, place.result_row, at, self.sums.at(at).load(lanes))
 
     def _multiply_in_parts(self, row: Pointer, panel: Pointer) -> None:
         columns, (steps, rest) = (
@@ -167,8 +167,7 @@ class _Matmul:
         count = code.least(scheme.tile_rows, unit.end_row - row)
         if self.kernel.epilogue.memory_bytes > self.cache_bytes:
             with code.when(last_block):
-                for i in code.range(0, count):
-                    result_row = self._place(unit, row + i).result_row
+                for _, result_row in self._result_rows(unit, row, count):
                     self.epilogue.prefetch(result_row, self._column(unit), scheme.tile_columns)
         for height in each_height(code, unit.end_row - row, self.rows, scheme.tile_rows):
             tile = RegisterTile(
@@ -178,10 +177,9 @@ class _Matmul:
             tile.store(sums, code.index(block).compare(">", 0) if self.has_blocks else None)
         with code.when(last_block):
             for at, lanes in self.weights.vectors_of(unit.panel):
-                for i in code.range(0, count):
-                    self._finish(
-                        unit, row + i, at, sums.at(i * scheme.tile_columns + at).load(lanes)
-                    )
+                for i, result_row in self._result_rows(unit, row, count):
+                    found = sums.at(i * scheme.tile_columns + at).load(lanes)
+                    self._finish(unit, row + i, result_row, at, found)
 
     def _multiply(
         self,
@@ -264,11 +262,6 @@ class _Matmul:
         image, *outputs = digits(row, [images, *self.sides])
         phases = digits(unit.phase, [window.spacing for window in windows])
         pairs = [corner_of(code, *x) for x in zip(windows, outputs, phases, strict=True)]
-        tests = [
-            code.index(place).compare("<", end)
-            for (_, place), end, window in zip(pairs, self.outputs, windows, strict=True)
-            if window.spacing > 1 and (not isinstance(end, int) or end % window.spacing)
-        ]
         if self.kernel.phases > 1:
             row = flat([image, *(x for _, x in pairs)], [1, *self.outputs])
         before = 0 if unit.batch == 0 else unit.batch * images
@@ -276,12 +269,39 @@ class _Matmul:
             image=before + image,
             corner=[corner for corner, _ in pairs],
             result_row=row if before == 0 else row + before * size_product(self.outputs),
-            exists=reduce(Register.__and__, tests) if tests else None,
+            outputs=[x for _, x in pairs],
         )
 
-    def _finish(self, unit: _Unit, row: Index, column: Index, sums: Register) -> None:
+    def _result_rows(self, unit: _Unit, row: Index, count: Index) -> Iterator[tuple[Index, Index]]:
+        """Code for each of a tile's rows that the result has: its place in the tile, and there.
+
+        A transposed convolution's phase may overhang the result. Its rows then go a line at a time,
+        along which they lie evenly apart.
+        """
+        code = self.code
+        even = (
+            isinstance(w.outputs, int) and w.outputs % w.spacing == 0 for w in self.kernel.windows
+        )
+        if self.kernel.phases == 1 or all(even):
+            yield from ((i, self._place(unit, row + i).result_row) for i in code.range(0, count))
+            return
+        spacing, done = self.kernel.windows[-1].spacing, code.variable(code.index(0))
+        with code.repeated() as again:
+            first = done.get()
+            place = self._place(unit, row + first)
+            in_line = code.least(count - first, self.sides[-1] - (row + first) % self.sides[-1])
+            lefts = [end - x for end, x in zip(self.outputs, place.outputs, strict=True)]
+            with code.when(code.index(code.most(reduce(code.least, lefts), 0)).compare(">", 0)):
+                for i in code.range(0, code.least(in_line, ceil_div(lefts[-1], spacing))):
+                    yield first + i, place.result_row + i * spacing
+            done.set(first + in_line)
+            again.set(done.get().compare("<", count))
+
+    def _finish(
+        self, unit: _Unit, row: Index, result_row: Index, column: Index, sums: Register
+    ) -> None:
         """For the sums from one of the panel's columns on."""
-        place, computed = self._place(unit, row), {"sums": sums}
+        computed = {"sums": sums}
         if (multiplier := self.panels.multiplier).sum_type == "i32":
             column_sums = (
                 self.weights.column_sums(unit.matrix, unit.panel).at(column).load(sums.lanes)
@@ -290,9 +310,8 @@ class _Matmul:
             if isinstance(multiplier, ByteMultiplier) and multiplier.input_offset:
                 computed["sums"] = sums - column_sums * multiplier.input_offset
             if self.kernel.epilogue.has("row-sums"):
-                computed["row-sums"] = self._row_sum(unit, place.image, place.corner)
-        with self.code.when(place.exists):
-            self.epilogue.store(place.result_row, self._column(unit) + column, sums.lanes, computed)
+                computed["row-sums"] = self._row_sum(unit, self._place(unit, row))
+        self.epilogue.store(result_row, self._column(unit) + column, sums.lanes, computed)
 
     def _column(self, unit: _Unit) -> Index:
         return (
@@ -300,13 +319,15 @@ class _Matmul:
             + unit.panel * self.scheme.tile_columns
         )
 
-    def _row_sum(self, unit: _Unit, image: Index, corner: list[Index]) -> Register:
+    def _row_sum(self, unit: _Unit, place: _Place) -> Register:
         """The sum of a row's inputs, which weights with a zero point need."""
         code, kernel = self.code, self.kernel
         widen = "arith.extui" if kernel.input == "u8" else "arith.extsi"
         total = code.variable(code.constant(0, "i32"))
         for _, offsets in each_tap(code, kernel.windows):
-            inputs = self.image.pixel(image, corner, offsets).at(unit.group * self.depth)
+            inputs = self.image.pixel(place.image, place.corner, offsets).at(
+                unit.group * self.depth
+            )
 
             def terms(at: Index, lanes: int, inputs: Pointer = inputs) -> list[Register]:
                 return [inputs.at(at).load(lanes).apply(widen, to="i32")]
