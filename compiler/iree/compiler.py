@@ -12,6 +12,7 @@ from ...models.errors import BadInput, TiletuneError
 from ...system.children import GIB, Exit, Limits, run
 from ...system.faults import raise_machine_fault
 from ...system.settings import Settings
+from .bytecode import readable
 from .mlir import Operation, enclosing, parse, save, symbol
 
 _PACKAGE = distribution("iree-base-compiler")
@@ -93,7 +94,8 @@ def empty_model(device_flags: Sequence[str]) -> Operation:
 def _run(
     program: Sequence[str | Path], source: Path, output: Path, flags: Sequence[str], limits: Limits
 ) -> None:
-    ending = run([*program, source.absolute(), *flags, "-o", output.absolute()], limits)
+    with readable(source) as padded:
+        ending = run([*program, padded.absolute(), *flags, "-o", output.absolute()], limits)
     if ending.status == "failed":
         name = Path(program[0]).name
         raise_machine_fault(name, ending.code, ending.output, [output.absolute().parent])

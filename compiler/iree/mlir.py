@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...models.errors import BadInput
+from .bytecode import pad_in_place, readable
 
 ir: Any = importlib.import_module("iree.compiler.ir")
 passmanager: Any = importlib.import_module("iree.compiler.passmanager")
@@ -16,7 +17,8 @@ IrValue = Any
 
 def load(path: Path) -> Operation:
     """Parses a module in a context of its own, so that its weights are freed with it."""
-    return ir.Module.parseFile(str(path), ir.Context()).operation
+    with readable(path) as source:
+        return ir.Module.parseFile(str(source), ir.Context()).operation
 
 
 def parse(text: str, context: Any = None) -> Operation:
@@ -29,6 +31,7 @@ def parse(text: str, context: Any = None) -> Operation:
 def save(module: Operation, path: Path) -> None:
     with path.open("wb") as file:
         module.write_bytecode(file)
+    pad_in_place(path)
 
 
 def strip_locations(module: Operation) -> None:
