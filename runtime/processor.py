@@ -41,15 +41,25 @@ def obstacle(build: Build) -> str | None:
     """Why the module would die of an illegal instruction here, if it would."""
     if build.architecture not in (None, architecture()):
         return f"it was built for {build.cpu} ({build.architecture}), and this is {architecture()}"
-    present = _linux_features()
-    needed = (name for name in build.features if name in _LINUX_NAMES)
-    if present and (missing := [name for name in needed if _LINUX_NAMES[name] not in present]):
+    present = features_by_linux()
+    if missing := [name for name in build.features if not present.get(name, True)]:
         return f"it was built for {build.cpu}, and this CPU lacks {', '.join(missing)}"
     return None
 
 
-def _linux_features() -> set[str]:
-    """Empty on other systems."""
+def enabled(listed: str) -> frozenset[str]:
+    """Reads a list of LLVM's, as in `+avx2,+avx512f,-avx512f`. The last word on a feature holds."""
+    signs = {word[1:]: word[0] for word in listed.split(",") if word}
+    return frozenset(name for name, sign in signs.items() if sign == "+")
+
+
+def features_by_linux() -> dict[str, bool]:
+    """Whether this processor has each feature of arithmetic. Empty on other systems."""
+    present = _linux_flags()
+    return {name: flag in present for name, flag in _LINUX_NAMES.items()} if present else {}
+
+
+def _linux_flags() -> set[str]:
     with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
         for line in lines:
             if line.startswith(("flags", "Features")):

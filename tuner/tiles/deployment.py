@@ -11,6 +11,7 @@ from ...compiler.mlir.interface import callable_functions, set_reflection
 from ...models.runtime_options import RuntimeOptions
 from ...models.tiles import Tiles
 from ...runtime.description import BUILD, Build
+from ...runtime.processor import enabled
 from ..measuring.devices import options_of
 from .thread_estimate import estimated_runtime
 
@@ -26,13 +27,12 @@ def build_for(program: Program, tiles: Tiles, backend: Backend) -> Build:
     if '<"llvm-cpu"' not in target:
         return Build(options if '<"vmvx' in target else None)
     settings = ir.Attribute.parse(target[target.index("{") : -1], SCRATCH_CONTEXT)
-    features = settings["cpu_features"].value.split(",")
     architecture = settings["target_triple"].value.partition("-")[0]
     return Build(
         options,
         architecture="aarch64" if architecture == "arm64" else architecture,
         cpu=settings["cpu"].value or "generic",
-        features=tuple(sorted(name[1:] for name in features if name.startswith("+"))),
+        features=tuple(sorted(enabled(settings["cpu_features"].value))),
         unaligned_inputs=unaligned_inputs(program),
     )
 

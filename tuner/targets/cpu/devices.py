@@ -7,12 +7,22 @@ from ....compiler.iree.compiler import CompileError, empty_model
 from ....compiler.iree.mlir import SCRATCH_CONTEXT, ir, walk
 from ....models.cpu.hardware import CpuHardware
 from ....models.errors import BadInput
+from ....runtime import processor
 from ....system import host
 
 _LOCAL = ("--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu")
 
 # These run a vector of their full width as two halves.
 _SPLIT_VECTORS = ("znver1", "znver4", "icelake-client", "tigerlake", "rocketlake")
+# No arithmetic compiles to these, and virtual machines often hide them. That changes no timing,
+# so it must not change the platform under which timings are stored.
+_NEVER_EMITTED = frozenset(
+    "aes cldemote clflushopt clwb clzero crypto enqcmd fsgsbase hreset invpcid kl lwp movdir64b"
+    " movdiri mwaitx pconfig pku ptwrite rdpid rdpru rdrnd rdseed rtm serialize sgx sha sha2 sha512"
+    " shstk sm3 sm4 tsxldtrk uintr usermsr waitpkg wbnoinvd widekl xsavec xsaveopt xsaves".split()
+)
+# LLVM knows of these only from the name of an Arm processor, and does not ask the machine.
+_UNSEEN_ON_ARM = ("dotprod", "fullfp16", "fp16fml", "rdm", "i8mm", "bf16")
 
 
 def device_flags(hardware: CpuHardware) -> list[str]:
@@ -27,8 +37,9 @@ def device_flags(hardware: CpuHardware) -> list[str]:
 def host_hardware() -> CpuHardware:
     """A virtual machine may hide features of its processor, so those differences are kept."""
     architecture = host.architecture()
-    name, actual = _ask_compiler(architecture, "host")
+    name, seen_by_llvm = _ask_compiler(architecture, "host")
     _, nominal = _ask_compiler(architecture, name)
+    actual = _corrected(seen_by_llvm) | (nominal & _NEVER_EMITTED)
     changes = [f"+{f}" for f in sorted(actual - nominal)] + [
         f"-{f}" for f in sorted(nominal - actual)
     ]
@@ -64,6 +75,15 @@ def features(hardware: CpuHardware) -> frozenset[str]:
     return (nominal | added) - removed
 
 
+def _corrected(seen_by_llvm: frozenset[str]) -> frozenset[str]:
+    """Linux has the last word on the host's features, as it has when a module is loaded."""
+    by_linux = processor.features_by_linux()
+    found = seen_by_llvm | {name for name in _UNSEEN_ON_ARM if by_linux.get(name)}
+    found = {name for name in found if by_linux.get(name, True)}
+    # A virtual machine may hide the base of AVX-512 and still show its extensions.
+    return frozenset(x for x in found if "avx512f" in found or not x.startswith("avx512"))
+
+
 def _describe(name: str, architecture: str, has: frozenset[str], **known: Any) -> CpuHardware:
     wide = "avx512f" in has
     return CpuHardware.model_validate(
@@ -94,5 +114,6 @@ def _ask_compiler(architecture: str, name: str) -> tuple[str, frozenset[str]]:
     # The target reads `#hal.executable.target<"backend", "format", {configuration}>`.
     text = str(variant.attributes["target"])
     configuration = ir.Attribute.parse(text[text.index("{") : -1], SCRATCH_CONTEXT)
-    listed = configuration["cpu_features"].value.split(",")
-    return configuration["cpu"].value or "generic", frozenset(f[1:] for f in listed if f[:1] == "+")
+    return configuration["cpu"].value or "generic", processor.enabled(
+        configuration["cpu_features"].value
+    )
