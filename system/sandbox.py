@@ -28,7 +28,13 @@ OUTER_PROC = "/run/proc"
 
 _PRIVATE_TMP_BYTES = 2**30
 _SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", "/etc/alternatives")
-_HARDWARE = ("/sys/devices/system/cpu", "/sys/devices/system/node", "/sys/kernel/mm")
+_HARDWARE = (
+    "/sys/devices/system/cpu",
+    "/sys/devices/system/node",
+    "/sys/devices/cpu_core",
+    "/sys/kernel/mm",
+)
+_SOURCE = Path(__file__).parents[1]
 # By architecture: its audit number, and its calls that make links, pipes or an io_uring.
 _REFUSED_CALLS = {
     "x86_64": (0xC000003E, (88, 266, 133, 259, 425)),
@@ -57,11 +63,11 @@ class Sandbox:
         folder = str(self.folder.absolute())
         # TMPDIR stays unset, because IREE hands that path to a shell without quoting it.
         variables = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": "/tmp"}
-        variables |= {"TILETUNE_PROC": OUTER_PROC, **(environment or {})}
+        variables |= {"TILETUNE_PROC": OUTER_PROC, **_python_path(), **(environment or {})}
         variables |= {"TILETUNE_SERVICE_PID": str(self.observed)} if self.observed else {}
         options = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
         options += ["--seccomp", "9", "--proc", "/proc", "--dev", "/dev"]
-        options += ["--size", str(_PRIVATE_TMP_BYTES), "--tmpfs", "/tmp"]
+        options += self._private_tmp()
         for path in (*_SYSTEM, *_HARDWARE, *_installation(), *map(Path.absolute, self.readable)):
             options += ["--ro-bind-try", str(path), str(path)]
         for name in ("stat", f"{self.observed}/stat") if self.observed else ():
@@ -74,6 +80,13 @@ class Sandbox:
         launcher = ["/bin/sh", "-c", _LAUNCHER, "sh", _call_filter()]
         limited = ["prlimit", f"--nproc={MOST_THREADS}", "--", *map(str, command)]
         return [*launcher, *cleared, shutil.which("bwrap") or "bwrap", *options, "--", *limited]
+
+    def _private_tmp(self) -> list[str]:
+        """Before 0.7, bubblewrap cannot limit a folder in memory, so it gets one on disk."""
+        if _can_limit_tmpfs(shutil.which("bwrap") or "bwrap"):
+            return ["--size", str(_PRIVATE_TMP_BYTES), "--tmpfs", "/tmp"]
+        (on_disk := self.folder.absolute() / "tmp").mkdir(exist_ok=True)
+        return ["--bind", str(on_disk), "/tmp"]
 
 
 _current: Sandbox | None = None
@@ -110,7 +123,21 @@ def obstacle() -> str | None:
         trial = Sandbox(Path(folder)).wrap([sys.executable, "-P", "-c", f"import {__package__}"])
         ended = subprocess.run(trial, capture_output=True, text=True, errors="replace")
     cause = ended.stderr.strip().rpartition("\n")[2]
+    if "mount proc" in cause:
+        cause += "; in a container, /proc must be unmasked (see docs/fleet.md)"
     return f"bubblewrap fails here: {cause}" if ended.returncode else None
+
+
+@cache
+def _can_limit_tmpfs(program: str) -> bool:
+    return b"--size " in subprocess.run([program, "--help"], capture_output=True).stdout
+
+
+def _python_path() -> dict[str, str]:
+    """Python finds this installation by itself, unless PYTHONPATH is what leads to it."""
+    named = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    leads_here = _SOURCE.parent in [Path(folder).absolute() for folder in named if folder]
+    return {"PYTHONPATH": str(_SOURCE.parent)} if leads_here else {}
 
 
 def _installation() -> list[Path]:
@@ -118,9 +145,8 @@ def _installation() -> list[Path]:
     parts = ("bin", "lib", "lib64", "pyvenv.cfg")
     python = [Path(prefix, part) for prefix in (sys.base_prefix, sys.prefix) for part in parts]
     packages = map(Path, [*site.getsitepackages(), site.getusersitepackages()])
-    source = Path(__file__).parents[1]
     folders = ("compiler", "db", "models", "runtime", "service", "system", "tuner")
-    ours = [source / name for name in folders]
+    ours = [_SOURCE / name for name in folders]
     paths = dict.fromkeys([*python, *packages, *ours])
     return [path for path in paths if not any(map(path.is_relative_to, _SYSTEM))]
 

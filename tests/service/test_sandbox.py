@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -71,6 +72,36 @@ def test_a_command_keeps_its_cores_and_its_way_of_ending(box):
     assert int(limit) == sandbox.MOST_THREADS
     assert run("exit(3)").returncode == 3
     assert run("import os; os.abort()").returncode == -signal.SIGABRT
+
+
+def inside_bubblewrap(options, code):
+    """Runs Python on a machine that differs by these mounts, in namespaces of the test's own."""
+    outer = ["bwrap", "--unshare-user", "--dev-bind", "/", "/", *options, "--"]
+    start = "import subprocess, pathlib; from tiletune.system import sandbox; "
+    return subprocess.check_output([*outer, sys.executable, "-c", start + code], text=True)
+
+
+def test_a_command_sees_which_cores_are_fast(box):
+    listed = "/sys/devices/cpu_core/cpus"
+    hybrid = ["--tmpfs", "/sys/devices", "--ro-bind", write("0-7", "cpus").absolute(), listed]
+    code = f"subprocess.run(sandbox.Sandbox(pathlib.Path('job')).wrap(['cat', '{listed}']))"
+    assert inside_bubblewrap(hybrid, code) == "0-7"
+
+
+def test_a_masked_proc_is_named_as_the_obstacle(box):
+    masked = ["--ro-bind", os.devnull, "/proc/uptime"]
+    assert "/proc must be unmasked" in inside_bubblewrap(masked, "print(sandbox.obstacle())")
+
+
+def test_a_bubblewrap_before_0_7_works(box, monkeypatch):
+    older = f"""#!/bin/sh
+    case " $* " in *" --size "*) echo "bwrap: Unknown option --size" >&2; exit 1;; esac
+    [ "$1" = --help ] || exec {shutil.which("bwrap")} "$@" """
+    write(older, "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
+    assert sandbox.obstacle.__wrapped__() is None
+    subprocess.run(box.wrap(["touch", "/tmp/scratch", "result"]), check=True)
+    assert Path("job/result").exists()
 
 
 def test_nothing_inside_outlives_its_command(box):
