@@ -8,6 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from ..models.errors import BadInput, TiletuneError
+from ..system.operating_system import require_posix
 from . import analysis, building, pruning, running, serving, stored, tuning
 from .options import expand_groups, iree_flags
 
@@ -53,7 +54,7 @@ def _options(  # pyright: ignore[reportUnusedFunction]
         bool, typer.Option("--version", callback=_print_version, help="Show the version.")
     ] = False,
 ) -> None:
-    pass
+    require_posix()
 
 
 def main() -> None:

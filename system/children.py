@@ -15,6 +15,7 @@ from typing import Literal
 import psutil
 
 from . import sandbox
+from .operating_system import require_posix
 from .stopping import Stopped, stopping
 
 GIB = 2**30
@@ -53,6 +54,7 @@ def spawn(command: Sequence[str | Path], **options: object) -> subprocess.Popen[
 
     It stays in our session: Linux shares the cores evenly among sessions, however nice they are.
     """
+    require_posix()
     wrapped = ["/bin/sh", "-c", _LIFELINE, "sh", *command]
     return subprocess.Popen(wrapped, stdin=subprocess.PIPE, process_group=0, **options)  # pyright: ignore
 

@@ -5,12 +5,15 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
 from tests.support.programs import ROOT, program
 from tests.support.samples import SMALL_NET, SNITCH, write
+from tiletune.models.errors import TiletuneError
+from tiletune.system import children, operating_system
 
 FOLDERS = ("cli", "service", "tuner", "compiler", "db", "system", "runtime", "models")
 
@@ -41,6 +44,13 @@ def test_help_imports_nothing_heavy():
     assert "tune" in imports.stdout and not re.search(
         "numpy|iree|sqlalchemy|pydantic", imports.stderr
     )
+
+
+def test_windows_is_refused_at_the_start(tiletune, monkeypatch):
+    monkeypatch.setattr(operating_system, "sys", SimpleNamespace(platform="win32"))
+    assert "WSL" in tiletune("compile", SMALL_NET, "-o", "m.vmfb", code=1).err
+    with pytest.raises(TiletuneError, match="WSL"):
+        children.spawn(["true"])
 
 
 def test_shell_completion():
