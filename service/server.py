@@ -4,6 +4,7 @@ import gc
 import socket
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from importlib.util import find_spec
 
 import uvicorn
@@ -11,7 +12,7 @@ import uvicorn
 from ..db.store import Store
 from ..models.errors import BadInput, TiletuneError, missing_extra
 from ..models.wire import Addressed
-from ..system import sandbox
+from ..system import launch_token, sandbox
 from .app import create_app
 from .guard import is_loopback
 from .state import Service
@@ -48,9 +49,18 @@ def serve(
     service.advisors.get(service.platform(Addressed()), "auto")  # So the first query is quick too.
     app = create_app(service, [*names, host, socket.gethostname()] if public else names, public)
     config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
-    with _listen(host, port) as listener:
-        shown = f"[{host}]" if ":" in host else host
-        print(f"tiletune: serving on http://{shown}:{listener.getsockname()[1]}", file=sys.stderr)
+    with _listen(host, port) as listener, ExitStack() as stack:
+        port = listener.getsockname()[1]
+        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        print(f"tiletune: serving on {url}", file=sys.stderr)
+        if service.wants_launch_token():
+            stack.enter_context(launch_token.published(service.launch_token, host, port))
+            why = sandbox.obstacle() if use_sandbox else "--no-sandbox"
+            print(
+                f"tiletune: models run with no sandbox ({why}), so sending one needs a token.\n"
+                f"tiletune: sign in at {url}/sign-in?token={service.launch_token}",
+                file=sys.stderr,
+            )
         gc.freeze()  # Or each full collection walks all that was imported, and stalls a query.
         try:
             _Server(config, service).run([listener])

@@ -1,5 +1,7 @@
 """What the routes of one service share."""
 
+import secrets
+from functools import cached_property
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -9,6 +11,7 @@ from ..db.tables import Job
 from ..models.errors import BadInput
 from ..models.platform import PartialPlatform, Platform
 from ..models.wire import Addressed
+from ..system import sandbox
 from ..tuner.targets.registry import resolve
 from .advisors import Advisors
 from .errors import Refusal
@@ -38,7 +41,20 @@ class Service:
         self.metrics = Metrics(store, self.roster)
         self.supervisor = Supervisor(store, self.limits.job_slots, broker, use_sandbox)
         self.streams, self.reports = EventStreams(store), ReportIndex(store.database)
+        self.launch_token = f"tt_{secrets.token_urlsafe(32)}"
         self._resolved: dict[str, Platform] = {}
+
+    @cached_property
+    def is_sandboxed(self) -> bool:
+        return self.use_sandbox and not sandbox.obstacle()
+
+    def wants_launch_token(self) -> bool:
+        """Whether a model would run with this process's rights, and no stored token guards it."""
+        return not self.is_sandboxed and not self.store.tokens.all()
+
+    def is_launch_token(self, secret: str | None) -> bool:
+        given = (secret or "").encode(errors="replace")
+        return secrets.compare_digest(given, self.launch_token.encode())
 
     def platform(self, request: Addressed) -> Platform:
         """Completes the request's platform: from a worker with its device, else from here."""

@@ -18,13 +18,20 @@ from ..tuner.jobs.request import Effort, JobRequest, submit
 from ..tuner.targets.registry import target_for
 from ..tuner.targets.target import Target
 from .state import Service
-from .uploads import is_storage_full, require_models_accepted, storage_full, stored_upload
+from .uploads import (
+    is_storage_full,
+    require_models_accepted,
+    require_right_to_run,
+    storage_full,
+    stored_upload,
+)
 
 # Counting the open jobs and adding one must be one step. A database has one service.
 _admitting = threading.Lock()
 
 
-def submit_job(service: Service, job: NewJob) -> Job:
+def submit_job(service: Service, job: NewJob, secret: str | None = None) -> Job:
+    """`secret` is the request's token, which a job on a model may need."""
     if (job.model is None) == (job.signatures is None):
         raise BadInput("a job takes either signatures or a model", "signatures")
     platform = service.platform(job)
@@ -38,7 +45,7 @@ def submit_job(service: Service, job: NewJob) -> Job:
     request = JobRequest(
         platform=platform,
         effort=effort.within(target.unit, source),
-        model=_model(service, job, target) if job.model else None,
+        model=_model(service, job, target, secret) if job.model else None,
         recipe=None if job.recipe is None else normalized(job.recipe),
         dispatches=_dispatches(target, job.signatures or (), job.calls),
         exact_only=job.exact_only,
@@ -75,8 +82,9 @@ def named_signature(target: Target, name: str, field: str) -> Signature:
     return signature
 
 
-def _model(service: Service, job: NewJob, target: Target) -> ModelFile:
+def _model(service: Service, job: NewJob, target: Target, secret: str | None) -> ModelFile:
     require_models_accepted(service)
+    require_right_to_run(service, secret)
     upload = stored_upload(service, job.model or "")
     if is_storage_full(service):
         raise storage_full(service)

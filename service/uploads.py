@@ -20,9 +20,12 @@ from .state import Service
 _storing = threading.Lock()
 
 
-def store_upload(service: Service, name: str | None, content: BinaryIO) -> Uploaded:
+def store_upload(
+    service: Service, name: str | None, content: BinaryIO, secret: str | None
+) -> Uploaded:
     """Stores the file under the hash of its content. Its name is only a label."""
     require_models_accepted(service)
+    require_right_to_run(service, secret)
     if not content.read(1):
         raise BadInput("the file is empty", "file")
     content.seek(0)
@@ -55,6 +58,17 @@ def require_models_accepted(service: Service) -> None:
     if service.needs_sandbox and (why := sandbox.obstacle()):
         message = f"this service takes no models, because it has no sandbox for them ({why})"
         raise Refusal(403, f"{message}; send signatures, or start it with --no-sandbox", "file")
+
+
+def require_right_to_run(service: Service, secret: str | None) -> None:
+    """With no sandbox, a model from any user of this machine would run as the service's user."""
+    if service.wants_launch_token() and not service.is_launch_token(secret):
+        raise Refusal(
+            401,
+            "this service has no sandbox, so it takes a model only with a token: open the link "
+            "that `tiletune serve` printed, or set TILETUNE_TOKEN to the token in it",
+            "Authorization",
+        )
 
 
 def is_storage_full(service: Service) -> bool:

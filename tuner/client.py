@@ -21,6 +21,7 @@ from ..models.wire import (
     Verdicts,
     WorkerInfo,
 )
+from ..system import launch_token
 from ..system.settings import Settings
 from ..system.stopping import Stopped, stopping
 
@@ -35,10 +36,11 @@ class ServerDown(TiletuneError):
 
 class Client:
     def __init__(self, url: str, token: str | None = None) -> None:
-        """The token is TILETUNE_TOKEN's unless given."""
-        token = token or Settings().token
+        """Unless given, the token is TILETUNE_TOKEN's, or the one that a local service made."""
         self.url = url if "://" in url else f"http://{url}"
         try:
+            address = httpx.URL(self.url)
+            token = token or Settings().token or launch_token.find(address.host, address.port)
             self._http = httpx.Client(
                 base_url=self.url,
                 headers={"Authorization": f"Bearer {token}"} if token else {},

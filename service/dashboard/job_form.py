@@ -14,7 +14,6 @@ from ...models.spelling import dims_of, typical_of
 from ...models.typical import typical_words
 from ...models.values import Json
 from ...models.wire import NewJob
-from ...system import sandbox
 from ...system.settings import Settings
 from ...tuner.jobs.request import JobRequest
 from ..state import Service
@@ -97,8 +96,7 @@ def sizes_of(service: Service, upload: Upload) -> tuple[str, ...]:
     """Returns the names of a model's dynamic sizes, and refuses a file that is no model."""
     require_models_accepted(service)
     ending = PurePath(upload.name).suffix.lower()
-    sandboxed = service.use_sandbox and not sandbox.obstacle()
-    sizes = dynamic_sizes(Settings().uploads / upload.id, ending == ".onnx", sandboxed)
+    sizes = dynamic_sizes(Settings().uploads / upload.id, ending == ".onnx", service.is_sandboxed)
     if sizes.error:
         cause = f": {sizes.error}" if ending in _MODEL_ENDINGS else ""
         raise BadInput(f"{upload.name} cannot be read as a model{cause}. {ACCEPTED}")

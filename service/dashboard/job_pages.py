@@ -35,20 +35,21 @@ def jobs(request: Request, service: Serving, like: str = "") -> Response:
 
 
 @router.post("/jobs/model")
-def choose_model(file: UploadFile, service: Serving) -> Json:
+def choose_model(file: UploadFile, request: Request, service: Serving) -> Json:
     """Takes the file as soon as it is chosen, so that the form can list its dynamic sizes."""
-    uploaded = store_upload(service, file.filename, file.file)
+    uploaded = store_upload(service, file.filename, file.file, request.state.secret)
     return uploaded.to_json() | {"sizes": sizes_of(service, stored_upload(service, uploaded.id))}
 
 
 @router.post("/jobs")
 def start(form: Annotated[JobForm, Form()], request: Request, service: Serving) -> Response:
+    secret: str | None = request.state.secret
     try:
         if not isinstance(form.file, str) and form.file.filename:
-            form.model = store_upload(service, form.file.filename, form.file.file).id
+            form.model = store_upload(service, form.file.filename, form.file.file, secret).id
         if form.model:
             sizes_of(service, stored_upload(service, form.model))
-        job = submit_job(service, form.new_job())
+        job = submit_job(service, form.new_job(), secret)
     except Refusal as error:
         return _jobs_page(request, service, form, error.status_code, error.detail)
     except QueueFull as error:

@@ -30,15 +30,15 @@ Found = Annotated[Job, Depends(_job)]
 
 
 @router.post("/models", status_code=201)
-def upload_model(file: UploadFile, service: Serving) -> Uploaded:
+def upload_model(file: UploadFile, service: Serving, request: Request) -> Uploaded:
     """MLIR, or ONNX under a name that ends in `.onnx`. It must hold its own weights."""
-    return store_upload(service, file.filename, file.file)
+    return store_upload(service, file.filename, file.file, request.state.secret)
 
 
 @router.post("/jobs", status_code=202)
-def start_job(job: NewJob, service: Serving) -> JobStatus:
+def start_job(job: NewJob, service: Serving, request: Request) -> JobStatus:
     """An equal request that is still open, or a model that is tuned already, gives that job."""
-    return status_of(submit_job(service, job))
+    return status_of(submit_job(service, job, request.state.secret))
 
 
 @router.get("/jobs")

@@ -1,3 +1,5 @@
+from urllib.parse import urlsplit
+
 import pytest
 from fastapi.testclient import TestClient
 from playwright.sync_api import expect, sync_playwright
@@ -5,6 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.programs import program
 from tiletune.service.app import create_app
 from tiletune.service.state import Service
+from tiletune.system import launch_token, sandbox
 
 expect.set_options(timeout=120_000)
 
@@ -17,7 +20,8 @@ def service(store):
 @pytest.fixture
 def http(service):
     """The routes in this process. Nothing runs its jobs."""
-    return TestClient(create_app(service), base_url="http://127.0.0.1:8000")
+    headers = {"Authorization": f"Bearer {service.launch_token}"} if sandbox.obstacle() else {}
+    return TestClient(create_app(service), base_url="http://127.0.0.1:8000", headers=headers)
 
 
 @pytest.fixture
@@ -33,6 +37,8 @@ def browse(start):
     def open_page(url, **options):
         permissions = ["clipboard-read", "clipboard-write"]
         page = browser.new_page(base_url=url, permissions=permissions, **options)
+        if token := launch_token.find("127.0.0.1", urlsplit(url).port):
+            page.context.add_cookies([{"name": "tiletune", "value": token, "url": url}])
         page.set_default_timeout(120_000)
         page.on("console", on_console)
         page.on("response", lambda r: r.status in (404, 500) and trouble.append(r.url))

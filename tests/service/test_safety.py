@@ -1,13 +1,18 @@
 import errno
+import os
+import re
 import shutil
 from pathlib import Path
 
+import httpx
 import pytest
 from sqlalchemy import event
 
 from tests.support.samples import KINDS, MATMUL, normal, onnx_model, signature_of, write
+from tests.support.servers import wait_for
 from tiletune.models.errors import BadInput
 from tiletune.tuner.api import model_file
+from tiletune.tuner.client import Client
 
 JOB = {"signatures": [MATMUL], "threads": 1}
 
@@ -22,6 +27,35 @@ def upload(http, content=KINDS["matmul"], name="model.mlir"):
 
 def test_a_public_address_needs_a_token(tiletune):
     assert "token create" in tiletune("serve", "--host", "0.0.0.0", code=2).err
+
+
+def test_with_no_sandbox_a_model_needs_the_token_of_the_printed_link(start, tmp_path):
+    without_bubblewrap = os.environ | {"PATH": str(tmp_path)}
+    with Path("said").open("w") as said:
+        url = start.service(stderr=said, env=without_bubblewrap).url
+    link = wait_for(lambda: re.search(r"sign in at (\S+)\n", Path("said").read_text()))[1]
+    [file] = Path("data/serving").iterdir()
+    assert file.stat().st_mode & 0o077 == 0
+    model = Client(url).upload(write(KINDS["matmul"])).id  # The user's own client finds the token.
+
+    with httpx.Client(base_url=url, headers={"Origin": url}, timeout=60) as other:
+        files = {"file": ("m.mlir", KINDS["matmul"])}
+        for headers in ({}, {"Authorization": "Bearer guess"}):
+            for path, body in (
+                ("/v1/models", {"files": files}),
+                ("/v1/jobs", {"json": {"model": model}}),
+                ("/jobs/model", {"files": files}),
+                ("/jobs", {"files": files}),
+                ("/jobs", {"data": {"model": model}}),
+            ):
+                refused = other.post(path, headers=headers, **body)
+                assert refused.status_code == 401 and "only with a token" in refused.text
+        assert other.get("/v1/jobs").json()["total"] == 0
+        assert other.post("/v1/tiles/query", json={"dispatch": MATMUL}).status_code == 200
+        assert other.get(f"{link}x").status_code == 401 and not other.cookies
+        assert other.get(link).status_code == 303
+        assert upload(other).status_code == 201
+        assert other.post("/v1/jobs", json={"model": model}).status_code == 202
 
 
 def test_tokens_read_write_and_are_revoked(http, tiletune):

@@ -92,8 +92,10 @@ def test_uploads_and_caches_share_one_limit(http, service, tmp_path):
 
 def test_a_public_service_with_no_sandbox_takes_models_only_if_told_to(store, monkeypatch):
     def client(**options):
-        return TestClient(create_app(Service(store, **options)), base_url=BASE_URL)
+        app = create_app(Service(store, **options))
+        return TestClient(app, base_url=BASE_URL, headers={"Authorization": f"Bearer {secret}"})
 
+    secret = store.tokens.create("writer", can_write=True)
     monkeypatch.setattr(sandbox, "obstacle", lambda: "bubblewrap is not installed")
     model = upload(client(), KINDS["matmul"]).json()["id"]
     assert upload(client(public=True, use_sandbox=False), KINDS["matmul"]).status_code == 201

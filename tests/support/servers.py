@@ -14,6 +14,7 @@ import httpx
 import psutil
 
 from tests.support.programs import ROOT, program
+from tiletune.system import launch_token
 
 TILETUNE = [sys.executable, "-m", "tiletune.cli"]
 
@@ -86,7 +87,14 @@ class Starter(ExitStack):
         started = self.tiletune(
             "serve", "--port", port, *words, ready=lambda: self.listens(port), url=url, **options
         )
-        started.http = self.enter_context(httpx.Client(base_url=url, timeout=60))
+
+        def sign(request):
+            """Where no sandbox works, a service wants the token of its latest start."""
+            if token := launch_token.find("127.0.0.1", port):
+                request.headers.setdefault("Authorization", f"Bearer {token}")
+
+        client = httpx.Client(base_url=url, timeout=60, event_hooks={"request": [sign]})
+        started.http = self.enter_context(client)
         return started
 
     def redis(self):
