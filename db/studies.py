@@ -19,12 +19,19 @@ _PICK = select(Study.scheme, Study.source, Study.evidence, Study.timing, Study.c
 )
 
 
-def study_id(platform: Platform, signature: Signature | str) -> str:
-    return digest(platform.key, signature if isinstance(signature, str) else signature.key)
+def study_id(platform: Platform, signature: Signature) -> str:
+    """A kernel gets a new study when its generator changes, and the old one gives hints."""
+    return _study_id(platform, signature.key, signature.kernel is not None)
+
+
+def _study_id(platform: Platform, signature_key: str, is_kernel: bool) -> str:
+    generator = [platform.generator] if is_kernel and platform.generator else []
+    return digest(platform.key, signature_key, *generator)
 
 
 def lineage(study: Study) -> str:
-    return digest({**study.platform, "compiler": None}, study.signature_key)
+    platform = {name: value for name, value in study.platform.items() if name != "generator"}
+    return digest({**platform, "compiler": None}, study.signature_key)
 
 
 def winners_query(*conditions: Any) -> Select[Study]:
@@ -45,7 +52,7 @@ class Studies:
                 id=key,
                 target=platform.target,
                 platform_key=platform.key,
-                platform=platform.to_json(),
+                platform=(platform if signature.kernel else platform.partial).to_json(),
                 signature_key=signature.key,
                 signature=signature.to_json(),
                 family=signature.family,
@@ -56,6 +63,16 @@ class Studies:
 
     def get(self, key: str) -> Study | None:
         return self._db.get(Study, key)
+
+    def by_signature_keys(self, platform: Platform, keys: Sequence[str]) -> list[Study]:
+        """Returns the platform's studies of these signatures, without other generators'."""
+        same = (Study.platform_key == platform.key, Study.signature_key.in_(keys))
+        found = self._db.all(select(Study).where(*same))
+        return [
+            x
+            for x in found
+            if x.id == _study_id(platform, x.signature_key, "kernel" in x.signature)
+        ]
 
     def pick(self, platform: Platform, signature: Signature) -> Pick | None:
         """Returns what a finished search found, which may be that the default is best."""
@@ -181,7 +198,7 @@ class Studies:
         self, platform: Platform, signatures: Sequence[str], evidence: Evidence
     ) -> None:
         """Notes what a whole model showed about the winners of these signature keys."""
-        keys = [study_id(platform, key) for key in signatures]
+        keys = [study.id for study in self.by_signature_keys(platform, signatures)]
         winners = update(Study).where(Study.id.in_(keys), Study.scheme.is_not(None))
         self._db.change(winners.values(evidence=evidence))
 
@@ -192,12 +209,10 @@ class Studies:
         return self._db.all(select(func.coalesce(func.sum(Study.trials), 0)))[0]
 
     def elsewhere(self, platform: Platform, signature: Signature) -> list[Study]:
-        """Returns winners for the same signature on the target's other platforms."""
+        """Returns winners for the same signature on the target's other platforms and generators."""
         found = self._db.all(select(Study).where(Study.signature_key == signature.key))
-        usable = (s for s in found if s.scheme)
-        others = (
-            s for s in usable if s.target == platform.target and s.platform_key != platform.key
-        )
+        own = study_id(platform, signature)
+        others = (s for s in found if s.scheme and s.target == platform.target and s.id != own)
         return sorted(others, key=lambda study: -study.updated)
 
     def similar(self, platform: Platform, signature: Signature, limit: int) -> list[Study]:

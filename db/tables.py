@@ -85,7 +85,7 @@ class Event(Base):
 
     number: Mapped[int] = mapped_column(_SERIAL, primary_key=True)
     lineage: Mapped[str]
-    """Shared by the studies that differ in their compiler alone."""
+    """Shared by the studies that differ in their compiler or their generator alone."""
     study_id: Mapped[str] = mapped_column(ForeignKey("studies.id"))
     summary: Mapped[str]
     device: Mapped[str]

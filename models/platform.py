@@ -29,17 +29,21 @@ class Platform(Value):
     compiler: Name
     flags: Digest | None = None
     hardware: Json
+    generator: Digest | None = Field(
+        default=None, description="The version of the code that generates kernels."
+    )
 
     @cached_property
     def key(self) -> str:
-        return digest(self.to_json())
+        """It leaves out the generator, on which the timings of IREE's dispatches do not depend."""
+        return digest(self.partial.to_json())
 
     def __hash__(self) -> int:
         return hash(self.key)
 
     @property
     def partial(self) -> PartialPlatform:
-        return PartialPlatform(**self.to_json())
+        return PartialPlatform(**self.model_dump(mode="json", exclude={"generator"}))
 
     def __str__(self) -> str:
         threads = f"{self.threads} thread{'s' if self.threads > 1 else ''}"

@@ -17,6 +17,7 @@ from ..models.platform import Platform
 from ..system import children, sandbox
 from ..tuner.jobs.lease import is_free
 from ..tuner.measuring.disturbance import SERVICE_PID
+from ..tuner.targets.registry import with_own_generator
 from .fleet.roster import Roster
 
 _LOOK_EVERY_S = 1.0
@@ -74,7 +75,7 @@ class Supervisor:
             if job.id in self._running and not (job.progress or {}).get("waiting_for")
         )
         for job in (job for job in jobs if job.id not in self._running and is_free(job)):
-            platform = Platform.model_validate(job.platform)
+            platform = with_own_generator(Platform.model_validate(job.platform))
             missing = Roster(self._store).waiting_for(platform) if self._broker else None
             if job.crashes >= _MOST_CRASHES:
                 error = f"its process crashed {job.crashes} times; the service's log has the cause"

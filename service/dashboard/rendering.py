@@ -27,7 +27,8 @@ def date_text(moment: float) -> str:
 
 
 def platform_text(platform: Json) -> str:
-    return str(Platform.model_construct(**platform))
+    generator = f", generator {platform['generator'][:6]}" if "generator" in platform else ""
+    return f"{Platform.model_construct(**platform)}{generator}"
 
 
 _TEMPLATES = Environment(

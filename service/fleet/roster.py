@@ -39,7 +39,11 @@ class Roster:
 
     def waiting_for(self, platform: Platform, source: Source | None = None) -> str | None:
         present = self.count(platform, source or self.source(platform))
-        return None if present else f"a worker for {platform}"
+        if present:
+            return None
+        others = (w.platform for w in self.alive() if w.platform.generator != platform.generator)
+        outdated = any((x.target, x.device) == (platform.target, platform.device) for x in others)
+        return f"a worker for {platform}" + " with the service's version of tiletune" * outdated
 
     def adapt(self, platform: Platform, asked: PartialPlatform) -> Platform:
         """Takes the hardware from a worker with that device, which its name does not tell."""
@@ -50,7 +54,6 @@ class Roster:
             same_device = (theirs.target, theirs.device) == (platform.target, platform.device)
             if same_device and asked.compiler in (None, theirs.compiler):
                 threads = platform.threads if asked.threads else theirs.threads
-                return Platform.model_validate(
-                    theirs.to_json() | {"threads": threads, "flags": asked.flags}
-                )
+                ours = {"threads": threads, "flags": asked.flags, "generator": platform.generator}
+                return Platform.model_validate(theirs.to_json() | ours)
         return platform

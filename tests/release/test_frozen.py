@@ -13,6 +13,7 @@ from sqlalchemy import select
 from tests.release import surface
 from tests.support.samples import SMALL_NET
 from tiletune.db.store import Store
+from tiletune.db.studies import lineage
 from tiletune.db.tables import Base, Job, Study
 from tiletune.models.job import Report
 from tiletune.models.platform import Platform
@@ -20,6 +21,7 @@ from tiletune.models.signature import Signature
 from tiletune.service.app import create_app
 from tiletune.service.state import Service
 from tiletune.tuner.jobs.request import JobRequest
+from tiletune.tuner.targets.registry import with_own_generator
 
 pytestmark = pytest.mark.parametrize(
     "release", sorted(Path(__file__).with_name("formats").iterdir()), ids=lambda path: path.name
@@ -48,7 +50,8 @@ def promises(node, path=()):
                 "required",
                 "tags",
             ):
-                yield from promises(inner, (*path, key))
+                # A field may come to allow other types too.
+                yield from promises(inner, path if key == "anyOf" else (*path, key))
     elif isinstance(node, list):
         for inner in node:
             yield from promises(inner, path)
@@ -101,6 +104,20 @@ def test_its_verdicts_that_no_longer_hold_are_withdrawn(release):
     store = Store("old.db")
     assert [x.evidence for x in store.studies.winners()] == ["dispatch"] * barred.rowcount != []
     assert {(job.subject, job.plan) for job in store.database.all(select(Job))} == {(None, None)}
+
+
+def test_its_figures_for_kernels_are_hints_and_its_others_hold(release):
+    Path("old.db").write_bytes(gzip.decompress((release / "tiletune.db.gz").read_bytes()))
+    store = Store("old.db")
+    for study in store.studies.winners():
+        today, signature = (
+            with_own_generator(Platform(**study.platform)),
+            Signature(**study.signature),
+        )
+        hints = [x.id for x in store.studies.elsewhere(today, signature)]
+        assert (store.studies.pick(today, signature) is None) == bool(signature.kernel)
+        assert (study.id in hints) == bool(signature.kernel)
+        assert store.studies.history(lineage(study))
 
 
 def test_its_tiles_still_match_and_compile(release, tiletune):

@@ -94,7 +94,8 @@ class Advisor:
         if (hint := self._hint(signature)) and self._cycles(
             signature, hint[0]
         ) < _HINT_SLACK * cycles:
-            best, reason = hint[0], f"it won on {hint[1]}"
+            best, here = hint[0], hint[1].key == self.target.platform.key
+            reason = "it won with another version of the kernel" if here else f"it won on {hint[1]}"
             cycles = self._cycles(signature, best)
         if self._space.needs_scheme:
             return Pick(

@@ -7,7 +7,6 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from ...db.store import Store
-from ...db.studies import study_id
 from ...models.dispatch import Dispatch
 from ...models.errors import BadInput
 from ...models.named import matmul_signature
@@ -93,8 +92,8 @@ _FIGURES = {"cycles": ("cycles", _cycles), "seconds": ("speedup and seconds", _t
 def _signature(target: Target, store: Store, row: Row) -> Signature:
     """The row's operation: from a stored signature, its name, or its sizes, in that order."""
     key = row.get("signature")
-    if study := store.studies.get(study_id(target.platform, key)) if key else None:
-        signature = Signature(**study.signature)
+    if studies := store.studies.by_signature_keys(target.platform, [key] if key else []):
+        signature = Signature(**studies[0].signature)
     elif "dispatch" not in row and all(loop in row for loop in _LOOPS):
         signature = _only_matmul(target, [whole_number(row[loop]) for loop in _LOOPS])
     else:

@@ -84,6 +84,7 @@ def _run_to_end(lease: Lease, tuning: Tuning, modules: ModuleCache) -> Report:
 def _tuning(lease: Lease, modules: ModuleCache, make_runner: MakeRunner) -> Tuning:
     request = JobRequest.model_validate(lease.job.request)
     target = target_for(request.platform, request.options)
+    request = request.model_copy(update={"platform": target.platform})
     advisor, runner = Advisor(target, lease.store), make_runner(target, modules)
     if request.server:
         searcher = RemoteSearcher(Client(request.server), request.platform, request.effort, lease)

@@ -18,7 +18,7 @@ class QueueFull(TiletuneError):
 
 
 def subject_of(model: ModelFile, platform: Platform) -> str:
-    return digest(model.identity(), platform.key)
+    return digest(model.identity(), platform.key, platform.generator)
 
 
 def submit(

@@ -36,6 +36,7 @@ _OUR_FLAGS = {
 class IreeTarget:
     source: Literal["measured", "simulated"] = "measured"
     unit: Literal["seconds", "cycles"] = "seconds"
+    generates_kernels = False
 
     def __init__(self, backend: Backend) -> None:
         self.backend, self.platform, self.space = backend, backend.platform, backend.space

@@ -5,6 +5,7 @@ from pkgutil import resolve_name
 
 from pydantic import ValidationError
 
+from ...compiler.generator_version import generator_version
 from ...models.errors import BadInput
 from ...models.platform import PartialPlatform, Platform
 from ...models.values import digest, first_problem
@@ -29,11 +30,18 @@ def resolve(asked: PartialPlatform, flags: Sequence[str] = ()) -> Platform:
         platform = _target_type(name).complete(asked.model_copy(update={"device": device}))
     except ValidationError as error:
         raise BadInput(f"hardware.{first_problem(error)}", "platform.hardware") from None
-    return platform.model_copy(update={"flags": digest(list(flags)) if flags else asked.flags})
+    flags_digest = digest(list(flags)) if flags else asked.flags
+    return with_own_generator(platform.model_copy(update={"flags": flags_digest}))
+
+
+def with_own_generator(platform: Platform) -> Platform:
+    """A stored job, or a worker, may name another version than this installation can run."""
+    generates = _target_type(platform.target).generates_kernels
+    return platform.model_copy(update={"generator": generator_version() if generates else None})
 
 
 def target_for(platform: Platform, options: LocalOptions | None = None) -> Target:
-    return _target_type(platform.target)(platform, options or LocalOptions())
+    return _target_type(platform.target)(with_own_generator(platform), options or LocalOptions())
 
 
 def _target_type(name: str) -> type[Target]:

@@ -46,6 +46,8 @@ class Target(Protocol):
     `require_timing` once, and `measure` for each batch.
     """
 
+    generates_kernels: bool
+
     def __init__(self, platform: Platform, options: LocalOptions) -> None: ...
 
     @staticmethod

@@ -17,6 +17,8 @@ from .backend import CpuBackend
 
 
 class CpuTarget(IreeTarget):
+    generates_kernels = True
+
     def __init__(self, platform: Platform, options: LocalOptions) -> None:
         backend = CpuBackend(platform, options.flags, options.emulate)
         super().__init__(backend)

@@ -35,6 +35,7 @@ _DRAWN_COMMANDS = 100
 
 class SnitchTarget:
     unit: Literal["seconds", "cycles"] = "cycles"
+    generates_kernels = False
 
     def __init__(self, platform: Platform, options: LocalOptions) -> None:
         self.platform, self._fixed = platform, options.fixed

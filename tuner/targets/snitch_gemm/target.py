@@ -34,6 +34,7 @@ _DRAWN_STEPS = 8
 
 class GemmTarget:
     unit: Literal["seconds", "cycles"] = "cycles"
+    generates_kernels = False
 
     def __init__(self, platform: Platform, options: LocalOptions) -> None:
         self.platform = platform
