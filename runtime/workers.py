@@ -68,4 +68,5 @@ def _status(thread: int) -> dict[str, str]:
         text = Path(f"/proc/self/task/{thread}/status").read_text(errors="replace")
     except OSError:
         return {}
-    return dict(line.partition(":\t")[::2] for line in text.splitlines())
+    lines = (line.partition(":\t") for line in text.splitlines())
+    return {name: value for name, _, value in lines}

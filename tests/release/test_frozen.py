@@ -7,11 +7,13 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from alembic import command
 from fastapi.testclient import TestClient
-from sqlalchemy import select
+from sqlalchemy import MetaData, create_engine, select
 
 from tests.release import surface
 from tests.support.samples import SMALL_NET
+from tiletune.db.migrations.runner import configuration
 from tiletune.db.store import Store
 from tiletune.db.studies import lineage
 from tiletune.db.tables import Base, Job, Study
@@ -104,6 +106,19 @@ def test_its_verdicts_that_no_longer_hold_are_withdrawn(release):
     store = Store("old.db")
     assert [x.evidence for x in store.studies.winners()] == ["dispatch"] * barred.rowcount != []
     assert {(job.subject, job.plan) for job in store.database.all(select(Job))} == {(None, None)}
+
+
+def test_its_rows_migrate_in_postgresql_too(release, start):
+    Path("old.db").write_bytes(gzip.decompress((release / "tiletune.db.gz").read_bytes()))
+    url = start.postgres().url
+    old, new = create_engine("sqlite:///old.db"), create_engine(url.replace(":", "+psycopg:", 1))
+    with old.connect() as source, new.begin() as copy:
+        command.upgrade(configuration(copy), "0001")
+        (schema := MetaData()).reflect(source, only=["studies", "jobs"])
+        for table in schema.tables.values():
+            copy.execute(table.insert(), source.execute(table.select()).mappings().all())
+    jobs = Store(url).database.all(select(Job))
+    assert jobs and all(JobRequest(**job.request) and job.subject is None for job in jobs)
 
 
 def test_its_figures_for_kernels_are_hints_and_its_others_hold(release):
