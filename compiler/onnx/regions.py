@@ -6,9 +6,10 @@ from ..graph import sizes
 from ..graph.builder import Builder, Point
 from ..graph.moves import checked_indices
 from ..graph.sizes import Size
-from ..graph.values import Scalar, Value, apply, clamp, lift, maximum, minimum, select
+from ..graph.values import Scalar, Value, clamp, lift, maximum, minimum, select
+from .functions import ceil, floor
 from .node import Node, Operator
-from .sampling import Tap, as_position, bounded, floor, mixed
+from .sampling import Tap, as_position, bounded, mixed
 
 _MOST_SAMPLES = 2**15
 """Along one side of a bin."""
@@ -43,11 +44,7 @@ def _roi_align(node: Node) -> Value:
         """Where the bins start, their size, and the number of samples in each."""
         start, end = (boxes.at(box, corner - axis) * scale - shift for corner in (1, 3))
         size = (end - start if shift else maximum(end - start, 1)) / bins[axis]
-        count = (
-            lift(ratio, x.type)
-            if ratio
-            else bounded(apply("math.ceil", size), 0, _MOST_SAMPLES + 1)
-        )
+        count = lift(ratio, x.type) if ratio else bounded(ceil(size), 0, _MOST_SAMPLES + 1)
         return start, size, count
 
     def loop(axis: int) -> Size:
@@ -105,7 +102,7 @@ def _max_roi_pool(node: Node) -> Value:
         def bound(box: Scalar, i: Scalar, which: Scalar) -> Scalar:
             start, end = (_rounded(boxes.at(box, corner - axis) * scale) for corner in (2, 4))
             size = maximum(end - start + 1, 1).to("f32") / bins[axis]
-            ends = floor(i.to("f32") * size), apply("math.ceil", (i + 1).to("f32") * size)
+            ends = floor(i.to("f32") * size), ceil((i + 1).to("f32") * size)
             first, last = (clamp(as_position(y) + start, 0, x.shape[2 + axis]) for y in ends)
             return select(which.equals(0), first, last - first)
 

@@ -11,10 +11,12 @@ from functools import reduce
 from ..graph import sizes
 from ..graph.sizes import Size
 from ..graph.values import Operand, Scalar, Value, lift, maximum, minimum, select
+from .functions import floor
 from .node import Node
-from .sampling import bounded, floor
+from .sampling import bounded
 from .tensors import Refused
 
+_LONGEST = 2**30
 CROP = "tf_crop_and_resize"
 _TRANSFORMS = (
     "half_pixel",
@@ -111,7 +113,7 @@ def _listed(node: Node, position: int, count: int, name: str) -> list[Scalar]:
 
 def _from_scale(node: Node, old: Size, scale: Scalar) -> Size:
     is_valid = scale >= 1 if node.op == "Upsample" else scale > 0
-    node.require(node.build.measure(is_valid), "a scale is too small")
+    node.require(node.build.measure(is_valid & (scale < _LONGEST)), "a scale is out of range")
     return _whole_part(node, scale * _float(old), scale)
 
 
@@ -136,7 +138,7 @@ def _from_sizes(
 
 def _whole_part(node: Node, size: Scalar, scale: Scalar) -> Size:
     if scale.op != "number":
-        size = bounded(size, 0, 2**30)
+        size = bounded(size, 0, _LONGEST)
     return node.build.measure(size.to("i64"), 0, sizes.LARGEST)
 
 

@@ -9,7 +9,8 @@ from ..graph.builder import Builder, Point
 from ..graph.elements import Type, is_floating, limits
 from ..graph.moves import elementwise, replaced
 from ..graph.sizes import Size
-from ..graph.values import Scalar, Value, apply, clamp, lift, maximum, minimum, select
+from ..graph.values import Scalar, Value, clamp, lift, maximum, minimum, select
+from .functions import ceil, floor, round_even
 from .node import Node, Operator
 from .resize_axes import CROP, ResizedAxis, resized_axes
 from .sampling import (
@@ -18,7 +19,6 @@ from .sampling import (
     bounded,
     cubic_taps,
     cubic_weight,
-    floor,
     is_within,
     mixed,
 )
@@ -57,7 +57,7 @@ def _resize(node: Node) -> Value:
     else:
         for end in range(len(axes), 0, -2):
             y = _interpolated(build, y, axes[max(end - 2, 0) : end], _linear)
-    y = _as_type(build, y, x.type, rounds=antialias or mode == "cubic")
+    y = _narrowed(build, y, x.type, rounds=antialias or mode == "cubic")
     return _extrapolated(build, y, axes, outside)
 
 
@@ -123,9 +123,8 @@ def _interpolated(build: Builder, x: Value, axes: Sequence[ResizedAxis], taps_at
     sources = [build.compute([axis.new], axis.source) for axis in axes]
 
     def taps(axis: ResizedAxis, source: Value, position: Scalar) -> list[Tap]:
-        # An axis that a call leaves alone must not pass a NaN on to its neighbours.
         return [
-            Tap(select(axis.is_kept, position, i), weight.to(x.type))
+            Tap(_unless_kept(axis, position, i), weight.to(x.type))
             for i, weight in taps_at(axis, source.at(position))
         ]
 
@@ -144,7 +143,7 @@ def _filtered(
 ) -> Value:
     """Antialiasing widens the filter by as much as the axis shrinks."""
     shrink, k = minimum(axis.scale, 1), axis.axis
-    radius = bounded(apply("math.ceil", (1 if cubic_a is None else 2) / shrink), 1, 2**24)
+    radius = bounded(ceil((1 if cubic_a is None else 2) / shrink), 1, 2**24)
     half = build.measure(radius.to("i64"), 1, 2**24)
     sources = build.compute([axis.new], axis.source)
 
@@ -163,23 +162,28 @@ def _filtered(
     weights = build.compute(raw.shape, lambda i, tap: (raw.at(i, tap) / totals.at(i)).to(x.type))
 
     def term(at: Point, over: Point) -> Scalar:
-        i = select(axis.is_kept, at[k], clamp(position(at[k], *over), 0, axis.old - 1))
+        i = _unless_kept(axis, at[k], clamp(position(at[k], *over), 0, axis.old - 1))
         return x.at(*at[:k], i, *at[k + 1 :]) * weights.at(at[k], *over)
 
     return build.reduce("sum", replaced(x.shape, k, axis.new), [2 * half], term)
 
 
-def _as_type(build: Builder, y: Value, kind: Type, rounds: int) -> Value:
+def _unless_kept(axis: ResizedAxis, own: Scalar, tap: Scalar) -> Scalar:
+    """An axis that a call leaves alone reads no neighbour, whose NaN a weight of 0 would keep."""
+    return select(axis.is_kept, minimum(own, axis.old - 1), tap)
+
+
+def _narrowed(build: Builder, y: Value, kind: Type, rounds: int) -> Value:
     """ONNX Runtime truncates the integers of a plain linear resize, and rounds the others."""
     if is_floating(kind):
         return y
 
-    def narrowed(x: Scalar) -> Scalar:
-        whole = as_position(apply("math.roundeven", x) if rounds else x)
+    def element(x: Scalar) -> Scalar:
+        whole = as_position(round_even(x) if rounds else x)
         low, high = limits(kind)
         return clamp(whole, low, min(high, limits("i64")[1])).to(kind)
 
-    return elementwise(build, narrowed, y)
+    return elementwise(build, element, y)
 
 
 def _extrapolated(build: Builder, y: Value, axes: Sequence[ResizedAxis], fill: float) -> Value:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ..graph.sizes import Size
 from ..graph.values import Operand, Scalar, apply, clamp, lift, select
+from .functions import floor
 
 _FARTHEST = 2**40
 
@@ -17,10 +18,6 @@ class Tap(NamedTuple):
 
     position: Scalar
     weight: Scalar
-
-
-def floor(x: Scalar) -> Scalar:
-    return apply("math.floor", x)
 
 
 def bounded(x: Scalar, low: Operand, high: Operand) -> Scalar:

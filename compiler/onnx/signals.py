@@ -12,10 +12,10 @@ from ..graph.sizes import Size
 from ..graph.values import Scalar, Value, select
 from .axes import by_axis, counted_from_start, picked
 from .convolutions import correlated
-from .functions import cos, expm1, log1p, sin
+from .functions import cos, expm1, floor, log1p, sin
 from .node import Node, Operator
 from .products import matmul
-from .sampling import as_position, floor
+from .sampling import as_position
 from .sliding import Slide
 from .tensors import Tensor, converted, dtype_of, held_as
 

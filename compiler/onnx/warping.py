@@ -6,8 +6,9 @@ from ..graph import sizes
 from ..graph.builder import Point
 from ..graph.elements import is_floating
 from ..graph.sizes import Size
-from ..graph.values import Scalar, Value, apply, lift, minimum, select
+from ..graph.values import Scalar, Value, lift, minimum, select
 from .convolutions import grouped_filters, with_bias, with_channels
+from .functions import round_even
 from .node import Node, Operator
 from .products import matmul
 from .sampling import (
@@ -52,7 +53,7 @@ def _grid_sample(node: Node) -> Value:
             shifted = grid.at(n, *at, len(sides) - 1 - axis) + 1
             sources.append(shifted / 2 * (side - 1) if aligns else (shifted * side - 1) / 2)
         if mode == "nearest":
-            return element(*(as_position(apply("math.roundeven", y)) for y in sources))
+            return element(*(as_position(round_even(y)) for y in sources))
         taps = (cubic_taps(y, _CUBIC_SLOPE) if "cubic" in mode else linear_taps(y) for y in sources)
         return mixed([[Tap(i, weight.to(x.type)) for i, weight in row] for row in taps], element)
 
@@ -76,8 +77,8 @@ def _affine_grid(node: Node) -> Value:
     def coordinate(n: Scalar, *at: Scalar) -> Scalar:
         total = theta.at(n, at[-1], rank)
         for axis, side in enumerate(sides):
-            doubled = (2 * at[axis] + (1 - aligns)).to(theta.type)
-            unit = doubled / sizes.largest(side - aligns, 1) - 1
+            to_end = (2 * (side - 1 - at[axis]) + (1 - aligns)).to(theta.type)
+            unit = 1 - to_end / sizes.largest(side - aligns, 1)
             total = total + unit * theta.at(n, at[-1], rank - 1 - axis)
         return total
 
