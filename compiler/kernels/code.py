@@ -452,4 +452,6 @@ def _generic(
 def _literal(number: float, element: ElementType) -> str:
     if element == "f32":
         return f"0x{struct.pack('>f', number).hex()}"
+    if element == "f64":
+        return f"0x{struct.pack('>d', number).hex()}"
     return f"{number:.17e}" if is_float(element) else str(int(number))

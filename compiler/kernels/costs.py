@@ -31,7 +31,12 @@ _SPEED_SPREAD = 0.05
 """How much longer than the others the slowest thread takes for the same work."""
 _LAST_PIECE = 0.25
 """Threads that take each other's work end up to a piece apart, so each idles about this much."""
-STEP_INSTRUCTIONS = {"math.erf": 18, "math.tanh": 18, "math.exp": 16, "exp-nonpositive": 12}
+STEP_INSTRUCTIONS = {
+    **dict.fromkeys(("math.erf", "math.tanh", "math.log", "math.sin", "math.cos"), 18),
+    "math.exp": 16,
+    "exp-nonpositive": 12,
+    "gather": 24,
+}
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,13 @@
 from typing import Any
 
 from ...models.kernels.families import Kernel
-from . import attention, channelwise, concatenation, matmul, padding, rows, transposition
+from . import attention, channelwise, columns, concatenation, matmul, padding, rows, transposition
 from .family import Family
 
 _FAMILIES: dict[str, Family[Any]] = {
     "attention": attention.FAMILY,
     "channelwise": channelwise.FAMILY,
+    "columns": columns.FAMILY,
     "concatenation": concatenation.FAMILY,
     "matmul": matmul.FAMILY,
     "padding": padding.FAMILY,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import inf
 
-from ...models.elements import ElementType
+from ...models.elements import ElementType, is_float, width
 from ...models.kernels.program import FusedProgram, FusedStep
 from . import functions
 from .code import Code, Index, Pointer, Register, digits, flat
@@ -17,13 +17,12 @@ _OWN_FORMS: dict[str, Callable[..., Register]] = {
     "arith.maximumf": functions.maximum,
     "arith.minimumf": functions.minimum,
 }
-REDUCERS: dict[str, tuple[float, Callable[[Register, Register], Register]]] = {
+_REDUCERS: dict[str, tuple[float, Callable[[Register, Register], Register]]] = {
     "sum": (0, Register.__add__),
     "max": (-inf, functions.maximum),
     "max-without-nan": (-inf, functions.larger),
     "min": (inf, functions.minimum),
 }
-"""For each reduction, where it starts and how it takes in a value."""
 _OVERALL_LANES = 16
 
 
@@ -77,7 +76,11 @@ class Fused:
                     values[number] = self._read(step, position, lanes, valid_lanes)
                 elif step.op == "lookup":
                     start = self._looked_up(step, [value_of(arg) for arg in step.args])
-                    values[number] = start.at(position[-1]).load(lanes)
+                    values[number] = _loaded(start.at(position[-1]), lanes, valid_lanes)
+                elif step.op == "position":
+                    values[number] = self._position(step.number, position, lanes)
+                elif step.op == "spread":
+                    values[number] = value_of(step.args[0]).broadcast(lanes)
                 else:
                     values[number] = self._compute(step, [value_of(arg) for arg in step.args])
             return values[number]
@@ -94,19 +97,48 @@ class Fused:
         start = self._operand(step).at(offset)
         if len(self.sizes) - 1 not in layout:
             return start.load()
-        return start.load(lanes) if valid_lanes is None else start.load_first(valid_lanes, lanes)
+        return _loaded(start, lanes, valid_lanes)
+
+    def _position(self, loop: int, position: Sequence[Index], lanes: int) -> Register:
+        first = self.code.index(position[loop])
+        if loop < len(self.sizes) - 1:
+            return first
+        steps = self.code.define(
+            f"arith.constant dense<{list(range(lanes))}> : vector<{lanes}xi64>"
+        )
+        return Register(self.code, steps, "i64", lanes) + first
 
     def _looked_up(self, step: FusedStep, offsets: list[Register]) -> Pointer:
         """The offsets are data, so they are kept within the operand."""
-        extents = self.program.operand_extents(self.program.operands[step.number])
-        offset, last = self.code.index(sum(offsets)), self.code.extent(*extents) - self.sizes[-1]
-        return self._operand(step).at(offset.apply("arith.minui", last))
+        offset = self.code.index(sum(offsets))
+        return self._operand(step).at(_within(offset, self._elements(step) - self.sizes[-1]))
+
+    def _gathered(self, step: FusedStep, offsets: Register) -> Register:
+        code, start = self.code, self._operand(step)
+        offsets = _within(offsets, self._elements(step) - 1)
+        if not offsets.lanes:
+            return start.at(offsets).load()
+        lanes = (
+            code.op("vector.extract", [offsets], "i64", 0, f"static_position = array<i64: {lane}>")
+            for lane in range(offsets.lanes)
+        )
+        elements = [start.at(offset).load() for offset in lanes]
+        return code.op("vector.from_elements", elements, step.type, offsets.lanes)
+
+    def _elements(self, step: FusedStep) -> Index:
+        return self.code.extent(*self.program.operand_extents(self.program.operands[step.number]))
 
     def _compute(self, step: FusedStep, args: list[Register]) -> Register:
         if step.op == "literal":
             return self.code.constant(step.number, step.type)
         if step.op == "scalar":
             return self.code.input(f"{self._name}_scalars", "f32").at(step.number).load()
+        if step.op == "size":
+            return self.code.index(self.code.extent(self.program.sizes[step.number]))
+        if step.op == "gather":
+            return self._gathered(step, args[0])
+        if step.op == "arith.bitcast":
+            return self.code.op("llvm.bitcast", args, step.type, args[0].lanes)
         if step.op.startswith("overall-"):
             return self._overall(step)
         if step.op in _OWN_FORMS and step.type == "f32":
@@ -119,8 +151,7 @@ class Fused:
         return self.code.elementwise(step.op, args, step.type, predicate)
 
     def _overall(self, step: FusedStep) -> Register:
-        operand, kind = self.program.operands[step.number], step.op.removeprefix("overall-")
-        count = self.code.extent(*self.program.operand_extents(operand))
+        count, kind = self._elements(step), step.op.removeprefix("overall-")
         source = self._operand(step)
         return reduced(
             self.code, [kind], count, _OVERALL_LANES, lambda at, n: [source.at(at).load(n)]
@@ -128,6 +159,26 @@ class Fused:
 
     def _operand(self, step: FusedStep) -> Pointer:
         return self.code.input(f"{self._name}{step.number}", step.type)
+
+
+def _loaded(start: Pointer, lanes: int, valid_lanes: Index | None) -> Register:
+    return start.load(lanes) if valid_lanes is None else start.load_first(valid_lanes, lanes)
+
+
+def _within(offset: Register, last: Index) -> Register:
+    """LLVM could drop the bound on an offset that is undefined, as one made from a NaN is."""
+    defined = offset.code.op("llvm.freeze", [offset], "i64", offset.lanes)
+    return defined.apply("arith.minui", last)
+
+
+def reducer(
+    kind: str, element: ElementType
+) -> tuple[float, Callable[[Register, Register], Register]]:
+    """Where a reduction starts, and how it takes in a value. Integers have a sign."""
+    if is_float(element) or kind == "sum":
+        return _REDUCERS[kind]
+    half = 2 ** (8 * width(element) - 1)
+    return -half if kind == "max" else half - 1, lambda a, b: a.apply(f"arith.{kind}si", b)
 
 
 def vectors(code: Code, count: Index, lanes: int) -> Iterator[tuple[Index, int]]:
@@ -152,7 +203,7 @@ def reduced(
     element: ElementType = "f32",
 ) -> list[Register]:
     """Several reductions in one pass. `terms` gives a vector for each, from a start and lanes."""
-    reducers = [REDUCERS[kind] for kind in kinds]
+    reducers = [reducer(kind, element) for kind in kinds]
     totals = [code.variable(code.constant(start, element, lanes)) for start, _ in reducers]
     for at, used in vectors(code, count, lanes):
         for total, (start, combine), term in zip(totals, reducers, terms(at, used), strict=True):

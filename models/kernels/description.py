@@ -160,7 +160,9 @@ class KernelDescription(Value):
     def _extents(self) -> list[Extent]:
         """A family adds any that are no side of a tensor."""
         sides = [size for x in (*self.inputs.values(), *self.results) for size in x.extents]
-        return sides + [size for program in self.programs.values() for size in program.loops]
+        return sides + [
+            size for program in self.programs.values() for size in (*program.loops, *program.sizes)
+        ]
 
 
 def results_of(program: FusedProgram) -> tuple[KernelTensor, ...]:

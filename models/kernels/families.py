@@ -6,6 +6,7 @@ from pydantic import Field
 
 from .attention import Attention
 from .channelwise import Channelwise
+from .columns import Columns
 from .concatenation import Concatenation
 from .matmul import Matmul
 from .padding import Padding
@@ -13,6 +14,6 @@ from .rows import Rows
 from .transposition import Transposition
 
 Kernel = Annotated[
-    Matmul | Channelwise | Attention | Rows | Transposition | Concatenation | Padding,
+    Matmul | Channelwise | Attention | Rows | Columns | Transposition | Concatenation | Padding,
     Field(discriminator="family"),
 ]

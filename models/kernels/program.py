@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 from math import prod
+from operator import not_
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, model_validator
@@ -10,7 +11,7 @@ from pydantic import Field, model_validator
 from ..elements import ElementType, width
 from ..values import Value
 
-MAX_LOOPS = 8
+MAX_LOOPS = 12
 MAX_OPERANDS = 16
 MAX_STEPS = 256
 MAX_RUN_TIME_SIZES = 32
@@ -35,18 +36,30 @@ def typical(*extents: Extent) -> int:
     return prod(x if isinstance(x, int) else x.typical for x in extents)
 
 
-Leaf = Literal["read", "lookup", "literal", "scalar", "sums", "row-sums", "column-sums"]
+Leaf = Literal[
+    "read",
+    "lookup",
+    "gather",
+    "literal",
+    "scalar",
+    "position",
+    "size",
+    "sums",
+    "row-sums",
+    "column-sums",
+]
 Reduction = Literal["sum", "max", "min"]
-Function = Literal["exp-nonpositive", "overall-max", "overall-min"]
+Function = Literal["exp-nonpositive", "spread", "overall-max", "overall-min"]
 _SCALAR_OPS = {
-    "arith": "addf addi andi cmpf cmpi divf extf extsi extui fptosi fptoui maximumf maxnumf maxsi"
-    " maxui minimumf minnumf minsi minui mulf muli negf ori select shli shrsi shrui sitofp subf"
-    " subi truncf trunci uitofp xori",
-    "math": "absf ceil erf exp floor fma log roundeven rsqrt sqrt tanh",
+    "arith": "addf addi andi bitcast cmpf cmpi divf divsi divui extf extsi extui fptosi fptoui"
+    " maximumf maxnumf maxsi maxui minimumf minnumf minsi minui mulf muli negf ori remsi remui"
+    " select shli shrsi shrui sitofp subf subi truncf trunci uitofp xori",
+    "math": "absf atan ceil cos erf exp expm1 floor fma log log1p roundeven rsqrt sin sqrt tanh",
 }
 SCALAR_OPS = frozenset(f"{x}.{op}" for x, ops in _SCALAR_OPS.items() for op in ops.split())
 REDUCTIONS: tuple[Reduction, ...] = get_args(Reduction)
 _OPS = SCALAR_OPS.union(get_args(Leaf), REDUCTIONS, get_args(Function))
+_READS = ("read", "lookup", "gather", "overall-max", "overall-min")
 
 
 class FusedOperand(Value):
@@ -65,6 +78,9 @@ class FusedStep(Value):
     |---|---|
     | `read`, `overall-max`, `overall-min` | an element, or the extreme, of operand `number` |
     | `lookup` | its element at the last loop's position, past the sum of the arguments |
+    | `gather` | its element at the offset that the argument gives, for each lane apart |
+    | `position`, `size` | the position along loop `number`; entry `number` of the program's sizes |
+    | `spread` | its argument, which is the same along the last loop, for each point of that |
     | `literal` | the whole number `number` |
     | `scalar` | entry `number` of the floats that the caller passes |
     | `sums`, `row-sums`, `column-sums` | what the kernel itself computed |
@@ -86,6 +102,9 @@ class FusedProgram(Value):
     operands: tuple[FusedOperand, ...] = Field(default=(), max_length=MAX_OPERANDS)
     steps: tuple[FusedStep, ...] = Field(min_length=1, max_length=MAX_STEPS)
     results: tuple[Annotated[int, Field(ge=0)], ...] = Field(min_length=1, max_length=2)
+    sizes: tuple[RunTimeSize, ...] = Field(
+        default=(), max_length=MAX_OPERANDS, exclude_if=not_, description="Those that steps use."
+    )
 
     @cached_property
     def varies(self) -> tuple[frozenset[int], ...]:
@@ -95,8 +114,10 @@ class FusedProgram(Value):
             loops = frozenset[int]().union(*(found[arg] for arg in step.args))
             if step.op == "read":
                 loops = frozenset(self.operands[step.number].layout)
-            elif step.op == "lookup":
+            elif step.op in ("lookup", "spread"):
                 loops |= {len(self.loops) - 1}
+            elif step.op == "position":
+                loops = frozenset({step.number})
             elif step.op.endswith("sums"):
                 loops = every
             elif step.op in REDUCTIONS:
@@ -139,7 +160,7 @@ class FusedProgram(Value):
         return sum(read) + sum(written)
 
     def _reads_within(self, step: FusedStep) -> bool:
-        if step.op not in ("read", "lookup", "overall-max", "overall-min"):
+        if step.op not in _READS:
             return True
         operand = self.operands[step.number]
         if step.op == "read":
@@ -157,9 +178,9 @@ class FusedProgram(Value):
                 raise ValueError("a kernel cannot address elements of half a byte")
             if any(arg >= position for arg in step.args):
                 raise ValueError("a step uses a value before it is computed")
-            reads = step.op in ("read", "lookup") or step.op.startswith("overall")
-            most = len(self.operands) if reads else MAX_STEPS
-            if (reads or step.op == "scalar") and not 0 <= step.number < most:
+            counts = {"scalar": MAX_STEPS, "position": len(self.loops), "size": len(self.sizes)}
+            count = len(self.operands) if step.op in _READS else counts.get(step.op)
+            if count is not None and not 0 <= step.number < count:
                 raise ValueError("a step reads an operand that does not exist")
         if not all(map(self._reads_within, self.steps)):
             raise ValueError("a step reads more than its operand holds")

@@ -20,10 +20,10 @@ class Rows(KernelDescription):
             return "softmax"
         if not steps.is_vector(steps.results[0]):
             return "row reduction"
-        if steps.has("lookup"):
-            return "resize"
         if steps.has("sum"):
             return "norm"
+        if steps.has("lookup") or steps.has("gather"):
+            return "gather"
         return "quantization" if steps.has("math.roundeven") else "elementwise"
 
     @property
@@ -44,4 +44,4 @@ class Rows(KernelDescription):
 
     @property
     def operations(self) -> int:
-        return prod(self.sizes) * sum("." in step.op for step in self.program.steps)
+        return prod(self.sizes) * max(sum("." in step.op for step in self.program.steps), 1)

@@ -50,7 +50,7 @@ class _RowPasses:
             return [values[term] for term in terms]
 
         kinds, code = [_kind(self._program, x) for x in reductions], self._fused.code
-        totals = reduced(code, kinds, self._columns, self._lanes, terms_at)
+        totals = reduced(code, kinds, self._columns, self._lanes, terms_at, steps[0].type)
         self._scalars.update(zip(reductions, totals, strict=True))
         self._saved = self._saved if saving is None else saving
         self._passes_done += 1
@@ -102,11 +102,11 @@ def _kind(program: FusedProgram, reduction: int) -> str:
 
 
 def _levels(program: FusedProgram) -> list[list[int]]:
-    """The reductions, grouped so that each group needs only those before it."""
+    """The reductions, grouped so that each group has one type and needs only those before it."""
     depths: list[int] = []
-    levels: dict[int, list[int]] = {}
+    levels: dict[tuple[int, str], list[int]] = {}
     for position, step in enumerate(program.steps):
         depths.append(max((depths[arg] for arg in step.args), default=0) + (step.op in REDUCTIONS))
         if step.op in REDUCTIONS:
-            levels.setdefault(depths[-1], []).append(position)
+            levels.setdefault((depths[-1], step.type), []).append(position)
     return [levels[depth] for depth in sorted(levels)]
