@@ -116,12 +116,13 @@ def _transposed_slides(node: Node, sides: Sequence[Size], taps: Sequence[Size]) 
 def _by_spacing(build: Builder, x: Value, filters: Value, slides: Sequence[Slide]) -> Value:
     """A convolution with flipped filters, over the input with zeros between its elements."""
     groups, inputs, outputs, *taps = filters.shape
-    flipped = build.compute(
-        (groups, outputs, inputs, *taps),
-        lambda g, m, c, *at: filters.at(
-            g, c, m, *(n - 1 - i for n, i in zip(taps, at, strict=True))
-        ),
-    )
+
+    def weight(group: Scalar, output: Scalar, channel: Scalar, *at: Scalar) -> Scalar:
+        return filters.at(
+            group, channel, output, *(n - 1 - i for n, i in zip(taps, at, strict=True))
+        )
+
+    flipped = build.compute((groups, outputs, inputs, *taps), weight)
     cuts = [sizes.largest(s.before - (s.span - 1), 0) for s in slides]
     dense = [
         Slide(s.taps, 1, s.dilation, before=s.span - 1 - s.before + cut, stops=s.stops + cut)
@@ -166,7 +167,7 @@ def _by_phases(build: Builder, x: Value, filters: Value, slides: Sequence[Slide]
 def _cropped(build: Builder, y: Value, starts: Sequence[Size], sides: Sequence[Size]) -> Value:
     return build.compute(
         (*y.shape[:2], *sides),
-        lambda n, c, *at: y.at(n, c, *(i + start for i, start in zip(at, starts, strict=True))),
+        lambda *at: y.at(*(i + start for i, start in zip(at, (0, 0, *starts), strict=True))),
     )
 
 

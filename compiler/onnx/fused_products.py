@@ -13,14 +13,13 @@ from .products import gemm, matmul
 from .tensors import Refused, Tensor
 
 _PARAMETERS = ("alpha", "beta", "gamma")
+_SCALED = {"ScaledTanh": tanh, "ParametricSoftplus": activations.softplus}
 
 
 def _activated(node: Node, x: Value, name: str, given: dict[str, Any]) -> Value:
-    alpha, beta = given.get("alpha", 1.0), given.get("beta", 1.0)
-    if name == "ScaledTanh":
-        return elementwise(node.build, lambda y: tanh(y * beta) * alpha, x)
-    if name == "ParametricSoftplus":
-        return elementwise(node.build, lambda y: activations.softplus(y * beta) * alpha, x)
+    if name in _SCALED:
+        alpha, beta = given.get("alpha", 1.0), given.get("beta", 1.0)
+        return node.build.compute(x.shape, lambda *at: _SCALED[name](x.at(*at) * beta) * alpha)
     if name not in activations.OPERATORS:
         raise Refused(f"with activation={name}")
     tensors: list[Tensor | None] = [Tensor(x, node.dtype(0))]
@@ -37,7 +36,7 @@ def _fused_conv(node: Node) -> Value:
         y = elementwise(build, Scalar.__add__, y, broadcast_to(build, addend, y.shape))
     name, given = node.attribute("activation", ""), node.attribute("activation_params", [])
     if name == "Clip":
-        return elementwise(build, lambda x: clamp(x, *given), y)
+        return build.compute(y.shape, lambda *at: clamp(y.at(*at), *given))
     return _activated(node, y, name, dict(zip(_PARAMETERS, given, strict=False))) if name else y
 
 

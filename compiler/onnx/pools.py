@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from ..graph import sizes
 from ..graph.builder import Builder, Point, Reduction, flat_position, point_at
 from ..graph.elements import is_floating, limits
-from ..graph.moves import elementwise
 from ..graph.sizes import Size
 from ..graph.values import Operand, Scalar, Value, lift, maximum, minimum, select
 from .functions import power
@@ -111,15 +110,15 @@ def _whole(node: Node, reduction: Reduction, x: Value) -> Value:
 
 
 def global_average_pool(node: Node, x: Value) -> Value:
-    area = sizes.product(x.shape[2:])
-    return elementwise(node.build, lambda total: total / area, _whole(node, "sum", x))
+    sums, area = _whole(node, "sum", x), sizes.product(x.shape[2:])
+    return node.build.compute(sums.shape, lambda *at: sums.at(*at) / area)
 
 
 def _norm(node: Node, summed: Callable[[Value], Value]) -> Value:
-    build, p = node.build, node.attribute("p", 2)
+    build, x, p = node.build, node.input(), node.attribute("p", 2)
     node.require(p > 0, "its p must be positive")
-    powers = elementwise(build, lambda x: power(abs(x), p), node.input())
-    return elementwise(build, lambda total: power(total, 1 / p), summed(powers))
+    sums = summed(build.compute(x.shape, lambda *at: power(abs(x.at(*at)), p)))
+    return build.compute(sums.shape, lambda *at: power(sums.at(*at), 1 / p))
 
 
 def _lp_pool(node: Node) -> Value:

@@ -48,7 +48,7 @@ def _roi_align(node: Node) -> Value:
         return start, size, count
 
     def loop(axis: int) -> Size:
-        most = _most(build, boxes.shape[:1], lambda box: layout(box, axis)[2].to("i64"))
+        most = _most(build, boxes.shape[:1], lambda *box: layout(box[0], axis)[2].to("i64"))
         node.require(sizes.at_most(most, _MOST_SAMPLES), "a box is far larger than any image")
         return most
 
@@ -93,7 +93,7 @@ def _max_roi_pool(node: Node) -> Value:
     build, (x, boxes) = node.build, _image_and_boxes(node, 5)
     bins, scale = node.attribute("pooled_shape"), node.attribute("spatial_scale", 1.0)
     node.require(len(bins) == 2 and min(bins) > 0, "its pooled_shape must be two positive sizes")
-    images = build.compute(boxes.shape[:1], lambda box: as_position(boxes.at(box, 0)))
+    images = build.compute(boxes.shape[:1], lambda *box: as_position(boxes.at(*box, 0)))
     image = checked_indices(build, images, x.shape[0], negative=False)
 
     def bounds(axis: int) -> Value:
@@ -119,8 +119,10 @@ def _max_roi_pool(node: Node) -> Value:
             point.append(clamp(first + minimum(step, count - 1), 0, side - 1))
         return select(is_empty, 0, x.at(image(at[0]), at[1], *point))
 
-    loops = [_most(build, y.shape[:2], lambda *at, y=y: y.at(*at, 1)) for y in spans]
-    return build.reduce("max", (boxes.shape[0], x.shape[1], *bins), loops, term)
+    def loop(span: Value) -> Size:
+        return _most(build, span.shape[:2], lambda *at: span.at(*at, 1))
+
+    return build.reduce("max", (boxes.shape[0], x.shape[1], *bins), list(map(loop, spans)), term)
 
 
 def _rounded(x: Scalar) -> Scalar:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from operator import add, or_
+from operator import add
 
 from ..graph import sizes
 from ..graph.builder import Builder, Point
@@ -72,7 +72,7 @@ def _nearest(build: Builder, x: Value, axes: Sequence[ResizedAxis], rounding: st
         return build.reshape(repeated, _new_shape(x, axes))
 
     def table(axis: ResizedAxis) -> Value:
-        return build.compute([axis.new], lambda i: _rounded(axis, axis.source(i), rounding))
+        return build.compute([axis.new], lambda *i: _rounded(axis, axis.source(*i), rounding))
 
     tables = {axis.axis: table(axis) for axis in axes}
     return build.compute(
@@ -159,7 +159,7 @@ def _filtered(
 
     raw = build.compute([axis.new, 2 * half], weight)
     totals = build.reduce("sum", [axis.new], [2 * half], lambda at, over: raw.at(*at, *over))
-    weights = build.compute(raw.shape, lambda i, tap: (raw.at(i, tap) / totals.at(i)).to(x.type))
+    weights = build.compute(raw.shape, lambda *at: (raw.at(*at) / totals.at(at[0])).to(x.type))
 
     def term(at: Point, over: Point) -> Scalar:
         i = _unless_kept(axis, at[k], clamp(position(at[k], *over), 0, axis.old - 1))
@@ -192,12 +192,16 @@ def _extrapolated(build: Builder, y: Value, axes: Sequence[ResizedAxis], fill: f
 
     def table(axis: ResizedAxis) -> Value:
         last = axis.old - 1
-        return build.compute([axis.new], lambda i: (axis.source(i) < 0) | (axis.source(i) > last))
+        return build.compute(
+            [axis.new], lambda *i: (axis.source(*i) < 0) | (axis.source(*i) > last)
+        )
 
     outside = {axis.axis: table(axis) for axis in axes}
     return build.compute(
         y.shape,
-        lambda *at: select(reduce(or_, (z.at(at[k]) for k, z in outside.items())), fill, y.at(*at)),
+        lambda *at: select(
+            reduce(Scalar.__or__, (z.at(at[k]) for k, z in outside.items())), fill, y.at(*at)
+        ),
     )
 
 

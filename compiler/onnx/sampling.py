@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import product
-from operator import add, and_, mul
+from operator import add, mul
 from typing import NamedTuple
 
 from ..graph.sizes import Size
@@ -70,7 +70,7 @@ def or_zero(element: Callable[..., Scalar], sides: Sequence[Size]) -> Callable[.
     """Extends an image with zeros on all sides."""
 
     def extended(*point: Scalar) -> Scalar:
-        inside = reduce(and_, map(is_within, point, sides))
+        inside = reduce(Scalar.__and__, map(is_within, point, sides))
         return select(inside, element(*clamped(point, sides)), 0)
 
     return extended

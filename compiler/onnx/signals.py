@@ -96,7 +96,7 @@ def _stored(build: Builder, x: Value) -> Value:
 
 def _parts(node: Node, x: Value, fourier: _Fourier) -> int:
     parts = node.fixed(x.shape[-1], "last axis, of real and imaginary parts,")
-    allowed = (2,) if fourier.gives_reals else (1,) if fourier.onesided else (1, 2)
+    allowed = (2,) if fourier.gives_reals else (1, 2)
     node.require(parts in allowed, f"its input's last axis cannot have the size {parts}")
     node.require(sizes.less(0, fourier.length), "its length must be positive")
     return parts
@@ -113,6 +113,7 @@ def _dft(node: Node) -> Value:
     [length] = node.integers(1) or [2 * (samples - 1) if onesided and inverse else samples]
     fourier = _Fourier(length, onesided, inverse)
     parts, (bins, result_parts) = _parts(node, x, fourier), fourier.result
+    node.require(inverse or not onesided or parts == 1, "a onesided transform needs a real input")
     outer = picked(axis, [sizes.product(sides[:i]) for i in range(len(sides))])
     inner = picked(axis, [sizes.product(sides[i + 1 :]) for i in range(len(sides))])
     lines = transposed(build, build.reshape(x, (outer, samples, inner, parts)), (0, 2, 1, 3))
@@ -127,7 +128,7 @@ def _stft(node: Node) -> Value:
     lengths = [*(node.integers(3) or ()), *(window.shape if window else ())] or [x.shape[1]]
     length = build.same(*lengths, message="its window's size is not its frame_length")
     weights = build.reshape(window, [length]) if window else build.full([length], 1, x.type)
-    fourier = _Fourier(length, bool(node.choice("onesided", 1, 0)) and x.shape[2] == 1)
+    fourier = _Fourier(length, bool(node.choice("onesided", 1, 0)))
     parts, [step] = _parts(node, x, fourier), build.sizes_of(node.input(1))
     node.require(sizes.less(0, step), "its frame_step must be positive")
     node.require(sizes.at_most(length, x.shape[1]), "its signal is shorter than a frame")
@@ -138,14 +139,16 @@ def _stft(node: Node) -> Value:
         and fourier.is_stored(length, parts)
     ):
         frames = build.compute(
-            (*shape, length, parts), lambda n, f, i, p: x.at(n, f * step + i, p) * weights.at(i)
+            (*shape, length, parts),
+            lambda *at: x.at(at[0], at[1] * step + at[2], at[3]) * weights.at(at[2]),
         )
         return fourier.applied(build, frames, parts)
     coefficient = fourier.coefficients(build, x.type)
-    filters = build.compute(
-        (*fourier.result, parts, length),
-        lambda bin_, part, given, i: coefficient(i, given, bin_, part) * weights.at(i),
-    )
+
+    def tap(bin_: Scalar, part: Scalar, given: Scalar, sample: Scalar) -> Scalar:
+        return coefficient(sample, given, bin_, part) * weights.at(sample)
+
+    filters = build.compute((*fourier.result, parts, length), tap)
     filters = build.reshape(
         _stored(build, filters), (1, sizes.product(fourier.result), parts, length)
     )
@@ -172,7 +175,7 @@ def _mel_weight_matrix(node: Node) -> Tensor:
     step = (high - low) / (bands + 2)
     edges = build.compute(
         [bands + 2],
-        lambda i: bin_of(_MEL_BREAK_HERTZ * expm1(low + i.to("f64") * step)),
+        lambda *at: bin_of(_MEL_BREAK_HERTZ * expm1(low + at[0].to("f64") * step)),
     )
     edges = _stored(build, edges)
 

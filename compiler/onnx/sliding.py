@@ -60,10 +60,14 @@ def declared_slides(node: Node, taps: Sequence[Size]) -> list[Slide]:
 def slides_over(
     node: Node, sides: Sequence[Size], taps: Sequence[Size], overhang: Sequence[int] | None = None
 ) -> list[Slide]:
-    """`overhang` is how far the last window of each axis may stick out of the padding."""
+    """`overhang` is how far a pool's last window may stick out of each axis's padding.
+
+    A pool's result may be empty, where ONNX and ONNX Runtime agree that it is.
+    """
     node.require(len(sides) == len(taps), "its window and its input differ in rank")
     mode, found = padding_mode(node), list[Slide]()
     for axis, (side, slide) in enumerate(zip(sides, declared_slides(node, taps), strict=True)):
+        is_empty: Size = 0
         if mode.startswith("SAME"):
             slide = replace(slide, stops=sizes.ceil_quotient(side, slide.stride))
             total = sizes.largest(slide.reach - side, 0)
@@ -71,10 +75,14 @@ def slides_over(
             slide = replace(slide, before=before, after=total - before)
         else:
             room = slide.before + side + slide.after - slide.span
+            is_empty = sizes.equal(room, -slide.stride) if overhang else 0
             slide = replace(
                 slide, stops=(room + (overhang[axis] if overhang else 0)) // slide.stride + 1
             )
-        node.require(sizes.less(0, slide.stops), f"its window is larger than a side of {side}")
+        node.require(
+            sizes.any_of(sizes.less(0, slide.stops), is_empty),
+            f"its window is larger than a side of {side}",
+        )
         found.append(slide)
     return found
 

@@ -68,11 +68,11 @@ def _reflected(position: Scalar, side: Size, aligns: int) -> Scalar:
 
 
 def _affine_grid(node: Node) -> Value:
-    aligns, (batch, _, *sides) = node.choice("align_corners", 0, 1), node.integers(1) or ()
-    rank = len(sides)
+    aligns, size = node.choice("align_corners", 0, 1), node.integers(1) or []
+    sides, rank = size[2:], len(size) - 2
     node.require(rank in (2, 3), "its size must have 4 or 5 entries")
     node.require(sizes.at_most(0, sizes.smallest(*sides)), "its size is negative")
-    theta = _shaped(node, node.input(0), (batch, rank, rank + 1), "theta")
+    theta = _shaped(node, node.input(0), (size[0], rank, rank + 1), "theta")
 
     def coordinate(n: Scalar, *at: Scalar) -> Scalar:
         total = theta.at(n, at[-1], rank)

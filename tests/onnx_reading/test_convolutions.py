@@ -92,6 +92,8 @@ def test_a_window_larger_than_its_image():
     text = "(float[1,1,{}] x) => (y) {{ y = AveragePool<kernel_shape=[3], strides=[3]>(x) }}"
     assert_like_onnx_runtime(parsed(text.format(2)), {"x": normal(1, 1, 2)})
     assert in_numpy(parsed(text.format("n")))({"x": normal(1, 1, 2)}) is None
+    text = "(float[1,1,n] x) => (y) { y = MaxPool<kernel_shape=[3]>(x) }"
+    assert_like_onnx_runtime(parsed(text), {"x": normal(1, 1, 2)}, {"x": normal(1, 1, 1)})
 
 
 @pytest.mark.parametrize("op", ["GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool<p=3>"])

@@ -47,7 +47,7 @@ def test_stft_with_constant_settings_and_with_those_of_a_call(onesided):
 
 
 def test_stft_of_a_complex_signal_without_a_window():
-    model = parsed('(float[1,n,2] x) => (y) { y = STFT<onesided=0>(x, s, "", l) }', s=3, l=8)
+    model = parsed('(float[1,n,2] x) => (y) { y = STFT(x, s, "", l) }', s=3, l=8)
     assert_like_onnx_runtime(model, {"x": normal(1, 21, 2)})
 
 
