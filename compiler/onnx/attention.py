@@ -54,7 +54,7 @@ def _standard(node: Node) -> list[Value | None]:
         return zero_where_blind(build, x, bias, -inf) if bias and may_be_blind else x
 
     result, shown = sighted(attended.result), None
-    step = node.choice("qk_matmul_output_mode", 0, 1, 2, 3)
+    step: int = node.choice("qk_matmul_output_mode", 0, 1, 2, 3)
     if node.wants(3):
         steps = attended.scaled, attended.capped, attended.biased, attended.weights
         shown = ungrouped(build, steps[step])
@@ -89,7 +89,7 @@ def _band(node: Node, shape: Sequence[Size], past: Size) -> Value | None:
         lengths = shaped(build, lengths, (batch,), "nonpad_kv_seqlen")
         build.require_all(
             (batch,),
-            lambda row: (lengths.at(row) >= 0) & (lengths.at(row) <= keys),
+            lambda *row: (lengths.at(*row) >= 0) & (lengths.at(*row) <= keys),
             "an entry of nonpad_kv_seqlen is out of range",
         )
     elif not is_banded:
@@ -118,11 +118,11 @@ def _fused(
     hidden = node.attribute("mask_filter_value", -10000.0)
     masked = mask and _padding(build, mask, shape, hidden)
     if node.attribute("unidirectional", 0):
-        padding, is_alone = masked, lift(sizes.equal(shape[2], 1), "i1")
+        padding, last = masked, shape[2] - 1  # The last query sees all keys, however many.
 
         def causal(*at: Scalar) -> Scalar:
             visible = padding.at(*at) if padding else lift(0, "f32")
-            return select(is_alone | (at[3] <= at[2] + past), visible, HIDDEN)
+            return select(at[2].equals(last) | (at[3] <= at[2] + past), visible, HIDDEN)
 
         masked = build.compute((padding.shape[0] if padding else 1, 1, *shape[2:]), causal)
     if bias:
@@ -177,6 +177,7 @@ def _self_attention(
     spans = pairwise([0, *accumulate(widths)])
     q, k, v = (split_heads(build, project(span), node.attribute("num_heads")) for span in spans)
     if past:
+        node.require(bias is None, "it has both a past and an attention_bias")
         old = (*k.shape[:2], past.shape[3], k.shape[3])
         both = shaped(build, past, (2, *old), "past")
         k, v = (
@@ -235,7 +236,9 @@ def _multi_head(node: Node) -> list[Value | None]:
     q, k, v = prepared(query, 0), prepared(key, width), prepared(value, 2 * width)
     new = k.shape[2]
     k, v = _after(build, node.optional(6), k), _after(build, node.optional(7), v)
-    return [_fused(node, (q, k, v), k.shape[2] - new, node.optional(4), node.optional(5)), k, v]
+    if (mask := node.optional(4)) and mask.rank == 1:
+        node.require(1 - sizes.equal(mask.count, 2 * q.shape[0]), "its mask cannot have starts")
+    return [_fused(node, (q, k, v), k.shape[2] - new, mask, node.optional(5)), k, v]
 
 
 OPERATORS: dict[str, Operator] = {

@@ -53,24 +53,26 @@ def _grouped_query_attention(node: Node) -> list[Value | None]:
     past = [_past(node, position, k) for position in (3, 4)]
     length = build.same(*(x.shape[2] for x in past), message="its past keys and values differ")
     rows = _rows(node, q, length, k.shape[2])
+    if table := node.optional(7):
+        node.require(sizes.at_most(rows.total, table.shape[0]), "it has too few rotary positions")
     if node.attribute("do_rotary", 0):
         angles = _angles(node, q, rows)
         interleaved = bool(node.attribute("rotary_interleaved", 0))
         q = rotated(build, q, angles, interleaved)
         k = k if k.shape[2] == 0 else rotated(build, k, angles, interleaved)
     else:
-        node.without_effect("rotary_interleaved", 7, 8, 9)
+        node.without_effect("rotary_interleaved", 8, 9)
     k, v = (_present(build, old, new, rows) for old, new in zip(past, (k, v), strict=True))
 
-    window = node.attribute("local_window_size", -1)
-    mask = _mask(node, q, rows, window)
-    bias = summed(build, [mask, _bias(node, q, rows)])
-    attended = attend(node, (q, k, v), bias, node.attribute("softcap", 0), _sinks(node, q))
+    window, cap = node.attribute("local_window_size", -1), node.attribute("softcap", 0)
+    sinks, shows_weights = _sinks(node, q), node.choice("qk_output", 0, 2)
+    mask = _mask(node, q, rows, window, slides_on=not (cap > 0 or sinks or node.wants(3)))
+    attended = attend(node, (q, k, v), summed(build, [mask, _bias(node, q, rows)]), cap, sinks)
     result = attended.result
     if window >= 0:
         result = zero_where_blind(build, result, mask, HIDDEN)
     weights = None
-    if node.choice("qk_output", 0, 2):
+    if shows_weights:
         weights = sliced(build, ungrouped(build, attended.weights), 3, 0, rows.total)
     return [merged_heads(build, result), k, v, weights]
 
@@ -121,15 +123,15 @@ def _rows(node: Node, q: Value, past: Size, new: Size) -> _Rows:
     )
     build.same(lasts.count, batch, message="seqlens_k needs one entry for each row")
     lasts = build.reshape(lasts, (batch,))
-    lengths = build.compute((batch,), lambda row: lasts.at(row).to("i64") + 1)
+    lengths = build.compute((batch,), lambda *row: lasts.at(*row).to("i64") + 1)
     shortest = sizes.choose(is_first, 1, tokens)
     build.require_all(
         (batch,),
-        lambda row: (lengths.at(row) >= shortest) & (lengths.at(row) <= slots),
+        lambda *row: (lengths.at(*row) >= shortest) & (lengths.at(*row) <= slots),
         "an entry of seqlens_k is out of range",
     )
     starts = build.compute(
-        (batch,), lambda row: select(lift(is_first, "i1"), 0, lengths.at(row) - tokens)
+        (batch,), lambda *row: select(lift(is_first, "i1"), 0, lengths.at(*row) - tokens)
     )
     return _Rows(total, slots, is_first, starts, lengths)
 
@@ -137,8 +139,6 @@ def _rows(node: Node, q: Value, past: Size, new: Size) -> _Rows:
 def _angles(node: Node, q: Value, rows: _Rows) -> list[Value]:
     build, (batch, _, tokens, _) = node.build, q.shape
     tables, given = [node.input(7), node.input(8)], node.optional(9)
-    length, pairs = tables[0].shape
-    node.require(sizes.at_most(rows.total, length), "its tokens outnumber its rotary positions")
     if given:
         build.same(given.shape[0], batch, message="position_ids needs a row for each of the batch")
         node.require(sizes.at_most(tokens, given.shape[1]), "position_ids is too short")
@@ -151,7 +151,7 @@ def _angles(node: Node, q: Value, rows: _Rows) -> list[Value]:
             lift(rows.is_first, "i1"), given.at(0) + token, given.at(row * tokens + token)
         )
 
-    return angles_at(build, tables, build.compute((batch, tokens), position), pairs)
+    return angles_at(build, tables, build.compute((batch, tokens), position), tables[0].shape[1])
 
 
 def _present(build: Builder, past: Value, new: Value, rows: _Rows) -> Value:
@@ -170,14 +170,16 @@ def _present(build: Builder, past: Value, new: Value, rows: _Rows) -> Value:
     return build.compute((batch, heads, rows.slots, size), at)
 
 
-def _mask(node: Node, q: Value, rows: _Rows, window: int) -> Value:
+def _mask(node: Node, q: Value, rows: _Rows, window: int, slides_on: bool) -> Value:
+    """Over a row's padding, the window slides on in one of ONNX Runtime's two implementations."""
     is_causal = node.choice("causal", 1, 0)
     node.require(bool(is_causal) or window < 0, "a window needs causal attention")
 
     def visible(row: Scalar, _: Scalar, token: Scalar, slot: Scalar) -> Scalar:
         length, end = rows.lengths.at(row), rows.starts.at(row) + token + 1
         seen = slot < (minimum(end, length) if is_causal else length)
-        return seen & (slot >= end - window) if window >= 0 else seen
+        first = (end if slides_on else minimum(end, length)) - window
+        return seen & (slot >= first) if window >= 0 else seen
 
     return hiding(node.build, (q.shape[0], 1, q.shape[2], rows.slots), visible)
 

@@ -102,9 +102,9 @@ def attend(
         [size],
         lambda at, over: q.at(*at[:4], *over) * k.at(*at[:2], at[4], *over),
     )
-    capped = scaled = elementwise(build, lambda x: x * scale, products)
+    capped = scaled = build.compute(products.shape, lambda *at: products.at(*at) * scale)
     if cap > 0:
-        capped = elementwise(build, lambda x: tanh(x / cap) * cap, scaled)
+        capped = build.compute(scaled.shape, lambda *at: tanh(scaled.at(*at) / cap) * cap)
     biased = capped
     if bias:
         split = (1, 1) if bias.shape[1] == 1 else (kv_heads, group)

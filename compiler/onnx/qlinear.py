@@ -58,7 +58,7 @@ def _gemm(node: Node) -> Value | Tensor:
     if bias := node.optional(6):
         added = broadcast_to(build, _real_bias(node, bias), y.shape)
         y = elementwise(build, Scalar.__add__, y, added)
-    y = elementwise(build, lambda x: x * node.attribute("alpha", 1.0), y)
+    y = elementwise(build, Scalar.__mul__, y, build.constant(node.attribute("alpha", 1.0), "f32"))
     return _rounded(node, y, 7) if node.optional(7) else y
 
 
@@ -74,7 +74,11 @@ def _unary(function: Callable[[Node, Value], Value]) -> Operator:
 
 def _leaky_relu(node: Node, x: Value) -> Value:
     slope = node.attribute("alpha", 0.01)
-    return elementwise(node.build, lambda y: select(y < 0, y * slope, y), x)
+
+    def leaky(y: Scalar) -> Scalar:
+        return select(y < 0, y * slope, y)
+
+    return elementwise(node.build, leaky, x)
 
 
 def _pool(pool: Callable[[Node, Value], Value]) -> Operator:
@@ -106,7 +110,7 @@ def _mean(node: Node, x: Value) -> Value:
         over,
         lambda at, along: x.at(*((*at, *along)[i] for i in places)),
     )
-    mean = elementwise(build, lambda total: total / sizes.product(over), sums)
+    mean = build.compute(sums.shape, lambda *at: sums.at(*at) / sizes.product(over))
     if not node.attribute("keepdims", 1):
         return mean
     return build.reshape(mean, [1 if axis in axes else x.shape[axis] for axis in every])

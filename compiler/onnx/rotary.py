@@ -49,10 +49,6 @@ def angles_at(
     return [rows(cos), rows(sin)]
 
 
-def counted_from(build: Builder, first: Scalar, tokens: Size) -> Value:
-    return build.compute((1, tokens), lambda _, token: first + token)
-
-
 def _standard(node: Node) -> Value:
     build, x, tables = node.build, node.input(0), [node.input(1), node.input(2)]
     count = node.attribute("num_heads", 0)
@@ -79,7 +75,8 @@ def _microsoft(node: Node) -> Value:
     batch, _, tokens, _ = heads.shape
     if positions.rank < 2:
         build.same(positions.count, 1, message="it needs one position, or one for each token")
-        positions = counted_from(build, build.reshape(positions, ()).at(), tokens)
+        first = build.reshape(positions, ())
+        positions = build.compute((1, tokens), lambda *at: first.at() + at[1])
     else:
         positions = shaped(build, positions, (batch, tokens), "positions")
     angles = angles_at(build, tables, positions, pairs)
