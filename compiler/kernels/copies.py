@@ -148,7 +148,7 @@ def violation(kernel: Move, scheme: KernelScheme, processor: Processor) -> str |
     rows, words, unrolled = scheme.tile_sizes.vector
     is_vector = rows == unrolled == words.bit_count() == 1 and words <= _MOST_WORDS
     if any(scheme.tile_sizes.cache) or not is_vector:
-        return f"a {kernel.name} takes no blocks, and a vector tile of 1, 4 or 8 or 16, and 1"
+        return f"a {kernel.name} takes no blocks, and a vector tile of one row of 4, 8 or 16"
     return None
 
 
@@ -158,12 +158,11 @@ def tiles(kernel: Move, variant: Variant, processor: Processor) -> list[TileShap
 
 
 def work(kernel: Move, scheme: KernelScheme, processor: Processor) -> Work:
-    """A store takes a cycle for each register, and its loop another."""
+    """Each register takes a cycle to store. Only a measurement can favour two at a time."""
     result = kernel.results[0].bytes
-    vectors = result / (scheme.tile_columns * _WORD_BYTES)
     rate = L3_BYTES_A_CYCLE if processor.is_large(kernel) else L2_BYTES_A_CYCLE
     return Work(
-        arithmetic=vectors * (1 + max(scheme.tile_columns // processor.lanes, 1)),
+        arithmetic=result / (min(scheme.tile_columns, processor.lanes) * _WORD_BYTES),
         fused=0,
         memory=kernel.memory_bytes / rate,
         units=-(-result // BLOCK_BYTES),

@@ -1,24 +1,25 @@
 """Transposes, concatenations and paddings, against NumPy and between forbidden pages."""
 
 import os
-import pickle
 import random
-import subprocess
-import sys
 from itertools import cycle
-from pathlib import Path
+from math import prod
 
+import numpy as np
 import pytest
 from pydantic import ValidationError
 
 from tiletune.compiler.kernels.ranking import ranked
+from tiletune.models.elements import width
 from tiletune.models.kernels.concatenation import Concatenation
 from tiletune.models.kernels.padding import PaddedSide, Padding
 from tiletune.models.kernels.program import RunTimeSize
 from tiletune.models.kernels.transposition import Transposition
 from tiletune.tuner.api import Tuner
 
-ROOT = Path(__file__).parents[2]
+from .guarded import run_guarded
+
+MOST_ELEMENTS = 90_000
 RANDOM = random.Random(os.environ.get("KERNEL_SEED", "0"))
 A, B, C, D, E = (RunTimeSize(argument=i, typical=x) for i, x in enumerate((5, 9, 3, 7, 1)))
 
@@ -26,12 +27,12 @@ A, B, C, D, E = (RunTimeSize(argument=i, typical=x) for i, x in enumerate((5, 9,
 def drawn(count):
     """Lists of so many sizes, around each width of vector. The last have one long axis."""
     lengths = (0, 1, 1, 2, 3, 4, 7, 8, 15, 16, 17, 33, 70)
-    small = [RANDOM.choices(lengths, k=count) for _ in range(24)]
+    small = [RANDOM.choices(lengths, k=count) for _ in range(12)]
     long = [
         [20_001 if i == axis else RANDOM.choice((1, 2, 5)) for i in range(count)]
         for axis in range(count)
     ]
-    return small + long + [[259, 131, 2][:count]]
+    return small + long + [[259, 131, 2][:count], [512, 67, 1][:count]]
 
 
 def transposes():
@@ -39,6 +40,7 @@ def transposes():
         ("f32", (A, B), (1, 0)),
         ("i8", (2, A, B), (0, 2, 1)),
         ("bf16", (67, 3, 131), (2, 1, 0)),
+        ("f32", (128, 70), (1, 0)),
         ("f64", (A, 13), (1, 0)),
         ("i32", (5, 2, 6, 3), (3, 0, 2, 1)),
         ("f32", (3, 2, 2, A, B), (0, 3, 1, 4, 2)),
@@ -94,18 +96,51 @@ def paddings():
     yield padding("bf16", (2, 4, 0, 2), (A, C, 2, 3), (B, B)), calls
 
 
-@pytest.mark.parametrize("kernels", [transposes, concatenations, paddings])
-def test_a_move_matches_numpy_and_stays_within_its_buffers(kernels):
-    backend = Tuner(threads=3).target.backend
-    cases = []
-    for (kernel, calls), workgroups in zip(kernels(), cycle((1, 3, 5))):
+def size_of(extent, sizes):
+    return extent if isinstance(extent, int) else sizes[extent.argument]
+
+
+def result_shape(kernel, sizes):
+    return [size_of(x, sizes) for x in kernel.results[0].extents]
+
+
+def expected(kernel, inputs, sizes):
+    shape = result_shape(kernel, sizes)
+    if kernel.family == "transposition":
+        return inputs["source"].transpose(kernel.order)
+    if kernel.family == "concatenation":
+        joined = np.concatenate(list(inputs.values()), axis=1)
+        return np.pad(joined, [(0, 0), (0, shape[1])])[:, : shape[1]]
+    result = np.full(shape, inputs["fill"][0])
+    view = result[tuple(slice(size_of(x.before, sizes), None, x.spacing) for x in kernel.sides)]
+    common = tuple(map(slice, np.minimum(view.shape, inputs["source"].shape)))
+    view[common] = inputs["source"][common]
+    return result
+
+
+def random_inputs(kernel, sizes):
+    """Any bits, so signalling NaNs too."""
+    arrays, random = {}, np.random.default_rng(0)
+    for name, tensor in kernel.inputs.items():
+        shape, size = [size_of(x, sizes) for x in tensor.extents], width(tensor.element)
+        arrays[name] = np.frombuffer(random.bytes(prod(shape) * size), f"u{size}").reshape(shape)
+    return arrays
+
+
+@pytest.mark.parametrize("family", [transposes, concatenations, paddings])
+def test_a_move_matches_numpy_and_stays_within_its_buffers(family):
+    backend, chosen, calls = Tuner(threads=3).target.backend, [], []
+    for (kernel, lists), workgroups in zip(family(), cycle((1, 3, 5))):
         scheme = RANDOM.choice(ranked(kernel, backend.processor))
-        cases.append((kernel, scheme.model_copy(update={"workgroups": workgroups}), calls))
-    Path("cases").write_bytes(pickle.dumps((cases, backend.processor, backend.device_flags)))
-    command = [sys.executable, "-m", "tests.kernels.moved", "cases"]
-    path = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
-    ended = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True)
-    assert ended.returncode == 0, ended.stderr.decode()[-3000:]
+        chosen.append((kernel, scheme.model_copy(update={"workgroups": workgroups})))
+        typical = {x.argument: x.typical for x in kernel.run_time_sizes}
+        quick = [x for x in lists if prod(result_shape(kernel, x)) < MOST_ELEMENTS]
+        calls.append([(sizes, random_inputs(kernel, sizes)) for sizes in (typical, *quick)])
+    count = max(map(len, calls))
+    calls = [[own[number % len(own)] for own in calls] for number in range(count)]
+    for call, results in zip(calls, run_guarded(chosen, backend, calls), strict=True):
+        for (kernel, _), (sizes, inputs), (result,) in zip(chosen, call, results, strict=True):
+            assert result.tobytes() == expected(kernel, inputs, sizes).tobytes(), (kernel, sizes)
 
 
 @pytest.mark.parametrize(

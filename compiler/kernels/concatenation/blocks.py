@@ -7,7 +7,7 @@ for each block of the result:
 
 from itertools import accumulate
 
-from ....models.elements import width
+from ....models.elements import ElementType, width
 from ....models.kernels.concatenation import Concatenation
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
@@ -45,7 +45,8 @@ def generate(code: Code, kernel: Concatenation, scheme: KernelScheme, processor:
 
 class _Parts:
     def __init__(self, code: Code, kernel: Concatenation, lanes: int) -> None:
-        self._code, self._lanes, self._element = code, lanes, bits_of(kernel.type)
+        self._code, self._lanes = code, lanes
+        self._element: ElementType = bits_of(kernel.type)
         self._sources = [code.input(name, self._element) for name in kernel.tensors]
         self._result = code.output("result0", self._element)
         self._lengths, self._total = [*map(code.extent, kernel.parts)], code.extent(kernel.total)

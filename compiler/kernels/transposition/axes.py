@@ -17,6 +17,21 @@ class Axis:
     source_stride: Index
     result_stride: Index
 
+    def widened(self, code: Code, span: Span, lanes: int) -> Span:
+        """It starts earlier if it is shorter than a vector, which the whole axis must hold."""
+        if self._is_multiple_of(lanes):
+            return span
+        count = code.most(span.count, lanes)
+        return Span(span.end - count, count)
+
+    def vectors(self, code: Code, span: Span, lanes: int) -> Iterator[Index]:
+        """A loop over the vectors that cover a widened span, by their distance from its start."""
+        for step in code.range(0, span.count, lanes):
+            yield step if self._is_multiple_of(lanes) else code.least(step, span.count - lanes)
+
+    def _is_multiple_of(self, lanes: int) -> bool:
+        return lanes == 1 or (isinstance(self.size, int) and self.size % lanes == 0)
+
 
 @dataclass(frozen=True)
 class Place:
@@ -99,3 +114,8 @@ def loops_of(code: Code, kernel: Transposition) -> Loops:
     }
     origin = Place(code.input("source", INTEGERS[size]), code.output("result0", INTEGERS[size]))
     return Loops(code, origin, [axes[x] for x in sorted(axes)], list(axes.values()))
+
+
+def fitting_lanes(size: Index, lanes: int) -> int:
+    """So many, or the largest power of two within a fixed size that is less."""
+    return min(lanes, 1 << (size.bit_length() - 1)) if isinstance(size, int) else lanes

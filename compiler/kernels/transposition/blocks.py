@@ -14,11 +14,9 @@ from collections.abc import Iterator, Sequence
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
 from ....models.kernels.transposition import Transposition
-from ..code import Code, Index, Register
+from ..code import Code, Index
 from ..copies import (
     BLOCK_BYTES,
-    Condition,
-    Span,
     at_least,
     block_shape,
     copy_runs,
@@ -26,21 +24,20 @@ from ..copies import (
     interleaved,
     vector_lanes,
 )
-from .axes import Axis, Loops, Place, loops_of
+from . import squares
+from .axes import Axis, Loops, Place, fitting_lanes, loops_of
 
-_SEGMENT_BYTES = 16
-"""Shuffles are cheapest within such a part of a register."""
 _MOST_PLANES = 9
 _RUNS_A_SIDE = 8
-_SOURCE_RUN_BYTES, _RESULT_RUN_BYTES = 256, 256
-_SMALL_SQUARE = 4
+_LEAST_SQUARE = 8
+"""An axis that is shorter, or that fills no segment, is better taken as planes."""
 
 
 def generate(code: Code, kernel: Transposition, scheme: KernelScheme, processor: Processor) -> None:
     loops = loops_of(code, kernel)
     lanes = vector_lanes(scheme, loops.origin.source.element)
     read, written = loops.of_source[-1], loops.of_result[-1]
-    side = max(_SEGMENT_BYTES // loops.element_bytes, 2 * _SMALL_SQUARE)
+    side = max(squares.SEGMENT_BYTES // loops.element_bytes, _LEAST_SQUARE)
     if read is written:
         _copy_runs(loops, lanes)
     elif _is_below(written.size, side) and _is_below(read.result_stride, _MOST_PLANES + 1):
@@ -48,7 +45,7 @@ def generate(code: Code, kernel: Transposition, scheme: KernelScheme, processor:
     elif _is_below(read.size, side) and _is_below(written.source_stride, _MOST_PLANES + 1):
         _split_planes(loops, lanes)
     else:
-        _transpose_squares(loops, lanes)
+        squares.transpose(loops, lanes)
 
 
 def _copy_runs(loops: Loops, lanes: int) -> None:
@@ -94,12 +91,16 @@ def _pixels(loops: Loops, axis: Axis, planes: Index, lanes: int) -> Iterator[tup
     """A loop over vectors of pixels along an axis: the first of each, and how many it has."""
     assert isinstance(planes, int)
     code, elements = loops.code, BLOCK_BYTES // loops.element_bytes // planes
-    widths = [_fitting(axis.size, min(lanes, 2 * _SEGMENT_BYTES // loops.element_bytes)), 1]
+    widths = [
+        fitting_lanes(axis.size, min(lanes, 2 * squares.SEGMENT_BYTES // loops.element_bytes)),
+        1,
+    ]
     (side,) = block_shape(code, [axis.size], elements // lanes * lanes)
     for place, (span,) in loops.blocks({axis: side}, elements):
         for case in first_true(code, [at_least(axis.size, widths[0]), True]):
-            for start in _starts(code, axis, span, widths[case]):
-                yield place.along(axis, start), widths[case]
+            pixels = axis.widened(code, span, widths[case])
+            for step in axis.vectors(code, pixels, widths[case]):
+                yield place.along(axis, pixels.start + step), widths[case]
 
 
 def _planes(first: Place, axes: Sequence[Axis]) -> list[Place]:
@@ -110,62 +111,5 @@ def _planes(first: Place, axes: Sequence[Axis]) -> list[Place]:
     return places
 
 
-def _transpose_squares(loops: Loops, lanes: int) -> None:
-    """A tile is several squares, which lie side by side in the result."""
-    code, size = loops.code, loops.element_bytes
-    read, written = loops.of_source[-1], loops.of_result[-1]
-    side = _fitting(written.size, _fitting(read.size, _SEGMENT_BYTES // size))
-    small = min(side, _SMALL_SQUARE)
-    tiles = list(dict.fromkeys([(side, _fitting(written.size, lanes)), (small, small), (1, 1)]))
-    fitting = [_both(at_least(read.size, x), at_least(written.size, y)) for x, y in tiles[:-1]]
-    (down,) = block_shape(code, [read.size], _SOURCE_RUN_BYTES // size)
-    (across,) = block_shape(code, [written.size], _RESULT_RUN_BYTES // size)
-    for place, (reads, writes) in loops.blocks({read: down, written: across}, BLOCK_BYTES // size):
-        for case in first_true(code, [*fitting, True]):
-            height, length = tiles[case]
-            for row in _starts(code, read, reads, height):
-                for column in _starts(code, written, writes, length):
-                    corner = place.along(read, row).along(written, column)
-                    runs = [corner.along(written, x).source.load(height) for x in range(length)]
-                    for number, vector in enumerate(_transposed_squares(runs)):
-                        corner.along(read, number).result.store(vector)
-
-
-def _transposed_squares(runs: Sequence[Register]) -> list[Register]:
-    """The columns of a tall matrix, from its rows.
-
-    Each square takes one segment of the vectors, so that no shuffle crosses from one to the next.
-    """
-    side, found = runs[0].lanes, list(runs)
-    while len(found) > side:
-        pairs = [(found[x], found[x + side]) for x in range(len(found)) if x // side % 2 == 0]
-        found = [a.shuffle(b, range(2 * a.lanes)) for a, b in pairs]
-    lanes, half = len(runs), side // 2
-    low = [x // side * side + x % side // 2 + x % 2 * lanes for x in range(lanes)]
-    high = [x + half for x in low]
-    for _ in range(side.bit_length() - 1):
-        halves = zip(found[:half], found[half:], strict=True)
-        found = [a.shuffle(b, picks) for a, b in halves for picks in (low, high)]
-    return found
-
-
-def _starts(code: Code, axis: Axis, span: Span, lanes: int) -> Iterator[Index]:
-    """A loop over the vectors that cover a span. The axis must have at least their lanes."""
-    is_even = lanes == 1 or (isinstance(axis.size, int) and axis.size % lanes == 0)
-    for start in code.range(span.start, span.end, lanes):
-        yield start if is_even else code.least(start, axis.size - lanes)
-
-
-def _fitting(size: Index, lanes: int) -> int:
-    """So many lanes, or the largest power of two within a fixed size that is less."""
-    return min(lanes, 1 << size.bit_length() - 1) if isinstance(size, int) else lanes
-
-
 def _is_below(size: Index, bound: int) -> bool:
     return isinstance(size, int) and size < bound
-
-
-def _both(a: Condition, b: Condition) -> Condition:
-    if isinstance(a, bool):
-        return a and b
-    return (b and a) if isinstance(b, bool) else a & b
