@@ -8,7 +8,16 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
-from tests.support.samples import KINDS, MATMUL, SCHEME, SNITCH, TIMING, plant_winner, write
+from tests.support.samples import (
+    KINDS,
+    MATMUL,
+    SCHEME,
+    SMALL_NET,
+    SNITCH,
+    TIMING,
+    plant_winner,
+    write,
+)
 from tiletune.db.studies import lineage
 from tiletune.models.job import Report
 from tiletune.tuner.api import model_file
@@ -122,3 +131,17 @@ def test_the_sign_in_and_cross_site_posts(page, store):
         assert page.request.post("/jobs", form={"signatures": MATMUL}, headers=origin).status == 403
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("Token")).to_be_visible()
+
+
+def test_with_no_sandbox_the_form_takes_a_model_after_the_sign_in_link(start, browse):
+    page = browse(start.service("--no-sandbox").url)
+    [cookie] = page.context.cookies()
+    page.context.clear_cookies()
+    for link, said in (
+        ("/", "only with a token"),
+        (f"/sign-in?token={cookie['value']}", "has none"),
+    ):
+        page.goto(link)
+        page.goto("/jobs")
+        page.locator("[type=file]").set_input_files(SMALL_NET)
+        expect(page.locator("form:has([type=file])")).to_contain_text(said)
