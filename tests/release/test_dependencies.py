@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 from fastapi.testclient import TestClient
 from onnx import TensorProto, helper, numpy_helper
 
@@ -16,7 +15,7 @@ from tiletune.service.app import create_app
 from tiletune.service.state import Service
 
 
-def test_an_onnx_model_with_narrow_constants_gives_onnx_runtimes_large_result(tiletune):
+def test_an_onnx_model_with_narrow_constants_gives_the_right_large_result(tiletune):
     codes, bias = np.arange(64 * 128).reshape(64, 128) % 15 - 7, normal(128)
     pairs = (codes.ravel()[::2] & 15 | codes.ravel()[1::2] << 4).astype(np.uint8)
     halves = (bias.view(np.uint32) >> 16).astype(np.uint16)
@@ -40,8 +39,10 @@ def test_an_onnx_model_with_narrow_constants_gives_onnx_runtimes_large_result(ti
     opsets = [helper.make_opsetid("", 21)]
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), "net.onnx")
     tiletune("compile", "net.onnx", "--auto-tiles", "--threads", 1, "-o", "net.vmfb")
-    [expected] = onnxruntime.InferenceSession("net.onnx").run(None, {"x": normal(64, 64)})
+    expected = normal(64, 64) @ (codes * normal(2, 128).repeat(32, axis=0))
+    expected += (halves.astype(np.uint32) << 16).view(np.float32)
     np.testing.assert_allclose(load("net.vmfb")(normal(64, 64)), expected, atol=1e-3)
+    assert "ONNX Runtime" in tiletune("compare", "net.onnx", "--threads", 1, "--time", "0.1s").out
 
 
 def test_a_search_in_an_old_store_shows_in_the_service(tiletune):
