@@ -1,6 +1,7 @@
 """Writes the code of a fused program: an epilogue, a mask, or the steps of a norm."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from math import inf
 
 from ...models.elements import ElementType, is_float, width
@@ -39,7 +40,7 @@ class Fused:
     def store(self, row: Index, column: Index, lanes: int, sums: Mapping[str, Register]) -> None:
         """Writes some lanes of the result, from what the kernel computed for them."""
         [result] = self.program.results
-        position = [*digits(row, self.sizes[:-1]), column]
+        position = [*self._position_of(row), column]
         value = self.evaluate([result], position, lanes, self.given(sums))[result]
         self.result(0).at(row * self.sizes[-1] + column).store(value.broadcast(lanes))
 
@@ -88,6 +89,20 @@ class Fused:
         for step in steps:
             value_of(step)
         return values
+
+    def _position_of(self, row: Index) -> list[Index]:
+        """A row's place in the loops, with a division only where some step tells two apart.
+
+        Of neighbouring loops that all steps take together, the innermost counts for all.
+        """
+        program, sizes = self.program, self.sizes[:-1]
+        leaves = (x for x, step in zip(program.varies, program.steps, strict=True) if not step.args)
+        layouts = [*(x.layout for x in program.operands), *map(sorted, leaves)]
+        for pair in pairwise(range(len(sizes))):
+            if all(pair in pairwise(x) or set(pair).isdisjoint(x) for x in layouts):
+                outer, inner = pair
+                sizes[outer], sizes[inner] = 1, sizes[outer] * sizes[inner]
+        return digits(row, sizes)
 
     def _read(
         self, step: FusedStep, position: Sequence[Index], lanes: int, valid_lanes: Index | None
