@@ -16,6 +16,9 @@ Step = Callable[[Builder, Size, Sequence[Value]], tuple[Size, Sequence[Value]]]
 class RanksDiffer(Exception):
     """The two sides of a branch give results of different ranks, which no value can stand for."""
 
+    def __init__(self, condition: Size, of_single_numbers: bool) -> None:
+        self.condition, self.of_single_numbers = condition, of_single_numbers
+
 
 def branch(build: Builder, condition: Size, then: Body, otherwise: Body) -> Sequence[Value]:
     """If one side is invalid, the other takes the branch's place, and a call must choose it."""
@@ -33,8 +36,8 @@ def branch(build: Builder, condition: Size, then: Body, otherwise: Body) -> Sequ
             build.adopt(sides[0][0])
             return sides[0][1]
     pairs = list(zip(sides[0][1], sides[1][1], strict=True))
-    if any(a.rank != b.rank for a, b in pairs):
-        raise RanksDiffer
+    if differing := [x for a, b in pairs if a.rank != b.rank for x in (a, b)]:
+        raise RanksDiffer(condition, all(x.count == 1 for x in differing))
     build.require(int(all(a.type == b.type for a, b in pairs)), "its branches differ in type")
     graphs = [inner.graph((), outputs) for inner, outputs in sides]
     inside = {name for graph in graphs for layer in graph.layers for name in layer.defines}

@@ -1,6 +1,7 @@
 """Ways to rearrange and to combine values that many operators share."""
 
 from collections.abc import Callable, Sequence
+from typing import overload
 
 from . import sizes
 from .builder import Builder, flat_position, point_at
@@ -29,6 +30,14 @@ def replaced(shape: Sequence[Size], axis: int, *new: Size) -> Shape:
     return (*shape[:axis], *new, *shape[axis + 1 :])
 
 
+@overload
+def elementwise(build: Builder, function: Callable[[Scalar], Scalar], x: Value, /) -> Value: ...
+@overload
+def elementwise(
+    build: Builder, function: Callable[[Scalar, Scalar], Scalar], a: Value, b: Value, /
+) -> Value: ...
+@overload
+def elementwise(build: Builder, function: Callable[..., Scalar], *values: Value) -> Value: ...
 def elementwise(build: Builder, function: Callable[..., Scalar], *values: Value) -> Value:
     """The values are broadcast as in NumPy, and `function` gets an element of each."""
     shape = broadcast_shape(build, *(x.shape for x in values))

@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from ..graph.builder import Builder
-from ..graph.elements import DTYPES, bits, is_floating, is_unsigned
+from ..graph.elements import bits, is_floating, is_unsigned
 from ..graph.moves import elementwise
 from ..graph.values import Scalar, Value, lift, maximum, minimum, select
 from . import functions
@@ -17,7 +17,7 @@ from .node import Node, Operator
 from .tensors import Refused, Tensor
 
 _OLDEST_BROADCASTING_OPSET = 7
-_LARGEST_FOLDED_POWERS = 2**20
+_MOST_FOLDED = 2**20
 
 
 def unary(function: Callable[[Scalar], Scalar]) -> Operator:
@@ -63,7 +63,7 @@ def _require_divisor(build: Builder, x: Value) -> None:
 def _div(node: Node) -> Value:
     a, b = _operands(node)
     _require_divisor(node.build, b)
-    return elementwise(node.build, operator.truediv, a, b)
+    return elementwise(node.build, Scalar.__truediv__, a, b)
 
 
 def _mod(node: Node) -> Value:
@@ -95,13 +95,12 @@ def _pow(node: Node) -> Value:
             return as_type(functions.power(x.to("f64"), y.to("f64")), x.type)
         return functions.power(x, as_type(y, x.type))
 
-    if is_floating(base.type) and base.data is not None and exponent.data is not None:
-        # Rotary frequencies are made so, and long positions multiply their every error.
-        if base.data.size * exponent.data.size <= _LARGEST_FOLDED_POWERS:
-            with np.errstate(all="ignore"):
-                exact = np.power(base.data, exponent.data, dtype=np.float64)
-                return build.constant(exact.astype(DTYPES[base.type]))
-    return elementwise(build, power, base, exponent)
+    a, b = base.data, exponent.data
+    if a is None or b is None or not is_floating(base.type) or a.size * b.size > _MOST_FOLDED:
+        return elementwise(build, power, base, exponent)
+    # Rotary frequencies are made from constants so, and long positions multiply their every error.
+    with np.errstate(all="ignore"):
+        return build.constant(np.power(a, b, dtype=np.float64), base.type)
 
 
 def _bit_shift(node: Node) -> Value:
@@ -128,7 +127,7 @@ def _is_inf(node: Node) -> Value:
     sought = [end for name, end in signs.items() if node.attribute(name, 1)]
     return elementwise(
         node.build,
-        lambda x: reduce(operator.or_, map(x.equals, sought), lift(0, "i1")),
+        lambda x: reduce(Scalar.__or__, map(x.equals, sought), lift(0, "i1")),
         node.input(),
     )
 
@@ -178,16 +177,16 @@ OPERATORS: dict[str, Operator] = {
     "Acos": unary(functions.acos),
     "Acosh": unary(functions.acosh),
     "Add": _combining(operator.add),
-    "And": _combining(operator.and_),
+    "And": _combining(Scalar.__and__),
     "Asin": unary(functions.asin),
     "Asinh": unary(functions.asinh),
     "Atan": unary(functions.atan),
     "Atanh": unary(functions.atanh),
     "BitShift": _bit_shift,
-    "BitwiseAnd": _combining(operator.and_),
+    "BitwiseAnd": _combining(Scalar.__and__),
     "BitwiseNot": unary(operator.invert),
-    "BitwiseOr": _combining(operator.or_),
-    "BitwiseXor": _combining(operator.xor),
+    "BitwiseOr": _combining(Scalar.__or__),
+    "BitwiseXor": _combining(Scalar.__xor__),
     "Ceil": unary(functions.ceil),
     "Clip": _clip,
     "Cos": unary(functions.cos),
@@ -214,7 +213,7 @@ OPERATORS: dict[str, Operator] = {
     "Mul": _combining(operator.mul),
     "Neg": unary(operator.neg),
     "Not": unary(operator.invert),
-    "Or": _combining(operator.or_),
+    "Or": _combining(Scalar.__or__),
     "Pow": _pow,
     "Reciprocal": unary(lambda x: 1 / x),
     "Round": unary(functions.round_even),
@@ -226,6 +225,6 @@ OPERATORS: dict[str, Operator] = {
     "Sum": _combining(operator.add),
     "Tan": unary(functions.tan),
     "Where": _where,
-    "Xor": _combining(operator.xor),
+    "Xor": _combining(Scalar.__xor__),
     "com.microsoft.BiasAdd": _combining(operator.add),
 }

@@ -4,7 +4,7 @@ The graph holds narrow types in wider ones, so a cast to such a type rounds and 
 """
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import ml_dtypes
 import numpy as np
@@ -55,7 +55,7 @@ def rounded(x: Scalar, dtype: np.dtype[Any], saturate: bool = True, mode: str = 
 
 
 def _small_float(x: Scalar, dtype: np.dtype[Any], saturate: bool) -> Scalar:
-    info: Any = ml_dtypes.finfo(dtype)
+    info = cast(Any, ml_dtypes).finfo(dtype)
     largest, has_nan = float(info.max), dtype.name.startswith("float8")
     x = clamp(x, -largest, largest) if saturate or not has_nan else x
     leading = (x.bitcast("i32") & _F32_EXPONENT).bitcast("f32")

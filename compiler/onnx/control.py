@@ -1,6 +1,7 @@
 """If, Loop and Scan."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..graph.values import Value
 from .node import Node, Operator
 from .tensors import Refused, Tensor
 
+Side = Callable[[Builder], list[Tensor]]
 Turn = Callable[[Builder, Size, list[Tensor]], tuple[Size, list[Tensor]]]
 """From the counter and the state to whether to go on, and the next state with a turn's outputs."""
 
@@ -34,19 +36,24 @@ def _branches(node: Node) -> list[Any]:
     return [node.attribute(f"{side}_branch") for side in ("then", "else")]
 
 
-def _if(node: Node) -> list[Tensor]:
+def branched(build: Builder, condition: Size, *sides: Side) -> list[Tensor]:
+    """A branch whose results keep their types in the model."""
     dtypes: list[np.dtype[Any]] = []
 
-    def reader(graph: Any) -> control.Body:
-        def read(build: Builder) -> list[Value]:
-            tensors = node.read_body(graph, build, [])
-            dtypes[:] = [x.dtype for x in tensors]
-            return [x.value for x in tensors]
+    def body(side: Side, inner: Builder) -> list[Value]:
+        tensors = side(inner)
+        dtypes[:] = [x.dtype for x in tensors]
+        return [x.value for x in tensors]
 
-        return read
-
-    values = control.branch(node.build, _condition(node), *map(reader, _branches(node)))
+    values = control.branch(build, condition, *(partial(body, side) for side in sides))
     return list(map(Tensor, values, dtypes))
+
+
+def _if(node: Node) -> list[Tensor]:
+    def side(graph: Any) -> Side:
+        return lambda build: node.read_body(graph, build, [])
+
+    return branched(node.build, _condition(node), *map(side, _branches(node)))
 
 
 def _loop(node: Node) -> list[Tensor]:

@@ -25,7 +25,11 @@ LARGEST_QUOTIENT = 2.0**127
 
 
 def _operation(name: str, in_f64: Function | None = None) -> Function:
-    return lambda x: in_f64(x) if in_f64 and x.type == "f64" else apply(f"math.{name}", x)
+    def function(x: Scalar) -> Scalar:
+        assert is_floating(x.type), f"{name} takes no {x.type}"
+        return in_f64(x) if in_f64 and x.type == "f64" else apply(f"math.{name}", x)
+
+    return function
 
 
 sqrt = _operation("sqrt")

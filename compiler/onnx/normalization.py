@@ -229,7 +229,7 @@ def _batch(node: Node) -> Sequence[Result]:
         others = [running(3, mean), running(4, variance)]
     else:
         factor = factor_for(variance)
-        addend = elementwise(build, lambda a, b, c: a - b * c, bias, mean, factor)
+        addend = elementwise(build, Scalar.__sub__, bias, _scaled(build, mean, factor, None))
         result, others = _scaled(build, x, factor, addend), []
     return [build.reshape(result, given.shape) if given.rank == 1 else result, *others]
 

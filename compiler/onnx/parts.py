@@ -1,13 +1,12 @@
 """Operators that cut a tensor into parts, join parts, or pad one."""
 
-from collections.abc import Sequence
 from itertools import accumulate
 
 from ..graph import sizes
 from ..graph.builder import Builder
 from ..graph.moves import element, replaced, sliced
 from ..graph.sizes import LARGEST, Size, ceil_quotient, choose, largest, less, smallest
-from ..graph.values import Operand, Scalar, Value, clamp, minimum
+from ..graph.values import Scalar, Value, clamp, minimum
 from . import axes
 from .node import Node, Operator
 
@@ -64,7 +63,7 @@ def _span(size: Size, start: Size, end: Size, step: Size) -> tuple[Size, Size]:
 
     def within(position: Size, low: int, high: Size) -> Size:
         if isinstance(position, int) and abs(position) >= LARGEST:
-            return high if position > 0 else low
+            return high if position > 0 else smallest(low, high)
         return smallest(largest(choose(less(position, 0), position + size, position), low), high)
 
     def forward() -> tuple[Size, Size]:
@@ -93,26 +92,22 @@ def _pad(node: Node) -> Value:
     before, after = (axes.by_axis(listed, half, [0] * x.rank) for half in halves)
     given = node.optional(2)
     fill = build.scalars(given)[0] if given and given.count != 0 else node.attribute("value", 0)
+    shape = [first + size + last for first, size, last in zip(before, x.shape, after, strict=True)]
     for axis, pair in enumerate(zip(before, after, strict=True)):
         first, last = (largest(-n, 0) for n in pair)
         kept = x.shape[axis] - first - last
-        node.require(sizes.at_most(0, kept), "it cuts off more than there is")
-        x = sliced(build, x, axis, first, largest(kept, 0))
+        left = shape[axis] if mode == "constant" else kept
+        node.require(sizes.at_most(0, left), "it cuts off more than there is")
+        x = sliced(build, x, axis, smallest(first, x.shape[axis]), largest(kept, 0))
     before, after = ([largest(n, 0) for n in side] for side in (before, after))
-    if mode == "constant":
-        return padded(build, x, before, after, fill)
+    if mode == "constant":  # A cut at one end may reach into the padding at the other.
+        shape = [largest(size, 0) for size in shape]
+        return build.pad(x, list(map(smallest, before, shape)), shape, fill)
     for axis, (first, last) in enumerate(zip(before, after, strict=True)):
         has_source = sizes.any_of(less(0, x.shape[axis]), sizes.equal(first + last, 0))
         node.require(has_source, f"an empty axis has nothing to {mode}")
         x = _continued(build, x, axis, first, last, mode)
     return x
-
-
-def padded(
-    build: Builder, x: Value, before: Sequence[Size], after: Sequence[Size], fill: Operand = 0
-) -> Value:
-    shape = [first + size + last for first, size, last in zip(before, x.shape, after, strict=True)]
-    return build.pad(x, before, shape, fill)
 
 
 def _continued(build: Builder, x: Value, axis: int, before: Size, after: Size, mode: str) -> Value:

@@ -67,10 +67,12 @@ class Along:
         pairs = zip(point, self.marks, strict=True)
         return reduced.at(*(i * (1 - mark) for i, mark in pairs if mark != 1))
 
-    def combine(self, function: Callable[..., Scalar], x: Value, *reduced: Value) -> Value:
-        """`function` gets an element of `x`, and those of the reduced values that belong to it."""
+    def combine(
+        self, function: Callable[[Scalar, Scalar], Scalar], x: Value, reduced: Value
+    ) -> Value:
+        """`function` gets an element of `x`, and that of the reduced value which belongs to it."""
         return self.build.compute(
-            self.shape, lambda *at: function(x.at(*at), *(self.read(y, at) for y in reduced))
+            self.shape, lambda *at: function(x.at(*at), self.read(reduced, at))
         )
 
     def _reduced_sizes(self) -> list[Size]:

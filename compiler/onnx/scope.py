@@ -1,20 +1,23 @@
 """Reads the nodes of one ONNX graph or function, in order."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from ..graph.builder import Builder, Invalid
 from ..graph.control import RanksDiffer
 from ..graph.elements import DTYPES
 from ..graph.values import Value
-from .control import one_side
+from .control import branched, one_side
 from .node import Node, Operator, Result
 from .operators import OPERATORS
 from .tensors import Refused, Tensor, Weights, constant, onnx
 
 _DEEPEST_CALLS = 64
+_MOST_FORKS = 2
 _SCHEMA_DOMAINS = ("", "ai.onnx.preview")
 
 
@@ -55,6 +58,8 @@ class Scope:
     caller: str | None = None
     """In a function of ONNX's own, the node that its layers are named after."""
     depth: int = 0
+    forks: int = 0
+    """How many Ifs before this point have sides that differ in rank."""
 
     def knows(self, node: Any) -> bool:
         name = operator_name(node)
@@ -98,29 +103,43 @@ class Scope:
         for position in range(first, len(nodes)):
             try:
                 self._read_node(nodes[position], used, build)
-            except RanksDiffer:
-                return self._with_one_side(position, nodes, used, outputs, build)
+            except RanksDiffer as error:
+                return self._after_ranks_differ(error, position, nodes, used, outputs, build)
         return [self._tensor(name, build) for name in outputs]
 
-    def _with_one_side(
-        self, at: int, nodes: list[Any], used: set[str], outputs: Sequence[str], build: Builder
+    def _after_ranks_differ(
+        self,
+        error: RanksDiffer,
+        at: int,
+        nodes: list[Any],
+        used: set[str],
+        outputs: Sequence[str],
+        build: Builder,
     ) -> list[Tensor]:
         """TorchScript squeezes an axis only if it is 1, in an If whose sides differ in rank.
 
-        The nodes after it suit one rank. That side is taken, and a call must choose it.
+        The nodes after it suit one rank. That side is taken, and a call must choose it. But single
+        numbers broadcast at any rank, so after those the rest is read once for each side.
         """
 
-        def attempt(side: bool) -> list[Tensor]:
-            trial, scope = Builder(build), replace(self, tensors=self.tensors.new_child())
-            scope._read_node(nodes[at], used, trial, lambda node: one_side(node, side))
-            found = scope._read_from(at + 1, nodes, used, outputs, trial)
+        def rest(side: bool, inner: Builder) -> list[Tensor]:
+            scope = replace(self, tensors=self.tensors.new_child(), forks=self.forks + 1)
+            scope._read_node(nodes[at], used, inner, lambda node: one_side(node, side))
+            return scope._read_from(at + 1, nodes, used, outputs, inner)
+
+        def attempt(read: Callable[[Builder], list[Tensor]]) -> list[Tensor]:
+            found = read(trial := Builder(build))
             build.adopt(trial)
             return found
 
+        then, otherwise = partial(rest, True), partial(rest, False)
+        if error.of_single_numbers and self.forks < _MOST_FORKS:
+            with suppress(RanksDiffer):
+                return attempt(lambda trial: branched(trial, error.condition, then, otherwise))
         try:
-            return attempt(True)
+            return attempt(then)
         except Invalid:
-            return attempt(False)
+            return attempt(otherwise)
 
     def _read_node(
         self, proto: Any, used: set[str], build: Builder, operator: Operator | None = None
@@ -215,6 +234,7 @@ def _applied(operator: Operator, node: Node) -> list[Tensor | None]:
         given = operator(node)
     except (
         AssertionError,
+        AttributeError,
         IndexError,
         KeyError,
         TypeError,
@@ -265,11 +285,12 @@ def _definition(schema: Any, proto: Any, node: Node) -> Any:
 
 def _without(node: Any, missing: set[str]) -> Any:
     """A function's node, less the optional inputs that the function was not given."""
-    if not missing.intersection(node.input):
+    if not any(missing.intersection(inner.input) for inner in nested_nodes([node])):
         return node
     copy = onnx.NodeProto()
     copy.CopyFrom(node)
-    copy.input[:] = ["" if name in missing else name for name in node.input]
+    for inner in nested_nodes([copy]):
+        inner.input[:] = ["" if name in missing else name for name in inner.input]
     return copy
 
 

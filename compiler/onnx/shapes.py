@@ -5,7 +5,7 @@ import numpy as np
 from ..graph import sizes
 from ..graph.elements import is_floating
 from ..graph.moves import broadcast_shape, broadcast_to, elementwise, transposed
-from ..graph.sizes import Size, exact_quotient, product
+from ..graph.sizes import Size, product
 from ..graph.values import Value, apply, lift, select
 from . import axes
 from .node import Node, Operator
@@ -90,7 +90,9 @@ def _reshape(node: Node) -> Value:
     for size in given:
         node.require(sizes.at_most(0, size), "a size is below -1")
     known = product(given)
-    rest = x.count // known if (exact := exact_quotient(x.count, known)) is None else exact
+    is_determined = sizes.any_of(sizes.less(0, known), 1 - sizes.any_of(*open_sizes))
+    node.require(is_determined, "a size of -1 stands beside one of 0")
+    rest = 0 if known == 0 else x.count // known
     pairs = zip(open_sizes, given, strict=True)
     shape = [sizes.largest(sizes.choose(is_open, rest, size), 0) for is_open, size in pairs]
     _require_same_count(node, x, shape)
