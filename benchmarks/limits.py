@@ -13,7 +13,7 @@ from benchmarks.c_library import c_library
 from benchmarks.lone import as_model, dispatches_of, fresh_tuner, tuned_report
 from benchmarks.racing import iree_runner, race, speedup
 from benchmarks.tables import print_machine, print_table
-from tiletune.compiler.builds import flags_for
+from tiletune.compiler.backend import flags_for
 from tiletune.compiler.iree import probe
 from tiletune.compiler.iree.compiler import compile_file
 from tiletune.models.elements import is_float

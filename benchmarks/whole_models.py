@@ -17,7 +17,7 @@ from benchmarks import models
 from benchmarks.models import RESULTS
 from benchmarks.tables import print_machine, print_table
 from tiletune import runtime
-from tiletune.compiler.builds import flags_for
+from tiletune.compiler.backend import flags_for
 from tiletune.compiler.iree.compiler import CompileError, compile_file
 from tiletune.compiler.iree.mlir import load, walk
 from tiletune.compiler.mlir.typical_sizes import dynamic_sizes

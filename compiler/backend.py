@@ -10,7 +10,7 @@ from ..models.signature import Signature
 from ..models.space import Space
 from ..system.machine import Machine
 from .iree.annotations import Annotations
-from .iree.mlir import Operation
+from .traits import Traits
 
 
 class Backend(Protocol):
@@ -34,16 +34,11 @@ class Backend(Protocol):
         ...
 
     @property
-    def panel(self) -> int:
-        """How many f32 columns a register tile covers, for recipes that lay out weights."""
-        ...
-
-    @property
     def processor(self) -> Processor | None:
         """What kernels are generated for. None if the target takes no generated kernels."""
         ...
 
-    def recipes(self, model: Operation) -> list[tuple[str, ...]]:
+    def recipes(self, traits: Traits) -> list[tuple[str, ...]]:
         """Those worth a look, the likeliest winner first and IREE's default last."""
         ...
 
@@ -62,3 +57,12 @@ class Backend(Protocol):
     def cannot_check(self, annotations: Annotations) -> str | None:
         """Why running this kernel on `machine()` would prove nothing."""
         ...
+
+
+def flags_for(backend: Backend, *more: str) -> list[str]:
+    """IREE refuses a flag that is given twice, as when the user passes a recipe's own."""
+    return [
+        *backend.device_flags,
+        *backend.user_flags,
+        *(f for f in more if f not in backend.user_flags),
+    ]

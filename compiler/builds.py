@@ -1,6 +1,5 @@
-"""The way from a model to a module: recipe, IREE's defaults, our schemes, code."""
+"""The builds of one model: its dispatches under a recipe, and its module under some schemes."""
 
-import gc
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,47 +16,35 @@ from ..models.scheme import Scheme
 from ..models.signature import Signature, kernel_signature
 from ..models.typical import DynamicSizes
 from ..models.values import Json
-from ..system.files import replacing
+from ..runtime.description import Build
 from ..system.memory import release_freed_memory
 from ..system.module_cache import ModuleCache
-from .backend import Backend
+from .backend import Backend, flags_for
+from .graph.layers import Concat, Graph, KernelCall, Nest, Pad
 from .iree import probe
 from .iree.compiler import (
     BYTECODE,
     CONFIGURED,
     MARK_ROOTS,
     OFFSETS_IN_BINDINGS,
+    WITHOUT_WEIGHTS,
     compile_file,
     compile_with_cached_transients,
     substitution_flags,
 )
-from .iree.dynamic_sizes import read_dynamic_sizes
 from .iree.executables import kernel_name
-from .iree.mlir import Operation, load, save
+from .iree.mlir import load, save
 from .iree.program import Function, Program
-from .iree.recipes import rewriting
-from .iree.recipes import steps as recipes
-from .iree.recipes.steps import Recipe
-from .iree.resources import move_weights_to_resources
-from .iree.transients import large_transients
-from .passes.kernels.replacing import replace_layers
+from .iree.recipes import rewriting, steps
+from .iree.recipes.steps import KERNELS, Recipe
+from .iree.transients import may_have_large_transients
+from .mlir.interface import write_build
+from .sources import Source, source_at
 
 Schemes = Mapping[str, Json]
-"""By signature key."""
+"""By signature key. One of IREE's dispatches may also have its own, under its name."""
 
 _DISPATCHES = TypeAdapter(list[Dispatch])
-_FORMED = "flow"
-"""The stage at which IREE has formed its dispatches."""
-_LIGHT_BYTES = 4 * 2**20
-
-
-def flags_for(backend: Backend, *more: str) -> list[str]:
-    """IREE refuses a flag that is given twice, as when the user passes a recipe's own."""
-    return [
-        *backend.device_flags,
-        *backend.user_flags,
-        *(f for f in more if f not in backend.user_flags),
-    ]
 
 
 def require_legal(backend: Backend, signature: Signature, scheme: Scheme) -> None:
@@ -66,11 +53,9 @@ def require_legal(backend: Backend, signature: Signature, scheme: Scheme) -> Non
 
 
 def apply_scheme(backend: Backend, function: Function, scheme: Scheme) -> None:
-    """Checks the scheme, sets it, and reads it back. A kernel's was set when it was generated."""
+    """Checks the scheme of one of IREE's dispatches, sets it, and reads it back."""
     assert function.signature is not None
     require_legal(backend, function.signature, scheme)
-    if function.signature.kernel:
-        return
     wanted = backend.annotate(function.signature, scheme, function.annotations)
     wanted.write_to(function.op)
     applied, intended = (
@@ -82,29 +67,39 @@ def apply_scheme(backend: Backend, function: Function, scheme: Scheme) -> None:
 
 @dataclass(frozen=True)
 class Builds:
-    """The builds of one model. Each stage is compiled once, and kept among the modules."""
+    """Each file is made once, and kept among the modules.
+
+    A module takes one run of the compiler. If the model has dispatches of IREE's own, one earlier
+    run for each recipe shows what they are.
+    """
 
     backend: Backend
     modules: ModuleCache
     model: str
     function: str | None = None
 
+    @property
+    def source(self) -> Source:
+        return source_at(self.modules.path(self.model))
+
     def recipes(self) -> list[Recipe]:
-        offered = self.backend.recipes(load(self.modules.path(self.model)))
-        return [r for r in offered if not recipes.conflict(r, self.backend.user_flags)]
+        offered = self.backend.recipes(self.source.traits)
+        return [r for r in offered if not steps.conflict(r, self.backend.user_flags)]
 
     def dynamic_sizes(self) -> DynamicSizes:
-        return read_dynamic_sizes(load(self.modules.path(self.model)))
+        return self.source.sizes
 
-    def source(self, recipe: Recipe, schemes: Schemes | None = None) -> Path:
-        """What the compiler is given: the model, with our kernels in it if the recipe has them."""
-        if flag := recipes.conflict(recipe, self.backend.user_flags):
-            raise BadInput(f"the recipe {'+'.join(recipe)} sets a flag that you pass too: {flag}")
-        if recipes.KERNELS not in recipe:
-            return self.modules.path(self.model)
-        own, processor = _of_kernels(schemes), self.backend.processor
-        if processor is None:
-            raise BadInput(f"{self.backend.platform.target} takes no generated kernels", "recipe")
+    def kernel_graph(self, recipe: Recipe) -> Graph | None:
+        """The model's graph, if all its dispatches are kernels."""
+        graph = self.source.whole_graph(self.backend.processor, self._has_kernels(recipe))
+        has_own = graph is None or any(isinstance(x, Nest | Pad | Concat) for x in graph.walk())
+        return None if has_own else graph
+
+    def mlir(
+        self, recipe: Recipe, schemes: Schemes | None = None, build: Build | None = None
+    ) -> Path:
+        """What the compiler is given. `build` is what the module will say of itself."""
+        own = self._of_kernels(recipe, schemes or {})
 
         def scheme_for(kernel: Kernel) -> KernelScheme:
             signature, space = kernel_signature(kernel), self.backend.space
@@ -117,146 +112,110 @@ class Builds:
             return scheme
 
         def write(path: Path) -> None:
-            module = load(self.modules.path(self.model))
-            replace_layers(module, processor, scheme_for, read_dynamic_sizes(module))
-            if self._has_weights():
-                move_weights_to_resources(module)
+            module = self.source.mlir(self.backend.processor, self._has_kernels(recipe), scheme_for)
+            if build:
+                write_build(module, build, self.source.sizes.function)
             save(module, path)
-            # The layers' terms refer to each other, and would keep two copies of the weights.
-            del module
-            gc.collect()
 
-        return self._derived([recipes.KERNELS, own], ".source.mlirbc", write)
+        return self._derived(
+            [KERNELS in recipe, own, build and build.to_text()], ".source.mlirbc", write
+        )
 
     def script(self, recipe: Recipe) -> Path | None:
         """The transform script of a recipe's rewrite rules, if any applies."""
 
         def write(path: Path) -> None:
-            source = self.source(recipe)
-            if passes := recipes.pass_flags(recipe):
-                self._compile(source, path, "abi", "--compile-to=preprocessing", BYTECODE, *passes)
+            source = self.mlir(recipe)
+            if passes := steps.pass_flags(recipe):
+                self._compile(source, path, "--compile-to=preprocessing", BYTECODE, *passes)
                 source = path
-            text = rewriting.script(load(source), recipes.rules_of(recipe), self.backend.panel)
-            path.write_text(text or "")
+            path.write_text(rewriting.script(load(source), steps.rules_of(recipe)) or "")
 
-        if not recipes.rules_of(recipe):
+        if not steps.rules_of(recipe):
             return None
         script = self._derived(recipe, ".recipe.mlir", write)
         return script if script.stat().st_size else None
 
-    def configured(self, recipe: Recipe, schemes: Schemes | None = None) -> Path:
-        """The model with IREE's default tiles. Of the schemes, it takes those of kernels."""
+    def program(
+        self, recipe: Recipe, schemes: Schemes | None = None, with_kernel_schemes: bool = False
+    ) -> Program:
+        """The model as IREE configures it, without its weights, with the schemes of its dispatches."""
+
+        own = self._of_kernels(recipe, schemes or {}) if with_kernel_schemes else {}
 
         def write(path: Path) -> None:
-            source, stage = self.source(recipe, schemes), "abi"
-            flags = [f"--compile-to={CONFIGURED}", *self._flags(recipe), BYTECODE]
-            if self._has_weights():
-                source, stage = self._with_weights(recipe, schemes), _FORMED
-                flags.append(OFFSETS_IN_BINDINGS)
-            self._compile(source, path, stage, *flags)
+            stage = f"--compile-to={CONFIGURED}", OFFSETS_IN_BINDINGS, BYTECODE, *WITHOUT_WEIGHTS
+            self._compile(self.mlir(recipe, own), path, *stage, *self._flags(recipe))
 
-        return self._derived([recipe, _of_kernels(schemes)], ".mlirbc", write)
+        program = Program(self._derived([recipe, own], ".mlirbc", write), self.function)
+        for function in program.functions:
+            key = (
+                function.signature.key
+                if function.signature and not function.signature.kernel
+                else None
+            )
+            if key and schemes and (scheme := schemes.get(function.name) or schemes.get(key)):
+                apply_scheme(self.backend, function, self.backend.space.parse(scheme))
+        return program
 
     def dispatches(self, recipe: Recipe, with_probes: bool = False) -> list[Dispatch]:
         def write(path: Path) -> None:
-            program = Program(self.configured(recipe), self.function)
-            found = [describe(self.backend, function) for function in program.functions]
-            if with_probes:
-                pairs = zip(program.functions, found, strict=True)
-                found = [self._with_probe(program, *pair) for pair in pairs]
+            if graph := self.kernel_graph(recipe):
+                found = _kernel_dispatches(self.backend, graph)
+            else:
+                program = self.program(recipe)
+                found = [describe(self.backend, function) for function in program.functions]
+                if with_probes:
+                    pairs = zip(program.functions, found, strict=True)
+                    found = [self._with_probe(program, *pair) for pair in pairs]
             path.write_bytes(_DISPATCHES.dump_json(found))
 
         listing = self._derived([recipe, self.function, with_probes], ".json", write)
         return _DISPATCHES.validate_json(listing.read_bytes())
 
-    def module(self, recipe: Recipe, schemes: Schemes) -> Path:
-        """The compiled model."""
-        schemes = self.without_defaults(recipe, schemes)
+    def module(self, recipe: Recipe, schemes: Schemes, build: Build | None = None) -> Path:
+        own = self._of_kernels(recipe, schemes)
+        others = {key: scheme for key, scheme in schemes.items() if "variant" not in scheme}
 
         def write(path: Path) -> None:
-            if self._has_weights() and schemes == _of_kernels(schemes):  # Nothing to substitute.
-                formed = self._with_weights(recipe, schemes)
+            with tempfile.TemporaryDirectory(dir=self.modules.folder) as folder:
+                flags = self._flags(recipe)
+                if others and not self.kernel_graph(recipe):
+                    whole = Builds(self.backend, self.modules, self.model).program(recipe, others)
+                    flags += substitution_flags([x.op for x, _ in whole.retiled()], Path(folder))
+                    del whole
                 cached = self._caches_transients(recipe)
-                self._compile(formed, path, _FORMED, *self._flags(recipe), cached=cached)
-                return
-            program = Program(self.configured(recipe, schemes))
-            for function in program.functions:
-                if function.signature and (scheme := schemes.get(function.signature.key)):
-                    parsed = self.backend.space.parse(scheme)
-                    apply_scheme(self.backend, function, parsed)
-            self.finish_model(program, recipe, schemes, path)
+                self._compile(self.mlir(recipe, own, build), path, *flags, cached=cached)
 
-        return self._derived([recipe, schemes], ".vmfb", write)
+        return self._derived([recipe, own, others, build and build.to_text()], ".vmfb", write)
 
-    def without_defaults(self, recipe: Recipe, schemes: Schemes) -> Schemes:
-        """Leaves out kernels' default schemes once those are built, so they are not built again."""
-        listed = self.modules.holds(self._key([recipe, {}]), ".mlirbc")
-        dispatches = self.dispatches(recipe) if listed and _of_kernels(schemes) else []
+    def _has_kernels(self, recipe: Recipe) -> bool:
+        if flag := steps.conflict(recipe, self.backend.user_flags):
+            raise BadInput(f"the recipe {'+'.join(recipe)} sets a flag that you pass too: {flag}")
+        if KERNELS in recipe and self.backend.processor is None:
+            raise BadInput(f"{self.backend.platform.target} takes no generated kernels", "recipe")
+        return KERNELS in recipe
+
+    def _of_kernels(self, recipe: Recipe, schemes: Schemes) -> dict[str, Json]:
+        """Less those that are the default, so that equal builds are made once."""
+        own = {key: scheme for key, scheme in schemes.items() if "variant" in scheme}
         usual = {
-            d.signature.key: d.default_scheme
-            for d in dispatches
-            if d.signature and d.signature.kernel
+            x.signature.key: x.default_scheme
+            for x in (self.dispatches(recipe) if own else ())
+            if x.signature
         }
-        return {key: scheme for key, scheme in schemes.items() if scheme != usual.get(key)}
+        return {key: scheme for key, scheme in own.items() if scheme != usual.get(key)}
 
-    def finish(self, configured: Path, output: Path) -> None:
-        self._compile(configured, output, CONFIGURED)
-
-    def finish_model(
-        self,
-        program: Program,
-        recipe: Recipe,
-        schemes: Schemes,
-        output: Path,
-        amend: Callable[[Operation], None] | None = None,
-    ) -> None:
-        """Compiles a configured model, after `amend` has changed its functions' attributes.
-
-        One with weights has lost them by then. It is compiled from the stage before, with the
-        program's changed dispatches in place of those that IREE configures.
-        """
-        with tempfile.TemporaryDirectory(dir=self.modules.folder) as name:
-            folder, module, stage, flags = Path(name), program.module, CONFIGURED, list[str]()
-            if self._has_weights():
-                module, stage = load(self._with_weights(recipe, schemes)), _FORMED
-                flags = [*self._flags(recipe), *substitution_flags(program.changed(), folder)]
-            if amend:
-                amend(module)
-            save(module, folder / "model.mlirbc")
-            del module
-            cached = self._caches_transients(recipe, program)
-            self._compile(folder / "model.mlirbc", output, stage, *flags, cached=cached)
-
-    def _caches_transients(self, recipe: Recipe, program: Program | None = None) -> bool:
+    def _caches_transients(self, recipe: Recipe) -> bool:
         """One thread's device takes all its memory from the cache already."""
-        if recipes.KERNELS not in recipe or self.backend.platform.threads == 1:
+        if KERNELS not in recipe or self.backend.platform.threads == 1:
             return False
         if not all(flag.startswith("--iree-") for flag in self.backend.user_flags):
             return False  # The compiler's library does not know the flags of its command.
-        return bool(large_transients(program.module if program else load(self.configured(recipe))))
-
-    def _has_weights(self) -> bool:
-        """A small model is quicker to compile with its constants left in the IR."""
-        return self.modules.path(self.model).stat().st_size > _LIGHT_BYTES
-
-    def _with_weights(self, recipe: Recipe, schemes: Schemes | None) -> Path:
-        """The model once IREE has folded its constants, with those as resources.
-
-        Bytecode of any later stage holds dense constants as text, and cannot refer to resources.
-        """
-
-        def write(path: Path) -> None:
-            flags = [f"--compile-to={_FORMED}", *self._flags(recipe), BYTECODE]
-            self._compile(self.source(recipe, schemes), path, "abi", *flags)
-            module = load(path)
-            move_weights_to_resources(module)
-            with replacing(path) as draft:
-                save(module, draft)
-
-        return self._derived([recipe, _of_kernels(schemes)], ".formed.mlirbc", write)
+        return may_have_large_transients(self.dispatches(recipe))
 
     def _flags(self, recipe: Recipe) -> list[str]:
-        return [*recipes.flags_of(recipe, self.script(recipe)), MARK_ROOTS]
+        return [*steps.flags_of(recipe, self.script(recipe)), MARK_ROOTS]
 
     def _with_probe(self, program: Program, function: Function, dispatch: Dispatch) -> Dispatch:
         if not dispatch.tunable or dispatch.tunable.kernel:
@@ -264,22 +223,30 @@ class Builds:
         module = self.modules.add(lambda path: probe.extract(program, function, path))
         return dispatch.model_copy(update={"module": module})
 
-    def _compile(
-        self, source: Path, output: Path, stage: str, *flags: str, cached: bool = False
-    ) -> None:
+    def _compile(self, source: Path, output: Path, *flags: str, cached: bool = False) -> None:
         release_freed_memory()
         compiler = compile_with_cached_transients if cached else compile_file
-        compiler(source, output, flags_for(self.backend, f"--compile-from={stage}", *flags))
+        compiler(source, output, flags_for(self.backend, "--compile-from=abi", *flags))
 
     def _derived(self, key: Any, suffix: str, write: Callable[[Path], None]) -> Path:
-        return self.modules.derived(self._key(key), suffix, write)
-
-    def _key(self, key: Any) -> list[Any]:
-        return [self.backend.platform.key, self.model, key]
+        return self.modules.derived([self.backend.platform.key, self.model, key], suffix, write)
 
 
-def _of_kernels(schemes: Schemes | None) -> dict[str, Json]:
-    return {key: scheme for key, scheme in (schemes or {}).items() if "variant" in scheme}
+def _kernel_dispatches(backend: Backend, graph: Graph) -> list[Dispatch]:
+    calls: dict[Kernel, list[str]] = {}
+    for layer in graph.walk():
+        if isinstance(layer, KernelCall):
+            calls.setdefault(layer.kernel, []).append(layer.name)
+    return [
+        Dispatch(
+            name=kernel_name(kernel),
+            calls=len(names),
+            layers=tuple(filter(None, dict.fromkeys(names))),
+            signature=(signature := kernel_signature(kernel)),
+            default_scheme=backend.space.baseline(signature).to_json(),
+        )
+        for kernel, names in calls.items()
+    ]
 
 
 def describe(backend: Backend, function: Function) -> Dispatch:

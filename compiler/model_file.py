@@ -1,34 +1,31 @@
-"""From the file that a user names to one self-contained module."""
+"""From the file that a user names to a stored model, with its weights in it."""
 
 import mmap
 import sys
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 from pydantic import Field
 
 from ..models.errors import BadInput, missing_extra
 from ..models.typical import Typical, typical_words
 from ..models.values import Value, digest
-from ..runtime.description import Interface, TensorSpec
 from ..system.children import run
 from ..system.files import file_digest, read_text, replacing, require_file
 from ..system.module_cache import ModuleCache
-from .backend import Backend
-from .builds import flags_for
+from .backend import Backend, flags_for
+from .importer import ImportRequest, ImportResult
 from .iree.compiler import BYTECODE, WHOLE_MODEL, CompileError, compile_file, transform_file
 from .iree.dynamic_sizes import write_dynamic_sizes
+from .iree.failures import layer_at_fault
 from .iree.mlir import Operation, ir, load, save, walk
 from .iree.resources import inline_resources
-from .mlir.computed_sizes import seal_computed_sizes
-from .mlir.entry import entry_name, fix_sizes, read_entry
-from .mlir.failures import layer_at_fault, unsupported_message, unsupported_operators
-from .mlir.importer import ImportRequest, ImportResult
+from .mlir.entry import entry_name, fix_sizes
 from .mlir.interface import describe_functions, interface_of
 from .mlir.locations import keep_layer_names
-from .mlir.typical_sizes import dynamic_sizes
+from .real_inputs import by_position
+from .sources import source_at
+from .typical_sizes import dynamic_sizes
 
 MAX_MODEL_BYTES = 16 * 2**30
 _BYTECODE_MAGIC = b"ML\xefR"
@@ -68,25 +65,16 @@ class ModelFile(Value):
         return digest(contents, self.function, fixed, *([typical] if typical else []))
 
 
-class Model(Value):
-    module: str
-
-
-@dataclass(frozen=True)
-class _Source:
-    """A file that IREE can read, with what only the user's own file tells."""
-
-    path: Path
-    text: str | None = None
-    interface: Interface | None = None
-
-
-def read_model(file: ModelFile, backend: Backend, modules: ModuleCache) -> Model:
-    """The module is at IREE's `abi` stage: one dialect mix, whatever the file's was."""
+def read_model(file: ModelFile, backend: Backend, modules: ModuleCache) -> str:
+    """Stores an ONNX file's graph, or MLIR of any dialect at IREE's `abi` stage. Gives its name."""
     require_file(file.path, MAX_MODEL_BYTES)
+    if file.is_onnx:
+        model = modules.add(lambda path: _import(file, file.path, path))
+        source_at(modules.path(model)).entry(file.function)
+        return model
     with tempfile.TemporaryDirectory(dir=modules.folder) as scratch:
-        source = _as_mlir(file, Path(scratch))
-        return Model(module=modules.add(lambda path: _lower(file, backend, source, path)))
+        source, text = _readable(file, Path(scratch))
+        return modules.add(lambda path: _lower(file, backend, source, text, path))
 
 
 def parameter_paths(file: ModelFile) -> list[str]:
@@ -94,43 +82,20 @@ def parameter_paths(file: ModelFile) -> list[str]:
     return [f"{scope}={require_file(path)}" if scope else str(path) for scope, path in pairs]
 
 
-def real_inputs(file: ModelFile, model: Model, modules: ModuleCache) -> dict[int, str]:
+def real_inputs(file: ModelFile, model: str, modules: ModuleCache) -> dict[int, str]:
     """Checks the user's inputs against the entry point, and adds them to the modules."""
-    module = load(modules.path(model.module))
-    specs = interface_of(module, read_entry(module, file.function).name).inputs
-    names = [spec.name for spec in specs]
-    positions = {
-        key.lower(): i for i, name in enumerate(names) for key in (str(i), f"arg{i}", name)
-    }
-    found: dict[int, str] = {}
-    for name, path in file.inputs.items():
-        if name.lower() not in positions:
-            raise BadInput(f"the model has no input {name!r}; it has {', '.join(names) or 'none'}")
-        _check_input(path, specs[positions[name.lower()]])
-        found[positions[name.lower()]] = modules.copy(path)
-    return found
+    source = source_at(modules.path(model))
+    source.entry(file.function)
+    files = by_position(source.interface(file.function).inputs, file.inputs) if file.inputs else {}
+    return {position: modules.copy(path) for position, path in files.items()}
 
 
-def _check_input(path: Path, spec: TensorSpec) -> None:
-    try:
-        array = np.lib.format.open_memmap(require_file(path), mode="r")
-    except ValueError as error:
-        raise BadInput(f"{path}: not a NumPy .npy file of numbers: {error}") from None
-    shape = array.shape if spec.shape is None else spec.shape
-    fits = len(shape) == array.ndim and all(
-        not isinstance(n, int) or n == m for n, m in zip(shape, array.shape, strict=True)
-    )
-    takes_integers = spec.dtype is not None and "int" in spec.dtype.name
-    kinds = "b" if spec.element == "i1" else "biu" if takes_integers else "biuf"
-    if not fits or array.dtype.kind not in kinds:
-        raise BadInput(f"{path}: holds {array.dtype} {array.shape}, but the model takes {spec}")
-
-
-def _as_mlir(file: ModelFile, scratch: Path) -> _Source:
+def _readable(file: ModelFile, scratch: Path) -> tuple[Path, str | None]:
+    """A file that IREE can be given, and the model's text if it has one."""
     source, text = file.path, None
     with file.path.open("rb") as opened:
         is_bytecode = opened.read(4) == _BYTECODE_MAGIC
-    if not file.is_onnx and not is_bytecode:
+    if not is_bytecode:
         source = scratch / "text.mlir"
         try:
             text = read_text(file.path, MAX_MODEL_BYTES)
@@ -139,45 +104,40 @@ def _as_mlir(file: ModelFile, scratch: Path) -> _Source:
                 f"{file.name}: neither UTF-8 MLIR text, MLIR bytecode nor .onnx"
             ) from None
         source.write_text(text, encoding="utf-8")
-    if not file.is_onnx and not file.untrusted:
-        return _Source(source, text)
-    # In a child: importing holds several copies of the weights, and parsers crash on bad files.
-    request = ImportRequest(
-        source=source,
-        output=scratch / "imported.mlirbc",
-        is_onnx=file.is_onnx,
-        dims=file.dims,
-        untrusted=file.untrusted,
-    )
-    command = [sys.executable, "-P", "-m", f"{__package__}.mlir.importer", request.model_dump_json()]
+    if file.untrusted:
+        _import(file, source, source := scratch / "screened.mlirbc")
+    return source, text
+
+
+def _import(file: ModelFile, source: Path, output: Path) -> None:
+    asked = file.model_dump(include={"dims", "typical", "inputs", "untrusted"})
+    request = ImportRequest(source=source, output=output, is_onnx=file.is_onnx, **asked)
+    command = [sys.executable, "-P", "-m", ImportRequest.__module__, request.model_dump_json()]
     ending = run(command, WHOLE_MODEL)
     if ending.status != "ok":
         raise BadInput(f"{file.name}: cannot be read: {ending.cause}", "model")
-    result = ImportResult.model_validate_json(ending.output.splitlines()[-1])
-    result.raise_error(file.name)
-    return _Source(request.output, text, result.interface)
+    ImportResult.model_validate_json(ending.output.splitlines()[-1]).raise_error(file.name)
 
 
-def _lower(file: ModelFile, backend: Backend, source: _Source, output: Path) -> None:
+def _lower(file: ModelFile, backend: Backend, source: Path, text: str | None, output: Path) -> None:
     try:
-        compile_file(source.path, output, flags_for(backend, "--compile-to=abi", BYTECODE))
+        compile_file(source, output, flags_for(backend, "--compile-to=abi", BYTECODE))
         for path in parameter_paths(file):
             # Braces keep the pass option's parser from splitting the path at spaces and commas.
             with replacing(output) as draft:
                 transform_file(output, draft, [f"--iree-io-import-parameters=paths={{{path}}}"])
     except CompileError as error:
-        raise BadInput(_why_unreadable(file, backend, source, error), "model") from None
+        raise BadInput(_why_unreadable(file, source, error), "model") from None
     module = load(output)
     _require_weights(module)
     inline_resources(module)
     named = file.function or not list(walk(module, "util.func"))
     chosen = entry_name(module, file.function) if named else None
-    if file.dims and not file.is_onnx:
+    if file.dims:
         fix_sizes(module, file.function, file.dims)
-    seal_computed_sizes(module)
-    describe_functions(module, chosen, source.interface, source.text)
+    describe_functions(module, chosen, text)
     _note_typical_sizes(module, file)
-    keep_layer_names(module, source.path)
+    keep_layer_names(module, source)
     with replacing(output) as draft:  # The module may still map the file.
         save(module, draft)
 
@@ -195,13 +155,10 @@ def _note_typical_sizes(module: Operation, file: ModelFile) -> None:
     write_dynamic_sizes(module, sizes.model_copy(update=entry))
 
 
-def _why_unreadable(file: ModelFile, backend: Backend, source: _Source, error: CompileError) -> str:
-    flags = flags_for(backend, "--compile-to=abi")
-    if file.is_onnx and (obstacles := unsupported_operators(source.path, flags)):
-        return f"{file.name}: {unsupported_message(obstacles)}"
+def _why_unreadable(file: ModelFile, source: Path, error: CompileError) -> str:
     if fault := layer_at_fault(error.ending):
         return f"IREE cannot read {file.name} {fault}"
-    cause = error.ending.cause.replace(str(source.path.absolute()), file.name)
+    cause = error.ending.cause.replace(str(source.absolute()), file.name)
     return f"IREE cannot read {file.name}: {cause}"
 
 
@@ -216,7 +173,7 @@ def _weight_files(file: ModelFile) -> list[Path]:
         if contents.find(_EXTERNAL_DATA_KEY) < 0:
             return []
     try:
-        from .mlir.onnx_models import weight_files
+        from .onnx.model import weight_files
     except ModuleNotFoundError:
         raise missing_extra("Reading ONNX", "onnx") from None
     return weight_files(file.path)

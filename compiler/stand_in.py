@@ -4,8 +4,7 @@ from pathlib import Path
 
 from ..models.errors import BadInput
 from ..models.signature import Signature
-from .backend import Backend
-from .builds import flags_for
+from .backend import Backend, flags_for
 from .iree import probe
 from .iree.annotations import CONFIG, TRANSLATION
 from .iree.compiler import BYTECODE, CONFIGURED, MARK_ROOTS, CompileError, compile_file, empty_model

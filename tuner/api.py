@@ -15,8 +15,8 @@ from pydantic import ValidationError
 
 from ..compiler.builds import Builds
 from ..compiler.iree.compiler import CompileError
+from ..compiler.iree.failures import explained
 from ..compiler.iree.recipes.steps import normalized
-from ..compiler.mlir.failures import explained
 from ..compiler.model_file import ModelFile, read_model
 from ..db.store import Store
 from ..models.cost import Mode
@@ -280,7 +280,7 @@ class Tuner:
         """The model's compiled stages, in a folder that lasts as long as the block."""
         backend = self.target.backend
         with temporary_cache() as modules:
-            module = read_model(model, backend, modules).module
+            module = read_model(model, backend, modules)
             try:
                 yield Builds(backend, modules, module, None if whole else model.function)
             except CompileError as error:

@@ -117,14 +117,32 @@ class Builder:
             return self.compute(shape, lambda *at: flags.at(*at) > 0)
         kind, (lowest, highest) = body.type, limits(body.type)
         start = lift({"sum": 0, "product": 1, "max": lowest, "min": highest}[reduction], kind)
-        if 0 in over:
-            return self.full(shape, start, kind)
-        name = _COMBINERS[reduction][0 if is_floating(kind) else 1 + is_unsigned(kind)]
-        result = Value(kind, tuple(shape))
-        nest = Nest(self.name, (result,), body, tuple(over), f"arith.{name}", start)
+        name = f"arith.{_COMBINERS[reduction][0 if is_floating(kind) else 1 + is_unsigned(kind)]}"
+        nest = Nest(self.name, (Value(kind, tuple(shape)),), body, tuple(over), name, start)
         if (listed := self._unrolled(nest)) is not None:
             return self.listing(listed, shape, kind)
-        return self.add(nest)[0]
+        return self.accumulate(name, shape, over, lambda *_: body, lambda _: start)
+
+    def accumulate(
+        self,
+        combiner: str,
+        shape: Sequence[Size],
+        over: Sequence[Size],
+        term: Callable[[Point, Point], Scalar],
+        start: Callable[[Point], Scalar],
+    ) -> Value:
+        """A reduction by an operation such as `arith.addf`, which begins with `start`."""
+        at, along = (loops := _loops([*shape, *over]))[: len(shape)], loops[len(shape) :]
+        first, body = (self.contents.resolved(x) for x in (start(at), term(at, along)))
+        if 0 in over:
+            return self.compute(shape, lambda *_: first)
+        if all(size == 1 for size in over):
+            is_neutral = first.is_number(0) and combiner.startswith("arith.add")
+            return self.compute(
+                shape, lambda *_: body if is_neutral else apply(combiner, first, body)
+            )
+        result = Value(body.type, tuple(shape))
+        return self.add(Nest(self.name, (result,), body, tuple(over), combiner, first))[0]
 
     def reshape(self, x: Value, shape: Sequence[Size]) -> Value:
         """The caller has required that the numbers of elements agree."""

@@ -281,6 +281,10 @@ class Kept(Layer):
     """A step of the user's model that the graph cannot describe, and leaves as it is."""
 
     operands: tuple[Value, ...]
+    sizes: Shape
+    """Those that it asks for."""
+    number: int
+    """By which the reader that kept it finds it again."""
     reason: str
 
     @property

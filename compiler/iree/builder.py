@@ -1,19 +1,22 @@
-"""Writes the tensor-level MLIR of a replacement, one call an op."""
+"""Writes tensor-level MLIR, one call an op."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import count
 from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from ...models.scheme import ceil_div
 from . import linalg
 from .linalg import Dims
-from .mlir import Operation, ir, parse, walk
+from .mlir import Operation, parse, quoted, walk
+from .resources import resource
 
 _BLOB = "tiletune.blob"
+_MOST_TEXT_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -49,18 +52,45 @@ class Tensor:
 class Builder:
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self._blobs: list[NDArray[np.int8]] = []
+        self._names, self._location = count(), ""
+        self._blobs: list[NDArray[np.uint8]] = []
+        self._alike: dict[tuple[int, bytes, int], list[int]] = {}
+
+    def new_name(self) -> str:
+        return f"%v{next(self._names)}"
+
+    def line(self, text: str) -> None:
+        self.lines.append(f"{text}{self._location}")
+
+    @contextmanager
+    def nested(self) -> Generator[list[str]]:
+        """Collects the lines of a region apart."""
+        outer, self.lines = self.lines, []
+        try:
+            yield self.lines
+        finally:
+            self.lines = outer
+
+    @contextmanager
+    def located(self, layer: str) -> Generator[None]:
+        """Names the layer that the ops belong to."""
+        outer, self._location = self._location, f" loc({quoted(layer)})" if layer else ""
+        try:
+            yield
+        finally:
+            self._location = outer
 
     def emit(self, shape: Sequence[int], element: str, text: str, dims: Dims = ()) -> Tensor:
-        """Appends an op. `$type` in its text stands for the type of its result."""
-        result = Tensor(f"%v{len(self.lines)}", tuple(shape), element, dims=tuple(dims))
-        self.lines.append(f"{result.name} = {text.replace('$type', result.type)}")
+        """Appends an op. `$type` at the end of its text stands for the type of its result."""
+        result = Tensor(self.new_name(), tuple(shape), element, dims=tuple(dims))
+        typed = f"{text.removesuffix('$type')}{result.type}" if text.endswith("$type") else text
+        self.line(f"{result.name} = {typed}")
         return result
 
     def emit_several(self, results: Sequence[Tensor], text: str) -> list[Tensor]:
         """Appends an op with results of these types."""
-        name = f"%v{len(self.lines)}"
-        self.lines.append(f"{name}:{len(results)} = {text}")
+        name = self.new_name()
+        self.line(f"{name}:{len(results)} = {text}" if results else text)
         return [replace(result, name=f"{name}#{i}") for i, result in enumerate(results)]
 
     def function(
@@ -81,53 +111,60 @@ class Builder:
 
     def parse(self, text: str, context: Any = None) -> Operation:
         """A module from text that this builder wrote, with the contents of its blobs."""
-        module = parse(text, context)
-        with module.context:
-            for op in (x for x in walk(module, "arith.constant") if _BLOB in x.attributes):
-                data = self._blobs[int(op.attributes[_BLOB].value)]
-                op.attributes["value"] = ir.DenseElementsAttr.get(data, signless=True)
+        module, resources = parse(text, context), dict[tuple[int, Any], Any]()
+        for op in walk(module, "arith.constant") if self._blobs else ():
+            if _BLOB in op.attributes:
+                key = int(op.attributes[_BLOB].value), op.result.type
+                if key not in resources:
+                    resources[key] = resource(self._blobs[key[0]], op.result.type)
+                op.attributes["value"] = resources[key]
                 del op.attributes[_BLOB]
         return module
 
     def blob(self, array: NDArray[Any], copy: int = 0) -> Tensor:
-        """An array's bytes as a constant. They never pass through text.
+        """An array's bytes as a constant. Equal arrays share them, unless their `copy` differs."""
+        return self._resource(array if array.size else np.zeros(1, np.uint8), None, "i8", copy)
 
-        Two more bytes follow. They keep IREE from merging copies, and from turning equal bytes
-        into a fill that runs on every call.
-        """
-        data = np.empty(array.nbytes + 2, np.int8)
-        data[:-2].view(array.dtype).reshape(array.shape)[...] = array
-        data[-2:] = copy, ~copy
-        self._blobs.append(data)
-        marker = f"{{{_BLOB} = {len(self._blobs) - 1}}}"
-        return self.emit(data.shape, "i8", f"arith.constant {marker} dense<0> : $type")
+    def array(self, array: NDArray[Any], element: str) -> Tensor:
+        """A constant that IREE's own dispatches can read. A small one is there for it to fold."""
+        if element == "i1":  # MLIR would store a bit for each.
+            stored = self.array(array.view(np.int8), "i8")
+            return self.elementwise([stored], "i1", "%y = arith.trunci %x0 : i8 to i1")
+        if not array.size:
+            return self.empty(array.shape, element)
+        is_uniform = not any(array.strides)
+        if array.nbytes > _MOST_TEXT_BYTES and not is_uniform:
+            return self._resource(array, array.shape, element, 0)
+        digits = (array.flat[:1] if is_uniform else array).tobytes().hex()
+        return self.emit(array.shape, element, f'arith.constant dense<"0x{digits}"> : $type')
+
+    def _resource(
+        self, array: NDArray[Any], shape: Sequence[int] | None, element: str, copy: int
+    ) -> Tensor:
+        """Its bytes never pass through text, and the compiler only maps them."""
+        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        alike = self._alike.setdefault(
+            (data.size, data[:: data.size // 256 + 1].tobytes(), copy), []
+        )
+        number = next((x for x in alike if np.array_equal(self._blobs[x], data)), len(self._blobs))
+        if number == len(self._blobs):
+            alike.append(number)
+            self._blobs.append(data)
+        zero = "0" if element.startswith("i") else "0.0"
+        text = f"arith.constant {{{_BLOB} = {number}}} dense<{zero}> : $type"
+        return self.emit(data.shape if shape is None else shape, element, text)
 
     def index(self, text: str) -> str:
         """Appends an op that gives an index, and returns its name."""
         return self.emit((), "index", text).name
 
-    def sized(self, x: Tensor) -> Tensor:
-        """The same tensor, with names for its run-time sizes."""
-        axes = [self.index(f"arith.constant {i} : index") for i, n in enumerate(x.shape) if n < 0]
-        return replace(
-            x, dims=tuple(self.index(f"tensor.dim {x.name}, {i} : {x.type}") for i in axes)
-        )
-
     def reshape(self, x: Tensor, like: Tensor) -> Tensor:
         if (x.shape, x.dims) == (like.shape, like.dims):
             return x
+        if regrouping := _regrouping(x, like):
+            return self.emit(like.shape, like.element, regrouping)
         text = f"flow.tensor.reshape {x.name} : {x.sized_type} -> {like.sized_type}"
         return self.emit(like.shape, like.element, text, like.dims)
-
-    def scalar(self, op: str, *operands: Tensor | float) -> Tensor:
-        """An f32 op inside a loop body."""
-        names = [
-            x.name
-            if isinstance(x, Tensor)
-            else self.emit((), "f32", f"arith.constant {x:.9e} : f32").name
-            for x in operands
-        ]
-        return self.number("f32", f"{op} {', '.join(names)} : f32")
 
     def empty(self, shape: Sequence[int], element: str, dims: Dims = ()) -> Tensor:
         return self.emit(shape, element, f"tensor.empty({', '.join(dims)}) : $type", dims)
@@ -135,68 +172,15 @@ class Builder:
     def zeros(self, shape: Sequence[int], element: str) -> Tensor:
         return self.named("linalg.fill", [self._zero(element)], self.empty(shape, element))
 
-    def constant(self, values: ArrayLike) -> Tensor:
-        array = np.asarray(values, "<f4")
-        text = f'arith.constant dense<"0x{array.tobytes().hex()}"> : $type'
-        return self.emit(array.shape, "f32", text)
-
     def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
         dims = [x.dim(axis) for axis in order if x.shape[axis] < 0]
         empty = self.empty([x.shape[axis] for axis in order], x.element, dims)
         return self.emit(empty.shape, x.element, linalg.transpose(x, empty, order), dims)
 
-    def pack(self, x: Tensor, panel: int) -> Tensor:
-        """Turns [..., k, n] into [..., n / panel, k, panel]. IREE would fuse a transpose away."""
-        *lead, depth, columns = x.shape
-        last = len(lead) + 1
-        out = self.empty([*lead, ceil_div(columns, panel), depth, panel], x.element)
-        order = [*range(len(lead)), last, last - 1]
-        text = linalg.packing("linalg.pack", x, out, {last: panel}, order, self._zero(x.element))
-        return self.emit(out.shape, x.element, text)
-
-    def split(self, x: Tensor, *factors: Sequence[int]) -> Tensor:
-        """Turns each dimension into the given factors of it."""
-        shape = [size for group in factors for size in group]
-        groups = _groups([len(group) for group in factors])
-        text = f"tensor.expand_shape {x.name} {groups} output_shape {shape} : {x.type} into $type"
-        return x if len(shape) == len(x.shape) else self.emit(shape, x.element, text)
-
-    def merge(self, x: Tensor, *counts: int) -> Tensor:
-        """Turns each run of so many dimensions into one."""
-        groups = _groups(counts)
-        shape = [prod(x.shape[axis] for axis in group) for group in groups]
-        text = f"tensor.collapse_shape {x.name} {groups} : {x.type} into $type"
-        return self.emit(shape, x.element, text)
-
     def concatenate(self, parts: Sequence[Tensor], axis: int, like: Tensor) -> Tensor:
         names, types = ", ".join(x.name for x in parts), ", ".join(x.type for x in parts)
         text = f"tensor.concat dim({axis}) {names} : ({types}) -> $type"
         return self.emit(like.shape, like.element, text, like.dims)
-
-    def pad(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        """Appends zeros up to a shape."""
-        if tuple(shape) == x.shape:
-            return x
-        high = [new - old for new, old in zip(shape, x.shape, strict=True)]
-        indices = ", ".join(f"%i{axis}: index" for axis in range(len(shape)))
-        region = f"{{ ^bb0({indices}): tensor.yield {self._zero(x.element).name} : {x.element} }}"
-        text = f"tensor.pad {x.name} low{[0] * len(shape)} high{high} {region} : {x.type} to $type"
-        return self.emit(shape, x.element, text)
-
-    def slice(
-        self,
-        x: Tensor,
-        shape: Sequence[int],
-        starts: Sequence[int] | None = None,
-        steps: Sequence[int] | None = None,
-    ) -> Tensor:
-        if tuple(shape) == x.shape:
-            return x
-        place = (
-            f"{list(starts or [0] * len(shape))} {list(shape)} {list(steps or [1] * len(shape))}"
-        )
-        text = f"tensor.extract_slice {x.name}{place} : {x.type} to $type"
-        return self.emit(shape, x.element, text)
 
     def generic(
         self,
@@ -219,13 +203,6 @@ class Builder:
         )
         return self.emit(result.shape, result.element, text, result.dims)
 
-    def contract(
-        self, loops: Dims, a: tuple[Tensor, Dims], b: tuple[Tensor, Dims], out: tuple[Tensor, Dims]
-    ) -> Tensor:
-        kind = out[0].element
-        body = f"%p = arith.mulf %x0, %x1 : {kind}\n%y = arith.addf %out, %p : {kind}"
-        return self.generic(loops, [a, b], out, body)
-
     def elementwise(self, inputs: Sequence[Tensor], element: str, body: str) -> Tensor:
         loops = [f"d{axis}" for axis in range(len(inputs[0].shape))]
         out = self.empty(inputs[0].shape, element, inputs[0].dims)
@@ -237,7 +214,7 @@ class Builder:
         `util.optimization_barrier` would too, but makes the host wait for the device there.
         """
         for side in ("end", "start"):
-            text = f"iree_tensor_ext.compute_barrier.{side} {x.name} : $type -> $type"
+            text = f"iree_tensor_ext.compute_barrier.{side} {x.name} : {x.type} -> $type"
             x = self.emit(x.shape, x.element, text)
         return x
 
@@ -253,5 +230,21 @@ class Builder:
         return self.number(element, f"arith.constant {literal} : {element}")
 
 
-def _groups(counts: Sequence[int]) -> list[list[int]]:
-    return [list(range(sum(counts[:i]), sum(counts[: i + 1]))) for i in range(len(counts))]
+def _regrouping(x: Tensor, like: Tensor) -> str | None:
+    """A reshape of fixed sizes that only merges axes or only splits them, which IREE can fuse."""
+    few, many = sorted((x.shape, like.shape), key=len)
+    if x.dims or like.dims or len(few) == len(many) or 0 in many:
+        return None
+    groups: list[list[int]] = [[] for _ in few]
+    place = 0
+    for axis, size in enumerate(many if few else ()):
+        is_full = bool(groups[place]) and prod(many[i] for i in groups[place]) == few[place]
+        place += is_full and place + 1 < len(few) and (size != 1 or few[place + 1] == 1)
+        groups[place].append(axis)
+    if any(
+        not group or prod(many[i] for i in group) != n for group, n in zip(groups, few, strict=True)
+    ):
+        return None
+    if few == like.shape:
+        return f"tensor.collapse_shape {x.name} {groups} : {x.type} into $type"
+    return f"tensor.expand_shape {x.name} {groups} output_shape {list(many)} : {x.type} into $type"

@@ -30,6 +30,8 @@ BYTECODE = "--emit-mlir-bytecode"
 MARK_ROOTS = "--iree-codegen-add-tuner-attributes"
 OFFSETS_IN_BINDINGS = "--iree-scheduling-optimize-bindings=false"
 """Keeps buffers' offsets out of dispatches' code. They differ by chance between two compiles."""
+WITHOUT_WEIGHTS = ("--mlir-elide-elementsattrs-if-larger=4096",)
+KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
 CONFIGURED = "executable-configurations"
 
 

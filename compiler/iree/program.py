@@ -63,9 +63,9 @@ class Program:
             (x, x.annotations) for x in self.functions if x.signature and not x.signature.kernel
         ]
 
-    def changed(self) -> list[Operation]:
-        """IREE's functions that no longer have their default tiles."""
-        return [x.op for x, default in self._defaults if x.annotations != default]
+    def retiled(self) -> list[tuple[Function, Annotations]]:
+        """IREE's functions that no longer have their default tiles, each with that default."""
+        return [(x, default) for x, default in self._defaults if x.annotations != default]
 
     def _call_sites(self, entry: str | None) -> dict[str, list[Operation]]:
         """By function name. Those that only run at load time, to lay out weights, are left out."""

@@ -21,25 +21,31 @@ _HOLDERS = {
 }
 
 
+def resource(buffer: Any, kind: Any) -> Any:
+    """An attribute of this tensor type that refers to the buffer, and keeps it alive."""
+    make = ir.DenseResourceElementsAttr.get_from_buffer
+    return make(buffer, "weights", kind, _ALIGNMENT, context=kind.context)
+
+
 def inline_resources(module: Operation) -> None:
     """Makes dense attributes of those that PyTorch's exporter writes, so that they can be read.
 
     The bindings show a resource only as text: four bytes of alignment, and then its own.
     """
     dense: dict[Any, Any] = {}
-    for op, key, resource in _constants(module):
-        if "dense_resource<" not in (str(resource) if type(resource) in _OPAQUE else ""):
+    for op, key, stored in _constants(module):
+        if "dense_resource<" not in (str(stored) if type(stored) in _OPAQUE else ""):
             continue
-        if resource not in dense:
+        if stored not in dense:
             alone = op.clone(False).operation
             digits = alone.get_asm().partition("{-#")[2].partition('"0x')[2].partition('"')[0]
             alone.erase()
             if not digits:
-                raise BadInput(f"the file does not hold the weights {resource}", "model")
-            dense[resource] = ir.Attribute.parse(
-                f'dense<"0x{digits[8:]}"> : {resource.type}', module.context
+                raise BadInput(f"the file does not hold the weights {stored}", "model")
+            dense[stored] = ir.Attribute.parse(
+                f'dense<"0x{digits[8:]}"> : {stored.type}', module.context
             )
-        op.attributes[key] = dense[resource]
+        op.attributes[key] = dense[stored]
 
 
 def move_weights_to_resources(module: Operation) -> None:
@@ -48,9 +54,7 @@ def move_weights_to_resources(module: Operation) -> None:
     for op, key, dense in _constants(module):
         if _is_large(dense):
             if dense not in resources:
-                resources[dense] = ir.DenseResourceElementsAttr.get_from_buffer(
-                    _bytes_of(dense), "weights", dense.type, _ALIGNMENT, context=module.context
-                )
+                resources[dense] = resource(_bytes_of(dense), dense.type)
             op.attributes[key] = resources[dense]
 
 

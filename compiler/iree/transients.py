@@ -4,12 +4,26 @@ IREE's threaded device pools small blocks itself. It maps a larger one afresh on
 the page faults then cost more than a second thread saves.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
+from ...models.dispatch import Dispatch
 from .mlir import IrValue, Operation, ir, made_by, walk
 
 LARGEST_POOLED_BYTES = 64 * 2**20
 _PLACEHOLDER_BYTES = 64
+_TENSORS_ALIVE = 4
+
+
+def may_have_large_transients(dispatches: Sequence[Dispatch]) -> bool:
+    """It errs toward yes: a few tensors of the largest dispatch live at a time."""
+    signatures = [x.signature for x in dispatches]
+    return any(
+        x is None
+        or (x.kernel and x.kernel.run_time_sizes)
+        or _TENSORS_ALIVE * x.memory_bytes > LARGEST_POOLED_BYTES
+        for x in signatures
+    )
 
 
 def large_transients(module: Operation) -> list[Operation]:

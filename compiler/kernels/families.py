@@ -3,17 +3,38 @@
 from typing import Any
 
 from ...models.kernels.families import Kernel
-from . import attention, channelwise, columns, concatenation, matmul, padding, rows, transposition
+from . import (
+    attention,
+    channelwise,
+    columns,
+    compaction,
+    concatenation,
+    cumulative,
+    matmul,
+    padding,
+    recurrence,
+    rows,
+    scatter,
+    suppression,
+    top,
+    transposition,
+)
 from .family import Family
 
 _FAMILIES: dict[str, Family[Any]] = {
     "attention": attention.FAMILY,
     "channelwise": channelwise.FAMILY,
     "columns": columns.FAMILY,
+    "compaction": compaction.FAMILY,
     "concatenation": concatenation.FAMILY,
+    "cumulative": cumulative.FAMILY,
     "matmul": matmul.FAMILY,
     "padding": padding.FAMILY,
+    "recurrence": recurrence.FAMILY,
     "rows": rows.FAMILY,
+    "scatter": scatter.FAMILY,
+    "suppression": suppression.FAMILY,
+    "top": top.FAMILY,
     "transposition": transposition.FAMILY,
 }
 

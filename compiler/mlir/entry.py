@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ...models.elements import ELEMENT_TYPES, ElementType
 from ...models.errors import BadInput
+from ...models.size_names import named
 from ..iree.mlir import IrValue, Operation, block_of, children, integers, ir, symbol, walk
 
 
@@ -61,25 +62,17 @@ def is_stateful(model: Operation) -> bool:
 def fix_sizes(model: Operation, asked: str | None, sizes: Mapping[str, int]) -> None:
     """MLIR's dynamic sizes have no names, so `arg0.1` is dimension 1 of the first input."""
     imports = imports_of(model, entry_name(model, asked))
-    known = [
-        f"arg{position}.{axis}"
+    places = {
+        (place := f"arg{position}.{axis}"): place
         for position, op in imports.items()
         for axis, size in enumerate(op.result.type.shape)
         if size < 0
-    ]
-    require_known_sizes(sizes, known)
-    wanted = {name.lower(): size for name, size in sizes.items()}
+    }
+    wanted = {named(name, places, "dims"): size for name, size in sizes.items()}
     with model.context, ir.Location.unknown():
         for position, op in imports.items():
             old: list[int] = op.result.type.shape
             _make_static(op, [wanted.get(f"arg{position}.{i}", n) for i, n in enumerate(old)])
-
-
-def require_known_sizes(sizes: Mapping[str, int], known: list[str]) -> None:
-    for name in sizes:
-        if name.lower() not in (other.lower() for other in known):
-            offer = f"it has {', '.join(known)}" if known else "all its sizes are fixed"
-            raise BadInput(f"the model has no symbolic size {name!r}; {offer}", "dims")
 
 
 def imports_of(model: Operation, name: str) -> dict[int, Operation]:

@@ -4,22 +4,28 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ...runtime.description import INTERFACE, Interface, TensorSpec
+from ...runtime.description import BUILD, INTERFACE, Build, Interface, TensorSpec
 from ..iree.mlir import Operation, block_of, ir, walk
 from .entry import imports_of, is_stateful, public_functions
 
 _REFLECTION = "iree.reflection"
 
 
-def describe_functions(
-    model: Operation, chosen: str | None, declared: Interface | None, text: str | None
-) -> None:
-    """`declared` is what an ONNX file says. `text` is an MLIR file, whose argument names count."""
+def describe_functions(model: Operation, chosen: str | None, text: str | None) -> None:
+    """`text` is the model's file, whose argument names count."""
     stateful = is_stateful(model)
     for name, function in callable_functions(model).items():
-        interface = declared or _from_ir(model, name, text or "")
+        interface = _from_ir(model, name, text or "")
         interface = replace(interface, stateful=stateful, chosen=name == chosen)
         set_reflection(function, INTERFACE, interface.to_text())
+
+
+def write_build(model: Operation, build: Build, entry: str | None) -> None:
+    """A limit on one thread's calls holds only for the function that it was found for."""
+    unlimited = build.options and replace(build.options, one_thread_elements=())
+    for name, function in callable_functions(model).items():
+        own = build if name == entry else replace(build, options=unlimited)
+        set_reflection(function, BUILD, own.to_text())
 
 
 def interface_of(model: Operation, name: str) -> Interface:

@@ -9,7 +9,6 @@ from typing import Any
 
 from ...models.errors import BadInput
 from ..iree.mlir import Operation, ir, walk
-from ..iree.rounding import ROUNDING_ATTRIBUTE
 
 _MAX_CONSTANT_BYTES = 2**31
 _DIALECTS = frozenset(
@@ -30,7 +29,6 @@ _PREFIXED_NAMES = (
     "tf_saved_model.",
     "ml_program.",
     "linalg.",
-    ROUNDING_ATTRIBUTE,
 )
 _STEERING_NAMES = (
     "compilation_info",

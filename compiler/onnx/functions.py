@@ -101,7 +101,7 @@ def power(base: Scalar, exponent: Operand) -> Scalar:
     y, limit = lift(exponent, base.type), 2**_MULTIPLIED_EXPONENT_BITS
     if y.is_number(0.5) or y.is_number(-0.5):
         return sqrt(base) if y.is_number(0.5) else 1 / sqrt(base)
-    is_whole, size = floor(y).equals(y), abs(base)
+    is_whole, size = ~_has_fraction(y), abs(base)
     is_odd = is_whole & _has_fraction(y * 0.5)
     general = select(size.equals(1), 1, exp(y * log(size)))
     general = select(is_odd & is_negative(base), -general, general)
@@ -136,7 +136,8 @@ def _upper_half(x: Scalar) -> Scalar:
 
 
 def _has_fraction(x: Scalar) -> Scalar:
-    return ~floor(x).equals(x)
+    """LLVM would turn a test for equality into `trunc`, which old x86 CPUs take from libm."""
+    return floor(x) < x
 
 
 def _hyperbola(x: Scalar, sign: int) -> Scalar:

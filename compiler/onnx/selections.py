@@ -5,7 +5,7 @@ from math import nan
 from ..graph import sizes
 from ..graph.builder import point_at
 from ..graph.moves import replaced, transposed
-from ..graph.routines.selection import nonzero_positions
+from ..graph.routines.compaction import nonzero_positions
 from ..graph.routines.suppression import Suppression
 from ..graph.routines.top import top
 from ..graph.values import Scalar, Value, maximum, minimum, select

@@ -6,9 +6,9 @@ from ..graph import control, sizes
 from ..graph.builder import Builder, Point
 from ..graph.elements import is_floating
 from ..graph.moves import replaced, transposed
+from ..graph.routines.compaction import nonzero_positions
 from ..graph.routines.cumulative import accumulated
 from ..graph.routines.scatter import scattered
-from ..graph.routines.selection import nonzero_positions
 from ..graph.routines.top import top
 from ..graph.sizes import Size
 from ..graph.values import Scalar, Value, maximum, minimum, select

@@ -7,13 +7,32 @@ from pydantic import Field
 from .attention import Attention
 from .channelwise import Channelwise
 from .columns import Columns
+from .compaction import CompactionKernel
 from .concatenation import Concatenation
+from .cumulative import CumulativeKernel
 from .matmul import Matmul
 from .padding import Padding
+from .recurrence import RecurrenceKernel
 from .rows import Rows
+from .scatter import ScatterKernel
+from .suppression import SuppressionKernel
+from .top import TopKernel
 from .transposition import Transposition
 
 Kernel = Annotated[
-    Matmul | Channelwise | Attention | Rows | Columns | Transposition | Concatenation | Padding,
+    Matmul
+    | Channelwise
+    | Attention
+    | Rows
+    | Columns
+    | Transposition
+    | Concatenation
+    | Padding
+    | CompactionKernel
+    | CumulativeKernel
+    | RecurrenceKernel
+    | ScatterKernel
+    | SuppressionKernel
+    | TopKernel,
     Field(discriminator="family"),
 ]

@@ -7,10 +7,9 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from ...compiler import stand_in
-from ...compiler.backend import Backend
-from ...compiler.builds import flags_for
+from ...compiler.backend import Backend, flags_for
 from ...compiler.iree import probe
-from ...compiler.iree.compiler import WHOLE_MODEL, CompileError, compile_file
+from ...compiler.iree.compiler import KEEP_F64, WHOLE_MODEL, CompileError, compile_file
 from ...models.errors import BadInput
 from ...models.values import Json
 from ...models.work import Candidate, DispatchWork, Outcome
@@ -181,4 +180,4 @@ class _Batch:
 
 
 def _flags(backend: Backend, stage: str) -> list[str]:
-    return flags_for(backend, f"--compile-from={stage}", "--mlir-disable-threading")
+    return flags_for(backend, f"--compile-from={stage}", KEEP_F64, "--mlir-disable-threading")

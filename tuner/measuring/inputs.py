@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 from math import prod, sqrt
 
-from ...compiler.iree.mlir import Operation, walk
 from ...compiler.iree.probe import Buffer
-from ...compiler.iree.rounding import allows_rounding
+from ...compiler.traits import Traits
 from ...models.elements import ElementType
 from ...models.kernels.description import KernelTensor
 from ...models.kernels.families import Kernel
@@ -78,25 +77,20 @@ def dispatch_tolerance(signature: Signature) -> Tolerance:
     return _tolerance(types, 16 + 4 * sqrt(_reduction_length(signature)), 0.1)
 
 
-def model_tolerance(model: Operation) -> Tolerance:
+def model_tolerance(traits: Traits) -> Tolerance:
     """Returns that of the least precise type that the model computes."""
-    computed = (x for op in walk(model) if op.name != "arith.constant" for x in op.results)
-    types = {str(getattr(x.type, "element_type", x.type)) for x in computed}
-    return _tolerance(types, _MODEL_ROUNDINGS, _LOOSEST_MODEL_TOLERANCE)
+    return _tolerance(traits.types, _MODEL_ROUNDINGS, _LOOSEST_MODEL_TOLERANCE)
 
 
-def with_quantization_noise(tolerance: Tolerance, model: Operation) -> Tolerance:
+def with_quantization_noise(traits: Traits) -> Tolerance:
     """Returns the tolerance for a build whose floats round otherwise than the untuned build's.
 
     Where activations are rounded to bytes, a change in a float's last bit moves some byte by a
     whole step, and a few layers later the two builds differ by the quantization's own noise.
     """
-    conversions = walk(model, "arith.fptosi", "arith.fptoui", "iree_linalg_ext.quantize_affine")
-    types = {
-        str(getattr(op.results[0].type, "element_type", op.results[0].type)) for op in conversions
-    }
-    rounds = "i8" in types or allows_rounding(model)
-    return tolerance.model_copy(update={"overall": _QUANTIZATION_NOISE * rounds})
+    return model_tolerance(traits).model_copy(
+        update={"overall": _QUANTIZATION_NOISE * traits.quantizes}
+    )
 
 
 def _tolerance(types: Iterable[str], roundings: float, loosest: float) -> Tolerance:

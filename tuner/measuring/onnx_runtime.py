@@ -33,9 +33,9 @@ def settings_to_try(threads: int) -> list[Settings]:
 
 def fixed_sizes(model: Path, specs: Sequence[TensorSpec]) -> dict[str, int]:
     """The sizes that have a name in the file and a value in the module, whose inputs these are."""
-    from ...compiler.mlir.onnx_models import size_names
+    from ...compiler.onnx.model import declared_inputs, load_proto
 
-    names = size_names(model)
+    names = {x.name: x.shape or () for x in declared_inputs(load_proto(model))}
     pairs = (pair for x in specs for pair in zip(names[x.name], x.shape or (), strict=False))
     return {name: size for name, size in pairs if isinstance(name, str) and isinstance(size, int)}
 

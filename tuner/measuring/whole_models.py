@@ -9,10 +9,9 @@ import numpy as np
 from ...compiler.backend import Backend
 from ...compiler.builds import Builds
 from ...compiler.iree.compiler import CompileError
-from ...compiler.iree.dynamic_sizes import read_dynamic_sizes
-from ...compiler.iree.mlir import load
 from ...compiler.iree.recipes.steps import KERNELS
-from ...compiler.mlir.entry import Entry, read_entry
+from ...compiler.mlir.entry import Entry
+from ...compiler.sources import source_at
 from ...models.errors import BadInput
 from ...models.typical import Case, DynamicSizes
 from ...models.values import digest
@@ -49,11 +48,10 @@ def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> I
             key: pool.submit(builds.module, b.recipe, b.schemes) for key, b in distinct.items()
         }
     reference = untuned_build.result()
-    model = load(modules.path(work.module))
-    entry, tolerance = read_entry(model, work.function), model_tolerance(model)
-    noisy = {"tolerance": with_quantization_noise(tolerance, model)}
-    inputs = _inputs(work, entry, read_dynamic_sizes(model), modules)
-    del model
+    source = builds.source
+    entry, tolerance = source.entry(work.function), model_tolerance(source.traits)
+    noisy = {"tolerance": with_quantization_noise(source.traits)}
+    inputs = _inputs(work, entry, source.sizes, modules)
 
     def compile_build(build: Build) -> Runnable:
         module = builds.module(build.recipe, build.schemes)
@@ -101,9 +99,9 @@ def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> I
 
 def timed_case(work: ModelWork, modules: ModuleCache) -> Case:
     """The sizes at which the work runs its model. Real inputs have their own."""
-    model = load(modules.path(work.module))
-    dynamic = read_dynamic_sizes(model)
-    shapes = [x.shape for x in _inputs(work, read_entry(model, work.function), dynamic, modules)]
+    source = source_at(modules.path(work.module))
+    dynamic = source.sizes
+    shapes = [x.shape for x in _inputs(work, source.entry(work.function), dynamic, modules)]
     by_place = {
         place: size
         for position, shape in enumerate(shapes)

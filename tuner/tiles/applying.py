@@ -1,14 +1,13 @@
-"""Matches the entries of a tiles file to a model's dispatches, and sets their schemes."""
+"""Matches the entries of a tiles file to a model's dispatches, and gives each its scheme."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...compiler.backend import Backend
-from ...compiler.builds import Builds, Schemes, apply_scheme, describe
-from ...compiler.iree.annotations import Annotations
-from ...compiler.iree.dynamic_sizes import read_dynamic_sizes
-from ...compiler.iree.program import Function, Program
+from ...compiler.builds import Builds, require_legal
+from ...compiler.iree.recipes.steps import KERNELS
+from ...compiler.sources import GraphSource
 from ...models.dispatch import Dispatch
 from ...models.errors import BadInput
 from ...models.job import Report, Row
@@ -26,18 +25,22 @@ Propose = Callable[[Sequence[Dispatch]], Sequence[Pick]]
 class Applied:
     """What became of a tiles file."""
 
-    tiled: list[tuple[Function, Annotations]] = field(
-        default_factory=list[tuple[Function, Annotations]]
-    )
-    """Each of IREE's functions that got a scheme, with the default that it had before."""
+    tiles: Tiles
+    """The file, under the recipe that is used."""
+    dispatches: list[Dispatch]
     count: int = 0
-    """How many dispatches got one, our kernels included."""
+    """How many dispatches got a scheme."""
     schemes: dict[str, Json] = field(default_factory=dict[str, Json])
-    """By signature key."""
-    generated: Schemes = field(default_factory=dict[str, Json])
-    """Those that the program's kernels were generated with."""
     proposed: int = 0
     warnings: list[str] = field(default_factory=list[str])
+
+    def scheme_of(self, dispatch: Dispatch) -> Json | None:
+        own = self.schemes.get(dispatch.name or "")
+        return (
+            own
+            or (dispatch.signature and self.schemes.get(dispatch.signature.key))
+            or dispatch.default_scheme
+        )
 
 
 def platform_of(path: Path) -> PartialPlatform:
@@ -55,43 +58,30 @@ def read_tiles(path: Path, target: Target) -> Tiles:
         raise _in_file(path, error) from None
 
 
-def tiled_program(builds: Builds, tiles: Tiles, propose: Propose | None) -> tuple[Program, Applied]:
-    """The model with the file's schemes set.
-
-    A kernel is generated with its scheme before IREE sees the model. One whose scheme only turns
-    up later, by its name or from `propose`, takes a second run of the compiler's first half.
-    """
-    listed = {x.signature: x.scheme for x in tiles.dispatches.values() if x.signature and x.scheme}
-    generated = builds.without_defaults(tiles.recipe, listed)
-    try:
-        program = Program(builds.configured(tiles.recipe, generated))
-    except BadInput:
-        # The generator knows no entry's name. Held against the default kernels, the entry is named.
-        _apply(builds.backend, Program(builds.configured(tiles.recipe)), tiles, None)
-        raise
-    applied = _apply(builds.backend, program, tiles, propose)
-    kernels = ((x.signature.key, x.kernel_scheme) for x in program.functions if x.signature)
-    parse, wanted = builds.backend.space.parse, applied.schemes
-    if any(used and key in wanted and parse(wanted[key]) != used for key, used in kernels):
-        generated = wanted
-        program = Program(builds.configured(tiles.recipe, generated))
-        applied = _apply(builds.backend, program, tiles, propose)
-    applied.generated = generated
-    return program, applied
-
-
-def _apply(backend: Backend, program: Program, tiles: Tiles, propose: Propose | None) -> Applied:
+def apply_tiles(builds: Builds, tiles: Tiles, propose: Propose | None) -> Applied:
     """Entries come first, those that say `default` too. `propose` is asked about the rest."""
-    applied = Applied(warnings=_platform_warnings(tiles.platform, backend.platform))
-    unused, left_out = dict(tiles.dispatches), list[Function]()
-    for function in program.functions:
-        names = _entries_for(
-            function.name, function.signature.key if function.signature else None, tiles
-        )
-        if not names:
-            left_out.append(function)
-        elif (scheme := tiles.dispatches[names[0]].scheme) is not None:
-            _set(backend, function, Pick(scheme=scheme), applied, names[0])
+    backend, warnings = builds.backend, _platform_warnings(tiles.platform, builds.backend.platform)
+    if _has_outlived_its_dispatches(builds, tiles):
+        tiles = tiles.model_copy(update={"recipe": (KERNELS,)})
+        warnings.append("most of the file's dispatches no longer exist; kernels take their place")
+    applied = Applied(tiles, builds.dispatches(tiles.recipe), warnings=warnings)
+    keys = {x.signature.key for x in applied.dispatches if x.signature}
+    orphans = {
+        name: x for name, x in tiles.dispatches.items() if x.signature and x.signature not in keys
+    }
+    unused, left_out = dict(tiles.dispatches), list[Dispatch]()
+    for dispatch in applied.dispatches:
+        key = dispatch.signature.key if dispatch.signature else None
+        names = _entries_for(dispatch.name or "", key, tiles)
+        names = names or _of_the_same_layer(backend, dispatch, orphans)
+        scheme = tiles.dispatches[names[0]].scheme if names else None
+        if scheme and (why := _why_withdrawn(backend, dispatch, scheme)):
+            applied.warnings.append(f"{names[0]} gives way to a proposal: {why}")
+            left_out.append(dispatch)
+        elif scheme is not None:
+            _set(backend, dispatch, scheme, applied, names[0])
+        elif not names:
+            left_out.append(dispatch)
         for name in names:
             unused.pop(name, None)
     applied.warnings += [
@@ -100,18 +90,51 @@ def _apply(backend: Backend, program: Program, tiles: Tiles, propose: Propose | 
         if entry.scheme is not None
     ]
     limit = tiles.runtime and tiles.runtime.one_thread_elements
-    if limit and not read_dynamic_sizes(program.module).takes(limit):
+    if limit and not builds.dynamic_sizes().takes(limit):
         applied.warnings.append(
             "one_thread_elements is left out: it needs a model with dynamic sizes and no state, "
             "and one number for each input"
         )
-    if propose and left_out:
-        picks = propose([describe(backend, function) for function in left_out])
-        for function, pick in zip(left_out, picks, strict=True):
-            if pick.scheme is not None:
-                _set(backend, function, pick, applied, function.name)
-                applied.proposed += 1
+    for dispatch, pick in zip(
+        left_out, propose(left_out) if propose and left_out else (), strict=False
+    ):
+        if pick.scheme is not None:
+            _set(backend, dispatch, pick.scheme, applied, dispatch.name or "")
+            applied.proposed += 1
     return applied
+
+
+def _has_outlived_its_dispatches(builds: Builds, tiles: Tiles) -> bool:
+    """The linalg of an ONNX model depends on the release that read it, and so do its signatures."""
+    wanted = {x.signature for x in tiles.dispatches.values() if x.signature and x.scheme}
+    if KERNELS in tiles.recipe or not wanted or (KERNELS,) not in builds.recipes():
+        return False
+    if not isinstance(builds.source, GraphSource):
+        return False
+    present = {x.signature.key for x in builds.dispatches(tiles.recipe) if x.signature}
+    return 2 * len(wanted & present) < len(wanted)
+
+
+def _of_the_same_layer(
+    backend: Backend, dispatch: Dispatch, orphans: dict[str, Entry]
+) -> list[str]:
+    """A kernel's key changes with what it fuses. Its name still tells its family, sizes and types."""
+    signature, stem = dispatch.signature, (dispatch.name or "").rpartition("_")[0]
+    if signature is None or signature.kernel is None:
+        return []
+    alike = ((name, x.scheme) for name, x in orphans.items() if name.rpartition("_")[0] == stem)
+    return [
+        name
+        for name, x in alike
+        if x and not backend.space.violation(signature, backend.space.parse(x))
+    ]
+
+
+def _why_withdrawn(backend: Backend, dispatch: Dispatch, scheme: Json) -> str | None:
+    """Stored files give Strassen's variant to layers in which it would mix samples."""
+    if dispatch.signature is None or scheme.get("variant") != "strassen":
+        return None
+    return backend.space.violation(dispatch.signature, backend.space.parse(scheme))
 
 
 def overlaid(report: Report, imported: Tiles) -> Report:
@@ -152,18 +175,17 @@ def _entries_for(dispatch: str, key: str | None, tiles: Tiles) -> list[str]:
     return sorted(found, key=lambda name: (not named(name), tiles.dispatches[name].scheme is None))
 
 
-def _set(backend: Backend, function: Function, pick: Pick, applied: Applied, entry: str) -> None:
-    if function.signature is None:
-        raise BadInput(f"{entry}: no scheme fits this dispatch: {function.reason}")
-    default = function.annotations
+def _set(backend: Backend, dispatch: Dispatch, scheme: Json, applied: Applied, entry: str) -> None:
+    """One of IREE's dispatches may differ from an earlier one with its signature."""
+    if dispatch.signature is None:
+        raise BadInput(f"{entry}: no scheme fits this dispatch: {dispatch.reason}")
     try:
-        apply_scheme(backend, function, backend.space.parse(pick.scheme))
+        require_legal(backend, dispatch.signature, backend.space.parse(scheme))
     except BadInput as error:
         raise BadInput(f"{entry}: {error}") from None
-    if not function.signature.kernel:
-        applied.tiled.append((function, default))
+    if applied.schemes.setdefault(dispatch.signature.key, scheme) != scheme:
+        applied.schemes[dispatch.name or ""] = scheme
     applied.count += 1
-    applied.schemes[function.signature.key] = pick.scheme or {}
 
 
 def _platform_warnings(made_for: PartialPlatform, built_for: Platform) -> list[str]:

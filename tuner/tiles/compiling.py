@@ -3,31 +3,31 @@
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
-from ...compiler.builds import Builds, flags_for
+from ...compiler.backend import flags_for
+from ...compiler.builds import Builds
 from ...compiler.iree.annotations import Annotations
 from ...compiler.iree.compiler import (
     BYTECODE,
     CONFIGURED,
+    KEEP_F64,
+    WITHOUT_WEIGHTS,
     CompileError,
     compile_file,
     kernel_script_flag,
 )
-from ...compiler.iree.mlir import load, save
+from ...compiler.iree.failures import explained
 from ...compiler.iree.program import Program
 from ...compiler.iree.recipes import steps as recipes
 from ...compiler.iree.tuning_spec import spec_text
-from ...compiler.mlir.failures import explained
 from ...compiler.model_file import ModelFile, parameter_paths
 from ...models.errors import BadInput
 from ...models.tiles import Tiles
-from ...runtime.description import Build
 from ...runtime.device import Options, c_flags
 from ...system.files import replacing, write_text
-from .applying import Applied, Propose, tiled_program
-from .deployment import build_for, write_build
+from .applying import Applied, Propose, apply_tiles
+from .deployment import build_for
 from .proposing import Proposer
 
 
@@ -61,10 +61,10 @@ def compile_model(
     strict: bool = False,
     configured_ir: Path | None = None,
 ) -> Compiled:
-    program, applied = _apply(builds, tiles, propose, strict)
-    build = build_for(program, tiles, builds.backend)
+    applied = _apply(builds, tiles, propose, strict)
+    build, recipe = build_for(builds, applied), applied.tiles.recipe
     result = Compiled(
-        dispatches=len(program.functions),
+        dispatches=len(applied.dispatches),
         tiled=applied.count,
         proposed=applied.proposed,
         warnings=applied.warnings,
@@ -73,12 +73,11 @@ def compile_model(
         runtime_flags=tuple(c_flags(build.options)) if build.options else (),
     )
     if configured_ir:
+        configured = builds.program(recipe, applied.schemes, with_kernel_schemes=True).module
         write_text(
-            configured_ir, program.module.get_asm(large_elements_limit=64, large_resource_limit=64)
+            configured_ir, configured.get_asm(large_elements_limit=64, large_resource_limit=64)
         )
-    with replacing(output) as draft:
-        amend = partial(write_build, build=build)
-        builds.finish_model(program, tiles.recipe, applied.generated, draft, amend)
+    _copy(builds.module(recipe, applied.schemes, build), output)
     return result
 
 
@@ -109,51 +108,47 @@ def export_spec(
     builds: Builds, file: ModelFile, tiles: Tiles, spec: Path, strict: bool
 ) -> Exported:
     """Nothing is written until the stock compiler is seen to configure every dispatch alike."""
-    program, applied = _apply(builds, tiles, None, strict)
-    text, script = spec_text(applied.tiled), builds.script(tiles.recipe)
+    applied = _apply(builds, tiles, None, strict)
+    tiles, warnings = applied.tiles, applied.warnings
+    program, script = builds.program(tiles.recipe, applied.schemes), builds.script(tiles.recipe)
+    text = spec_text(program.retiled())
     wanted = {function.name: function.annotations for function in program.functions}
-    model = builds.source(tiles.recipe, applied.generated)
-    warnings, build = applied.warnings, build_for(program, tiles, builds.backend)
-    del program, applied
+    model = builds.mlir(tiles.recipe, applied.schemes, build_for(builds, applied))
+    del program
     _verify(builds, model, tiles, text, wanted)
 
     spec = spec.absolute()
     source, flags = file.path, [f"--iree-parameter-import={path}" for path in parameter_paths(file)]
     flags += [f"--iree-parameter-import-maximum-size={2**62}"] if flags else []
     if file.is_onnx or file.dims or recipes.KERNELS in tiles.recipe:
-        source, flags = spec.with_suffix(".model.mlirbc"), []
+        source, flags = spec.with_suffix(".model.mlirbc"), [KEEP_F64]
     beside = spec.with_suffix(".recipe.mlir") if script else None
     for_kernels = recipes.kernel_script(tiles.recipe)
     kernel_copy = spec.with_suffix(".kernels.mlir") if for_kernels else None
     flags += [*recipes.flags_of(tiles.recipe, beside, kernel_copy), _spec_flag(builds, spec)]
     if source != file.path:
-        _copy_model(model, build, source)
+        _copy(model, source)
     for path, copy in ((script, beside), (for_kernels, kernel_copy)):
         if path and copy and copy != file.path:
-            with replacing(copy) as draft:
-                shutil.copyfile(path, draft)
+            _copy(path, copy)
     write_text(spec, text)
     return Exported(source, flags_for(builds.backend, *flags), warnings)
 
 
-def _copy_model(source: Path, build: Build, copy: Path) -> None:
-    model = load(source)
-    write_build(model, build)
+def _copy(source: Path, copy: Path) -> None:
     with replacing(copy) as draft:
-        save(model, draft)
+        shutil.copyfile(source, draft)
 
 
 def _spec_flag(builds: Builds, spec: Path) -> str:
     return kernel_script_flag(spec, builds.backend.configuration_pipeline)
 
 
-def _apply(
-    builds: Builds, tiles: Tiles, propose: Propose | None, strict: bool
-) -> tuple[Program, Applied]:
-    program, applied = tiled_program(builds, tiles, propose)
+def _apply(builds: Builds, tiles: Tiles, propose: Propose | None, strict: bool) -> Applied:
+    applied = apply_tiles(builds, tiles, propose)
     if strict and applied.warnings:
         raise BadInput(f"--strict: {'; '.join(applied.warnings)}")
-    return program, applied
+    return applied
 
 
 def _verify(
@@ -162,7 +157,8 @@ def _verify(
     draft, configured = (builds.modules.folder / name for name in ("spec.mlir", "exported.mlirbc"))
     draft.write_text(text)
     recipe = recipes.flags_of(tiles.recipe, builds.script(tiles.recipe))
-    flags = [*recipe, _spec_flag(builds, draft), f"--compile-to={CONFIGURED}", BYTECODE]
+    flags = [*recipe, _spec_flag(builds, draft), f"--compile-to={CONFIGURED}", BYTECODE, KEEP_F64]
+    flags += WITHOUT_WEIGHTS
     compile_file(model, configured, flags_for(builds.backend, *flags))
     found = {function.name: function.annotations for function in Program(configured).functions}
     for name, annotations in wanted.items():

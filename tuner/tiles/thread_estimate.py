@@ -6,9 +6,8 @@ from math import prod
 from typing import Any
 
 from ...compiler.backend import Backend
-from ...compiler.iree.dynamic_sizes import read_dynamic_sizes
+from ...compiler.builds import Builds
 from ...compiler.iree.mlir import Operation, ir, made_by, walk
-from ...compiler.iree.program import Function, Program
 from ...compiler.iree.signatures import SUBSPAN, compute_ops, indexing_maps
 from ...compiler.kernels.costs import L3_BYTES_A_CYCLE
 from ...compiler.kernels.ranking import cycles
@@ -16,8 +15,10 @@ from ...models.kernels.families import Kernel
 from ...models.kernels.program import RunTimeSize
 from ...models.kernels.scheme import KernelScheme
 from ...models.runtime_options import RuntimeOptions
+from ...models.signature import Signature
 from ...models.thread_gain import ThreadGain, break_even, cost_of_threads
 from ...models.typical import Case, DynamicSizes
+from .applying import Applied
 
 _DYNAMIC_SIZE = "iree_tensor_ext.dispatch.workload.ordinal"
 # Orders of magnitude for one core of today.
@@ -35,15 +36,28 @@ class _Seconds:
     each_unit: float = 0
 
 
-def estimated_runtime(program: Program, backend: Backend) -> RuntimeOptions:
+def estimated_runtime(builds: Builds, applied: Applied) -> RuntimeOptions:
     """Threads where they surely pay: for all calls, for none, or for those past some size."""
-    threads, sizes = backend.platform.threads, read_dynamic_sizes(program.module)
-    unknown = (_has_unknown_sizes(function, sizes) for function in program.functions)
-    if threads == 1 or sizes.stateful or any(unknown):
+    backend, sizes, recipe = builds.backend, builds.dynamic_sizes(), applied.tiles.recipe
+    if (threads := backend.platform.threads) == 1 or sizes.stateful:
         return RuntimeOptions(threads=threads)
+    program = None if builds.kernel_graph(recipe) else builds.program(recipe)
+    bodies = {x.name: x.op for x in program.functions} if program else {}
     calls: list[_Seconds] = []
-    for function in program.functions:
-        calls += [_seconds(function, backend, sizes.tuned)] * len(function.call_sites)
+    for dispatch in applied.dispatches:
+        signature, body = dispatch.signature, bodies.get(dispatch.name or "")
+        if _has_unknown_sizes(signature, body, sizes):
+            return RuntimeOptions(threads=threads)
+        if signature is None:
+            seconds = _without_signature(body)
+        elif signature.kernel:
+            scheme = KernelScheme.model_validate(applied.scheme_of(dispatch))
+            seconds = _of_kernel(signature.kernel, scheme, backend, sizes.tuned)
+        else:
+            seconds = _Seconds(
+                sum(_loop_seconds(x.iterations, x.is_contraction) for x in signature.ops)
+            )
+        calls += [seconds] * dispatch.calls
 
     def gain(case: Case) -> ThreadGain:
         alone = sum(call.fixed + call.each_unit * case.scale for call in calls)
@@ -59,22 +73,11 @@ def estimated_runtime(program: Program, backend: Backend) -> RuntimeOptions:
     return RuntimeOptions(threads=threads, one_thread_elements=break_even(smallest, largest))
 
 
-def _has_unknown_sizes(function: Function, sizes: DynamicSizes) -> bool:
+def _has_unknown_sizes(signature: Signature | None, body: Operation, sizes: DynamicSizes) -> bool:
     """With more dynamic sizes than the inputs have, it may be of any size in the smallest call."""
-    if function.signature and (kernel := function.signature.kernel):
-        return bool(kernel.run_time_sizes) and not sizes.names
-    return len(list(walk(function.op, _DYNAMIC_SIZE))) > len(sizes.names)
-
-
-def _seconds(function: Function, backend: Backend, tuned: Case) -> _Seconds:
-    if function.signature is None:
-        return _without_signature(function.op)
-    if kernel := function.signature.kernel:
-        assert function.kernel_scheme
-        return _of_kernel(kernel, function.kernel_scheme, backend, tuned)
-    return _Seconds(
-        sum(_loop_seconds(x.iterations, x.is_contraction) for x in function.signature.ops)
-    )
+    if signature and signature.kernel:
+        return bool(signature.kernel.run_time_sizes) and not sizes.names
+    return len(list(walk(body, _DYNAMIC_SIZE))) > len(sizes.names)
 
 
 def _of_kernel(kernel: Kernel, scheme: KernelScheme, backend: Backend, tuned: Case) -> _Seconds:

@@ -4,8 +4,6 @@ import sys
 from dataclasses import asdict
 
 from ...compiler.builds import Builds, Schemes
-from ...compiler.iree.mlir import load
-from ...compiler.mlir.entry import entry_name
 from ...compiler.model_file import ModelFile
 from ...models.errors import BadInput, TiletuneError
 from ...models.job import Report, Row
@@ -18,7 +16,7 @@ from ..measuring import onnx_runtime
 from ..measuring.comparing import NO_NUMPY_THREADS
 from ..measuring.race import Entrant, Race, RaceResult
 from ..measuring.whole_models import measure_builds
-from ..tiles.applying import tiled_program
+from ..tiles.applying import Applied, apply_tiles
 from ..tiles.deployment import build_for
 from .explaining import rates_for
 from .whole_model import build_of
@@ -29,7 +27,7 @@ _SETTING_UP_S = 1800
 def compare_builds(
     builds: Builds, file: ModelFile, tiles: Tiles, seconds: float, seed: int
 ) -> RaceResult:
-    race, schemes, notes = _race(builds, file, tiles, seed)
+    race, applied, notes = _race(builds, file, tiles, seed)
     default = Entrant.stock(builds.module((), {}), race.threads)
     if file.is_onnx and race.onnx is None:
         notes.append("ONNX Runtime is not in the race; `pip install onnxruntime` adds it")
@@ -43,7 +41,7 @@ def compare_builds(
         report = (
             None
             if dynamic.cases and file.inputs
-            else _by_layer(builds, tiles, schemes, race, result)
+            else _by_layer(builds, applied.tiles, applied.schemes, race, result)
         )
     notes += [note for each_result in results for note in each_result.notes]
     by_size = tuple(results) if len(results) > 1 else ()
@@ -105,23 +103,22 @@ def _by_layer(
 
 def _race(
     builds: Builds, file: ModelFile, tiles: Tiles, seed: int
-) -> tuple[Race, Schemes, list[str]]:
-    (program, applied), platform = tiled_program(builds, tiles, None), builds.backend.platform
+) -> tuple[Race, Applied, list[str]]:
+    applied, platform = apply_tiles(builds, tiles, None), builds.backend.platform
     schemes, notes = applied.schemes, [f"warning: {text}" for text in applied.warnings]
-    options = build_for(program, tiles, builds.backend).options
-    del program, applied
+    options = build_for(builds, applied).options
     if options is None:
         raise BadInput("only builds for a CPU can be compared; `tiletune check` times the others")
     race = Race(
-        tuned=Entrant(module=builds.module(tiles.recipe, schemes), options=options),
-        function=entry_name(load(builds.modules.path(builds.model)), file.function),
+        tuned=Entrant(module=builds.module(applied.tiles.recipe, schemes), options=options),
+        function=builds.source.entry(file.function).name,
         onnx=file.path if file.is_onnx and onnx_runtime.is_installed() else None,
         inputs=file.inputs,
         threads=platform.threads,
         seed=seed,
         sizes=builds.dynamic_sizes().tuned,
     )
-    return race, schemes, notes
+    return race, applied, notes
 
 
 def _hold(race: Race) -> RaceResult:

@@ -7,15 +7,16 @@ from ...models.values import Json, digest
 from ...models.work import Build, ModelWork, Outcome
 from ..search.runner import LocalRunner
 from ..targets.target import Target
-from ..tiles.applying import tiled_program
+from ..tiles.applying import apply_tiles
 from .whole_model import ModelTimer
 
 
 def check_model(target: Target, builds: Builds, tiles: Tiles, seed: int) -> Outcome:
     emulated = target.backend.machine().emulated
-    program, applied = tiled_program(builds, tiles, None)
-    schemes, trial = applied.schemes, digest(tiles.to_json())
-    for function in program.functions:
+    applied = apply_tiles(builds, tiles, None)
+    schemes, trial, tiles = applied.schemes, digest(tiles.to_json()), applied.tiles
+    program = builds.program(tiles.recipe, schemes) if emulated else None
+    for function in program.functions if program else ():
         if reason := target.backend.cannot_check(function.annotations):
             key, substitute = (
                 function.signature.key if function.signature else "",
@@ -24,7 +25,7 @@ def check_model(target: Target, builds: Builds, tiles: Tiles, seed: int) -> Outc
             if key in schemes or substitute is None:
                 return Outcome(trial=trial, status="unchecked", detail=f"{function.name}: {reason}")
             schemes[key] = substitute
-    del program, applied
+    del program
     runtime = tiles.runtime and tiles.runtime.on_at_most(target.platform.threads)
     build = Build(trial=trial, recipe=tiles.recipe, schemes=schemes, runtime=runtime)
     work = ModelWork(

@@ -89,7 +89,7 @@ class ModelSteps:
         with machine_lock():
             model = read_model(file, self.target.backend, self.modules)
             inputs = real_inputs(file, model, self.modules)
-            builds = Builds(self.target.backend, self.modules, model.module, file.function)
+            builds = Builds(self.target.backend, self.modules, model, file.function)
             self._sizes = builds.dynamic_sizes()
             self._notes += assumed_sizes_note(self._sizes)
             start = time.monotonic()
@@ -106,7 +106,7 @@ class ModelSteps:
         self._warn_of_short_budget(limits.least_seconds(len(self._dispatches), configuring_s))
         work = ModelWork(
             platform=self.target.platform,
-            module=model.module,
+            module=model,
             function=file.function,
             inputs=inputs,
             candidates=(),

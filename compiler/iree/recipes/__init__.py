@@ -1,1 +1,1 @@
-"""Other ways to compute a model's layers, and the recipes that select them."""
+"""Whole-model options that change which dispatches IREE makes."""

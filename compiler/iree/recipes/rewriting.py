@@ -1,6 +1,6 @@
 """Turns rewrite rules into a transform script that the stock compiler runs as preprocessing.
 
-A rule fires only on ops with the exact attributes, types and producers that it was written for,
+A rule fires only on ops with the exact attributes and types that it was written for,
 so a script that is older than its model changes no result.
 """
 
@@ -19,10 +19,6 @@ class Match:
     op: Operation
     operands: tuple[Tensor, ...]
     build: Builder
-    panel: int
-    """How many f32 columns of the weights one register tile covers on this hardware."""
-    relied_on: list[Operation]
-    """Producers, in program order, without which the replacement would be wrong."""
 
 
 Rule = Callable[[Match], Tensor | None]
@@ -31,11 +27,11 @@ _ANY = "!transform.any_op"
 _VALUES = "!transform.any_value"
 
 
-def script(model: Operation, rules: Sequence[Rule], panel: int) -> str | None:
+def script(model: Operation, rules: Sequence[Rule]) -> str | None:
     """None where no rule applies. The first rule that takes an op gets it."""
     found: dict[str, tuple[Match, Tensor]] = {}
     for op in walk(model):
-        if applied := _apply(op, rules, panel):
+        if applied := _apply(op, rules):
             match, _ = applied
             found.setdefault(_identity(match), applied)
     if not found:
@@ -48,10 +44,6 @@ def script(model: Operation, rules: Sequence[Rule], panel: int) -> str | None:
     return module.get_asm()
 
 
-def applies(model: Operation, rules: Sequence[Rule], panel: int) -> bool:
-    return any(_apply(op, rules, panel) for op in walk(model))
-
-
 def comes_from_constants(value: IrValue, depth: int = 8) -> bool:
     op = maker(value)
     if op is None or depth == 0 or op.name.startswith("hal."):
@@ -61,14 +53,14 @@ def comes_from_constants(value: IrValue, depth: int = 8) -> bool:
     return all(comes_from_constants(operand, depth - 1) for operand in op.operands)
 
 
-def _apply(op: Operation, rules: Sequence[Rule], panel: int) -> tuple[Match, Tensor] | None:
+def _apply(op: Operation, rules: Sequence[Rule]) -> tuple[Match, Tensor] | None:
     if not op.name.startswith(("linalg.", "math.")) or len(op.results) != 1:
         return None
     operands = tuple(filter(None, (_operand(i, value.type) for i, value in enumerate(op.operands))))
     if len(operands) != len(op.operands):
         return None
     for rule in rules:
-        match = Match(op, operands, Builder(), panel, [])
+        match = Match(op, operands, Builder())
         if result := rule(match):
             return match, result
     return None
@@ -84,22 +76,15 @@ def _operand(position: int, kind: Any) -> Tensor | None:
 
 def _identity(match: Match) -> str:
     """Equal for ops that one pattern matches."""
-    ops = [op for top in (*match.relied_on, match.op) for op in (top, *walk(top))]
+    ops = [match.op, *walk(match.op)]
     attributes = [str(op.attributes[i].attr) for op in ops for i in range(len(op.attributes))]
     types = [str(value.type) for op in ops for value in op.operands]
     return repr(([op.name for op in ops], attributes, types))
 
 
-def _pattern_inputs(match: Match) -> list[tuple[Operation, int]]:
-    ops = [*match.relied_on, match.op]
-    computed = {result for op in ops for result in op.results}
-    return [(op, i) for op in ops for i, value in enumerate(op.operands) if value not in computed]
-
-
 def _rule_text(number: int, match: Match, result: Tensor) -> str:
     arguments = ", ".join(f"{x.name}: {x.type}" for x in match.operands)
-    inputs = enumerate(_pattern_inputs(match))
-    pattern_arguments = ", ".join(f"%i{n}: {op.operands[i].type}" for n, (op, i) in inputs)
+    pattern_arguments = ", ".join(f"%i{n}: {x.type}" for n, x in enumerate(match.op.operands))
     body = "\n".join(match.build.lines)
     return f"""
 util.func private @tiletune_{number}({arguments}) -> {result.type} {{
@@ -140,13 +125,9 @@ module attributes {{transform.with_named_sequence}} {{
 
 
 def _fill_pattern(pattern: Operation, match: Match) -> None:
-    """Puts copies of the matched ops where the placeholder stands."""
+    """Puts a copy of the matched op where the placeholder stands."""
     placeholder = children(pattern)[0]
-    arguments = iter(block_of(pattern).arguments)
-    copies: dict[IrValue, IrValue] = {}
-    for op in (*match.relied_on, match.op):
-        copy = op.clone(ir.InsertionPoint(placeholder))
-        for position, value in enumerate(op.operands):
-            copy.operands[position] = copies[value] if value in copies else next(arguments)
-        copies.update(zip(op.results, copy.results, strict=True))
+    copy = match.op.clone(ir.InsertionPoint(placeholder))
+    for position, argument in enumerate(block_of(pattern).arguments):
+        copy.operands[position] = argument
     placeholder.erase()

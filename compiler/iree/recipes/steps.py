@@ -6,20 +6,13 @@ from pathlib import Path
 
 from ....models.errors import BadInput
 from ..compiler import kernel_script_flag
-from .convolutions import convolution_rule, direct, per_channel, pointwise, unfolded
-from .erf import rational_erf
-from .integers import narrow_matmul
+from .convolutions import convolution, per_channel
 from .rewriting import Rule
-from .sums import lane_sums
-from .weights import keep_panels_innermost, pack_matmul
-from .winograd import winograd
 
 Recipe = tuple[str, ...]
 
 _PIPELINE = "--iree-preprocessing-pass-pipeline"
 _SCRIPT = "--iree-preprocessing-transform-spec-filename"
-# IREE leaves weights to be transformed on every call if the result is over 1 MiB larger.
-_HOIST_WEIGHTS = f"--iree-opt-const-expr-max-size-increase-threshold={2**30}"
 
 KERNELS = "kernels"
 _NAMING = "named-convolutions"
@@ -30,8 +23,6 @@ _NAMING_SCRIPT = Path(__file__).with_name("named_convolutions.mlir")
 class RecipeStep:
     passes: tuple[str, ...] = ()
     rules: tuple[Rule, ...] = ()
-    fallbacks: tuple[Rule, ...] = ()
-    """For the ops that no step's rules take."""
     flags: tuple[str, ...] = ()
 
 
@@ -40,34 +31,28 @@ STEPS = {
     KERNELS: RecipeStep(),
     "channels-last": RecipeStep(
         passes=("iree-preprocessing-convert-conv-to-channels-last",),
-        rules=(per_channel,),
-        fallbacks=(convolution_rule(direct),),
+        rules=(per_channel, convolution),
     ),
     "padding": RecipeStep(passes=("util.func(iree-preprocessing-pad-linalg-ops{pad-size=16})",)),
-    "winograd": RecipeStep(rules=(convolution_rule(winograd),), flags=(_HOIST_WEIGHTS,)),
-    "packed-weights": RecipeStep(
-        rules=(pack_matmul, keep_panels_innermost, convolution_rule(pointwise, unfolded)),
-        flags=(_HOIST_WEIGHTS,),
-    ),
-    "rational-erf": RecipeStep(rules=(rational_erf,)),
-    "lane-sums": RecipeStep(rules=(lane_sums,)),
-    "narrow-integers": RecipeStep(rules=(narrow_matmul,), flags=(_HOIST_WEIGHTS,)),
     _NAMING: RecipeStep(),
     "im2col": RecipeStep(flags=("--iree-global-opt-use-im2col-for-convs",)),
     "data-tiling": RecipeStep(flags=("--iree-opt-data-tiling",)),
 }
+SUPERSEDED = ("winograd", "packed-weights", "rational-erf", "lane-sums", "narrow-integers")
+"""Stored tiles name these. Generated kernels do all that they did."""
 
 
 def normalized(names: Sequence[str]) -> Recipe:
     wanted = {name.strip().lower() for name in names}
+    if wanted.intersection(SUPERSEDED) and wanted <= {*STEPS, *SUPERSEDED}:
+        return (KERNELS,)
     if unknown := sorted(wanted - set(STEPS)):
         raise BadInput(f"unknown recipe {unknown[0]!r}; choose from {', '.join(STEPS)}", "recipe")
     return tuple(name for name in STEPS if name in wanted)
 
 
 def rules_of(recipe: Recipe) -> list[Rule]:
-    steps = [STEPS[name] for name in recipe]
-    return [rule for x in steps for rule in x.rules] + [rule for x in steps for rule in x.fallbacks]
+    return [rule for name in recipe for rule in STEPS[name].rules]
 
 
 def pass_flags(recipe: Recipe) -> list[str]:

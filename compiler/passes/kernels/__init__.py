@@ -1,1 +1,1 @@
-"""Finds the layers of a model that a kernel can compute."""
+"""Finds the layers that a kernel can compute, by what they compute. `selecting.py` leads."""

@@ -1,15 +1,16 @@
-"""Attention: as two matmuls around a softmax, or as IREE's own op."""
+"""Attention: two matmuls around a softmax."""
 
 from dataclasses import dataclass
-from math import inf
 
 from ....models.kernels.attention import Attention
-from ...iree.mlir import IrValue
-from .axes import Axis, Subscript, Unsupported, leaves, ordered_like, size_of
-from .layer import Layer, Operands, ProgramWriter, merged_loops, require_fixed
-from .nests import Nest, element_of
+from ....models.kernels.program import REDUCTIONS
+from ...graph.layers import Nest
+from ...graph.values import Value
+from .axes import Axis, Subscript, Unsupported, fixed_size, leaves, ordered_like
+from .operands import Match, Operands
+from .programs import ProgramWriter, merged_loops
 from .terms import Term
-from .tracing import VIEWS, Scope, Tracer
+from .tracing import VIEWS, Reach, Tracer
 
 _UNEQUAL_OR_UNORDERED = (13, 14)
 
@@ -21,27 +22,22 @@ class _Parts:
     values: Term
     scores: Term
     key_axes: list[Axis]
-    masked_rows_are_zero: bool = False
+    masked_rows_are_zero: bool
 
 
-def attention_layer(
-    tracer: Tracer, first: Nest, last: Nest, result: IrValue, subscript: Subscript, scope: Scope
-) -> Layer:
-    """`first` gives the scores and `last` the sums of the values. IREE's op is both."""
+def match_attention(
+    tracer: Tracer, first: Nest, last: Nest, result: Value, subscript: Subscript, reach: Reach
+) -> Match:
+    """`first` gives the scores and `last` the sums of the values."""
     found: list[tuple[_Parts, Subscript]] = []
 
     def sums(at: Subscript) -> Term:
-        parts = (
-            _own_op(tracer, last, at) if first is last else _unfused(tracer, first, last, at, scope)
+        found.append((_parts(tracer, first, last, at, reach), at))
+        return tracer.started(
+            last, at, tracer.terms.make("sums", "f32", axes=tuple(leaves(*at))), reach
         )
-        found.append((parts, at))
-        total = tracer.terms.make("sums", "f32", axes=tuple(leaves(*at)))
-        if first is not last:
-            return tracer.started(last, at, total, scope)
-        element = element_of(last.op.results[0])
-        return total if element == "f32" else tracer.terms.make("arith.truncf", element, total)
 
-    given = Scope(scope.inlines, {last.op.results[0]: sums})
+    given = Reach(reach.inlines, {last.result: sums})
     tracer.afresh(result, subscript, given)
     found.clear()
     epilogue = tracer.afresh(result, subscript, given)
@@ -50,31 +46,27 @@ def attention_layer(
     parts, at = found[0]
     if set(leaves(*at)) != set(leaves(*subscript)):
         raise Unsupported
-    return _layer(tracer, parts, leaves(*at), epilogue)
+    return _match(tracer, parts, leaves(*at), epilogue)
 
 
-def _unfused(tracer: Tracer, first: Nest, last: Nest, at: Subscript, scope: Scope) -> _Parts:
-    factors: list[tuple[Term, ...]] = []
+def _parts(tracer: Tracer, first: Nest, last: Nest, at: Subscript, reach: Reach) -> _Parts:
+    factors: list[list[Term]] = []
 
     def scores(at: Subscript) -> Term:
-        loops, plain = tracer.loops(first, at), VIEWS
-        factors.append(
-            tuple(tracer.operand(first, i, first.subscript(i, loops), plain) for i in (0, 1))
-        )
-        return tracer.started(
-            first, at, tracer.terms.make("sums", "f32", axes=tuple(leaves(*at))), scope
-        )
+        loops = tracer.loops(first, at)
+        factors.append([tracer.scalar(x, VIEWS, first, loops) for x in first.body.args])
+        sums = tracer.terms.make("sums", "f32", axes=tuple(leaves(*at)))
+        return tracer.started(first, at, sums, reach)
 
-    if any(nest.body != ["arith.mulf", "arith.addf"] for nest in (first, last)):
+    if any(x.op != "read" or x.type != "f32" for nest in (first, last) for x in nest.body.args):
         raise Unsupported
     loops = tracer.loops(last, at)
-    key_axes = tuple(axis for loop in last.reductions for axis in loops[loop])
-    values = tracer.operand(last, 1, last.subscript(1, loops), VIEWS)
-    inner = Scope(scope.inlines, {first.op.results[0]: scores}, key_axes)
-    weights = tracer.operand(last, 0, last.subscript(0, loops), inner)
-    weights, zeroed = _without_nan_guard(weights)
+    key_axes = tuple(axis for dimension in loops[last.result.rank :] for axis in dimension)
+    values = tracer.scalar(last.body.args[1], VIEWS, last, loops)
+    inner = Reach(reach.inlines, {first.result: scores}, key_axes)
+    weights, zeroed = _without_nan_guard(tracer.scalar(last.body.args[0], inner, last, loops))
     score = _softmax_argument(weights, leaves(key_axes))
-    if not factors or any(x.type != "f32" for x in (*factors[-1], values)):
+    if not factors:
         raise Unsupported
     queries, keys = sorted(factors[-1], key=lambda x: bool(x.free_axes() & set(leaves(key_axes))))
     return _Parts(queries, keys, values, score, leaves(key_axes), zeroed)
@@ -84,11 +76,8 @@ def _without_nan_guard(weights: Term) -> tuple[Term, bool]:
     """PyTorch replaces the NaN of a fully masked row by 0."""
     if weights.op == "arith.select" and weights.args[1].is_number(0):
         test, _, inner = weights.args
-        if (
-            test.op == "arith.cmpf"
-            and test.detail in _UNEQUAL_OR_UNORDERED
-            and test.args == (inner, inner)
-        ):
+        is_nan = test.op == "arith.cmpf" and test.detail in _UNEQUAL_OR_UNORDERED
+        if is_nan and test.args == (inner, inner):
             return inner, True
     return weights, False
 
@@ -103,46 +92,19 @@ def _softmax_argument(weights: Term, axes: list[Axis]) -> Term:
     raise Unsupported
 
 
-def _own_op(tracer: Tracer, nest: Nest, at: Subscript) -> _Parts:
-    terms, loops = tracer.terms, tracer.loops(nest, at)
-    queries, keys, values, scale, *masks = (
-        tracer.operand(nest, i, nest.subscript(i, loops), VIEWS) for i in range(len(nest.inputs))
-    )
-    reduced = leaves(*(loops[loop] for loop in nest.reductions))
-    if nest.body or element_of(nest.op.results[0]) == "f64":
-        raise Unsupported
-
-    def as_f32(x: Term) -> Term:
-        return x if x.type == "f32" else terms.make("arith.extf", "f32", x)
-
-    depth = queries.free_axes() & keys.free_axes() & set(reduced)
-    axes = tuple((queries.free_axes() | keys.free_axes()) - depth)
-    scores = terms.binary("mul", terms.make("sums", "f32", axes=axes), as_f32(scale))
-    for mask in masks:
-        if mask.type == "i1":
-            scores = terms.make("arith.select", "f32", mask, scores, terms.number(-inf, "f32"))
-        elif not mask.type.startswith("i"):
-            scores = terms.binary("add", scores, as_f32(mask))
-        else:
-            raise Unsupported
-    return _Parts(
-        queries, keys, values, scores, [x for x in reduced if x not in depth], bool(masks)
-    )
-
-
-def _layer(tracer: Tracer, parts: _Parts, result: list[Axis], epilogue: Term) -> Layer:
+def _match(tracer: Tracer, parts: _Parts, result: list[Axis], epilogue: Term) -> Match:
     in_queries, in_keys, in_values = (
         leaves(x.axes) for x in (parts.queries, parts.keys, parts.values)
     )
     keys = leaves(parts.key_axes)
-    depth = require_fixed([axis for axis in in_queries if axis not in result])
-    value_depth = require_fixed([axis for axis in result if axis not in in_queries])
+    depth = [axis for axis in in_queries if axis not in result]
+    value_depth = [axis for axis in result if axis not in in_queries]
     rows = [axis for axis in in_queries if axis in result]
     queries = [axis for axis in result if axis in rows and axis not in in_keys + in_values][-1:]
     heads = [axis for axis in rows if axis not in queries]
     loops = [*([axis] for axis in heads), queries, keys, depth, value_depth]
 
-    operands, layouts = Operands(tracer), dict[str, tuple[int, ...]]()
+    operands, layouts = Operands(tracer.flow), dict[str, tuple[int, ...]]()
     query_order = [*rows, *depth]
     for name, term in (("queries", parts.queries), ("keys", parts.keys), ("values", parts.values)):
         stored = query_order if name == "queries" else leaves(term.axes)
@@ -150,17 +112,19 @@ def _layer(tracer: Tracer, parts: _Parts, result: list[Axis], epilogue: Term) ->
         layouts[name] = tuple(next(i for i, x in enumerate(loops) if first in x) for first in used)
         if term.op != "read" or term.is_constant:
             raise Unsupported
-        operands.add(name, term, [axis for loop in layouts[name] for axis in loops[loop]], "f32")
-    if not (depth and value_depth) or set(value_depth) & (set(in_keys) | _fused_axes(parts.scores)):
+        operands.add(name, term, [axis for loop in layouts[name] for axis in loops[loop]])
+    if any(x.op in REDUCTIONS for x in parts.scores.parts()) or not (depth and value_depth):
         raise Unsupported
-    scoring = ProgramWriter(operands, [*loops[: len(heads)], keys, queries], "scores")
-    writer = ProgramWriter(operands, [*merged_loops([epilogue], rows), value_depth])
+    if set(value_depth) & {*in_keys, *parts.scores.free_axes()}:
+        raise Unsupported
+    scoring = ProgramWriter(operands, tracer.terms, [*loops[: len(heads)], keys, queries], "scores")
+    writer = ProgramWriter(operands, tracer.terms, [*merged_loops([epilogue], rows), value_depth])
     kernel = Attention(
         heads=tuple(operands.extent([axis]) for axis in heads),
         queries=operands.extent(queries),
         keys=operands.extent(keys),
-        depth=size_of(depth),
-        value_depth=size_of(value_depth),
+        depth=fixed_size(depth),
+        value_depth=fixed_size(value_depth),
         query_layout=layouts["queries"],
         key_layout=layouts["keys"],
         value_layout=layouts["values"],
@@ -168,10 +132,4 @@ def _layer(tracer: Tracer, parts: _Parts, result: list[Axis], epilogue: Term) ->
         masked_rows_are_zero=parts.masked_rows_are_zero,
         epilogue=writer.program(epilogue),
     )
-    return Layer(kernel, operands, rows + value_depth)
-
-
-def _fused_axes(scores: Term) -> set[Axis]:
-    if any(x.op in ("sum", "max", "min") for x in scores.parts()):
-        raise Unsupported
-    return scores.free_axes()
+    return Match(kernel, operands, rows + value_depth)

@@ -1,160 +1,143 @@
-"""Divides a function's ops among layers. Each layer is an anchor and the ops that follow it."""
+"""Divides a graph's layers among kernels. Each region is an anchor and the layers that follow it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from ...iree.mlir import IrValue, Operation, children
-from .nests import ATTENTION, SOFTMAX, Nest, Ops, element_of, users
-from .sizes import Sizes
+from ...graph.layers import Layer, Nest
+from ...graph.sizes import product
+from ...graph.values import Value
+from .kinds import (
+    REDUCTION_OF,
+    Flow,
+    factors,
+    is_elementwise,
+    is_view,
+    window_axes,
+)
 
-Joins = Callable[[Operation], bool]
+Joins = Callable[[Layer], bool]
+_MOST_LAYERS = 48
 
 
 @dataclass(frozen=True)
 class Region:
     kind: Literal["product", "attention", "rows", "extremes"]
-    ops: list[Operation]
-    """In program order. Other ops use the result of the last one alone, except for extremes."""
-    second_anchor: Operation | None = None
+    layers: list[Layer]
+    """In program order. Other layers use the result of the last one alone, except for extremes."""
+    second_anchor: Nest | None = None
     """Attention's product with the values."""
 
     @property
-    def result(self) -> IrValue:
-        return self.ops[-1].results[0]
+    def result(self) -> Value:
+        return self.layers[-1].result
 
 
 class Regions:
-    def __init__(self, function: Operation, ops: Ops, sizes: Sizes) -> None:
-        self._ops, self._sizes = ops, sizes
-        self._position = {op: i for i, op in enumerate(children(function))}
-        self._claimed: set[Operation] = set()
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self.claimed: set[Layer] = set()
 
-    def find(self, accepts: Callable[[Region], bool]) -> list[Region]:
-        """In the order of their results. Attention's parts stay apart unless `accepts` takes it."""
-        found: list[Region] = []
-        for op in self._position:
-            if op not in self._claimed and (region := self._starting_at(op, accepts)):
-                self._claimed.update(region.ops)
-                found.append(region)
-        return sorted(found, key=lambda region: self._position[region.ops[-1]])
+    def starting_at(self, layer: Layer) -> list[Region]:
+        """Those that a reduction could be the anchor of, the most ambitious first."""
+        flow = self._flow
+        if not isinstance(layer, Nest) or layer.combiner not in REDUCTION_OF:
+            return []
+        if flow.is_constant(layer.result):
+            return []
+        alone, count = [layer], layer.result.count
+        fused = self._grown(layer, lambda x: _is_pointwise(x) and x.result.count == count)
+        if self._is_product(layer):
+            attention = [] if window_axes(layer) else self._attention(layer)
+            products = [Region("product", x) for x in (fused, alone)]
+            return _distinct([*attention, *products, Region("rows", alone)])
+        rows = [
+            Region("rows", x) for x in (self._grown(layer, self._joins_rows(layer)), fused, alone)
+        ]
+        return _distinct([*self._extremes(layer), *rows])
 
-    def _starting_at(self, op: Operation, accepts: Callable[[Region], bool]) -> Region | None:
-        nest = self._ops.nest(op)
-        anchors = op.name in (ATTENTION, SOFTMAX) or (nest and (nest.combiner or nest.is_resize))
-        if not anchors or self._ops.is_constant(op):
-            return None
-        if op.name == ATTENTION:
-            return Region("attention", self._with_epilogue(op), op)
-        if nest and nest.is_resize:
-            return Region("rows", [op])
-        if nest and (nest.windows or (nest.is_contraction and not self._is_matvec(nest))):
-            attention = self._attention(op) if not nest.windows else None
-            taken = attention is not None and accepts(attention)
-            return attention if taken else Region("product", self._with_epilogue(op))
-        return self._extremes(op) or Region("rows", self._grown(op, self._joins_rows(op)))
+    def _is_product(self, nest: Nest) -> bool:
+        """With a matrix that cannot be packed, a matvec is a sum along each of its rows."""
+        if window_axes(nest) or not (pair := factors(nest)):
+            return bool(window_axes(nest))
+        reduced = {i for i in range(nest.result.rank, len(nest.loops)) if nest.loops[i] != 1}
+        loops = [[x for x in nest.plain_loops(read) or () if x is not None] for read in pair]
+        for matrix, vector, read in ((*loops, pair[0]), (*loops[::-1], pair[1])):
+            along_rows = set(vector) == reduced == set(matrix[-1:])
+            if along_rows and nest.result.type == "f32" and not self._flow.is_constant(read.detail):
+                return False
+        return bool(reduced)
 
-    def _is_matvec(self, nest: Nest) -> bool:
-        """With a matrix that cannot be packed, each result is the sum along one of its rows."""
-        matrix = max((0, 1), key=lambda i: self._sizes.count(nest.inputs[i]))
-        last = nest.maps[matrix][-1] if nest.maps[matrix] else {}
-        tensor, result = nest.inputs[matrix], nest.op.results[0]
-        one_each = (
-            self._sizes.count(tensor) == self._sizes.count(result) * self._sizes.shape(tensor)[-1]
-        )
-        floats = element_of(result) == "f32" and not self._ops.is_constant(self._ops.source(tensor))
-        vector = self._sizes.count(nest.inputs[1 - matrix]) == self._sizes.shape(tensor)[-1]
-        return floats and one_each and vector and list(last) == nest.reductions
+    def _attention(self, first: Nest) -> list[Region]:
+        count = first.result.count
 
-    def _with_epilogue(self, anchor: Operation) -> list[Operation]:
-        count = self._sizes.count(anchor.results[0])
-        return self._grown(anchor, lambda op: self._is_pointwise(op, count))
-
-    def _attention(self, first: Operation) -> Region | None:
-        count, steps = self._sizes.count(first.results[0]), list[Operation]()
-
-        def joins(op: Operation) -> bool:
-            nest = self._ops.nest(op)
-            reduces = nest is not None and nest.combiner is not None and not nest.is_contraction
-            reduces = reduces and self._sizes.count(op.operands[0]) == count
-            return (
-                reduces
-                or op.name == SOFTMAX
-                or self._ops.is_view(op)
-                or self._ops.is_elementwise(op)
-            )
+        def joins(layer: Layer) -> bool:
+            reduces = isinstance(layer, Nest) and layer.combiner is not None and not factors(layer)
+            return (reduces and layer.inputs[0].count == count) or _is_pointwise(layer)
 
         *_, steps = self._prefixes(first, joins)
-        following = users(steps[-1])
-        last = self._ops.nest(following[0]) if len(following) == 1 else None
-        softens = any(
-            op.name == SOFTMAX or ((x := self._ops.nest(op)) and x.reductions) for op in steps[1:]
+        following = self._flow.users(steps[-1]) or []
+        last = following[0] if len(following) == 1 else None
+        softens = any(isinstance(x, Nest) and x.combiner for x in steps[1:])
+        if not (softens and isinstance(last, Nest) and factors(last) and not window_axes(last)):
+            return []
+        fused = self._grown(
+            last, lambda x: _is_pointwise(x) and x.result.count == last.result.count
         )
-        if not (softens and last and last.is_contraction and not last.windows):
-            return None
-        return Region("attention", steps + self._with_epilogue(last.op), last.op)
+        return [Region("attention", steps + x, last) for x in (fused, [last])]
 
-    def _extremes(self, op: Operation) -> Region | None:
+    def _extremes(self, nest: Nest) -> list[Region]:
         """The maximum and the minimum of a whole tensor, as dynamic quantization takes them."""
-        whole: dict[str, Operation] = {}
-        for user in (use.owner.operation for use in op.operands[0].uses):
-            nest = self._ops.nest(user) if user in self._position else None
-            if (
-                nest
-                and nest.combiner
-                and len(nest.body) == 1
-                and not self._sizes.shape(user.results[0])
-            ):
-                whole[nest.combiner[0]] = user
-        pair = [whole[kind] for kind in ("max", "min") if kind in whole]
-        if len(pair) < 2 or op not in pair:
-            return None
-        return Region("extremes", sorted(pair, key=self._position.__getitem__))
+        whole = {
+            REDUCTION_OF.get(user.combiner or ""): user
+            for user in self._flow.users_of(nest.inputs[0] if nest.inputs else nest.result)
+            if isinstance(user, Nest) and user.body.op == "read" and user.result.count == 1
+            if user.result.type == "f32" and user.plain_loops(user.body) is not None
+            if user.start is not None and abs(user.start.detail or 0) == float("inf")
+        }
+        pair: list[Layer] = [whole[kind] for kind in ("max", "min") if kind in whole]
+        if len(pair) < 2 or nest not in pair or self.claimed.intersection(pair):
+            return []
+        return [Region("extremes", sorted(pair, key=self._flow.position.__getitem__))]
 
-    def _joins_rows(self, anchor: Operation) -> Joins:
-        count = self._sizes.count
-        whole = max(map(count, anchor.operands))
-        rows = whole if anchor.name == SOFTMAX else count(anchor.results[0])
+    def _joins_rows(self, anchor: Nest) -> Joins:
+        rows, whole = anchor.result.count, product(anchor.loops)
 
-        def joins(op: Operation) -> bool:
-            nest = self._ops.nest(op)
-            if nest and nest.combiner and not nest.is_contraction and not nest.windows:
-                alike = (count(op.operands[0]), count(op.results[0])) == (whole, rows)
-                return alike and not self._extremes(op)
-            return self._is_pointwise(op, whole) or self._is_pointwise(op, rows)
+        def joins(layer: Layer) -> bool:
+            if not isinstance(layer, Nest) or layer.combiner is None:
+                return _is_pointwise(layer) and layer.result.count in (whole, rows)
+            alike = (product(layer.loops), layer.result.count) == (whole, rows)
+            plain = layer.combiner in REDUCTION_OF and not self._is_product(layer)
+            return alike and plain and not self._extremes(layer)
 
         return joins
 
-    def _is_pointwise(self, op: Operation, count: int) -> bool:
-        fusable = self._ops.is_view(op) or self._ops.is_elementwise(op)
-        return fusable and self._sizes.count(op.results[0]) == count
-
-    def _grown(self, anchor: Operation, joins: Joins) -> list[Operation]:
+    def _grown(self, anchor: Layer, joins: Joins) -> list[Layer]:
         """The longest run that ends in arithmetic. If some end in bytes, the longest of those:
         the layers that follow take bytes as they are."""
-        runs = [
-            x
-            for x in self._prefixes(anchor, joins)
-            if x[-1] == anchor or not self._ops.is_view(x[-1])
-        ]
-        return ([x for x in runs if element_of(x[-1].results[0]) == "i8"] or runs)[-1]
+        runs = [x for x in self._prefixes(anchor, joins) if x[-1] is anchor or not is_view(x[-1])]
+        return ([x for x in runs if x[-1].result.type in ("i8", "u8")] or runs)[-1]
 
-    def _prefixes(self, anchor: Operation, joins: Joins) -> Iterator[list[Operation]]:
-        """Ever longer runs from the anchor, of which only the last op has users outside."""
-        run, waiting = [anchor], {anchor: users(anchor)}
+    def _prefixes(self, anchor: Layer, joins: Joins) -> Iterator[list[Layer]]:
+        """Ever longer runs from the anchor, of which only the last layer has users outside."""
+        run, waiting = [anchor], dict[Layer, list[Layer]]()
         yield [anchor]
-        if any(list(result.uses) for result in list(anchor.results)[1:]):
-            return
-        while pending := [user for each in waiting.values() for user in each]:
-            op = min(pending, key=self._position.__getitem__)
-            if (
-                op in self._claimed
-                or not joins(op)
-                or any(list(x.uses) for x in list(op.results)[1:])
-            ):
+        while len(run) < _MOST_LAYERS and (users := self._flow.users(run[-1])):
+            waiting[run[-1]] = users
+            layer = min(
+                (x for each in waiting.values() for x in each), key=self._flow.position.__getitem__
+            )
+            if layer in self.claimed or not joins(layer):
                 return
-            run.append(op)
-            remaining = {x: [user for user in each if user != op] for x, each in waiting.items()}
-            waiting = {x: each for x, each in remaining.items() if each} | {op: users(op)}
-            if len(waiting) == 1:
+            run.append(layer)
+            remaining = {x: [y for y in each if y is not layer] for x, each in waiting.items()}
+            if not (waiting := {x: each for x, each in remaining.items() if each}):
                 yield list(run)
+
+
+def _is_pointwise(layer: Layer) -> bool:
+    return is_view(layer) or is_elementwise(layer)
+
+
+def _distinct(regions: list[Region]) -> list[Region]:
+    return list({(x.kind, len(x.layers)): x for x in regions}.values())

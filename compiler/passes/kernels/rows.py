@@ -1,89 +1,114 @@
-"""Reductions along rows, and elementwise ops alone."""
+"""Reductions along rows or columns, and formulas alone."""
 
-from ....models.kernels.channelwise import Channelwise
-from ....models.kernels.program import REDUCTIONS
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import cast
+
+from ....models.kernels.columns import Columns
+from ....models.kernels.program import REDUCTIONS, Reduction
 from ....models.kernels.rows import Rows
-from ....models.kernels.windows import Window
-from ...iree.mlir import IrValue
+from ...graph.values import Value
 from .axes import Axis, Subscript, Unsupported, leaves, ordered_like, size_of
-from .layer import Layer, Operands, ProgramWriter, merged_loops
-from .sizes import is_fixed
+from .operands import Match, Operands
+from .programs import ProgramWriter, merged_loops
 from .terms import Term
-from .tracing import Scope, Tracer
+from .tracing import Reach, Tracer
 
 # Shorter rows leave most lanes empty.
 _LEAST_COLUMNS = 8
 _AMPLE_COLUMNS = 64
 
 
-def rows_layer(tracer: Tracer, result: IrValue, subscript: Subscript, scope: Scope) -> Layer:
+def match_rows(tracer: Tracer, result: Value, subscript: Subscript, reach: Reach) -> Match:
     space = tuple(axis for dimension in subscript for axis in dimension)
-    term = tracer.settled(result, subscript, Scope(scope.inlines, space=space))
-    stored, axes = _stored_order(term), leaves(*subscript)
-    reduction = next((x for x in term.parts() if x.op in REDUCTIONS), None)
-    if reduction and (pooled := _pooled(tracer, term, reduction, axes)):
-        return pooled
-    columns = ordered_like(leaves(reduction.axes), stored) if reduction else _columns(term, axes)
-    rows = ordered_like((axis for axis in axes if axis not in columns), stored)
-    varies = bool(term.free_axes() & set(columns))
-    if term.op == "read" or set(axes) != {*rows, *columns * varies}:
+    term = tracer.settled(result, subscript, Reach(reach.inlines, space=space))
+    stored, axes = _stored_order(tracer, term), leaves(*subscript)
+    reductions = [x for x in term.parts() if x.op in REDUCTIONS]
+    if not reductions:
+        columns = _columns(tracer, term, axes)
+    else:
+        reduced = leaves(reductions[0].axes)
+        kept = [axis for axis in axes if axis not in reduced]
+        innermost = list(takewhile(kept.__contains__, reversed(stored)))
+        columns = ordered_like(reduced, stored)
+        is_even = len(merged_loops([term], columns)) == 1
+        if tracer.flow.typical(size_of(innermost)) >= _LEAST_COLUMNS or not is_even:
+            return _match_columns(tracer, term, reductions, axes)
+    rows = _around(axes, columns, stored)
+    varies = set(columns) <= set(axes)
+    if set(axes) != {*rows, *columns * varies}:
         raise Unsupported
-    return _layer(tracer, [term], rows, columns, rows + columns * varies)
+    return _match(tracer, [term], rows, columns, varies)
 
 
-def _pooled(tracer: Tracer, term: Term, reduction: Term, axes: list[Axis]) -> Layer | None:
-    """A reduction that is not along the innermost axes, such as a channels-last image's mean."""
-    source, reduced = reduction.args[0], leaves(reduction.axes)
-    stored = leaves(source.axes)
-    plain = source.op == "read" and source.type == "f32" and reduction.op != "min"
-    if not plain or set(stored) != {*axes, *reduced} or set(axes) & set(reduced):
-        return None
-    first = min(map(stored.index, reduced))
-    images, channels = stored[:first], stored[first + len(reduced) :]
-    if set(channels) & set(reduced) or not channels or not is_fixed(size_of(stored[first:])):
-        return None
-    operands, count = Operands(tracer), size_of(reduced)
-    operands.add("image", source, stored)
-    writer = ProgramWriter(operands, [*merged_loops([term], images), channels])
-    writer.take_from_kernel(reduction)
-    kernel = Channelwise(
-        operation="sum" if reduction.op == "sum" else "max",
-        images=operands.extent(images),
-        channels=size_of(channels),
-        windows=(Window(inputs=1, outputs=1, taps=1), Window(inputs=count, outputs=1, taps=count)),
-        epilogue=writer.program(term),
-    )
-    return Layer(kernel, operands, images + channels)
-
-
-def extremes_layer(tracer: Tracer, tensor: IrValue, subscript: Subscript, scope: Scope) -> Layer:
+def match_extremes(tracer: Tracer, value: Value, subscript: Subscript, reach: Reach) -> Match:
     """The maximum and the minimum of each row of a tensor, in the order in which it is stored."""
-    term = tracer.settled(tensor, subscript, scope)
-    columns = _columns(term, leaves(*subscript))
-    rows = ordered_like((x for x in leaves(*subscript) if x not in columns), _stored_order(term))
+    term, axes = tracer.settled(value, subscript, reach), leaves(*subscript)
+    columns = _columns(tracer, term, axes)
     both = [tracer.terms.make(x, term.type, term, axes=tuple(columns)) for x in ("max", "min")]
-    return _layer(tracer, both, rows, columns, rows)
+    return _match(tracer, both, _around(axes, columns, _stored_order(tracer, term)), columns, False)
 
 
-def _layer(
-    tracer: Tracer, terms: list[Term], rows: list[Axis], columns: list[Axis], order: list[Axis]
-) -> Layer:
-    if size_of(columns) < _LEAST_COLUMNS:
+def _match(
+    tracer: Tracer, terms: list[Term], rows: list[Axis], columns: list[Axis], varies: bool
+) -> Match:
+    operands = Operands(tracer.flow)
+    writer = ProgramWriter(operands, tracer.terms, [*merged_loops(terms, rows), columns])
+    program = writer.program(*terms, spread=varies)
+    return Match(Rows(program=program), operands, rows + columns * varies)
+
+
+def _match_columns(tracer: Tracer, term: Term, reductions: list[Term], axes: list[Axis]) -> Match:
+    """A reduction that is not along the innermost axes, such as a channels-last image's mean."""
+    reduction, *others = reductions
+    source, stored = reduction.args[0], _stored_order(tracer, term)
+    if others or set(axes) & set(leaves(reduction.axes)):
         raise Unsupported
-    operands = Operands(tracer)
-    program = ProgramWriter(operands, [*merged_loops(terms, rows), columns]).program(*terms)
-    return Layer(Rows(program=program), operands, order)
+    *rows, columns = merged_loops([term], ordered_like(axes, stored))
+    reduced = merged_loops([source], ordered_like(leaves(reduction.axes), stored))
+    operands, rows = Operands(tracer.flow), rows or [[]]
+    terms = ProgramWriter(operands, tracer.terms, [*rows, *reduced, columns], "terms")
+    epilogue = ProgramWriter(operands, tracer.terms, [*rows, columns])
+    epilogue.take_from_kernel(reduction)
+    kernel = Columns(
+        reduction=cast(Reduction, reduction.op),
+        reduced_loops=len(reduced),
+        terms=terms.program(source),
+        epilogue=epilogue.program(term),
+    )
+    return Match(kernel, operands, leaves(*rows, columns))
 
 
-def _stored_order(term: Term) -> list[Axis]:
-    """That of the largest run-time tensor, which the kernel then reads without a transpose."""
-    reads = [leaves(x.axes) for x in term.parts() if x.tensor is not None]
-    return max(reads, key=size_of, default=list[Axis]())
+def _stored_order(tracer: Tracer, term: Term) -> list[Axis]:
+    """That of the largest run-time tensor, which the kernel then reads without a transpose.
+
+    A table that the kernel looks rows up in counts too, if nothing else is as large.
+    """
+    reads = [x for x in term.parts() if x.tensor is not None or x.op == "element"]
+    largest = max(
+        reads,
+        key=lambda x: (len(leaves(x.axes)), tracer.flow.typical(size_of(x.axes)), x.op == "read"),
+        default=None,
+    )
+    return leaves(largest.axes) if largest else []
 
 
-def _columns(term: Term, axes: list[Axis]) -> list[Axis]:
-    """The innermost axes that every operand has whole or not at all, but no more than needed."""
-    columns = merged_loops([term], ordered_like(axes, _stored_order(term)))[-1]
-    while size_of(columns[1:]) >= _AMPLE_COLUMNS:
+def _around(axes: list[Axis], columns: Sequence[Axis], stored: list[Axis]) -> list[Axis]:
+    return [axis for axis in _in_order(axes, stored) if axis not in columns]
+
+
+def _in_order(axes: list[Axis], stored: list[Axis]) -> list[Axis]:
+    """As stored. An axis that is only broadcast follows the one that it follows in the result."""
+    ordered = [axis for axis in stored if axis in axes]
+    for place, axis in enumerate(axes):
+        if axis not in ordered:
+            ordered.insert(ordered.index(axes[place - 1]) + 1 if place else 0, axis)
+    return ordered
+
+
+def _columns(tracer: Tracer, term: Term, axes: list[Axis]) -> list[Axis]:
+    """The innermost axes along which every operand moves evenly, but no more than needed."""
+    columns = merged_loops([term], _in_order(axes, _stored_order(tracer, term)))[-1]
+    while tracer.flow.typical(size_of(columns[1:])) >= _AMPLE_COLUMNS:
         columns = columns[1:]
     return columns

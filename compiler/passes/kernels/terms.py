@@ -1,16 +1,16 @@
 """Terms: one element of a tensor, as a formula over the elements of other tensors."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from numpy.typing import NDArray
-
-from ....models.elements import ELEMENT_TYPES, ElementType
+from ....models.elements import ElementType
 from ....models.kernels.program import REDUCTIONS
-from ...iree.mlir import IrValue
-from .axes import Axis, Unsupported, leaves
+from ...graph.elements import Array
+from ...graph.sizes import Size, is_fixed
+from ...graph.values import Value
+from .axes import Axis, Strides, dense_strides, leaves, size_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,14 +19,16 @@ class Term:
 
     | op | is | `detail` |
     |---|---|---|
-    | `read` | an element of a dense tensor, at `axes` | the IR's value, or an array |
-    | `number` | a literal | its value |
+    | `read` | an element of a dense tensor, at `axes` | the value, or an array |
+    | `element` | its element at the offset that the arguments add up to | the same |
+    | `number`, `size` | a literal; a size that only a call tells | the number or the size |
+    | `position` | the sum of the positions along `axes`, each times a stride | the strides |
     | `sum`, `max`, `min` | the first argument, reduced over `axes` | |
-    | `overall-max`, `overall-min` | the extreme of all elements of a tensor | the IR's value |
+    | `overall-max`, `overall-min` | the extreme of all elements of a tensor | the value |
     | `pad` | the first argument inside an image, and the second outside | |
-    | `index`, `gather` | the position along `axes`; the element at the arguments | the array |
-    | `lookup` | the element at `axes`, past the sum of the arguments | the IR's value |
     | `sums`, `row-sums`, `column-sums` | what a kernel computes at `axes` | |
+
+    The `axes` of an `element` are those that it varies along, as its tensor stores them.
     """
 
     op: str
@@ -37,38 +39,44 @@ class Term:
 
     @cached_property
     def is_constant(self) -> bool:
-        if self.op == "read":
-            return self.array is not None
-        own = self.op in ("number", "index") or bool(self.args)
-        return (
-            own and self.op not in ("pad", "lookup") and all(arg.is_constant for arg in self.args)
-        )
+        """Whether NumPy can compute it for all its axes before any call."""
+        if self.op == "position":
+            return is_fixed(size_of(self.axes), *self.detail)
+        if self.tensor is not None or self.op in ("pad", "size", *REDUCTIONS):
+            return False
+        own = self.op in ("number", "read") or bool(self.args)
+        return own and is_fixed(size_of(self.axes)) and all(arg.is_constant for arg in self.args)
 
     @property
-    def array(self) -> NDArray[Any] | None:
+    def array(self) -> Array | None:
         return self.detail if hasattr(self.detail, "dtype") else None
 
     @property
-    def tensor(self) -> IrValue | None:
+    def tensor(self) -> Value | None:
         """The run-time tensor that this very term reads."""
-        reads = self.op in ("read", "lookup") or self.op.startswith("overall")
-        return self.detail if reads and self.array is None else None
+        return self.detail if isinstance(self.detail, Value) else None
+
+    @property
+    def strides(self) -> Strides:
+        """Of a position or a read, for its axes as they are split by now."""
+        if self.op == "read":
+            return dense_strides(self.axes)
+        pairs = zip(self.axes, self.detail, strict=True)
+        return {x: n for axis, step in pairs for x, n in dense_strides([axis], step).items()}
 
     def is_number(self, number: float) -> bool:
         return self.op == "number" and self.detail == number
 
     def parts(self) -> Iterator["Term"]:
         """All terms within it, each once and after its arguments."""
-        seen: set[Term] = set()
-
-        def visit(term: Term) -> Iterator[Term]:
-            if term not in seen:
-                seen.add(term)
-                for arg in term.args:
-                    yield from visit(arg)
+        seen, pending = set[Term](), [(self, False)]
+        while pending:
+            term, is_ready = pending.pop()
+            if is_ready:
                 yield term
-
-        return visit(self)
+            elif term not in seen:
+                seen.add(term)
+                pending += [(term, True), *((arg, False) for arg in reversed(term.args))]
 
     def free_axes(self) -> set[Axis]:
         """The axes along which its value changes."""
@@ -86,10 +94,13 @@ class Terms:
         self._made: dict[Hashable, Term] = {}
 
     def make(
-        self, op: str, element: str, *args: Term, axes: tuple[Axis, ...] = (), detail: Any = None
+        self,
+        op: str,
+        element: ElementType,
+        *args: Term,
+        axes: tuple[Axis, ...] = (),
+        detail: Any = None,
     ) -> Term:
-        if element not in ELEMENT_TYPES:
-            raise Unsupported
         if (simpler := self._simplified(op, element, args)) is not None:
             return simpler
         axes = tuple(leaves(axes))
@@ -99,8 +110,22 @@ class Terms:
         term = Term(op, element, args, axes, detail)
         return self._made.setdefault((op, element, args, axes, identity), term)
 
-    def number(self, value: float, element: str) -> Term:
+    def number(self, value: float, element: ElementType) -> Term:
         return self.make("number", element, detail=value)
+
+    def size(self, size: Size) -> Term:
+        return self.make("number" if isinstance(size, int) else "size", "i64", detail=size)
+
+    def position(self, strides: Mapping[Axis, Size]) -> Term:
+        moving = {
+            x: n
+            for axis, step in strides.items()
+            if step != 0
+            for x, n in dense_strides([axis], step).items()
+        }
+        if not moving:
+            return self.number(0, "i64")
+        return self.make("position", "i64", axes=tuple(moving), detail=tuple(moving.values()))
 
     def binary(self, op: str, a: Term, b: Term | float) -> Term:
         """`op` is `add`, `sub` or `mul`, for floats and integers alike."""
@@ -115,16 +140,37 @@ class Terms:
         if op in ("arith.mulf", "arith.muli") and any(arg.is_number(1) for arg in args):
             return args[args[0].is_number(1)]
         if op == "arith.muli" and any(arg.is_number(0) for arg in args):
-            return self.number(0, element)
+            return self.number(0, args[0].type)
         if op == "arith.trunci" and args[0].op == "arith.extsi" and args[0].args[0].type == element:
             return args[0].args[0]
-        if op in ("math.fpowi", "math.powf") and args[1].op == "number":
-            square = self.binary("mul", args[0], args[0])
-            powers = {1: args[0], 2: square, 3: self.binary("mul", square, args[0])}
-            return powers.get(args[1].detail)
         if op == "math.exp" and _is_below_maximum(args[0]):
-            return self.make("exp-nonpositive", element, *args)
+            return self.make("exp-nonpositive", "f32", *args)
         return None
+
+
+def linear_form(term: Term) -> tuple[Strides, Size, list[tuple[Term, Size]]]:
+    """An i64 as positions times strides, plus a size, plus other terms times sizes."""
+    strides: Strides = {}
+    constant: Size = 0
+    others: list[tuple[Term, Size]] = []
+    pending: list[tuple[Term, Size]] = [(term, 1)]
+    while pending:
+        part, factor = pending.pop()
+        sizes = [x for x in part.args if x.op in ("number", "size")]
+        if part.op in ("number", "size"):
+            constant += factor * part.detail
+        elif part.op == "position":
+            strides |= {x: strides.get(x, 0) + factor * n for x, n in part.strides.items()}
+        elif part.op in ("arith.addi", "arith.subi"):
+            pending += [
+                (part.args[0], factor),
+                (part.args[1], -factor if "sub" in part.op else factor),
+            ]
+        elif part.op == "arith.muli" and sizes:
+            pending.append((part.args[part.args[0] is sizes[0]], factor * sizes[0].detail))
+        else:
+            others.append((part, factor))
+    return strides, constant, others
 
 
 def _is_below_maximum(term: Term) -> bool:

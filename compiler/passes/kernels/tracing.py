@@ -1,326 +1,243 @@
-"""Follows a tensor's element back through the ops that compute it, and gives it as a term."""
+"""Follows a value's element back through the layers that compute it, and gives it as a term."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from math import inf
 from typing import Any
 
-from ...iree.mlir import IrValue, Operation, block_of, children, integers, ir, maker
-from .axes import Axis, Dimension, Subscript, Unsupported, leaves, regrouped, size_of
-from .constants import literal
-from .nests import DEQUANTIZE, QUANTIZE, RESHAPES, SOFTMAX, Nest, Ops, element_of
-from .sizes import Sizes
-from .terms import Term, Terms
-
-_COMBINING = {"max": "arith.maximumf", "min": "arith.minimumf"}
-_NEUTRAL = {"sum": 0, "max": -inf, "min": inf}
+from ...graph import sizes
+from ...graph.elements import limits, signless
+from ...graph.layers import Layer, Nest, Pad, Reshape
+from ...graph.sizes import Size
+from ...graph.values import Scalar, Value
+from .axes import (
+    Axis,
+    Dimension,
+    Strides,
+    Subscript,
+    Unsupported,
+    dense_strides,
+    leaves,
+    ordered_like,
+    regrouped,
+    size_of,
+    stride_of,
+)
+from .kinds import REDUCTION_OF, Flow, is_formula, is_view
+from .terms import Term, Terms, linear_form
 
 
 @dataclass(frozen=True)
-class Scope:
-    """How far to follow. Views and single numbers are always followed."""
+class Reach:
+    """How far to follow. Views, constants and layers that read nothing are always followed."""
 
-    inlines: Callable[[Operation], bool]
-    given: Mapping[IrValue, Callable[[Subscript], Term]] = field(default_factory=dict[IrValue, Any])
-    """Tensors whose terms the caller supplies."""
+    inlines: Callable[[Layer], bool]
+    given: Mapping[Value, Callable[[Subscript], Term]] = field(default_factory=dict[Value, Any])
+    """Values whose terms the caller supplies."""
     space: Dimension = ()
     """Axes that a reduction runs over if they fit, so that equal reductions give equal terms."""
 
 
-VIEWS = Scope(lambda _: False)
+VIEWS = Reach(lambda _: False)
 
 
 @dataclass(frozen=True)
-class Padding:
+class Margin:
     """Where a position in a padded image lies in the image itself."""
 
     inner: Axis
-    before: int
+    before: Size
     spacing: int
 
 
 class Tracer:
-    """Traces the terms of one layer."""
+    """Traces the terms of one kernel."""
 
-    def __init__(self, ops: Ops, sizes: Sizes, extremes: Mapping[IrValue, tuple[str, IrValue]]):
-        """`extremes` gives, for a whole tensor's maximum or minimum, that of each row."""
-        self.ops, self.sizes, self.terms, self._extremes = ops, sizes, Terms(), extremes
-        self.paddings: dict[Axis, Padding | None] = {}
+    def __init__(self, flow: Flow) -> None:
+        self.flow, self.terms = flow, Terms()
+        self.margins: dict[Axis, Margin | None] = {}
         """The axes that are positions in an image, which alone are followed through padding."""
-        self._bound: dict[tuple[Operation, int], Axis] = {}
+        self._bound: dict[tuple[Any, int], Axis] = {}
         self._traced: dict[Any, Term] = {}
 
-    def settled(self, tensor: IrValue, subscript: Subscript, scope: Scope) -> Term:
+    def settled(self, value: Value, subscript: Subscript, reach: Reach) -> Term:
         """Traces twice: the first time splits the axes, and the second finds equal terms equal."""
-        self.afresh(tensor, subscript, scope)
-        return self.afresh(tensor, subscript, scope)
+        self.afresh(value, subscript, reach)
+        return self.afresh(value, subscript, reach)
 
-    def afresh(self, tensor: IrValue, subscript: Subscript, scope: Scope) -> Term:
-        """Traces without what was remembered under other given tensors."""
+    def afresh(self, value: Value, subscript: Subscript, reach: Reach) -> Term:
+        """Traces without what was remembered under other given values."""
         self._traced.clear()
-        return self.trace(tensor, subscript, scope)
+        return self.trace(value, subscript, reach)
 
-    def trace(self, tensor: IrValue, subscript: Subscript, scope: Scope) -> Term:
-        if tensor in scope.given:
-            return scope.given[tensor](subscript)
-        key = (tensor, tuple(tuple(leaves(x)) for x in subscript), scope.inlines)
+    def trace(self, value: Value, subscript: Subscript, reach: Reach) -> Term:
+        if value in reach.given:
+            return reach.given[value](subscript)
+        key = (value, tuple(tuple(leaves(x)) for x in subscript), reach.inlines)
         if key not in self._traced:
             try:
-                self._traced[key] = self._followed(tensor, subscript, scope)
+                self._traced[key] = self._followed(value, subscript, reach)
             except Unsupported:
-                self._traced[key] = self.read(tensor, subscript)
+                self._traced[key] = self.read(value, subscript)
         return self._traced[key]
 
-    def read(self, tensor: IrValue, subscript: Subscript, source: Any = None) -> Term:
-        axes, source = tuple(leaves(*subscript)), tensor if source is None else source
-        if not isinstance(tensor.type, ir.RankedTensorType):
-            raise Unsupported
-        return self.terms.make("read", element_of(tensor), axes=axes, detail=source)
+    def read(self, value: Value, subscript: Subscript) -> Term:
+        array, element = self.flow.array(value), signless(value.type)
+        if array is not None and array.size and not any(array.strides):
+            return self.scalar(Value(value.type, value.shape, array).at(*[0] * value.rank), VIEWS)
+        source = value if array is None else array
+        return self.terms.make("read", element, axes=tuple(leaves(*subscript)), detail=source)
 
-    def bound_axis(self, op: Operation, number: int, size: int) -> Axis:
-        """An axis for a loop that lies within an op, the same each time."""
-        return self._bound.setdefault((op, number), Axis(size))
+    def bound_axis(self, owner: Layer | Scalar, number: int, size: Size) -> Axis:
+        """An axis for a loop that lies within a layer, the same each time."""
+        return self._bound.setdefault((owner, number), Axis(size))
 
     def loops(self, nest: Nest, subscript: Subscript, space: Dimension = ()) -> list[Dimension]:
-        """The axes of each loop, for one element of the op's result."""
-        written = zip(nest.maps[len(nest.inputs)], subscript, strict=True)
-        found = {loop: axes for dimension, axes in written for loop in dimension}
-        sizes = [self._loop_size(nest, loop) for loop in nest.reductions]
-        reduced = self._reduced_axes(nest.op, sizes, subscript, space)
-        found |= zip(nest.reductions, reduced, strict=True)
-        return [found[loop] for loop in range(nest.loops)]
+        """The axes of each loop, for one element of the nest's result."""
+        own = tuple((self.bound_axis(nest, -1 - i, n),) for i, n in enumerate(nest.reduced))
+        taken = set(leaves(*subscript))
+        unused = [axis for axis in leaves(space) if axis not in taken]
+        fits = size_of(unused) == sizes.product(nest.reduced)
+        return [*subscript, *(regrouped(unused, nest.reduced) if fits else own)]
 
     def scalar(
         self,
-        value: IrValue,
-        scope: Scope,
+        scalar: Scalar,
+        reach: Reach,
         nest: Nest | None = None,
         loops: list[Dimension] | None = None,
-        first_subscript: Subscript | None = None,
+        at: Mapping[Scalar, Subscript] | None = None,
     ) -> Term:
-        """A value within an op's body, or one that the body takes from around it."""
-        known: dict[IrValue, Term] = {}
-        arguments = list(block_of(nest.op).arguments) if nest and nest.op.regions else []
-
-        def term_of(x: IrValue) -> Term:
-            if x not in known and nest and loops is not None and x in arguments:
-                position = arguments.index(x)
-                at = first_subscript if position == 0 and first_subscript else None
-                known[x] = self.operand(
-                    nest, position, at or nest.subscript(position, loops), scope
+        """A formula of a nest's. `at` gives the subscripts of reads that slide."""
+        terms, known = self.terms, dict[Scalar, Term]()
+        for part in scalar.parts:
+            element, args = signless(part.type), [known[arg] for arg in part.args]
+            if part.op == "number":
+                low, high = limits(element)
+                wraps = part.type.startswith("u") and part.detail > high
+                known[part] = terms.number(
+                    part.detail + 2 * int(low) if wraps else part.detail, element
                 )
-            elif x not in known:
-                known[x] = self._step(x, term_of, loops or [], scope)
-            return known[x]
+            elif part.op == "size":
+                size = terms.size(part.detail)
+                known[part] = (
+                    size if element == "i64" else terms.make("arith.trunci", element, size)
+                )
+            elif part.op == "loop":
+                known[part] = terms.position(dense_strides((loops or [])[part.detail]))
+            elif part.op != "read":
+                known[part] = terms.make(part.op, element, *args, detail=part.detail)
+            elif (subscript := (at or {}).get(part) or _plain(part, nest, loops)) is not None:
+                known[part] = self.trace(part.detail, subscript, reach)
+            else:
+                known[part] = self._element(part, args, nest, loops or [])
+        return known[scalar]
 
-        return term_of(value)
-
-    def operand(self, nest: Nest, position: int, subscript: Subscript, scope: Scope) -> Term:
-        value = nest.op.operands[position]
-        if isinstance(value.type, ir.RankedTensorType):
-            return self.trace(value, subscript, scope)
-        return self.scalar(value, scope)
-
-    def started(self, nest: Nest, subscript: Subscript, reduced: Term, scope: Scope) -> Term:
+    def started(self, nest: Nest, subscript: Subscript, reduced: Term, reach: Reach) -> Term:
         """A reduction's result: `reduced`, combined with what the result starts from."""
-        assert nest.combiner
-        kind, start = nest.combiner[0], self.operand(nest, len(nest.inputs), subscript, scope)
-        if kind == "sum":
-            return self.terms.binary("add", reduced, start)
-        if start.is_number(_NEUTRAL[kind]):
-            return reduced
-        op = "arith.maxsi" if start.type.startswith("i") else _COMBINING[kind]
-        return self.terms.make(op, reduced.type, reduced, start)
-
-    def _followed(self, tensor: IrValue, subscript: Subscript, scope: Scope) -> Term:
-        op, contents = maker(tensor), literal(tensor)
-        if isinstance(contents, int | float):
-            return self.terms.number(contents, element_of(tensor))
-        if contents is not None:
-            return self.read(tensor, subscript, contents)
-        if tensor in self._extremes:
-            kind, rows = self._extremes[tensor]
-            return self.terms.make(f"overall-{kind}", element_of(tensor), detail=rows)
-        if op is None:
-            raise Unsupported
-        if op.name in RESHAPES:
-            return self.trace(op.operands[0], self._before_reshape(op, subscript), scope)
-        if op.name in ("tensor.pad", "tensor.insert_slice"):
-            return self._padded(op, subscript, scope)
-        if op.name == SOFTMAX and scope.inlines(op):
-            return self._softmax(op, subscript, scope)
-        nest = self.ops.nest(op)
-        if nest is None or tensor != op.results[0]:
-            raise Unsupported
-        single = nest.is_elementwise and self.sizes.count(tensor) == 1
-        constant = not nest.reductions and self.ops.is_constant(op)
-        if not (nest.is_view or single or constant or scope.inlines(op)):
-            raise Unsupported
-        return self._nested(nest, subscript, scope)
-
-    def _before_reshape(self, op: Operation, subscript: Subscript) -> Subscript:
-        """A dimension that passes through whole keeps its axes, whatever its size is called there.
-
-        Two ops may have different unknowns for one size, such as that of a concatenation.
-        """
-        shape = self.sizes.shape(op.operands[0])
-        if "reassociation" in op.attributes and len(op.attributes["reassociation"]):
-            groups = [[int(i) for i in group] for group in op.attributes["reassociation"]]
-            if op.name == "tensor.expand_shape":
-                return tuple(tuple(axis for i in x for axis in subscript[i]) for x in groups)
-            parts = (
-                _split(axes, [shape[i] for i in x])
-                for axes, x in zip(subscript, groups, strict=True)
-            )
-            return tuple(dimension for part in parts for dimension in part)
-        return subscript if op.name == "tensor.cast" else regrouped(leaves(*subscript), shape)
-
-    def _nested(self, nest: Nest, subscript: Subscript, scope: Scope) -> Term:
-        loops = self.loops(nest, subscript, scope.space)
-        if nest.op.name in (QUANTIZE, DEQUANTIZE):
-            inputs = range(len(nest.inputs))
-            operands = [self.operand(nest, i, nest.subscript(i, loops), scope) for i in inputs]
-            convert = _quantized if nest.op.name == QUANTIZE else _dequantized
-            return convert(self.terms, nest.op, *operands)
-        if not nest.reductions:
-            return self.scalar(children(nest.op)[-1].operands[0], scope, nest, loops)
-        if not nest.combiner:
-            raise Unsupported
-        axes = tuple(leaves(*(loops[loop] for loop in nest.reductions)))
-        inner = replace(scope, space=scope.space if set(axes) <= set(leaves(scope.space)) else axes)
-        term = self.scalar(nest.combiner[1], inner, nest, loops)
-        reduced = self.terms.make(nest.combiner[0], term.type, term, axes=axes) if axes else term
-        return self.started(nest, subscript, reduced, scope)
-
-    def _step(
-        self,
-        value: IrValue,
-        term_of: Callable[[IrValue], Term],
-        loops: list[Dimension],
-        scope: Scope,
-    ) -> Term:
-        op, element = maker(value), element_of(value)
-        if isinstance(number := literal(value), int | float):
-            return self.terms.number(number, element)
-        if op is None or len(op.results) != 1:
-            raise Unsupported
-        if op.name == "linalg.index":
-            return self.terms.make("index", element, axes=loops[int(op.attributes["dim"].value)])
-        if op.name == "tensor.extract":
-            table, *position = op.operands
-            if self.sizes.count(table) == 1:
-                return self.trace(table, ((),) * len(position), scope)
-            indices = [term_of(x) for x in position]
-            if not all(index.is_constant for index in indices):
-                raise Unsupported
-            if hasattr(contents := literal(table), "dtype"):
-                return self.terms.make("gather", element, *indices, detail=contents)
-            return self._lookup(table, indices)
-        if not op.name.startswith(("arith.", "math.")):
-            raise Unsupported
-        predicate = op.attributes["predicate"].value if "predicate" in op.attributes else None
-        return self.terms.make(op.name, element, *map(term_of, op.operands), detail=predicate)
-
-    def _lookup(self, table: IrValue, indices: list[Term]) -> Term:
-        """An element at computed positions, as a resize takes them. Vectors stay contiguous."""
-        pairs = zip(indices, self.sizes.shape(table), strict=True)
-        subscript = tuple(x.axes if x.op == "index" else (Axis(size),) for x, size in pairs)
-        computed = {at[0]: x for at, x in zip(subscript, indices, strict=True) if x.op != "index"}
-        read = self.trace(table, subscript, VIEWS)
-        stored, terms = leaves(read.axes), self.terms
-        outer = max((i + 1 for i, axis in enumerate(stored) if axis in computed), default=0)
-        if read.tensor is None or any(axis.parts for axis in computed) or outer == len(stored):
-            raise Unsupported
-        offsets: list[Term] = []
-        for i, axis in enumerate(stored[:outer]):
-            index = computed.get(axis) or terms.make("index", "index", axes=(axis,))
-            position = terms.make("arith.index_cast", "i64", index)
-            offsets.append(terms.binary("mul", position, size_of(stored[i + 1 :])))
-        return terms.make(
-            "lookup", read.type, *offsets, axes=tuple(stored[outer:]), detail=read.tensor
+        assert nest.combiner and nest.start is not None
+        start, (low, high) = (
+            self.scalar(nest.start, reach, nest, list(subscript)),
+            limits(reduced.type),
         )
+        if start.is_number({"sum": 0, "max": low, "min": high}[REDUCTION_OF[nest.combiner]]):
+            return reduced
+        return self.terms.make(nest.combiner, reduced.type, reduced, start)
 
-    def _softmax(self, op: Operation, subscript: Subscript, scope: Scope) -> Term:
-        along, make = subscript[int(op.attributes["dimension"].value)], self.terms.make
-        x = self.trace(op.operands[0], subscript, scope)
-        below = self.terms.binary("sub", x, make("max", x.type, x, axes=along))
-        weight = make("math.exp", x.type, below)
-        return make("arith.divf", x.type, weight, make("sum", x.type, weight, axes=along))
-
-    def _padded(self, op: Operation, subscript: Subscript, scope: Scope) -> Term:
-        """`tensor.pad`, or a strided insertion into a tensor of one value."""
-        source, inner = op.operands[0], list[Dimension]()
-        if op.name == "tensor.pad":
-            befores, spacings = integers(op, "static_low"), [1] * len(subscript)
-            fill = self.scalar(children(op)[-1].operands[0], scope)
-        else:
-            befores, spacings = integers(op, "static_offsets"), integers(op, "static_strides")
-            fill = self.trace(op.operands[1], subscript, scope)
-        shape, padded = self.sizes.shape(source), self.sizes.shape(op.results[0])
-        if len(shape) != len(padded) or min(*befores, *spacings) < 0 or fill.free_axes():
+    def _followed(self, value: Value, subscript: Subscript, reach: Reach) -> Term:
+        flow, layer = self.flow, self.flow.makers.get(value)
+        if value in flow.extremes:
+            kind, rows = flow.extremes[value]
+            return self.terms.make(f"overall-{kind}", signless(value.type), detail=rows)
+        if isinstance(layer, Reshape):
+            return self.trace(
+                layer.source, regrouped(leaves(*subscript), layer.source.shape), reach
+            )
+        if isinstance(layer, Pad):
+            return self._padded(layer, subscript, reach)
+        if not isinstance(layer, Nest):
             raise Unsupported
-        changes: dict[Axis, Padding] = {}
+        is_free = not layer.inputs or value.count == 1 or flow.is_constant(value)
+        if not (is_view(layer) or (is_free and is_formula(layer)) or reach.inlines(layer)):
+            raise Unsupported
+        return self.nested(layer, subscript, reach)
+
+    def nested(self, nest: Nest, subscript: Subscript, reach: Reach) -> Term:
+        if nest.combiner is None:
+            return self.scalar(nest.body, reach, nest, list(subscript))
+        if nest.combiner not in REDUCTION_OF:
+            raise Unsupported(f"no kernel reduces by {nest.combiner}")
+        loops = self.loops(nest, subscript, reach.space)
+        axes = tuple(leaves(*loops[nest.result.rank :]))
+        inner = replace(reach, space=reach.space if set(axes) <= set(leaves(reach.space)) else axes)
+        term = self.scalar(nest.body, inner, nest, loops)
+        kind = REDUCTION_OF[nest.combiner]
+        reduced = self.terms.make(kind, term.type, term, axes=axes) if axes else term
+        return self.started(nest, subscript, reduced, reach)
+
+    def _element(
+        self, read: Scalar, positions: list[Term], nest: Nest | None, loops: list[Dimension]
+    ) -> Term:
+        """An element at computed positions, found in the tensor as that is stored."""
+        value: Value = read.detail
+        subscript, computed = list[Dimension](), dict[Axis, Term]()
+        for axis, (at, size) in enumerate(zip(read.args, value.shape, strict=True)):
+            is_plain = nest is not None and at.op == "loop" and nest.loops[at.detail] == size
+            if is_plain and loops[at.detail] not in subscript:
+                subscript.append(loops[at.detail])
+            else:
+                subscript.append((self.bound_axis(read, axis, size),))
+                computed[subscript[-1][0]] = positions[axis]
+        stored = self.trace(value, tuple(subscript), VIEWS)
+        if not stored.free_axes() & set(leaves(computed)):
+            return stored
+        if stored.op != "read" or any(
+            stride_of(leaves([x]), stored.strides) is None for x in computed
+        ):
+            stored = self.read(value, tuple(subscript))
+        return self._at_offset(stored, computed)
+
+    def _at_offset(self, stored: Term, computed: dict[Axis, Term]) -> Term:
+        terms, order, strides = self.terms, leaves(stored.axes), stored.strides
+        linear: Strides = {x: n for x, n in strides.items() if x not in leaves(computed)}
+        constant: Size = 0
+        others: list[Term] = []
+        for axis, position in computed.items():
+            stride = stride_of(leaves([axis]), strides)
+            assert stride is not None
+            moves, offset, parts = linear_form(position)
+            linear |= {x: linear.get(x, 0) + n * stride for x, n in moves.items()}
+            constant += offset * stride
+            others += [terms.binary("mul", part, terms.size(n * stride)) for part, n in parts]
+            if (first := next(iter(leaves([axis])), None)) in order:
+                inner = [x for part in position.parts() for x in leaves(part.axes)]
+                order[order.index(first) : order.index(first)] = ordered_like(
+                    position.free_axes(), inner
+                )
+        args = (terms.position(linear), terms.size(constant), *others)
+        free = set[Axis]().union(*(arg.free_axes() for arg in args))
+        axes = tuple(axis for axis in reversed(dict.fromkeys(reversed(order))) if axis in free)
+        return terms.make("element", stored.type, *args, axes=axes, detail=stored.detail)
+
+    def _padded(self, pad: Pad, subscript: Subscript, reach: Reach) -> Term:
+        fill, inner = self.scalar(pad.fill, reach), list[Dimension]()
+        changes: dict[Axis, Margin] = {}
         for axis, dimension in enumerate(subscript):
-            if shape[axis] != padded[axis]:
-                if len(dimension) != 1 or dimension[0] not in self.paddings:
+            if (size := pad.source.shape[axis]) != pad.result.shape[axis]:
+                if len(dimension) != 1 or dimension[0] not in self.margins:
                     raise Unsupported
-                position = self.bound_axis(op, axis, shape[axis])
-                changes[dimension[0]] = Padding(position, befores[axis], spacings[axis])
+                position = self.bound_axis(pad, axis, size)
+                changes[dimension[0]] = Margin(position, pad.before[axis], pad.spacing[axis])
                 dimension = (position,)
             inner.append(dimension)
-        inside = self.trace(source, tuple(inner), scope)
-        self.paddings |= changes
+        inside = self.trace(pad.source, tuple(inner), reach)
+        self.margins |= changes
         return self.terms.make("pad", inside.type, inside, fill) if changes else inside
 
-    def _loop_size(self, nest: Nest, loop: int) -> int:
-        for operand, dimensions in zip(nest.op.operands, nest.maps, strict=True):
-            if {loop: 1} in dimensions:
-                return self.sizes.shape(operand)[dimensions.index({loop: 1})]
-        raise Unsupported
 
-    def _reduced_axes(
-        self, op: Operation, sizes: list[int], subscript: Subscript, space: Dimension
-    ) -> Subscript:
-        own = tuple((self.bound_axis(op, -1 - i, size),) for i, size in enumerate(sizes))
-        taken = set(leaves(*subscript))
-        unused = [axis for axis in leaves(space) if axis not in taken]
-        return regrouped(unused, sizes) if size_of(unused) == size_of(leaves(*own)) else own
-
-
-def _split(dimension: Dimension, shape: list[int]) -> Subscript:
-    if sum(size != 1 for size in shape) == 1:
-        return tuple(dimension if size != 1 else () for size in shape)
-    return regrouped(dimension, shape)
-
-
-def _quantized(terms: Terms, op: Operation, x: Term, scale: Term, *zero: Term) -> Term:
-    if x.type != "f32" or scale.type != "f32":
-        raise Unsupported
-    whole = terms.make("math.roundeven", "f32", terms.make("arith.divf", "f32", x, scale))
-    for point in zero:
-        whole = terms.binary(
-            "add", whole, terms.make("arith.sitofp", "f32", _zero(terms, op, point))
-        )
-    for name, bound in (("arith.maximumf", "quant_min"), ("arith.minimumf", "quant_max")):
-        whole = terms.make(name, "f32", whole, terms.number(op.attributes[bound].value, "f32"))
-    unsigned = "storage_unsigned" in op.attributes
-    return terms.make(f"arith.fpto{'u' if unsigned else 's'}i", element_of(op.results[0]), whole)
-
-
-def _dequantized(terms: Terms, op: Operation, x: Term, scale: Term, *zero: Term) -> Term:
-    if scale.type != "f32" or element_of(op.results[0]) != "f32":
-        raise Unsupported
-    whole = _as_i32(terms, x, "input_unsigned" in op.attributes)
-    for point in zero:
-        whole = terms.binary("sub", whole, _zero(terms, op, point))
-    return terms.binary("mul", terms.make("arith.sitofp", "f32", whole), scale)
-
-
-def _zero(terms: Terms, op: Operation, point: Term) -> Term:
-    return _as_i32(terms, point, "zp_unsigned" in op.attributes)
-
-
-def _as_i32(terms: Terms, x: Term, unsigned: bool) -> Term:
-    if x.type == "i64":
-        return terms.make("arith.trunci", "i32", x)
-    return x if x.type == "i32" else terms.make(f"arith.ext{'u' if unsigned else 's'}i", "i32", x)
+def _plain(read: Scalar, nest: Nest | None, loops: list[Dimension] | None) -> Subscript | None:
+    if read.detail.count == 1:
+        return ((),) * read.detail.rank
+    plain = nest.plain_loops(read) if nest else None
+    if plain is None or loops is None:
+        return None
+    return tuple(() if loop is None else loops[loop] for loop in plain)

@@ -12,11 +12,12 @@ from ....models.kernels.matmul import (
     LONGEST_ROUNDED_RUN,
     Matmul,
 )
-from .axes import Axis, Unsupported, size_of
-from .constants import Array, evaluate
-from .layer import Layer, Operands, require_fixed
+from ...graph.elements import Array
+from .axes import Axis, Unsupported, fixed_size
+from .constants import evaluate
+from .operands import Match, Operands
 from .quantized import Factor
-from .terms import Term
+from .terms import Term, Terms
 
 _CODES = 16
 
@@ -46,16 +47,16 @@ def float_weights(operands: Operands, term: Term, order: list[Axis], depth: list
     return Weights("f32", term.is_constant)
 
 
-def byte_weights(operands: Operands, factor: Factor, order: list[Axis]) -> Weights:
+def byte_weights(operands: Operands, terms: Terms, factor: Factor, order: list[Axis]) -> Weights:
     """As signed bytes. A constant zero point is subtracted now, if the result still fits."""
-    terms, unsigned = operands.tracer.terms, factor.kind == "u8"
+    unsigned = factor.kind == "u8"
     if factor.kind not in ("i8", "u8") or factor.fill:
         raise Unsupported
     moved = terms.binary("sub", factor.zero, 128 * unsigned)
     if not factor.stored.is_constant:
         operands.add("weights", factor.stored, order)
         return Weights(factor.kind, False, moved, factor.scale)
-    stored = evaluate(factor.stored, require_fixed(order))
+    stored = evaluate(factor.stored, order)
     values = (stored.view(np.uint8) if unsigned else stored).astype(np.int16)
     values, zero = values - 128 * unsigned, moved
     if moved.is_constant:
@@ -67,16 +68,16 @@ def byte_weights(operands: Operands, factor: Factor, order: list[Axis]) -> Weigh
     return Weights("i8", True, zero, factor.scale, small=small)
 
 
-def with_rounded_inputs(layer: Layer) -> Layer:
-    """The layer with its inputs rounded to bytes, if it has 4-bit weights that can take those."""
-    kernel = layer.kernel
+def with_rounded_inputs(match: Match) -> Match:
+    """The kernel with its inputs rounded to bytes, if it has 4-bit weights that can take those."""
+    kernel = match.kernel
     if not isinstance(kernel, Matmul) or kernel.weights != "u4" or kernel.windows:
-        return layer
+        return match
     run = gcd(kernel.weight_block, LONGEST_ROUNDED_RUN)
-    zeros = layer.operands.arrays["weight_zero_points"]
+    zeros = match.operands.arrays["weight_zero_points"]
     if run < CODES_A_STEP or not np.array_equal(zeros, zeros.round().clip(-128, 127)):
-        return layer
-    return replace(layer, kernel=kernel.model_copy(update={"rounded_run": run}))
+        return match
+    return replace(match, kernel=kernel.model_copy(update={"rounded_run": run}))
 
 
 def block_diagonal(weights: Array, count: int) -> Array:
@@ -92,12 +93,12 @@ def _add_codes(operands: Operands, term: Term, order: list[Axis], depth: list[Ax
     """Stores whole numbers times a scale in 4 bits, if 16 values span each block of the depth."""
     if term.op != "arith.mulf" or term.type != "f32" or order[: len(depth)] != depth:
         return None
-    scale, whole = sorted(term.args, key=lambda arg: size_of(arg.free_axes()))
+    scale, whole = sorted(term.args, key=lambda arg: fixed_size(arg.free_axes()))
     within = [axis for axis in depth if axis not in scale.free_axes()]
-    block = size_of(within)
+    block = fixed_size(within)
     if block % 2 or within != depth[len(depth) - len(within) :]:
         return None
-    shape = (size_of(depth) // block, block, -1)
+    shape = (fixed_size(depth) // block, block, -1)
     values = evaluate(whole, order).reshape(shape)
     codes = values - (lowest := values.min(axis=1, keepdims=True))
     if codes.max() >= _CODES or not np.array_equal(codes, np.rint(codes)):

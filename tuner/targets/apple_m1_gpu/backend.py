@@ -5,8 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ....compiler.iree.annotations import Annotations
-from ....compiler.iree.mlir import Operation
-from ....compiler.recipe_choice import gpu_recipes
+from ....compiler.traits import Traits
 from ....models.errors import BadInput
 from ....models.gpu.hardware import GpuHardware
 from ....models.gpu.scheme import GpuScheme
@@ -26,7 +25,6 @@ _VULKAN_DRIVERS = Path("/usr/share/vulkan/icd.d")
 
 class GpuBackend:
     configuration_pipeline = attributes.CONFIGURATION_PIPELINE
-    panel = 4
     processor = None
 
     def __init__(self, platform: Platform, user_flags: Sequence[str], emulate: bool) -> None:
@@ -39,8 +37,9 @@ class GpuBackend:
             else attributes.METAL_FLAGS
         )
 
-    def recipes(self, model: Operation) -> list[tuple[str, ...]]:
-        return gpu_recipes(model)
+    def recipes(self, traits: Traits) -> list[tuple[str, ...]]:
+        others = [("channels-last", step) for step in ("named-convolutions", "im2col")]
+        return [*others, ()] if traits.convolves else [()]
 
     def annotate(
         self, signature: Signature, scheme: GpuScheme, default: Annotations

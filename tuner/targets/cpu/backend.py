@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ....compiler.iree.annotations import Annotations
-from ....compiler.iree.mlir import Operation
+from ....compiler.iree.recipes.steps import KERNELS
 from ....compiler.kernels.space import SpaceWithKernels
-from ....compiler.recipe_choice import cpu_recipes
+from ....compiler.traits import Traits
 from ....models.cpu.hardware import CpuHardware
 from ....models.cpu.scheme import CpuScheme
 from ....models.cpu.space import CpuSpace
@@ -29,16 +29,14 @@ class CpuBackend:
         iree = CpuSpace(self.hardware, platform.threads)
         self.space = SpaceWithKernels(iree, lambda: self.processor)
         self.device_flags = devices.device_flags(self.hardware)
-        # With 32 registers a tile is four of them wide, with 16 two.
-        self.panel = self.hardware.vector_bytes // 4 * self.hardware.registers // 8
 
     @property
     def processor(self) -> Processor:
         instructions = instruction_set(devices.features(self.hardware))
         return Processor(self.hardware, self.platform.threads, instructions)
 
-    def recipes(self, model: Operation) -> list[tuple[str, ...]]:
-        return cpu_recipes(model, self.panel)
+    def recipes(self, traits: Traits) -> list[tuple[str, ...]]:
+        return [(KERNELS,), ()] if traits.suits_kernels else [()]
 
     def annotate(
         self, signature: Signature, scheme: CpuScheme, default: Annotations

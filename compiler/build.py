@@ -1,0 +1,56 @@
+"""The whole way from a model's graph to a module.
+
+    ONNX ─► onnx/ ─┐
+                   ├─► prepared ─► lowered ─► iree/ writes MLIR ─► the stock compiler
+    MLIR ─► mlir/ ─┘
+
+`model_file.py` reads a file and prepares its graph, once. `builds.py` takes the other steps for each
+recipe and set of schemes, and keeps what they give.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+
+from ..models.kernels.processor import Processor
+from ..models.typical import DynamicSizes
+from .graph.layers import Graph
+from .graph.verifying import verify
+from .passes.conditions import use_conditions
+from .passes.data_checks import defer_data_checks
+from .passes.host_scalars import measure_on_host
+from .passes.kernels.selecting import Selection, select_kernels
+from .passes.routines import replace_routines
+from .passes.simplifying import prune, simplify
+from .typical_sizes import typical_of
+
+Stage = Callable[[Graph], Graph]
+
+
+def prepared(graph: Graph) -> Graph:
+    """The stages that hold for every machine."""
+    stages = [
+        prune,
+        measure_on_host,
+        use_conditions,
+        simplify,
+    ]
+    return _through(stages, graph)
+
+
+def lowered(
+    graph: Graph, sizes: DynamicSizes, processor: Processor | None, kernels: bool, rounds: bool
+) -> Graph:
+    """The stages for one machine. Layers that are left without a kernel become IREE's dispatches."""
+    typical = typical_of(graph, sizes)
+    selection = processor and kernels and Selection(typical, processor.lanes, rounds)
+    stages: list[Stage] = [
+        partial(replace_routines, typical=typical, by_kernels=processor is not None),
+        defer_data_checks,
+        *([partial(select_kernels, selection=selection)] if selection else []),
+        prune,
+    ]
+    return _through(stages, graph)
+
+
+def _through(stages: Sequence[Stage], graph: Graph) -> Graph:
+    return verify(reduce(lambda result, stage: stage(result), stages, verify(graph)))

@@ -1,0 +1,60 @@
+"""Writes a whole model's graph as a module at IREE's `abi` stage."""
+
+from dataclasses import replace
+
+from ...runtime.description import INTERFACE
+from ..graph.elements import signless
+from ..graph.model import Model
+from ..graph.sizes import as_atom
+from ..graph.values import Value
+from .builder import Tensor
+from .graph_text import BodyWriter, ModuleParts
+from .mlir import Operation, quoted
+
+_VIEW = "!hal.buffer_view"
+
+
+def write_module(model: Model, parts: ModuleParts) -> Operation:
+    graph, body, text = model.graph, BodyWriter(parts), parts.text
+    views = [text.new_name() for _ in graph.inputs]
+    for value, view in zip(graph.inputs, views, strict=True):
+        body.tensors[value] = _imported(body, value, view)
+    if parts.processor:
+        parts.mapped |= zip(graph.inputs, views, strict=True)
+    body.write(graph.layers)
+    results: list[str] = []
+    for value, spec in zip(graph.outputs, model.interface.outputs, strict=True):
+        x = body.shaped(value)
+        results.append(
+            text.index(
+                f"hal.tensor.export {x.name} {quoted(spec.name)} : {x.sized_type} -> {_VIEW}"
+            )
+        )
+    arguments, types = ", ".join(f"{x}: {_VIEW}" for x in views), ", ".join([_VIEW] * len(results))
+    reflection = f"iree.reflection = {{{INTERFACE} = {quoted(model.interface.to_text())}}}"
+    header = f"util.func public @{quoted(model.function)}({arguments}) -> ({types})"
+    lines = [
+        *parts.declarations.values(),
+        f"{header} attributes {{iree.abi.stub, {reflection}}} {{",
+        *text.lines,
+        f"util.return {', '.join(results)} : {types}\n}}",
+    ]
+    return text.parse("\n".join(lines))
+
+
+def _imported(body: BodyWriter, value: Value, view: str) -> Tensor:
+    """The import checks the type and the fixed sizes. Sizes of one name must be equal."""
+    text, symbols, dims = body.text, body.sizes.symbols, list[str]()
+    for axis, size in enumerate(value.shape):
+        if atom := as_atom(size):
+            dims.append(text.index(f"hal.buffer_view.dim<{view} : {_VIEW}>[{axis}] : index"))
+            if symbols.setdefault(atom.name, dims[-1]) != dims[-1]:
+                same = text.index(f"arith.cmpi eq, {symbols[atom.name]}, {dims[-1]} : index")
+                body.require(
+                    same, f"{atom.name} is not the same in {value.name} as in an earlier input"
+                )
+    like = body.typed(value.shape, signless(value.type))
+    name = text.index(
+        f"hal.tensor.import {view} {quoted(value.name or '')} : {_VIEW} -> {like.sized_type}"
+    )
+    return replace(like, name=name)

@@ -1,1 +1,0 @@
-"""Rewrites of an ONNX graph into operators that IREE reads."""
