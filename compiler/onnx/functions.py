@@ -101,8 +101,8 @@ def power(base: Scalar, exponent: Operand) -> Scalar:
     y, limit = lift(exponent, base.type), 2**_MULTIPLIED_EXPONENT_BITS
     if y.is_number(0.5) or y.is_number(-0.5):
         return sqrt(base) if y.is_number(0.5) else 1 / sqrt(base)
-    is_whole, size = ~_has_fraction(y), abs(base)
-    is_odd = is_whole & _has_fraction(y * 0.5)
+    is_whole, size = _is_whole(y), abs(base)
+    is_odd = is_whole & ~_is_whole(y * 0.5)
     general = select(size.equals(1), 1, exp(y * log(size)))
     general = select(is_odd & is_negative(base), -general, general)
     general = select(~is_whole & (base < 0) & (size < math.inf), math.nan, general)
@@ -135,9 +135,9 @@ def _upper_half(x: Scalar) -> Scalar:
     return (x.bitcast("i64") & -(2 ** (_HALF_PRECISION["f64"] + 1))).bitcast("f64")
 
 
-def _has_fraction(x: Scalar) -> Scalar:
+def _is_whole(x: Scalar) -> Scalar:
     """LLVM would turn a test for equality into `trunc`, which old x86 CPUs take from libm."""
-    return floor(x) < x
+    return floor(x) >= x
 
 
 def _hyperbola(x: Scalar, sign: int) -> Scalar:
@@ -187,7 +187,7 @@ def _wave(x: Scalar, is_cosine: bool) -> Scalar:
     rest = less(rest, fine, sum(others))
     series = [(-1) ** n / math.factorial(2 * n + 1) for n in range(_SINE_TERMS[x.type])]
     sine = clamp(rest * doubles.polynomial(rest * rest, series), -1, 1)
-    return select(_has_fraction(whole * 0.5), -sine, sine)
+    return select(_is_whole(whole * 0.5), sine, -sine)
 
 
 @cache
