@@ -19,7 +19,7 @@ import numpy as np
 from tests.support.programs import ROOT
 from tiletune.compiler.iree import kernel_probes as probes
 from tiletune.compiler.iree.builder import Builder, Tensor
-from tiletune.compiler.iree.compiler import compile_file
+from tiletune.compiler.iree.compiler import KEEP_F64, compile_file
 from tiletune.compiler.iree.counters import Counters
 from tiletune.compiler.iree.dtypes import DTYPES
 from tiletune.compiler.iree.executables import dispatch, executable, packed
@@ -96,7 +96,7 @@ def compiled(executables, flags):
         results += dispatch(build, renamed, inputs, sizes, written, True, counters)[:1]
     text = "".join(texts) + build.function("main", arguments, results, True)
     save(build.parse(text), Path("guarded.mlirbc"))
-    compile_file(Path("guarded.mlirbc"), Path("guarded.vmfb"), flags)
+    compile_file(Path("guarded.mlirbc"), Path("guarded.vmfb"), [*flags, KEEP_F64])
     return load("guarded.vmfb", threads=2)  # One thread would start a single workgroup.
 
 
