@@ -3,6 +3,7 @@
 A size first gets what is usual for its role. It then moves as little as the model's conditions ask.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
@@ -21,19 +22,18 @@ _FARTHEST = 2**17
 
 def usual_values(inputs: Sequence[TensorSpec]) -> Typical:
     """By the first input that has the size, and what that looks like."""
-    places = {
-        size_name(x.name, axis, size): (x, axis)
-        for x in reversed(inputs)
-        for axis, size in enumerate(x.shape or ())
-        if not isinstance(size, int)
-    }
+    places: dict[str, tuple[TensorSpec, int]] = {}
+    for spec in inputs:
+        for axis, size in enumerate(spec.shape or ()):
+            if not isinstance(size, int):
+                places.setdefault(size_name(spec.name, axis, size), (spec, axis))
     pasts = [name for name, (x, axis) in places.items() if _is_past(name, x, axis)]
     usual: Typical = {}
-    for name, (spec, axis) in reversed(places.items()):
+    for name, (spec, axis) in places.items():
         rank, holds_floats = len(spec.shape or ()), "f" in (spec.element or "")
         if name in pasts:
             usual[name] = _PAST
-        elif "batch" in name.lower() or (axis == 0 and rank > 1 and not _is_length(name)):
+        elif _is_batch(name, spec, axis):
             usual[name] = BATCH
         elif pasts and not holds_floats:
             is_mask = "mask" in spec.name.lower()
@@ -116,6 +116,14 @@ def _is_past(name: str, spec: TensorSpec, axis: int) -> bool:
     of_cache = "past" in spec.name.lower() and "encoder" not in f"{spec.name} {name}".lower()
     is_sequence = "past" in name.lower() or axis == len(spec.shape or ()) - 2
     return of_cache and is_sequence and "batch" not in name.lower()
+
+
+def _is_batch(name: str, spec: TensorSpec, axis: int) -> bool:
+    """A recurrent state has its layers first."""
+    is_state = re.fullmatch(r".*(state|hidden)\w*|[hc]_?[0n]?", spec.name.lower()) is not None
+    leads = axis == 0 and len(spec.shape or ()) > 1
+    is_unnamed = name == size_name(spec.name, axis, None)
+    return "batch" in name.lower() or (not _is_length(name) and (leads or (is_state and is_unnamed)))
 
 
 def _is_length(name: str) -> bool:

@@ -221,7 +221,8 @@ def equal(a: Size, b: Size) -> Size:
     common = gcd(*(n for atoms, n in terms if atoms)) * (1 if terms[0][1] > 0 else -1)
     if (reduced := exact_quotient(difference, common)) is None:
         return 0
-    if (lowest(reduced), highest(reduced)) in ((0, 1), (-1, 0)):  # It is a condition already.
+    is_single = sum(bool(atoms) for atoms, _ in terms) == 1
+    if is_single and (lowest(reduced), highest(reduced)) in ((0, 1), (-1, 0)):  # A condition.
         return 1 - reduced if lowest(reduced) == 0 else 1 + reduced
     return _formula("==0", (reduced,), 0, 1)
 

@@ -53,7 +53,7 @@ def dense_strides(axes: Iterable[Axis], step: Size = 1) -> Strides:
     strides: Strides = {}
     for axis in reversed(leaves(axes)):
         strides[axis], step = step, step * axis.size
-    return strides
+    return dict(reversed(strides.items()))
 
 
 def stride_of(run: Sequence[Axis], strides: Mapping[Axis, Size]) -> Size | None:
