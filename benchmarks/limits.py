@@ -49,7 +49,7 @@ def runner_of(lone, scheme):
     built = probe_for(backend, work, lone.modules)
     tiled, module = (lone.modules.folder / f"{signature.key}.{x}" for x in ("mlirbc", "vmfb"))
     built.write(backend.space.parse(scheme) if scheme else None, tiled)
-    compile_file(tiled, module, flags_for(backend, f"--compile-from={built.stage}"))
+    compile_file(tiled, module, flags_for(backend, *built.flags))
     arrays = generate(built.inputs, 0, fallback=True)
     inputs = [array.view(np.int8) if built.as_bytes else array for array in arrays]
     return iree_runner(module, probe.TIME_FUNCTION, inputs, threads=1), built.repeats

@@ -10,6 +10,7 @@ from ..models.signature import Signature
 from ..models.space import Space
 from ..system.machine import Machine
 from .iree.annotations import Annotations
+from .iree.recipes.steps import flag_name
 from .traits import Traits
 
 
@@ -61,8 +62,9 @@ class Backend(Protocol):
 
 def flags_for(backend: Backend, *more: str) -> list[str]:
     """IREE refuses a flag that is given twice, as when the user passes a recipe's own."""
+    given = set(map(flag_name, backend.user_flags))
     return [
         *backend.device_flags,
         *backend.user_flags,
-        *(f for f in more if f not in backend.user_flags),
+        *(x for x in more if flag_name(x) not in given),
     ]

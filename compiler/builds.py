@@ -27,6 +27,7 @@ from .iree.compiler import (
     CONFIGURED,
     MARK_ROOTS,
     OFFSETS_IN_BINDINGS,
+    ONLY_KERNELS,
     WITHOUT_WEIGHTS,
     compile_file,
     compile_with_cached_transients,
@@ -180,7 +181,9 @@ class Builds:
         def write(path: Path) -> None:
             with tempfile.TemporaryDirectory(dir=self.modules.folder) as folder:
                 flags = self._flags(recipe)
-                if others and not self.kernel_graph(recipe):
+                if self.kernel_graph(recipe):
+                    flags += ONLY_KERNELS
+                elif others:
                     whole = Builds(self.backend, self.modules, self.model).program(recipe, others)
                     flags += substitution_flags([x.op for x, _ in whole.retiled()], Path(folder))
                     del whole

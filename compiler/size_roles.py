@@ -123,7 +123,9 @@ def _is_batch(name: str, spec: TensorSpec, axis: int) -> bool:
     is_state = re.fullmatch(r".*(state|hidden)\w*|[hc]_?[0n]?", spec.name.lower()) is not None
     leads = axis == 0 and len(spec.shape or ()) > 1
     is_unnamed = name == size_name(spec.name, axis, None)
-    return "batch" in name.lower() or (not _is_length(name) and (leads or (is_state and is_unnamed)))
+    return "batch" in name.lower() or (
+        not _is_length(name) and (leads or (is_state and is_unnamed))
+    )
 
 
 def _is_length(name: str) -> bool:

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from ...models.kernels.cell import Cell
 from ...models.typical import DynamicSizes
 from ...runtime.description import Interface
 from .elements import DTYPES, Array, type_of
@@ -20,6 +21,7 @@ from .model import Model
 
 _MAGIC = b"tiletune graph\n"
 _ALIGNMENT, _OFFSET_BYTES = 64, 8
+_STORED_AS_JSON = (Cell, DynamicSizes)
 
 
 def is_stored_graph(path: Path) -> bool:
@@ -55,8 +57,8 @@ class _Writer(pickle.Pickler):
 
     def reducer_override(self, obj: Any) -> Any:
         """Leaves out what properties have cached."""
-        if isinstance(obj, DynamicSizes):
-            return _made, (DynamicSizes, obj.to_json())
+        if isinstance(obj, _STORED_AS_JSON):
+            return _made, (type(obj), obj.to_json())
         if is_dataclass(obj) and not isinstance(obj, type):
             return _made, (type(obj), {x.name: getattr(obj, x.name) for x in fields(obj)})
         return NotImplemented
@@ -82,12 +84,12 @@ class _Reader(pickle.Unpickler):
         self._contents = contents
 
     def find_class(self, module_name: str, global_name: str) -> Any:
-        homes = (Interface.__module__, DynamicSizes.__module__)
+        homes = [x.__module__ for x in (Interface, *_STORED_AS_JSON)]
         if "." not in global_name and (
             module_name.startswith(f"{__package__}.") or module_name in homes
         ):
             found = super().find_class(module_name, global_name)
-            if found in (_made, DynamicSizes) or is_dataclass(found):
+            if found in (_made, *_STORED_AS_JSON) or is_dataclass(found):
                 return found
         raise pickle.UnpicklingError(f"a graph holds no {module_name}.{global_name}")
 

@@ -32,6 +32,15 @@ OFFSETS_IN_BINDINGS = "--iree-scheduling-optimize-bindings=false"
 """Keeps buffers' offsets out of dispatches' code. They differ by chance between two compiles."""
 WITHOUT_WEIGHTS = ("--mlir-elide-elementsattrs-if-larger=4096",)
 KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
+UNVERIFIED = "--verify=false"
+ONLY_KERNELS = (
+    UNVERIFIED,
+    "--iree-opt-const-eval=false",
+    "--iree-opt-const-expr-hoisting=false",
+    "--iree-llvmcpu-link-ukernel-bitcode=false",
+    "--iree-llvmcpu-debug-symbols=false",
+)
+"""Halves the time for a module with no dispatch of IREE's, whose passes then have little to do."""
 CONFIGURED = "executable-configurations"
 
 

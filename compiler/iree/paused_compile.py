@@ -9,24 +9,30 @@ import sys
 from ctypes import c_void_p
 from typing import Any
 
+from .compiler import UNVERIFIED
 from .transients import cache_large_transients
 
 api: Any = importlib.import_module("iree.compiler.api.ctypes_dl")
 
 _PAUSE = "stream"
 _FROM = "--compile-from="
-_PAST_THE_PAUSE = "executable-configurations"
 
 
 def compile_paused(source: str, output: str, flags: list[str]) -> bool:
     """Prints the compiler's errors, and returns whether there were none."""
     [start] = (flag.removeprefix(_FROM) for flag in flags if flag.startswith(_FROM))
-    api._initializeGlobalCL("iree-compile", *(x for x in flags if not x.startswith(_FROM)))
-    session, pause = api.Session(), start if start == _PAST_THE_PAUSE else _PAUSE
-    before, after = _invocation(session, start, pause), _invocation(session, pause, "end")
+    api._initializeGlobalCL(
+        "iree-compile", *(x for x in flags if not x.startswith((_FROM, UNVERIFIED)))
+    )
+    session = api.Session()
+    before, after = _invocation(session, start, _PAUSE), _invocation(session, _PAUSE, "end")
+    for invocation in (before, after):
+        api._dylib.ireeCompilerInvocationSetVerifyIR(
+            c_void_p(invocation._inv_p), UNVERIFIED not in flags
+        )
     if not before.parse_source(api.Source.open_file(session, source)):
         return False
-    if start != pause and not before.execute():
+    if not before.execute():
         return False
     with session.context:
         cache_large_transients(module := before.export_module())

@@ -7,8 +7,9 @@ Python's integers fold as the code is written, and a `Register` holds what the r
 """
 
 import struct
+from collections import ChainMap
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from ...models.elements import ElementType, is_float, width
@@ -16,6 +17,7 @@ from ...models.kernels.processor import CACHE_LINE
 from ...models.kernels.program import MAX_RUN_TIME_SIZES, Extent
 
 _POINTER = "!llvm.ptr"
+_LARGEST_INLINE_OFFSET = 2**27
 _ATOMIC = "alignment = 8 : i64, ordering = 2 : i64"
 _FLOAT_PREDICATES = {"==": 1, ">": 2, ">=": 3, "<": 4, "<=": 5, "unordered": 14}
 # Unsigned, so that a negative position is past the end as well.
@@ -131,9 +133,13 @@ class Pointer:
         """So many elements further."""
         if offset == 0:
             return self
-        steps = self.code.index(offset * width(self.element))
-        text = f"llvm.getelementptr {self.name}[{steps.name}] : ({_POINTER}, i64) -> {_POINTER}, i8"
-        return Pointer(self.code, self.code.define(text), self.element)
+        stride = f"i{8 * width(self.element)}"
+        if isinstance(offset, int) and abs(offset) < _LARGEST_INLINE_OFFSET:
+            place = f"[{offset}] : ({_POINTER})"
+        else:
+            place = f"[{self.code.index(offset).name}] : ({_POINTER}, i64)"
+        text = f"llvm.getelementptr {self.name}{place} -> {_POINTER}, {stride}"
+        return Pointer(self.code, self.code.define_pure(text), self.element)
 
     def to(self, element: ElementType) -> "Pointer":
         return Pointer(self.code, self.name, element)
@@ -143,7 +149,7 @@ class Pointer:
         if valid is None:
             return self
         text = f"llvm.select {valid.name}, {self.name}, {other.name} : i1, {_POINTER}"
-        return Pointer(self.code, self.code.define(text), self.element)
+        return Pointer(self.code, self.code.define_pure(text), self.element)
 
     def load(self, lanes: int = 0) -> Register:
         if self.element == "i1":  # IREE keeps each in a byte.
@@ -221,6 +227,8 @@ class Code:
         """From an op's text to its name."""
         self._invariant = {"%running", *(f"%size{x}" for x in range(MAX_RUN_TIME_SIZES))}
         """The names of the whole numbers that follow from the sizes alone."""
+        self._in_scope = ChainMap[str, str]()
+        """The same for the ops without effects that the next line can use."""
         self._names = 0
 
     def input(self, name: str, element: ElementType) -> Pointer:
@@ -312,34 +320,31 @@ class Code:
             return
         counter = Register(self, self._name(), "i64")
         first, last, by = (self.index(x).name for x in (start, stop, step))
-        self._lines.append(f"scf.for {counter.name} = {first} to {last} step {by} : i64 {{")
-        yield counter
-        self._lines.append("}")
+        with self._region(f"scf.for {counter.name} = {first} to {last} step {by} : i64"):
+            yield counter
 
     @contextmanager
     def repeated(self) -> Generator[Variable]:
         """Code that runs once, and again for as long as it sets the variable to true."""
         again = self.variable(self.constant(0, "i1"))
-        self._lines.append("scf.while : () -> () {")
-        yield again
-        condition = again.get()
-        self._lines.append(f"scf.condition({condition.name}) }} do {{ scf.yield }}")
+        with self._region("scf.while : () -> ()"):
+            yield again
+            self._lines.append(f"scf.condition({again.get().name})")
+        self._lines.append("do { scf.yield }")
 
     @contextmanager
     def when(self, condition: Register | None) -> Generator[None]:
         """Code that runs only if the condition holds, or is None."""
-        self._lines += [f"scf.if {condition.name} {{"] if condition else []
-        yield
-        self._lines += ["}"] if condition else []
+        with self._region(f"scf.if {condition.name}") if condition else nullcontext():
+            yield
 
     def either(self, condition: Register | None) -> Iterator[bool]:
         """Code for both cases of a condition. Without a condition, for the false one alone."""
         if condition is not None:
-            self._lines.append(f"scf.if {condition.name} {{")
-            yield True
-            self._lines.append("} else {")
-        yield False
-        self._lines += ["}"] if condition else []
+            with self.when(condition):
+                yield True
+        with self._region("else") if condition else nullcontext():
+            yield False
 
     def elementwise(
         self, op: str, operands: Sequence[Register], to: ElementType, predicate: int | None = None
@@ -377,10 +382,10 @@ class Code:
     ) -> Register:
         text = _generic(name, operands, properties, type_text(element, lanes))
         of_sizes = all(x.name in self._invariant and x.type in ("i64", "i1") for x in operands)
-        is_invariant = of_sizes and name.startswith("arith.")
-        return Register(
-            self, (self._define_once if is_invariant else self.define)(text), element, lanes
-        )
+        is_pure = name.startswith(("arith.", "math.", "vector."))
+        define = self.define_pure if is_pure else self.define
+        define = self._define_once if of_sizes and name.startswith("arith.") else define
+        return Register(self, define(text), element, lanes)
 
     def effect(self, name: str, operands: Sequence[Register | Pointer], properties: str) -> None:
         self._lines.append(_generic(name, operands, properties, "()"))
@@ -389,6 +394,20 @@ class Code:
         name = self._name()
         self._lines.append(f"{name} = {text}")
         return name
+
+    def define_pure(self, text: str) -> str:
+        """Reuses an equal op. The compiler would too, but only after many passes over both."""
+        if text not in self._in_scope:
+            self._in_scope[text] = self.define(text)
+        return self._in_scope[text]
+
+    @contextmanager
+    def _region(self, header: str) -> Generator[None]:
+        self._lines.append(f"{header} {{")
+        self._in_scope = self._in_scope.new_child()
+        yield
+        self._in_scope = self._in_scope.parents
+        self._lines.append("}")
 
     @property
     def text(self) -> str:

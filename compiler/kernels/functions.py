@@ -15,6 +15,11 @@ SATURATION = 3.92
 NUMERATOR = (2.05008622e-6, 2.8488344e-4, 3.76563939e-3, 5.27487931e-2, 0.190406961, 1.12837915)
 DENOMINATOR = (3.80917414e-5, 1.16254134e-3, 1.49692614e-2, 0.11410932, 0.502076516, 1.0)
 
+# The same kind of fit for tanh, which it gives within 3e-7 of its value.
+_TANH_SATURATION = 9.0
+_TANH_NUMERATOR = (1.34195419e-8, 2.06610621e-5, 3.49898404e-3, 0.133839697, 1.0)
+_TANH_DENOMINATOR = (7.80461562e-7, 3.29101866e-4, 2.58901604e-2, 0.467172921, 1.0)
+
 # Adding this leaves a whole number n in the low bits of an f32, as the exponent field of 2^n.
 _ROUNDER = 1.5 * 2**23 + 127
 _MANTISSA_BITS = 23
@@ -55,6 +60,21 @@ def erf(x: Register) -> Register:
     x = larger(smaller(x, SATURATION), -SATURATION)
     square = x * x
     return x * _polynomial(square, NUMERATOR) / _polynomial(square, DENOMINATOR)
+
+
+def tanh(x: Register) -> Register:
+    x = larger(smaller(x, _TANH_SATURATION), -_TANH_SATURATION)
+    return x * _tanh_ratio(x * x)
+
+
+def sigmoid(x: Register) -> Register:
+    """(1 + tanh(x / 2)) / 2. Its error is 2e-7 at most, however small the result."""
+    x = larger(smaller(x, 2 * _TANH_SATURATION), -2 * _TANH_SATURATION)
+    return fma(x * 0.25, _tanh_ratio(x * 0.25 * x), 0.5)
+
+
+def _tanh_ratio(square: Register) -> Register:
+    return _polynomial(square, _TANH_NUMERATOR) / _polynomial(square, _TANH_DENOMINATOR)
 
 
 def exp_nonpositive(x: Register) -> Register:

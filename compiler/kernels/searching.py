@@ -9,7 +9,7 @@ from ...models.elements import ElementType
 from ...models.kernels.description import KernelDescription
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme, Variant
-from .code import Code, Index, Register
+from .code import Code, Index, Register, Variable
 from .tiling import TileShape
 
 MISPREDICTION = 15
@@ -24,21 +24,30 @@ def matches(
 
     A vector is tested before the body runs for any of its lanes.
     """
-    kind = _MASKS[lanes]
     for first in code.range(code.index(start), stop, lanes):
         left, mask = code.index(stop) - first, code.variable(code.index(0))
         for is_whole in code.either(left.compare(">=", lanes)):
             if is_whole:
-                bits = code.op("llvm.bitcast", [test(first, lanes)], kind, 0)
-                mask.set(bits if kind == "i64" else bits.apply("arith.extui", to="i64"))
+                mask.set(as_bits(test(first, lanes)))
                 continue
             for lane in code.range(0, left):
                 passes = test(first + lane, 0).apply("arith.extui", to="i64")
                 mask.set(mask.get() + passes.apply("arith.shli", lane))
-        for _ in as_long_as(code, lambda mask=mask: mask.get().compare("!=", 0)):
-            bits = mask.get()
-            mask.set(bits & (bits - 1))
-            yield code.op("llvm.intr.cttz", [bits], "i64", 0, "is_zero_poison = true") + first
+        yield from (lane + first for lane in set_bits(code, mask))
+
+
+def as_bits(flags: Register) -> Register:
+    """A vector of 16, 32 or 64 booleans as an i64."""
+    bits = flags.code.op("llvm.bitcast", [flags], _MASKS[flags.lanes], 0)
+    return bits if bits.element == "i64" else bits.apply("arith.extui", to="i64")
+
+
+def set_bits(code: Code, mask: Variable) -> Iterator[Register]:
+    """A loop that clears a mask's lowest bit and gives its number. The body may clear others."""
+    for _ in as_long_as(code, lambda: mask.get().compare("!=", 0)):
+        bits = mask.get()
+        mask.set(bits & (bits - 1))
+        yield code.op("llvm.intr.cttz", [bits], "i64", 0, "is_zero_poison = true")
 
 
 def as_long_as(code: Code, condition: Callable[[], Register]) -> Iterator[None]:

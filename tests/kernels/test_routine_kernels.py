@@ -149,6 +149,7 @@ def test_suppression_over_several_rounds():
 
     layers = [suppression(A, B, C, D), suppression(1, 1, 128, 128), suppression(1, B, C, D)]
     calls = [(0, 1, 3, 2), (1, 2, 0, 0), (1, 1, 1, 1), (2, 3, 300, 9), (1, 1, 5000, 5000)]
+    calls += [(1, 2, 900, 60), (1, 1, 64, 64)]
     assert_like_numpy(layers, calls, draw)
 
 

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from ...compiler import stand_in
 from ...compiler.backend import Backend, flags_for
 from ...compiler.iree import probe
-from ...compiler.iree.compiler import KEEP_F64, WHOLE_MODEL, CompileError, compile_file
+from ...compiler.iree.compiler import WHOLE_MODEL, CompileError, compile_file
 from ...models.errors import BadInput
 from ...models.values import Json
 from ...models.work import Candidate, DispatchWork, Outcome
@@ -22,7 +22,7 @@ from .comparing import compare
 from .comparison import Comparison
 from .devices import runnable
 from .inputs import dispatch_tolerance
-from .probes import probe_for
+from .probes import Probe, probe_for
 
 COMPILE_LIMITS = Limits(seconds=10, memory_bytes=GIB)
 _RUN_SECONDS = 20
@@ -113,7 +113,7 @@ class _Batch:
             return Outcome(trial=candidate.trial, status=kind, detail=detail)
 
     def _compiled(self, source: Path, scheme: Json | None, limits: Limits) -> Path:
-        flags = _flags(self.backend, self.probe.stage)
+        flags = _flags(self.backend, self.probe)
         return self.modules.derived(
             self._key(scheme), ".vmfb", lambda path: compile_file(source, path, flags, limits)
         )
@@ -174,10 +174,10 @@ class _Batch:
         def write(path: Path) -> None:
             retargeted = source.with_name("retargeted")
             stand_in.retarget(other, source, retargeted)
-            compile_file(retargeted, path, _flags(other, self.probe.stage))
+            compile_file(retargeted, path, _flags(other, self.probe))
 
         return self.modules.derived([other.platform.key, self.probe.name], ".vmfb", write)
 
 
-def _flags(backend: Backend, stage: str) -> list[str]:
-    return flags_for(backend, f"--compile-from={stage}", KEEP_F64, "--mlir-disable-threading")
+def _flags(backend: Backend, probe: Probe) -> list[str]:
+    return flags_for(backend, *probe.flags, "--mlir-disable-threading")

@@ -8,7 +8,7 @@ from ...compiler.backend import Backend
 from ...compiler.builds import apply_scheme, describe, require_legal
 from ...compiler.iree import kernel_probes as probes
 from ...compiler.iree import probe
-from ...compiler.iree.compiler import CONFIGURED
+from ...compiler.iree.compiler import CONFIGURED, KEEP_F64, ONLY_KERNELS
 from ...compiler.iree.mlir import save
 from ...compiler.iree.program import Program
 from ...models.kernels.families import Kernel
@@ -27,8 +27,8 @@ class Probe(Protocol):
 
     name: str
     """Equal for probes that compile alike."""
-    stage: str
-    """The compiler's stage at which its modules are written."""
+    flags: tuple[str, ...]
+    """What the compiler must be told of its modules."""
     default_scheme: Json | None
     inputs: tuple[Tensor, ...]
     results: int
@@ -54,7 +54,8 @@ def probe_for(backend: Backend, work: DispatchWork, modules: ModuleCache) -> Pro
 
 
 class DispatchProbe:
-    stage, as_bytes = CONFIGURED, True
+    flags: tuple[str, ...] = (f"--compile-from={CONFIGURED}",)
+    as_bytes = True
 
     def __init__(self, backend: Backend, signature: Signature, source: Path) -> None:
         self._backend, self._program = backend, Program(source)
@@ -77,7 +78,8 @@ class DispatchProbe:
 class KernelProbe:
     """It is generated from the signature alone, so a stand-in is the real thing."""
 
-    stage, as_bytes = "start", False
+    flags: tuple[str, ...] = (KEEP_F64, *ONLY_KERNELS)
+    as_bytes = False
 
     def __init__(self, backend: Backend, signature: Signature, kernel: Kernel) -> None:
         assert backend.processor

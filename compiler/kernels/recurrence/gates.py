@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ....models.kernels.cell import ActivationName, Cell, CellActivation
 from ..code import Pointer, Register
-from ..functions import exp_nonpositive, fma, larger, smaller
+from ..functions import exp_nonpositive, fma, larger, sigmoid, smaller, tanh
 
 
 @dataclass(frozen=True)
@@ -69,13 +69,13 @@ class Gates:
 def _activated(activation: CellActivation, x: Register) -> Register:
     alpha, beta = activation.alpha, activation.beta
     formulas: dict[ActivationName, Callable[[], Register]] = {
-        "sigmoid": lambda: fma((x * 0.5).apply("math.tanh"), 0.5, 0.5),
-        "tanh": lambda: x.apply("math.tanh"),
+        "sigmoid": lambda: sigmoid(x),
+        "tanh": lambda: tanh(x),
         "relu": lambda: larger(x, 0),
         "affine": lambda: fma(x, alpha, beta),
         "leakyrelu": lambda: x.compare("<", 0).select(x * alpha, x),
         "thresholdedrelu": lambda: x.compare(">", alpha).select(x, 0),
-        "scaledtanh": lambda: (x * beta).apply("math.tanh") * alpha,
+        "scaledtanh": lambda: tanh(x * beta) * alpha,
         "hardsigmoid": lambda: smaller(larger(fma(x, alpha, beta), 0), 1),
         "elu": lambda: x.compare("<", 0).select((exp_nonpositive(smaller(x, 0)) - 1) * alpha, x),
         "softsign": lambda: x / (x.apply("math.absf") + 1),

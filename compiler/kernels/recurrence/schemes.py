@@ -11,7 +11,6 @@ from ..costs import (
     L3_BYTES_A_CYCLE,
     LATENCY,
     LOADS_A_CYCLE,
-    STEP_INSTRUCTIONS,
     UNHIDDEN,
     Work,
 )
@@ -21,6 +20,8 @@ from .products import Panels, heights_of
 _MOST_TILE_ROWS = 6
 _BLOCK_TILES = (1, 2, 4, 8)
 _ACTIVATIONS = {"lstm": 5, "gru": 3, "rnn": 1}
+_ACTIVATION_INSTRUCTIONS = 18
+"""With its share of the loads and sums around it."""
 _PACKING_CYCLES = 2
 """For each weight that is no constant."""
 
@@ -72,7 +73,7 @@ def work(kernel: RecurrenceKernel, scheme: KernelScheme, processor: Processor) -
     products = sum(map(tile_cycles, [rest] if rest else []))
     products += whole * tile_cycles(scheme.tile_rows) if whole else 0
     packing = 0 if kernel.constant_weights else kernel.directions * weights * _PACKING_CYCLES
-    instructions = _ACTIVATIONS[kernel.cell.kind] * (STEP_INSTRUCTIONS["math.tanh"] + 4)
+    instructions = _ACTIVATIONS[kernel.cell.kind] * _ACTIVATION_INSTRUCTIONS
     past_first, past_second = (
         max(4 * weights - x, 0) for x in (hardware.l1_bytes, hardware.l2_bytes)
     )

@@ -22,6 +22,9 @@ from ..sharing import share_of
 from .gates import Gates
 from .products import Panels, Section, heights_of, multiply_bundle, pack_at_run_time
 
+_GATE_VECTORS = 2
+"""An activation is a long chain of instructions, so those of several vectors take turns."""
+
 
 def generate(
     code: Code, kernel: RecurrenceKernel, scheme: KernelScheme, processor: Processor
@@ -141,7 +144,7 @@ class _Sequences:
             projected = code.input("projected", "f32").at(line * cell.gates * size)
             products, result = self._products.at(row * layout.columns), self._result(time, row)
             for activations in self._activations():
-                for at, lanes in vectors(code, size, layout.lanes):
+                for at, lanes in vectors(code, size, _GATE_VECTORS * layout.lanes):
                     gates = Gates(
                         cell,
                         activations,

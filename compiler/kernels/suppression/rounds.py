@@ -2,9 +2,10 @@
 
 for each image and class, until enough boxes are taken or none is left:
     find the best candidates that no earlier round had, and sort them
-    drop those that overlap a box taken in an earlier round
-    for each that is still there:
-        take it, and drop the later ones that overlap it
+    for each vector of those:
+        drop the ones that overlap a box taken before
+        for each that is still there:
+            take it, and drop the later ones that overlap it
 """
 
 from collections.abc import Sequence
@@ -28,12 +29,12 @@ from ..heaps import (
     precedes,
     sort_key,
 )
-from ..searching import matches
+from ..searching import as_bits, matches, set_bits
 from ..sharing import share_of
 
-_FIRST_ROUND, _GROWTH, _LARGEST_ROUND = 128, 4, 2048
-_LIST_STRIDE = _LARGEST_ROUND + 32
-"""Lists a power of two apart would compete for the same lines of the cache."""
+_SMALLEST_ROUND, _LARGEST_ROUND, _GROWTH = 32, 4096, 4
+_CANDIDATES_A_BOX = 2
+"""The first round has so many for each box that may be taken."""
 _WORST_KEY = 2**31 - 1
 _TEST_CYCLES, _OVERLAP_CYCLES = 4, 7
 """For a register of scores, and for one of pairs of boxes."""
@@ -43,41 +44,77 @@ def generate(
     code: Code, kernel: SuppressionKernel, scheme: KernelScheme, processor: Processor
 ) -> None:
     classes, count, most = map(code.extent, (kernel.classes, kernel.boxes, kernel.most))
-    candidates = _Candidates(code, count, scheme.tile_columns, processor.lanes)
+    lanes = scheme.tile_columns
+    candidates = _Candidates(code, count, lanes)
+    first_round = code.least(code.most(most * _CANDIDATES_A_BOX, _SMALLEST_ROUND), _LARGEST_ROUND)
     for unit in share_of(code, code.extent(kernel.batch) * classes):
         boxes = code.input("boxes", "f32").at(code.index(unit) // classes * count * 4)
         scores = code.input("scores", "f32").at(unit * count)
-        result, taken = code.output("result0", "i64").at(unit * most), code.variable(code.index(0))
-        room = code.variable(code.index(_FIRST_ROUND))
+        taken = _Taken(code, boxes, code.output("result0", "i64").at(unit * most), most)
+        room = code.variable(code.index(first_round))
         # NaN has the best key, so to begin after it passes over all such scores.
         last = code.variable(entry_of(_key(code.constant(nan, "f32")), LONGEST_LIST - 1)[0])
         with code.repeated() as again:
             size = candidates.find(scores, last.get(), room.get())
-            candidates.fetch(boxes, size)
-            for earlier in code.range(0, taken.get()):
-                candidates.drop_overlapping(boxes.at(result.at(earlier).load() * 4), 0, size)
-            for place in code.range(0, size):
-                with code.when(candidates.is_left(place) & taken.get().compare("<", most)):
-                    position = position_in(candidates.heap.at(place))
-                    result.at(taken.get()).store(position)
-                    taken.set(taken.get() + 1)
-                    candidates.drop_overlapping(boxes.at(position * 4), place + 1, size)
-            again.set(size.compare("==", room.get()) & taken.get().compare("<", most))
+            for first in code.range(0, size, lanes):
+                with code.when(taken.has_room()):
+                    taken.take_from(candidates.heap, first, size, lanes)
+            again.set(size.compare("==", room.get()) & taken.has_room())
             with code.when(again.get()):
                 last.set(candidates.heap.at(size - 1)[0])
                 room.set(code.index(code.least(room.get() * _GROWTH, _LARGEST_ROUND)))
-        for place in code.range(taken.get(), most):
-            result.at(place).store(code.index(-1))
+        taken.fill_rest()
+
+
+class _Taken:
+    """The result for one image and class."""
+
+    def __init__(self, code: Code, boxes: Pointer, result: Pointer, most: Index) -> None:
+        self._code, self._boxes, self._result, self._most = code, boxes, result, most
+        self._count = code.variable(code.index(0))
+
+    def has_room(self) -> Register:
+        return self._count.get().compare("<", self._most)
+
+    def take_from(self, entries: Heap, first: Index, size: Register, lanes: int) -> None:
+        """From one vector of the sorted candidates. Lanes past their end repeat the last."""
+        code, count = self._code, self._count
+        sides, allowed = code.scratch(4 * lanes, "f32"), code.input("overlap", "f32").load()
+        for lane in code.range(0, lanes):
+            box = self._box(position_in(entries.at(code.least(first + lane, size - 1))))
+            for side, coordinate in enumerate(box):
+                sides.at(side * lanes + lane).store(coordinate)
+        vector = [sides.at(side * lanes).load(lanes) for side in range(4)]
+        unused = 64 - code.least(size - first, lanes)
+        left = code.variable(code.index(-1).apply("arith.shrui", unused))
+
+        def drop_overlapping(position: Register) -> None:
+            shares = _intersection_over_union(vector, self._box(position))
+            left.set(left.get() & as_bits(shares.compare(">", allowed)).apply("arith.xori", -1))
+
+        for earlier in code.range(0, count.get()):
+            drop_overlapping(self._result.at(earlier).load())
+        for lane in set_bits(code, left):
+            with code.when(self.has_room()):
+                position = position_in(entries.at(lane + first))
+                self._result.at(count.get()).store(position)
+                count.set(count.get() + 1)
+                drop_overlapping(position)
+
+    def fill_rest(self) -> None:
+        for place in self._code.range(self._count.get(), self._most):
+            self._result.at(place).store(self._code.index(-1))
+
+    def _box(self, position: Register) -> list[Register]:
+        return [self._boxes.at(position * 4 + side).load() for side in range(4)]
 
 
 class _Candidates:
-    """The boxes of one round, the best first, with a list for each coordinate."""
+    """The boxes of one round."""
 
-    def __init__(self, code: Code, boxes: Index, score_lanes: int, lanes: int) -> None:
-        self._code, self._boxes, self._score_lanes, self._lanes = code, boxes, score_lanes, lanes
-        self.heap = Heap(code, [code.scratch(_LIST_STRIDE, "i64")])
-        self._corners = [code.scratch(_LIST_STRIDE, "f32") for _ in range(4)]
-        self._dropped = code.scratch(_LIST_STRIDE, "i32")
+    def __init__(self, code: Code, boxes: Index, lanes: int) -> None:
+        self._code, self._boxes, self._lanes = code, boxes, lanes
+        self.heap = Heap(code, [code.scratch(_LARGEST_ROUND, "i64")])
 
     def find(self, scores: Pointer, last: Register, room: Register) -> Register:
         """Sorts the best entries after `last` into the heap's memory, and tells their number."""
@@ -91,7 +128,7 @@ class _Candidates:
             is_new = is_less(key, key_in([last], "f32")).apply("arith.xori", 1)
             return is_less(key, limit.get()) & is_new
 
-        for at in matches(code, 0, self._boxes, self._score_lanes, may_enter):
+        for at in matches(code, 0, self._boxes, self._lanes, may_enter):
             key = _key(scores.at(at).load())
             entry = entry_of(key, at)
             with code.when(is_less(key, limit.get()) & precedes([last], entry)):
@@ -105,31 +142,6 @@ class _Candidates:
                 limit.set(is_full.select(key_in(heap.at(0), "f32"), limit.get()))
         heap.sort(size.get())
         return size.get()
-
-    def fetch(self, boxes: Pointer, size: Register) -> None:
-        """Empty boxes follow them, for the last vector to read."""
-        code = self._code
-        for place in code.range(0, size):
-            box = boxes.at(position_in(self.heap.at(place)) * 4)
-            for side, corners in enumerate(self._corners):
-                corners.at(place).store(box.at(side).load())
-            self._dropped.at(place).store(code.constant(0, "i32"))
-        for corners in self._corners:
-            corners.at(size).store(code.constant(0, "f32", self._lanes))
-
-    def is_left(self, place: Index) -> Register:
-        return self._dropped.at(place).load().compare("==", 0)
-
-    def drop_overlapping(self, box: Pointer, start: Index, size: Register) -> None:
-        """It begins with the whole vector that holds `start`, whose earlier lanes are done with."""
-        code, lanes = self._code, self._lanes
-        own = [box.at(side).load().broadcast(lanes) for side in range(4)]
-        allowed = code.input("overlap", "f32").load()
-        for at in code.range(start // lanes * lanes, size, lanes):
-            others = [corners.at(at).load(lanes) for corners in self._corners]
-            overlaps = _intersection_over_union(others, own).compare(">", allowed)
-            dropped = self._dropped.at(at).load(lanes)
-            self._dropped.at(at).store(overlaps.select(dropped.like(-1), dropped))
 
 
 def _key(score: Register) -> Register:
@@ -147,10 +159,11 @@ def _intersection_over_union(a: Sequence[Register], b: Sequence[Register]) -> Re
 def work(kernel: SuppressionKernel, scheme: KernelScheme, processor: Processor) -> Work:
     """It follows from the data. This assumes one round that fills the result."""
     lists, boxes, _ = kernel.sizes
-    taken = min(typical(kernel.most), boxes, _LARGEST_ROUND)
-    vectors = (boxes * _TEST_CYCLES + taken**2 / 2 * _OVERLAP_CYCLES) / processor.lanes
+    taken = min(typical(kernel.most), boxes, _LARGEST_ROUND // _CANDIDATES_A_BOX)
+    candidates = taken * _CANDIDATES_A_BOX
+    vectors = (boxes * _TEST_CYCLES + candidates * taken / 2 * _OVERLAP_CYCLES) / processor.lanes
     return Work(
-        arithmetic=lists * (vectors + heap_cycles(max(taken, _FIRST_ROUND), boxes)),
+        arithmetic=lists * (vectors + heap_cycles(candidates, boxes)),
         fused=0,
         memory=kernel.memory_bytes / L2_BYTES_A_CYCLE,
         units=lists,
