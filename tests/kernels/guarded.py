@@ -79,7 +79,7 @@ def compiled(executables, flags):
         arguments.append(Tensor(f"%cell{len(arguments)}", shape, "i64"))
         return arguments[-1]
 
-    one = build.index("arith.constant 1 : index")
+    zero, one = (build.index(f"arith.constant {x} : index") for x in (0, 1))
     for number, built in enumerate(executables):
         name = f"{built.name}_{number}"
         text = re.sub(
@@ -90,7 +90,8 @@ def compiled(executables, flags):
         texts.append(text.replace(f"@{built.name}", f"@{name}"))
         inputs = [argument((1,)) for _ in built.inputs]
         written = [argument((1,)) for _ in range(len(built.outputs) + bool(built.scratch_bytes))]
-        lengths = [build.sized(argument((-1,))).dims[0] for _ in built.sizes]
+        cells = [argument((-1,)) for _ in built.sizes]
+        lengths = [build.index(f"tensor.dim {x.name}, {zero} : {x.type}") for x in cells]
         sizes = [build.index(f"arith.subi {length}, {one} : index") for length in lengths]
         renamed = replace(built, name=name, scratch_bytes=0)
         results += dispatch(build, renamed, inputs, sizes, written, True, counters)[:1]

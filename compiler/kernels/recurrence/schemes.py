@@ -66,8 +66,10 @@ def work(kernel: RecurrenceKernel, scheme: KernelScheme, processor: Processor) -
         vectors = layout.taken_by(height) * layout.width // layout.lanes
         products, loads = height * vectors, height + vectors
         issue = (products + loads + 2 / scheme.unrolled) / INSTRUCTIONS_A_CYCLE
-        step = max(products / hardware.vector_pipes, loads / LOADS_A_CYCLE, LATENCY)
-        return weights / (vectors * layout.lanes) * (max(step, issue) + UNHIDDEN * issue)
+        step = max(products / hardware.vector_pipes, loads / LOADS_A_CYCLE, LATENCY, issue)
+        # Weights may have to come from the second cache, so a tall tile beats a wide one.
+        fetching = 4 * vectors * layout.lanes / L2_BYTES_A_CYCLE
+        return weights / (vectors * layout.lanes) * (step + UNHIDDEN * (issue + fetching) / 2)
 
     whole, rest = divmod(batch, scheme.tile_rows)
     products = sum(map(tile_cycles, [rest] if rest else []))

@@ -51,6 +51,9 @@ class Flow:
             return None
         return [user for value in layer.results for user in self._users.get(value, ())]
 
+    def is_output(self, value: Value) -> bool:
+        return value in self._outputs
+
     def users_of(self, value: Value) -> list[Layer]:
         return self._users.get(value, [])
 
@@ -78,7 +81,7 @@ class Flow:
         """Whether it is part of turning bytes or halves into wider numbers."""
         if not isinstance(layer, Nest) or not is_elementwise(layer):
             return False
-        ops = {part.op for part in layer.body.parts} - {"read", "number"}
+        ops = {part.op for part in layer.body.parts} - {"read", "number", "loop"}
         whole = (self.source(x) for x in layer.inputs if x.count == layer.result.count)
         narrow = (
             x.type in ("i8", "u8", "f16", "bf16") or self.widens(self.makers.get(x)) for x in whole

@@ -15,7 +15,7 @@ from .tracing import VIEWS, Tracer
 
 def match_concat(tracer: Tracer, concat: Concat, subscript: Subscript) -> Match:
     operands = Operands(tracer.flow)
-    order, parts = _in_one_order(tracer, concat.parts)
+    order, parts = _in_one_order(tracer, concat.parts, tracer.flow.is_output(concat.result))
     place = order.index(concat.axis)
     for number, (part, _) in enumerate(parts):
         operands.inputs[f"part{number}"] = part
@@ -63,7 +63,7 @@ def match_transpose(operands: Operands, wanted: Input) -> Match:
 
 
 def _in_one_order(
-    tracer: Tracer, values: Sequence[Value]
+    tracer: Tracer, values: Sequence[Value], in_own_order: bool = False
 ) -> tuple[list[int], list[tuple[Input, Subscript]]]:
     """The order of axes in which the largest is stored, and each value as an input in that."""
     flow, rank = tracer.flow, values[0].rank
@@ -83,7 +83,7 @@ def _in_one_order(
     order = sorted(places, key=places.__getitem__)
     for axis in (i for i in range(rank) if i not in places):
         order.insert(order.index(axis - 1) + 1 if axis else 0, axis)
-    if axes != leaves(*(at[i] for i in order)):
+    if in_own_order or axes != leaves(*(at[i] for i in order)):
         order = list(range(rank))
     inputs = (
         Input(x.value, x.stored, leaves(*(at[i] for i in order)), x.is_dense)

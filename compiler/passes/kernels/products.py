@@ -54,6 +54,8 @@ def _read_product(tracer: Tracer, nest: Nest, subscript: Subscript) -> "_Product
     try:
         return _Product(tracer, nest, subscript, Reach(tracer.flow.widens))
     except Unsupported:
+        if nest.result.type != "f32":
+            raise
         return _Product(tracer, nest, subscript, VIEWS)
 
 
