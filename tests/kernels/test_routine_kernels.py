@@ -108,7 +108,7 @@ def test_running_totals():
         cumulative("f64", (2, 9, 70), "product", True, False),
         cumulative("u32", (1, B, 3), "product", False, True),
     ]
-    calls = [(0, 2, 2), (2, 0, 2), (2, 2, 0), (1, 1, 1), (3, 17, 75)]
+    calls = [(0, 2, 2), (2, 0, 2), (2, 2, 0), (1, 1, 1), (3, 17, 75), (2, 3, 1027)]
     assert_like_numpy(layers, calls, lambda _, kind, shape, sizes: tied(kind, shape))
 
 
