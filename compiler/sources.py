@@ -116,7 +116,7 @@ class GraphSource:
 
     def mlir(self, processor: Processor | None, kernels: bool, scheme_for: SchemeFor) -> Operation:
         model = replace(self.model, graph=self.whole_graph(processor, kernels))
-        return write_module(model, ModuleParts(processor, scheme_for))
+        return write_module([model], ModuleParts(processor, scheme_for))
 
 
 class MlirSource:

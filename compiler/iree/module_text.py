@@ -1,5 +1,6 @@
 """Writes a whole model's graph as a module at IREE's `abi` stage."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ...runtime.description import INTERFACE
@@ -14,7 +15,13 @@ from .mlir import Operation, quoted
 _VIEW = "!hal.buffer_view"
 
 
-def write_module(model: Model, parts: ModuleParts) -> Operation:
+def write_module(models: Sequence[Model], parts: ModuleParts) -> Operation:
+    """Each model is a function of its own name. They share their kernels."""
+    functions = [_function(model, parts) for model in models]
+    return parts.text.parse("\n".join([*parts.declarations.values(), *functions]))
+
+
+def _function(model: Model, parts: ModuleParts) -> str:
     graph, body, text = model.graph, BodyWriter(parts), parts.text
     views = [text.new_name() for _ in graph.inputs]
     for value, view in zip(graph.inputs, views, strict=True):
@@ -34,12 +41,12 @@ def write_module(model: Model, parts: ModuleParts) -> Operation:
     reflection = f"iree.reflection = {{{INTERFACE} = {quoted(model.interface.to_text())}}}"
     header = f"util.func public @{quoted(model.function)}({arguments}) -> ({types})"
     lines = [
-        *parts.declarations.values(),
         f"{header} attributes {{iree.abi.stub, {reflection}}} {{",
         *text.lines,
         f"util.return {', '.join(results)} : {types}\n}}",
     ]
-    return text.parse("\n".join(lines))
+    text.lines = []
+    return "\n".join(lines)
 
 
 def _imported(body: BodyWriter, value: Value, view: str) -> Tensor:

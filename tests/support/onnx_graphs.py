@@ -1,10 +1,14 @@
-"""Small ONNX models from text, and their results by ONNX Runtime and by the graph in NumPy."""
+"""Small ONNX models from text, and their results by ONNX Runtime, in NumPy and compiled."""
+
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx.parser
-import onnxruntime
 
+from benchmarks.batch_build import Function, Settings, build_all
+from benchmarks.onnx_reference import assert_same, reference
 from tiletune.compiler.graph.builder import definition
 from tiletune.compiler.graph.evaluating import CheckFailed, Evaluator
 from tiletune.compiler.onnx.model import read_onnx
@@ -26,24 +30,8 @@ def parsed(text, opset=18, **constants):
     return model
 
 
-def reference(model):
-    """A function from a feed to ONNX Runtime's results, or to None where it refuses the feed."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-
-    def run(feed):
-        try:
-            return session.run(None, feed)
-        except Exception:
-            return None
-
-    return run
-
-
 def in_numpy(model):
-    """The same for our graph of the model. It needs no compiler, and so is quick."""
+    """As `reference`, for our graph of the model. It needs no compiler, and so is quick."""
     read = read_onnx(model, {}, None)
 
     def run(feed):
@@ -56,16 +44,12 @@ def in_numpy(model):
     return run
 
 
-def assert_same(got, wanted, tolerance=1e-4):
-    assert (got is None) == (wanted is None), "one side refuses the feed, and the other does not"
-    for ours, theirs in zip(got or (), wanted or (), strict=True):
-        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-        if theirs.dtype.kind in "biu":
-            np.testing.assert_array_equal(ours, theirs)
-            continue
-        ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
-        scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
-        np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance * scale / 10)
+def compiled(model, **settings):
+    """The same for a module from the real compiler, which takes a second or more."""
+    with tempfile.TemporaryDirectory() as folder:
+        [built] = build_all([model], Path(folder), Settings(**settings))
+        assert isinstance(built, Function), built
+        return built.load()
 
 
 def assert_like_onnx_runtime(model, *feeds, tolerance=1e-4, engine=in_numpy):
