@@ -74,6 +74,8 @@ class Contents:
             if part.op != "read":
                 return part
             value: Value = part.detail
+            if isinstance(fill := self.makers.get(value), Nest) and fill.is_fill:
+                return fill.body
             if value in self.listed and all(arg.op == "number" for arg in args):
                 place = np.ravel_multi_index([x.detail for x in args], _fixed(value), mode="clip")
                 return self.listed[value][int(place)]

@@ -93,6 +93,11 @@ class Nest(Layer):
         return values_read(self.body, *([] if self.start is None else [self.start]))
 
     @property
+    def is_fill(self) -> bool:
+        """Whether all its elements are one number."""
+        return self.combiner is None and self.body.op == "number"
+
+    @property
     def is_copy(self) -> bool:
         """Whether its result is the one value that it reads."""
         body, shape = self.body, self.result.shape

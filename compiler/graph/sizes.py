@@ -240,6 +240,8 @@ def lowest(size: Size, depth: int = _PROOF_DEPTH) -> float:
     """A lower bound. Where terms may cancel, as in `n - n // 2`, it looks inside their atoms."""
     bound = sum(min(n * end for end in _ends(atoms)) for atoms, n in terms_of(size))
     varying = [term for term in terms_of(size) if term[0]]
+    if len(varying) > 1 and len(varying[0][0]) > 1 and any(n < 0 for _, n in varying):
+        bound = max(bound, _from_lowest_point(size))
     formulas = [(x[0], n) for x, n in varying if len(x) == 1 and x[0].op in _OPENED]
     if depth == 0 or len(varying) < 2 or not formulas:
         return bound
@@ -253,6 +255,18 @@ def lowest(size: Size, depth: int = _PROOF_DEPTH) -> float:
     cases = [lowest(n * arg + rest, depth - 1) for arg in atom.args[atom.op == "if" :]]
     exceeds_each = atom.op == ("max" if n > 0 else "min")
     return max(bound, max(cases) if exceeds_each else min(cases))
+
+
+def _from_lowest_point(size: Size) -> float:
+    """A product such as `2 * n * n - n` may only grow from where its atoms are lowest."""
+    atoms = {atom for factors, _ in terms_of(size) for atom in factors}
+    if any(atom.low == -inf for atom in atoms):
+        return -inf
+    shifted = total_of(
+        n * product(x.size + int(x.low) for x in factors) for factors, n in terms_of(size)
+    )
+    grows = all(n > 0 for factors, n in terms_of(shifted) if factors)
+    return sum(n for factors, n in terms_of(shifted) if not factors) if grows else -inf
 
 
 def highest(size: Size) -> float:

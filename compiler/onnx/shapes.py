@@ -104,11 +104,16 @@ def _zero_as_own(node: Node, size: Size, x: Value, axis: int) -> Size:
     formula: the call then fails if that turns out to be 0, and the input's is not."""
     if axis >= x.rank or size == x.shape[axis]:
         return size
-    if isinstance(size, int) or sizes.lowest(size) < 0:
+    if isinstance(size, int) or sizes.highest(size) <= 0 or _may_mark(size):
         return sizes.choose(sizes.equal(size, 0), x.shape[axis], size)
     stands_for_itself = sizes.any_of(sizes.less(0, size), sizes.equal(x.shape[axis], 0))
     node.require(stands_for_itself, f"its size {size} is 0")
     return size
+
+
+def _may_mark(size: Size) -> bool:
+    """Whether it may be meant as 0 or -1, and is no product of sizes that could only fall there."""
+    return sizes.lowest(size) < 0 and len(sizes.terms_of(size)[0][0]) == 1
 
 
 def _require_same_count(node: Node, x: Value, shape: list[Size]) -> None:

@@ -106,8 +106,14 @@ class _Facts:
     def _bound(self, natural: Size) -> dict[Atom, Size] | None:
         """A tighter symbol, from a size that is at least 0 and grows or falls with one symbol."""
         varying = [(atoms, n) for atoms, n in terms_of(natural) if atoms]
-        if len(varying) != 1 or len(varying[0][0]) != 1:
+        if len(varying) != 1:
             return None
+        if len(factors := varying[0][0]) > 1:  # A product that is positive has no factor of 0.
+            is_positive = varying[0][1] > 0 and not any(
+                n > 0 for x, n in terms_of(natural) if not x
+            )
+            zeros = [x for x in factors if x.low == 0 and all(y.low >= 0 for y in factors)]
+            return self._bound(zeros[0].size - 1) if is_positive and zeros else None
         (atom,), n = varying[0]
         constant = natural - n * atom.size
         assert isinstance(constant, int)
@@ -116,6 +122,12 @@ class _Facts:
             inner = atom.args[0]
             slack = inner - int(low) * divisor if n > 0 else (int(high) + 1) * divisor - 1 - inner
             return self._bound(slack)
+        if (
+            atom.op == "max"
+            and n > 0
+            and len(able := [x for x in atom.args if sizes.highest(x) >= low]) == 1
+        ):
+            return self._bound(able[0] - int(low))
         if atom.op != "symbol" or atom.name in self._kept:
             return None
         return {atom: int(low) if low == high else sizes.symbol(atom.name, low, high)}

@@ -4,14 +4,17 @@ from ....models.kernels.processor import Processor
 from ....models.kernels.program import REDUCTIONS, FusedProgram
 from ....models.kernels.rows import Rows
 from ....models.kernels.scheme import KernelScheme
-from ..code import Code, Index, Register, digits
+from ..code import Code, Index, Register, ceil_div, digits, size_product
 from ..fused import Fused, Known, reduced, vectors
 from ..sharing import share_of
+from .schemes import SPAN, is_cut_into_spans
 
 
 def generate(code: Code, kernel: Rows, scheme: KernelScheme, processor: Processor) -> None:
     """A tile's rows take turns, so that one computes while another's reduction ends."""
     program, fused, height = kernel.program, Fused(code, kernel.program), scheme.tile_rows
+    if is_cut_into_spans(kernel):
+        return _write_spans(fused, scheme.tile_columns)
     ahead = height if processor.is_large(kernel) else 0
     for tile in share_of(code, code.extent(*program.loops[:-1]) // height):
         first = tile * height
@@ -21,6 +24,16 @@ def generate(code: Code, kernel: Rows, scheme: KernelScheme, processor: Processo
                 row.reduce(reductions)
         for row in rows:
             row.write_results()
+    return None
+
+
+def _write_spans(fused: Fused, lanes: int) -> None:
+    code, (*rows, columns) = fused.code, fused.sizes
+    loops = [size_product(rows), ceil_div(columns, SPAN)]
+    for unit in share_of(code, size_product(loops)):
+        row, span = digits(unit, loops)
+        for at, used in vectors(code, code.least(SPAN, columns - span * SPAN), lanes):
+            fused.store(row, span * SPAN + at, used, {})
 
 
 class _RowPasses:

@@ -10,6 +10,15 @@ from ....models.scheme import ceil_div
 from ..costs import L2_BYTES_A_CYCLE, LATENCY, Work, fused_cycles
 from ..tiling import TileShape, tile_widths
 
+SPAN = 4096
+
+
+def is_cut_into_spans(kernel: Rows) -> bool:
+    """Whether workgroups share each row too, as they must for a signal that is one long row."""
+    program = kernel.program
+    is_plain = program.is_vector(program.results[0]) and not any(map(program.has, REDUCTIONS))
+    return is_plain and kernel.sizes[1] > SPAN
+
 
 def violation(kernel: Rows, scheme: KernelScheme, processor: Processor) -> str | None:
     fixed = prod(size for size in kernel.program.loops[:-1] if isinstance(size, int))
@@ -36,5 +45,6 @@ def work(kernel: Rows, scheme: KernelScheme, processor: Processor) -> Work:
         arithmetic=rows * reductions * chain * LATENCY * (1 + 1 / scheme.tile_rows) / 2,
         fused=fused_cycles(kernel.program, scheme.tile_columns, processor),
         memory=kernel.memory_bytes / L2_BYTES_A_CYCLE,
-        units=ceil_div(rows, scheme.tile_rows),
+        units=ceil_div(rows, scheme.tile_rows)
+        * (ceil_div(columns, SPAN) if is_cut_into_spans(kernel) else 1),
     )

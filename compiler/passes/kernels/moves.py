@@ -72,11 +72,11 @@ def _in_one_order(
     stored = [
         Input(x.tensor, leaves(x.axes))
         if x.op == "read" and x.tensor and set(leaves(x.axes)) == set(leaves(*at))
-        else Input(value, leaves(*at), is_dense=True)
+        else Input(value, leaves(*at))
         for x, value, at in zip(reads, values, subscripts, strict=True)
     ]
     main = max(
-        range(len(values)), key=lambda i: (not stored[i].is_dense, flow.typical(values[i].count))
+        range(len(values)), key=lambda i: (values[i].data is None, flow.typical(values[i].count))
     )
     axes, at = list(stored[main].stored), subscripts[main]
     places = {i: axes.index(leaves(x)[0]) for i, x in enumerate(at) if leaves(x)}
@@ -86,7 +86,7 @@ def _in_one_order(
     if in_own_order or axes != leaves(*(at[i] for i in order)):
         order = list(range(rank))
     inputs = (
-        Input(x.value, x.stored, leaves(*(at[i] for i in order)), x.is_dense)
+        Input(x.value, x.stored, leaves(*(at[i] for i in order)))
         for x, at in zip(stored, subscripts, strict=True)
     )
     return order, list(zip(inputs, subscripts, strict=True))

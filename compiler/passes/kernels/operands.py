@@ -24,8 +24,6 @@ class Input:
     value: Value
     stored: Sequence[Axis] = ()
     wanted: Sequence[Axis] = ()
-    is_dense: bool = False
-    """Whether the value itself must be stored, where a kernel would look through it."""
 
 
 @dataclass

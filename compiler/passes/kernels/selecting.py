@@ -181,7 +181,7 @@ class _Selector:
 
     def _missing(self, plan: _Plan) -> list[Value]:
         inputs = plan.match.operands.inputs.values()
-        return [x.value for x in inputs if not x.is_dense and not self._is_stored(x.value)]
+        return [x.value for x in inputs if not self._is_stored(x.value)]
 
     def _is_stored(self, value: Value) -> bool:
         return value in self._stored or value.data is not None
@@ -195,8 +195,6 @@ class _Selector:
                 pending.pop()
             elif self._flow.is_constant(value):
                 value.data = self._flow.array(value)
-            elif isinstance(layer, Reshape):
-                self._keep(layer)
             else:
                 try:
                     plan = self._plan_alone(layer)
@@ -216,6 +214,11 @@ class _Selector:
                 return _Plan(match_pad(tracer, layer, at, self._fill(layer)), at, layer.name)
         except ValidationError:
             raise Unsupported("it is past a limit of its family of kernels") from None
+        if (
+            isinstance(layer, Reshape)
+            and tracer.trace(layer.result, at, VIEWS).tensor is layer.result
+        ):
+            raise Unsupported  # Its axes do not divide as those before it do.
         return self._plan(Region("rows", [layer]))
 
     def _fill(self, pad: Pad) -> Value:
