@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..models.errors import BadInput, TiletuneError
-from .options import AsJson, Mode, ModeName, Output, Reading, Seed, Strict, Where, option
+from .options import AsJson, Inputs, Mode, ModeName, Output, Reading, Seed, Strict, Where, option
 
 if TYPE_CHECKING:
     from ..tuner.api import RaceResult, Tiles, Tuner
@@ -38,6 +38,10 @@ def compile(
     emit_configured: Annotated[
         Path | None, typer.Option(help="Also write the IR that holds the applied tiles.")
     ] = None,
+    inputs: Inputs = None,
+    no_check: Annotated[
+        bool, option("--no-check", "Leave out the comparison with the reference.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Compile a model to a self-contained module, with IREE's defaults where there are no tiles."""
@@ -46,9 +50,11 @@ def compile(
     from .printing import print_json, warn
     from .status import working
 
-    file = reading.model(model)
+    file = reading.model(model, inputs)
     for path in filter(None, (output, emit_configured)):
-        require_writable(path, model, import_tiles, *file.parameters.values())
+        require_writable(
+            path, model, import_tiles, *file.parameters.values(), *file.inputs.values()
+        )
     tuner, tiles = with_tiles(where, import_tiles) if import_tiles else (where.tuner(), None)
     with working(f"compiling {model.name}"):
         result = tuner.compile(
@@ -58,13 +64,18 @@ def compile(
             auto_tiles=mode.value if auto_tiles else None,
             strict=strict,
             configured_ir=emit_configured,
+            check=not no_check,
         )
-    for warning in result.warnings:
+    verdict = result.verdict
+    unchecked = [str(verdict)] if verdict and verdict.status == "unchecked" else []
+    for warning in (*result.warnings, *(verdict.notes if verdict else ()), *unchecked):
         warn(f"warning: {warning}")
     if as_json:
-        return print_json(asdict(result))
+        return print_json(asdict(result) | {"verdict": verdict and verdict.to_json()})
     proposed = f" ({result.proposed} proposed)" if result.proposed else ""
     print(f"{output}: tiles set on {result.tiled} of {result.dispatches} dispatches{proposed}")
+    if verdict and not unchecked:
+        print(verdict)
     if result.runtime:
         threads = result.runtime.threads
         running = threads_text(threads, result.runtime.one_thread_elements)

@@ -58,6 +58,14 @@ Db = Annotated[str | None, option("--db", "A SQLite file or a database URL.", me
 Server = Annotated[str | None, option("--server", "Use this tiletune service.", metavar="URL")]
 Mode = Annotated[ModeName, option("--mode", "The cost model.", case_sensitive=False)]
 Seed = Annotated[int, option("--seed", "For inputs and the search.", min=0, max=2**31 - 1)]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        metavar="NAME=FILE.npy",
+        help="A real input, to check with and to take sizes from.",
+    ),
+]
 Strict = Annotated[bool, option("--strict", "Treat warnings about the tiles file as errors.")]
 RecipeName = Annotated[
     str | None, option("--recipe", "Fix the recipe: steps joined by commas, or `none`.")

@@ -9,6 +9,7 @@ import typer
 from .options import (
     AsJson,
     Checkout,
+    Inputs,
     Mode,
     ModeName,
     Output,
@@ -125,10 +126,7 @@ def tune(
     seed: Seed = 0,
     search_on: Annotated[bool, option("--search-on", "Go on with a tuned model.")] = False,
     recipe: RecipeName = None,
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option("--input", metavar="NAME=FILE.npy", help="A real input for the model."),
-    ] = None,
+    inputs: Inputs = None,
     upload: Annotated[bool, option("--upload", "Send --server the model itself.")] = False,
     quidditch: Checkout = None,
     every_row: EveryRow = False,

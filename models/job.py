@@ -109,6 +109,38 @@ class Difference(Value):
         return f"{self.absolute:.2g} at most ({self.relative:.2g} of the largest value)"
 
 
+class Verdict(Value):
+    """How a build compares with its reference."""
+
+    status: Literal["agrees", "differs", "unchecked"]
+    reference: str
+    calls: tuple[str, ...] = Field(default=(), description="Those on which they agree.")
+    difference: Difference | None = Field(default=None, description="Of the outputs.")
+    by_layer: bool = Field(default=False, description="Whether layers had to be compared.")
+    layer: str | None = Field(default=None, description="The first that disagrees.")
+    detail: str | None = None
+    through: str | None = Field(
+        default=None, description="The CPU whose build stood in for one that cannot run here."
+    )
+    notes: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        subject = "the build"
+        if self.through:
+            subject = (
+                f"the build cannot run here; this machine's ({self.through}) of the same model"
+            )
+        if self.status == "unchecked":
+            return f"the build was not checked against {self.reference}: {self.detail}"
+        if self.status == "differs":
+            return f"{subject} disagrees with {self.reference} {self.detail}"
+        calls = self.calls[0] if len(self.calls) == 1 else f"in {len(self.calls)} calls"
+        how = " layer by layer" if self.by_layer else ""
+        cause = "rounding moves its outputs" if self.by_layer else "outputs differ"
+        gap = f"; {cause} by {self.difference}" if self.difference else ""
+        return f"{subject} agrees with {self.reference}{how} {calls}{gap}"
+
+
 class Report(Value):
     platform: Platform
     recipe: tuple[str, ...] = ()
@@ -133,6 +165,7 @@ class Report(Value):
     onnx_runtime: Difference | None = Field(
         default=None, description="Of the outputs from ONNX Runtime's."
     )
+    verdict: Verdict | None = Field(default=None, description="Of an ONNX model's reference.")
 
     @property
     def seconds(self) -> float | None:

@@ -7,7 +7,7 @@ tuner.compile(model_file("net.onnx", dims={"batch": 1}), Path("net.vmfb"), repor
 
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -37,6 +37,8 @@ from .jobs.execute import Interrupted, execute
 from .jobs.lease import Lease
 from .jobs.request import Effort, JobRequest, subject_of, submit
 from .measuring.race import RaceResult
+from .reference.checking import Disagreement
+from .reference.judging import judging
 from .targets.registry import resolve, target_for
 from .targets.target import LocalOptions
 from .tiles.applying import overlaid, read_tiles
@@ -50,6 +52,7 @@ from .tuning.size_check import assumed_sizes_note
 __all__ = [
     "Client",
     "Compiled",
+    "Disagreement",
     "Effort",
     "Exported",
     "Interrupted",
@@ -216,12 +219,24 @@ class Tuner:
         auto_tiles: Mode | None = None,
         strict: bool = False,
         configured_ir: Path | None = None,
+        check: bool = True,
     ) -> Compiled:
-        """Without `auto_tiles` it touches neither the database nor the network."""
+        """Without `auto_tiles` it touches neither the database nor the network.
+
+        Raises `Disagreement`, and writes no module, if the results are not the reference's.
+        """
         proposer = self._proposer(auto_tiles, fall_back=True) if auto_tiles else None
-        with self.builds(_as_tuned(model, tiles), whole=True) as builds:
+        with (
+            self.builds(_as_tuned(model, tiles), whole=True) as builds,
+            judging(builds, model) if check else nullcontext() as judge,
+        ):
             build = partial(
-                compile_model, builds, output=output, strict=strict, configured_ir=configured_ir
+                compile_model,
+                builds,
+                judge=judge,
+                output=output,
+                strict=strict,
+                configured_ir=configured_ir,
             )
             if proposer is None:
                 return build(tiles or Tiles(dispatches={}))

@@ -40,6 +40,8 @@ class Value:
     """The elements of a constant."""
     name: str | None = None
     """What the user's model calls it."""
+    order: tuple[int, ...] | None = None
+    """For a kernel's result, the transpose that gives the elements of `name` in their order."""
 
     @property
     def rank(self) -> int:

@@ -91,7 +91,7 @@ class Scope:
             return []
 
     def _read(self, nodes: Sequence[Any], outputs: Sequence[str], build: Builder) -> list[Tensor]:
-        name, ordered = build.name, _needed(nodes, outputs)
+        name, ordered = build.name, needed_nodes(nodes, outputs)
         used = {*outputs, *(x for node in nested_nodes(ordered) for x in _uses(node))}
         found = self._read_from(0, ordered, used, outputs, build)
         build.name = name
@@ -158,7 +158,7 @@ class Scope:
             pass
         for position, output in enumerate(proto.output):
             self.tensors[output] = tensor = results[position] if position < len(results) else None
-            if tensor and self.caller is None and tensor.value.name is None:
+            if tensor and not self.depth and tensor.value.name is None:
                 tensor.value.name = output
 
     def _node(self, proto: Any, used: set[str], build: Builder) -> Node:
@@ -298,7 +298,7 @@ def _uses(node: Any) -> list[str]:
     return [*node.input, *(x.name for attribute in node.attribute for x in attribute.g.output)]
 
 
-def _needed(nodes: Sequence[Any], outputs: Sequence[str]) -> list[Any]:
+def needed_nodes(nodes: Sequence[Any], outputs: Sequence[str]) -> list[Any]:
     """The nodes that the outputs follow from, in the file's order as far as that is a valid one."""
     makers = {name: i for i, node in enumerate(nodes) for name in node.output if name}
     sources = [

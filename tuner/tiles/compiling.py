@@ -23,9 +23,12 @@ from ...compiler.iree.recipes import steps as recipes
 from ...compiler.iree.tuning_spec import spec_text
 from ...compiler.model_file import ModelFile, parameter_paths
 from ...models.errors import BadInput
+from ...models.job import Verdict
 from ...models.tiles import Tiles
 from ...runtime.device import Options, c_flags
 from ...system.files import replacing, write_text
+from ..reference.checking import Disagreement
+from ..reference.judging import Judge
 from .applying import Applied, Propose, apply_tiles
 from .deployment import build_for
 from .proposing import Proposer
@@ -42,6 +45,8 @@ class Compiled:
     """How `tiletune.runtime` will run the module; None if it is for a GPU."""
     runtime_flags: tuple[str, ...] = ()
     """The same for IREE's C tools."""
+    verdict: Verdict | None = None
+    """None where nothing was to be checked."""
 
 
 @dataclass(frozen=True)
@@ -60,9 +65,15 @@ def compile_model(
     propose: Propose | None = None,
     strict: bool = False,
     configured_ir: Path | None = None,
+    judge: Judge | None = None,
 ) -> Compiled:
+    """Raises `Disagreement`, and writes no module, if `judge` finds it wrong."""
     applied = _apply(builds, tiles, propose, strict)
     build, recipe = build_for(builds, applied), applied.tiles.recipe
+    module = builds.module(recipe, applied.schemes, build)
+    verdict = judge(recipe, applied.schemes, build) if judge else None
+    if verdict and verdict.status == "differs":
+        raise Disagreement(verdict, "no module was written")
     result = Compiled(
         dispatches=len(applied.dispatches),
         tiled=applied.count,
@@ -71,13 +82,14 @@ def compile_model(
         cpu=build.cpu,
         runtime=build.options,
         runtime_flags=tuple(c_flags(build.options)) if build.options else (),
+        verdict=verdict,
     )
     if configured_ir:
         configured = builds.program(recipe, applied.schemes, with_kernel_schemes=True).module
         write_text(
             configured_ir, configured.get_asm(large_elements_limit=64, large_resource_limit=64)
         )
-    _copy(builds.module(recipe, applied.schemes, build), output)
+    _copy(module, output)
     return result
 
 

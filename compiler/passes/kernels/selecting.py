@@ -269,7 +269,7 @@ class _Selector:
         self._flow.makers.update({x.result: x for x in build.layers})
         self._flow.makers[value] = Reshape(plan.name, (value,), turned)
         self._flow.extremes.pop(value, None)
-        stored.name = value.name
+        stored.name, stored.order = value.name, tuple(map(order.index, logical))
 
     def _dispatch(self, match: Match, name: str, kind: Type) -> Sequence[Value]:
         operands, shape = match.operands, tuple(axis.size for axis in leaves(match.order))

@@ -1,0 +1,1 @@
+"""Checks a build against a reference from outside. `checking.py` shows the whole way."""
