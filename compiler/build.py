@@ -17,7 +17,7 @@ from .graph.layers import Graph
 from .graph.verifying import verify
 from .passes.conditions import use_conditions
 from .passes.data_checks import defer_data_checks
-from .passes.host_scalars import measure_on_host
+from .passes.host_scalars import measure_in_dispatches, measure_on_host
 from .passes.kernels.selecting import Selection, select_kernels
 from .passes.routines import replace_routines
 from .passes.simplifying import prune, simplify
@@ -46,6 +46,7 @@ def lowered(
     stages: list[Stage] = [
         partial(replace_routines, typical=typical, by_kernels=processor is not None),
         defer_data_checks,
+        measure_in_dispatches,
         *([partial(select_kernels, selection=selection)] if selection else []),
         prune,
     ]

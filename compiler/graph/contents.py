@@ -170,6 +170,8 @@ def _ratio(x: Scalar) -> tuple[Size, int] | None:
     if not parts or parts[0] is None or parts[-1] is None:
         return None
     (a, m), (b, n) = parts[0], parts[-1]
+    if x.op == "arith.negf":
+        return -a, m
     if x.op in ("math.floor", "math.ceil"):
         return (a // m if x.op == "math.floor" else sizes.ceil_quotient(a, m)), 1
     if x.op in ("arith.addf", "arith.subf") and 1 in (m, n):

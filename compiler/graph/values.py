@@ -288,6 +288,11 @@ def clamp(x: Scalar, low: Operand, high: Operand) -> Scalar:
     return minimum(maximum(x, low), high)
 
 
+def bounded(x: Scalar, low: Operand, high: Operand) -> Scalar:
+    """Like `clamp`, but NaN becomes `low`."""
+    return apply("arith.minnumf", apply("arith.maxnumf", x, lift(low, x.type)), lift(high, x.type))
+
+
 def rebuilt(scalar: Scalar, leaf: Callable[[Scalar, list[Scalar]], Scalar]) -> Scalar:
     """The scalar with other leaves, folded anew. `leaf` gets each with its new arguments."""
     new: dict[Scalar, Scalar] = {}

@@ -34,7 +34,7 @@ def _operation(name: str, in_f64: Function | None = None) -> Function:
 
 sqrt = _operation("sqrt")
 floor = _operation("floor")
-ceil = _operation("ceil")
+ceil = _operation("ceil", lambda x: -floor(-x))  # IREE links no `ceil` for CPUs that lack one.
 round_even = _operation("roundeven")
 exp = _operation("exp", doubles.exp)
 expm1 = _operation("expm1", doubles.expm1)

@@ -11,7 +11,7 @@ from ..graph import sizes
 from ..graph.builder import Builder
 from ..graph.elements import is_floating
 from ..graph.moves import aligned, broadcast_to, replaced, stretched
-from ..graph.values import Scalar, Value, clamp, maximum, minimum, select
+from ..graph.values import Scalar, Value, bounded, maximum, minimum, select
 from .casts import rounded
 from .functions import round_even
 from .node import Node, Operator
@@ -39,12 +39,12 @@ def dequantized(build: Builder, codes: Value, encoding: Encoding) -> Value:
 
 
 def quantized(build: Builder, x: Value, encoding: Encoding, dtype: np.dtype[Any]) -> Tensor:
-    """To one of ONNX's integer types."""
+    """To one of ONNX's integer types. NaN gets the lowest code."""
     bounds, kind = ml_dtypes.iinfo(dtype), held_as(dtype)
 
     def code(real: Scalar, scale: Scalar, zero: Scalar) -> Scalar:
         steps = round_even(real.to("f32") / scale.to("f32"))
-        return clamp(steps + zero.to("f32"), bounds.min, bounds.max).to(kind)
+        return bounded(steps + zero.to("f32"), bounds.min, bounds.max).to(kind)
 
     return Tensor(with_encoding(build, x, encoding, code), dtype)
 
@@ -56,7 +56,7 @@ def dynamically_quantized(build: Builder, x: Value) -> tuple[Value, Encoding]:
     low, high = minimum(least.at(), 0), maximum(most.at(), 0)
     scale = build.compute((), lambda: select(high.equals(low), 1, (high - low) / _BYTE_STEPS))
     zero = build.compute(
-        (), lambda: round_even(clamp(0 - low / scale.at(), 0, _BYTE_STEPS)).to("u8")
+        (), lambda: round_even(bounded(0 - low / scale.at(), 0, _BYTE_STEPS)).to("u8")
     )
     encoding = Encoding(scale, zero)
     return quantized(build, x, encoding, np.dtype(np.uint8)).value, encoding

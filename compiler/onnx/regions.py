@@ -6,10 +6,10 @@ from ..graph import sizes
 from ..graph.builder import Builder, Point
 from ..graph.moves import checked_indices
 from ..graph.sizes import Size
-from ..graph.values import Scalar, Value, clamp, lift, maximum, minimum, select
+from ..graph.values import Scalar, Value, bounded, clamp, lift, maximum, minimum, select
 from .functions import ceil, floor
 from .node import Node, Operator
-from .sampling import Tap, as_position, bounded, mixed
+from .sampling import Tap, as_position, mixed
 
 _MOST_SAMPLES = 2**15
 """Along one side of a bin."""

@@ -10,10 +10,9 @@ from functools import reduce
 
 from ..graph import sizes
 from ..graph.sizes import Size
-from ..graph.values import Operand, Scalar, Value, lift, maximum, minimum, select
+from ..graph.values import Operand, Scalar, Value, bounded, lift, maximum, minimum, select
 from .functions import floor
 from .node import Node
-from .sampling import bounded
 from .tensors import Refused
 
 _LONGEST = 2**30

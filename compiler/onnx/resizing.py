@@ -9,14 +9,13 @@ from ..graph.builder import Builder, Point
 from ..graph.elements import Type, is_floating, limits
 from ..graph.moves import elementwise, replaced
 from ..graph.sizes import Size
-from ..graph.values import Scalar, Value, clamp, lift, maximum, minimum, select
+from ..graph.values import Scalar, Value, bounded, clamp, lift, maximum, minimum, select
 from .functions import ceil, floor, round_even
 from .node import Node, Operator
 from .resize_axes import CROP, ResizedAxis, resized_axes
 from .sampling import (
     Tap,
     as_position,
-    bounded,
     cubic_taps,
     cubic_weight,
     is_within,

@@ -7,7 +7,7 @@ from operator import add, mul
 from typing import NamedTuple
 
 from ..graph.sizes import Size
-from ..graph.values import Operand, Scalar, apply, clamp, lift, select
+from ..graph.values import Scalar, bounded, clamp, select
 from .functions import floor
 
 _FARTHEST = 2**40
@@ -18,11 +18,6 @@ class Tap(NamedTuple):
 
     position: Scalar
     weight: Scalar
-
-
-def bounded(x: Scalar, low: Operand, high: Operand) -> Scalar:
-    """Like `clamp`, but NaN becomes `low`."""
-    return apply("arith.minnumf", apply("arith.maxnumf", x, lift(low, x.type)), lift(high, x.type))
 
 
 def as_position(x: Scalar) -> Scalar:

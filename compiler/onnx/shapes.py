@@ -6,8 +6,10 @@ from ..graph import sizes
 from ..graph.elements import is_floating
 from ..graph.moves import broadcast_shape, broadcast_to, elementwise, transposed
 from ..graph.sizes import Size, product
-from ..graph.values import Value, apply, lift, select
+from ..graph.values import Value, lift, select
 from . import axes
+from .casts import as_type
+from .functions import ceil
 from .node import Node, Operator
 from .tensors import Refused, Tensor, constant, dtype_of, held_as
 
@@ -69,7 +71,7 @@ def _range(node: Node) -> Value:
     [start], [limit], [step] = (build.scalars(x) for x in node.inputs())
     if is_floating(start.type):
         node.require(build.measure(~step.equals(0)), "its step is 0")
-        count = build.measure(apply("math.ceil", (limit - start) / step))
+        count = build.measure(as_type(ceil((limit - start) / step), "i64"))
     else:
         first, last, by = (build.measure(x) for x in (start, limit, step))
         node.require(1 - sizes.equal(by, 0), "its step is 0")

@@ -38,7 +38,7 @@ def measure_on_host(graph: Graph) -> Graph:
             return with_bodies(layer, within)
         scalar = from_inputs(layer.scalar, _DEEPEST, [])
         reads = [part for part in scalar.parts if part.op == "read"]
-        is_plain = all(part.type in _ON_THE_HOST for part in scalar.parts)
+        is_plain = _suits_host(scalar)
         suits = (
             is_plain and len(reads) <= _MOST_READS and set(values_read(scalar)) <= set(graph.inputs)
         )
@@ -48,3 +48,22 @@ def measure_on_host(graph: Graph) -> Graph:
         return replace(body, layers=tuple(map(moved, body.layers)))
 
     return within(graph)
+
+
+def measure_in_dispatches(graph: Graph) -> Graph:
+    """A layer computes each size that takes floats or narrow integers, and the host reads it.
+
+    The host lacks some of their operations, and does others in another precision.
+    """
+    layers: list[Layer] = []
+    for layer in graph.layers:
+        if isinstance(layer, Measure) and not _suits_host(layer.scalar):
+            size = Value("i64", ())
+            layers += [Nest(layer.name, (size,), layer.scalar), replace(layer, scalar=size.at())]
+        else:
+            layers.append(with_bodies(layer, measure_in_dispatches))
+    return replace(graph, layers=tuple(layers))
+
+
+def _suits_host(scalar: Scalar) -> bool:
+    return all(part.type in _ON_THE_HOST for part in scalar.parts)
