@@ -12,7 +12,7 @@ from ..models.errors import BadInput, TiletuneError
 from .options import AsJson, Inputs, Mode, ModeName, Output, Reading, Seed, Strict, Where, option
 
 if TYPE_CHECKING:
-    from ..tuner.api import RaceResult, Tiles, Tuner
+    from ..tuner.api import Tiles, Tuner, Verdict
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An MLIR or ONNX file.")]
 TilesFile = Annotated[Path, typer.Argument(metavar="TILES", help="A tiles.json.")]
@@ -92,6 +92,7 @@ def check(
     where: Where,
     reading: Reading,
     seed: Seed = 0,
+    inputs: Inputs = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare a tiled model with the untuned one: here, or for results alone under an emulator."""
@@ -99,20 +100,20 @@ def check(
     from .printing import print_json, warn
 
     tuner, tiles = with_tiles(where, tiles_file, emulate=True)
-    opinions: list[RaceResult] = []
-    outcome = tuner.check(reading.model(model), tiles, seed, outside=opinions.append)
-    others = [contender for opinion in opinions for contender in opinion.others]
-    for note in (note for opinion in opinions for note in opinion.notes):
+    verdicts: list[Verdict] = []
+    outcome = tuner.check(reading.model(model, inputs), tiles, seed, outside=verdicts.append)
+    for note in (note for verdict in verdicts for note in verdict.notes):
         warn(note)
     if as_json:
-        print_json(outcome.to_json() | {"outside": [other.to_json() for other in others]})
+        outside = [{"name": x.reference, "settings": "1 thread", **x.to_json()} for x in verdicts]
+        print_json(outcome.to_json() | {"outside": outside})
     if outcome.status != "ok":
         raise TiletuneError(f"{outcome.status}: {outcome.detail}")
     if not as_json:
         speed = f"{speedup_text(outcome.timing)}, measured" if outcome.timing else None
         print(f"same outputs; {speed or 'emulated, not timed'}")
-        for other in others:
-            print(f"difference from {other.name}: {other.difference}")
+        for verdict in verdicts:
+            print(verdict)
 
 
 def export(

@@ -28,7 +28,9 @@ Entry = tuple[Figures, Sequence[str]]
 
 def print_report(report: Report, every_row: bool) -> None:
     _say(_result_text(report))
-    if report.onnx_runtime:
+    if report.verdict:
+        _say(str(report.verdict))
+    elif report.onnx_runtime:
         _say(f"outputs differ from ONNX Runtime's by {report.onnx_runtime}")
     _say(f"platform: {report.platform}")
     if report.recipe:
@@ -102,7 +104,8 @@ def _result_text(report: Report) -> str:
     if report.is_unchanged:
         return f"unchanged: the result is IREE's default build, which takes {before}, measured"
     outputs = "same outputs" if report.check == "ok" else f"outputs {report.check}"
-    return f"before {before}, after {after}: {speedup_text(timing)}, measured, {outputs}"
+    first = "as proposed" if report.baseline else "before"
+    return f"{first} {before}, after {after}: {speedup_text(timing)}, measured, {outputs}"
 
 
 def _print_runtime(runtime: RuntimeOptions) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ..models.errors import BadInput
 from .options import (
     AsJson,
     Checkout,
@@ -90,6 +91,9 @@ def inspect(
     where: Where,
     reading: Reading,
     recipe: RecipeName = None,
+    graph: Annotated[
+        bool, typer.Option("--graph", help="Print the graph after the passes.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """List a model's layers, with the dispatches that compute them."""
@@ -99,6 +103,11 @@ def inspect(
 
     tuner = where.tuner()
     subject = reading.subject(tuner, subjects)
+    if graph:
+        if not isinstance(subject, ModelFile):
+            raise BadInput(f"{subjects[0]}: --graph needs a model's file")
+        text = tuner.graph(subject, recipe_of(recipe))
+        return print_json({"graph": text}) if as_json else print(text)
     dispatches = tuner.inspect(subject, recipe_of(recipe) or ())
     if as_json:
         keys = (d.signature.key if d.signature else None for d in dispatches)

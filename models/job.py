@@ -153,6 +153,9 @@ class Report(Value):
     timing: Timing | None = Field(
         default=None, description="The whole model against IREE's default."
     )
+    baseline: Literal["proposal"] | None = Field(
+        default=None, description="What the timings are against, if not IREE's default."
+    )
     typical: Typical | None = Field(default=None, description="As given.")
     by_size: tuple[SizeResult, ...] | None = None
     rows: tuple[Row, ...]

@@ -87,11 +87,22 @@ class ModelWork(Value):
     platform: Platform
     module: Digest
     function: str | None = None
-    inputs: dict[int, Digest] = Field(default={}, description="Real inputs, by argument position.")
+    inputs: dict[int, Digest] = Field(
+        default={}, description="As .npy files, by argument position."
+    )
     candidates: tuple[Build, ...]
     baseline: Build | None = Field(
         default=None, description="What to time against, if not the untuned."
     )
+    untuned: Build | None = Field(
+        default=None, description="What stands in for IREE's default build, if that cannot serve."
+    )
+    vouched: tuple[tuple[str, ...], ...] | None = Field(
+        default=None,
+        description="The recipes that an outside reference found right, whatever the untuned build "
+        "gives. None if no such reference can run the builds.",
+    )
+    most_seconds: float | None = Field(default=None, description="For the runs of one load.")
     sizes: Case | None = Field(
         default=None, description="For dynamic sizes; None is the tuned case."
     )

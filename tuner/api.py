@@ -14,15 +14,16 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from ..compiler.builds import Builds
+from ..compiler.graph.printing import graph_text
 from ..compiler.iree.compiler import CompileError
 from ..compiler.iree.failures import explained
-from ..compiler.iree.recipes.steps import normalized
+from ..compiler.iree.recipes.steps import KERNELS, normalized
 from ..compiler.model_file import ModelFile, read_model
 from ..db.store import Store
 from ..models.cost import Mode
 from ..models.dispatch import Dispatch
 from ..models.errors import BadInput, TiletuneError
-from ..models.job import ENDED, Listener, Progress, Report
+from ..models.job import ENDED, Listener, Progress, Report, Verdict
 from ..models.platform import PartialPlatform
 from ..models.tiles import Tiles
 from ..models.values import first_problem
@@ -37,17 +38,17 @@ from .jobs.execute import Interrupted, execute
 from .jobs.lease import Lease
 from .jobs.request import Effort, JobRequest, subject_of, submit
 from .measuring.race import RaceResult
-from .reference.checking import Disagreement
+from .reference.checking import Disagreement, Reference
 from .reference.judging import judging
 from .targets.registry import resolve, target_for
 from .targets.target import LocalOptions
 from .tiles.applying import overlaid, read_tiles
 from .tiles.compiling import Compiled, Exported, compile_model, compile_proposed, export_spec
 from .tiles.proposing import Proposer, answer_batch
-from .tuning.build_race import compare_builds, second_opinion
+from .tuning.build_race import compare_builds
 from .tuning.checking import check_model
 from .tuning.remote_searching import follow
-from .tuning.size_check import assumed_sizes_note
+from .tuning.size_check import assumed_sizes_note, typical_as_given
 
 __all__ = [
     "Client",
@@ -62,6 +63,7 @@ __all__ = [
     "Subject",
     "Tiles",
     "Tuner",
+    "Verdict",
     "model_file",
 ]
 
@@ -146,6 +148,13 @@ class Tuner:
         with self.builds(subject) as builds:
             return builds.dispatches(normalized(recipe))
 
+    def graph(self, model: ModelFile, recipe: Sequence[str] | None = None) -> str:
+        """The graph after the passes, as text. With no recipe, it has kernels where any run."""
+        with self.builds(model) as builds:
+            processor = builds.backend.processor
+            kernels = processor is not None and (recipe is None or KERNELS in normalized(recipe))
+            return "\n\n".join(map(graph_text, builds.source.graphs(processor, kernels)))
+
     def tune(
         self,
         subject: Subject,
@@ -208,7 +217,8 @@ class Tuner:
         with self.builds(subject) as builds:
             report = proposer.for_model(builds, chosen)
             notes = (*assumed_sizes_note(builds.dynamic_sizes()), *report.notes)
-        return report.model_copy(update={"typical": subject.typical or None, "notes": notes})
+            typical = typical_as_given(subject, builds)
+        return report.model_copy(update={"typical": typical or None, "notes": notes})
 
     def compile(
         self,
@@ -226,6 +236,8 @@ class Tuner:
         Raises `Disagreement`, and writes no module, if the results are not the reference's.
         """
         proposer = self._proposer(auto_tiles, fall_back=True) if auto_tiles else None
+        if proposer and tiles is None and (tuned := self._tuned_report(model)):
+            tiles = tuned.tiles
         with (
             self.builds(_as_tuned(model, tiles), whole=True) as builds,
             judging(builds, model) if check else nullcontext() as judge,
@@ -240,8 +252,6 @@ class Tuner:
             )
             if proposer is None:
                 return build(tiles or Tiles(dispatches={}))
-            if tiles is None and (tuned := self._tuned_report(model)):
-                tiles = tuned.tiles
             if tiles:
                 return build(tiles, propose=proposer.picks)
             for note in assumed_sizes_note(builds.dynamic_sizes()):
@@ -258,18 +268,18 @@ class Tuner:
         tiles: Tiles,
         seed: int = 0,
         *,
-        outside: Callable[[RaceResult], None] | None = None,
+        outside: Callable[[Verdict], None] | None = None,
     ) -> Outcome:
         """Compares the tiled model with the untuned one. An emulator gives no timing.
 
-        `outside` is told how far the outputs lie from ONNX Runtime's, where that can be known.
+        An ONNX model is held against ONNX Runtime too, and `outside` is told how that ended.
         """
         with self.builds(_as_tuned(model, tiles)) as builds:
-            outcome = check_model(self.target, builds, tiles, seed)
-            ran = outcome.status in ("ok", "wrong-output")
-            if outside and ran and (opinion := second_opinion(builds, model, tiles, seed)):
-                outside(opinion)
-            return outcome
+            reference = Reference(builds, model, seed, for_timing=True) if model.is_onnx else None
+            outcome, verdict = check_model(self.target, builds, tiles, seed, reference)
+        if outside and verdict:
+            outside(verdict)
+        return outcome
 
     def compare(
         self, model: ModelFile, tiles: Tiles, seconds: float = 10, seed: int = 0

@@ -145,4 +145,4 @@ def test_compare_and_check_give_the_difference_from_onnx_runtime(tiletune):
     assert [other["name"] for other in others] == ["IREE's default", "ONNX Runtime"]
     assert all(x["difference"]["relative"] < 1e-5 and x["timing"]["speedup"] > 0 for x in others)
     checked = tiletune("check", "tiles.json", "--model", "model.onnx", *DIM, "--threads", 1)
-    assert "difference from ONNX Runtime" in checked.out
+    assert "agrees with ONNX Runtime" in checked.out

@@ -24,7 +24,6 @@ from tiletune.tuner.analysis.estimates import estimates
 from tiletune.tuner.api import model_file
 from tiletune.tuner.jobs.request import JobRequest, submit
 from tiletune.tuner.measuring.profiles import Event, profiles_of, usual_profile
-from tiletune.tuner.tuning.build_race import has_second_opinion
 from tiletune.tuner.tuning.explaining import steps_of
 from tiletune.tuner.tuning.final_check import Checked
 
@@ -143,9 +142,6 @@ def test_tune_names_layers(tiletune, tuner):
     text = tiletune(*words, "-o", "my tiles.json").out
     assert "stem/conv" in text and "convolution 3x3" in text and "outside any dispatch" in text
     assert text.endswith("compile net.onnx --import-tiles 'my tiles.json' -o model.vmfb\n")
-    upload = model_file("net.onnx").model_copy(update={"untrusted": True})
-    with tuner.builds(model_file("net.onnx")) as builds:
-        assert not has_second_opinion(builds, upload)
 
 
 def test_compare_races_each_typical_size(tiletune):

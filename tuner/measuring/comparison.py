@@ -44,6 +44,8 @@ class Runnable(Value):
     runtime: RuntimeOptions | None = None
     tolerance: Tolerance | None = None
     """In place of the comparison's."""
+    vouched: bool = False
+    """Whether it is known to be right, so that its calls need only agree with each other."""
 
 
 class Comparison(Value):

@@ -87,6 +87,7 @@ def with_quantization_noise(traits: Traits) -> Tolerance:
 
     Where activations are rounded to bytes, a change in a float's last bit moves some byte by a
     whole step, and a few layers later the two builds differ by the quantization's own noise.
+    It serves only where no outside reference can run the build and compare its layers.
     """
     return model_tolerance(traits).model_copy(
         update={"overall": _QUANTIZATION_NOISE * traits.quantizes}

@@ -51,6 +51,8 @@ def mismatch(
     outputs: Sequence[Array], references: Sequence[Array], tolerance: Tolerance
 ) -> str | None:
     for position, (output, reference) in enumerate(zip(outputs, references, strict=True)):
+        if output.size != reference.size:
+            return f"output {position} has {output.size} elements, not {reference.size}"
         wrong = _wrong_elements(output.ravel(), reference.ravel(), tolerance)
         if wrong.size and not relative_error(output, reference) <= tolerance.overall:
             got, expected = output.ravel()[wrong[0]], reference.ravel()[wrong[0]]

@@ -1,27 +1,29 @@
 """Builds a whole model in several ways, checks each against the untuned build, and times it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from math import prod
 from pathlib import Path
 
 import numpy as np
 
 from ...compiler.backend import Backend
-from ...compiler.builds import Builds
+from ...compiler.builds import Builds, Schemes
 from ...compiler.iree.compiler import CompileError
-from ...compiler.iree.recipes.steps import KERNELS
+from ...compiler.iree.recipes.steps import KERNELS, Recipe
 from ...compiler.mlir.entry import Entry
 from ...compiler.sources import source_at
 from ...models.errors import BadInput
+from ...models.runtime_options import RuntimeOptions
 from ...models.typical import Case, DynamicSizes
 from ...models.values import digest
 from ...models.work import Build, ModelWork, Outcome
 from ...system import host
 from ...system.children import GIB, Limits
+from ...system.machine import Machine
 from ...system.module_cache import ModuleCache
 from ...system.stopping import thread_pool
 from .comparing import compare
-from .comparison import Comparison, Runnable, Tensor
+from .comparison import Comparison, Result, Runnable, Tensor
 from .devices import runnable, runtime_for_call
 from .inputs import model_input, model_tolerance, with_quantization_noise
 
@@ -37,20 +39,23 @@ def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> I
     reference_backend = backend.reference()
     untuned = Builds(reference_backend, modules, work.module, work.function)
     machine = backend.machine()
+    plain: tuple[Recipe, Schemes] = (
+        (work.untuned.recipe, work.untuned.schemes) if work.untuned else ((), {})
+    )
 
     # Builds that differ in their runtime options alone share one module.
     distinct = {digest(b.recipe, b.schemes): b for b in work.candidates}
     is_large = modules.path(work.module).stat().st_size > _LARGE_MODEL_BYTES
     # Much of a compile runs on one thread, so two at a time take little longer than one.
     with thread_pool(1 if is_large else min(host.cores(), _MOST_COMPILES)) as pool:
-        untuned_build = pool.submit(untuned.module, (), {})
+        untuned_build = pool.submit(untuned.module, *plain)
         built = {
             key: pool.submit(builds.module, b.recipe, b.schemes) for key, b in distinct.items()
         }
     reference = untuned_build.result()
     source = builds.source
     entry, tolerance = source.entry(work.function), model_tolerance(source.traits)
-    noisy = {"tolerance": with_quantization_noise(source.traits)}
+    noisy = with_quantization_noise(source.traits) if work.vouched is None else None
     inputs = _inputs(work, entry, source.sizes, modules)
 
     def compile_build(build: Build) -> Runnable:
@@ -62,7 +67,7 @@ def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> I
         baseline = compile_build(work.baseline)
     else:
         baseline = runnable(
-            work.platform, machine, builds.module((), {}) if work.rounds else reference
+            work.platform, machine, builds.module(*plain) if work.rounds else reference
         )
     compiled: dict[str, Runnable] = {}
     for build in work.candidates:
@@ -73,7 +78,8 @@ def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> I
             yield Outcome(trial=build.trial, status="compile-error", detail=str(error))
 
     for build in (x for x in work.candidates if KERNELS in x.recipe and x.trial in compiled):
-        compiled[build.trial] = compiled[build.trial].model_copy(update=noisy)
+        leeway = {"tolerance": noisy, "vouched": build.recipe in (work.vouched or ())}
+        compiled[build.trial] = compiled[build.trial].model_copy(update=leeway)
     comparison = Comparison(
         machine=machine,
         reference_machine=reference_backend.machine(),
@@ -92,9 +98,50 @@ def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> I
         rounds=work.rounds,
         profile=work.profile and machine.tools is None,
     )
-    limits = Limits(_RUN_SECONDS * work.loads, 4 * GIB + 16 * baseline.module.stat().st_size)
+    limits = _limits((work.most_seconds or _RUN_SECONDS) * work.loads, baseline.module)
     for trial, result in zip(compiled, compare(comparison, limits, modules.folder), strict=True):
         yield Outcome(trial=trial, **result.to_json())
+
+
+def check_module(
+    builds: Builds,
+    function: str | None,
+    module: Path,
+    recipe: Recipe,
+    real: Mapping[int, str],
+    seconds: float,
+) -> Result:
+    """Compares a module that this CPU can run with the untuned build, and times nothing."""
+    source, platform = builds.source, builds.backend.platform
+    work = ModelWork(platform=platform, module=builds.model, inputs=dict(real), candidates=())
+    entry, runtime = (
+        source.entry(function),
+        RuntimeOptions(threads=min(platform.threads, host.cores())),
+    )
+    machine = Machine(driver="local-sync" if runtime.threads == 1 else "local-task")
+    untuned = Runnable(module=builds.module((), {}), runtime=runtime)
+    comparison = Comparison(
+        machine=machine,
+        reference_machine=machine,
+        reference=untuned,
+        baseline=untuned,
+        candidates=(Runnable(module=module, runtime=runtime),),
+        check_function=entry.name,
+        time_function=entry.name,
+        inputs=tuple(_inputs(work, entry, source.sizes, builds.modules)),
+        results=entry.results,
+        tolerance=(with_quantization_noise if KERNELS in recipe else model_tolerance)(
+            source.traits
+        ),
+        seed=work.seed,
+        stateful=entry.stateful,
+        rounds=0,
+    )
+    return next(compare(comparison, _limits(seconds, module), builds.modules.folder))
+
+
+def _limits(seconds: float, module: Path) -> Limits:
+    return Limits(seconds, 4 * GIB + 16 * module.stat().st_size)
 
 
 def timed_case(work: ModelWork, modules: ModuleCache) -> Case:
@@ -116,11 +163,10 @@ def timed_case(work: ModelWork, modules: ModuleCache) -> Case:
 def _inputs(
     work: ModelWork, entry: Entry, dynamic: DynamicSizes, modules: ModuleCache
 ) -> list[Tensor]:
-    """Returns the real inputs, unless the work names other sizes, and seeded ones for the rest."""
+    """Returns the inputs that the work gives, and seeded ones for the rest."""
     real = {
         position: _real_input(modules.path(name), model_input(*entry.inputs[position]))
         for position, name in work.inputs.items()
-        if work.sizes is None
     }
     of_real = {
         dynamic.names[place]: size

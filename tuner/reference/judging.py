@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
+from functools import partial
 
 from ...compiler.builds import Builds, Schemes
 from ...compiler.iree.recipes.steps import Recipe
@@ -10,19 +11,20 @@ from ...models.job import Verdict
 from ...runtime.description import Build
 from ...system.stopping import thread_pool
 from .checking import Reference
+from .stock import stock_verdict
 
 Judge = Callable[[Recipe, Schemes, Build], Verdict | None]
 """For the module that `Builds.module` gives for the same arguments."""
 
 
 @contextmanager
-def judging(builds: Builds, file: ModelFile) -> Generator[Judge | None]:
+def judging(builds: Builds, file: ModelFile) -> Generator[Judge]:
     """The reference answers its calls while the model compiles."""
-    real = real_inputs(file, builds.model, builds.modules) if file.inputs else {}
     if not file.is_onnx:
-        yield None
+        real = real_inputs(file, builds.model, builds.modules) if file.inputs else {}
+        yield partial(stock_verdict, builds, file, real)
         return
-    reference = Reference(builds, file, real)
+    reference = Reference(builds, file)
     with thread_pool(1) as pool:
         sampled = pool.submit(lambda: reference.samples)
 

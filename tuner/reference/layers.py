@@ -25,7 +25,7 @@ _NOISE_FACTOR = 3
 """Two builds whose roundings differ are about equally far from the reference."""
 
 
-class _Walk:
+class Walk:
     """One call of the reference."""
 
     def __init__(self, stepper: Stepper, rounds_inputs: bool, feed: dict[str, Array]) -> None:
@@ -92,7 +92,7 @@ def _finding(request: LayerRequest, stepper: Stepper, sample: Sample) -> Finding
         if definitions[x.name] == 1 and (array := x.in_order(result)) is not None
     }
     try:
-        walk = _Walk(stepper, request.rounds_inputs, arrays.inputs)
+        walk = Walk(stepper, request.rounds_inputs, arrays.inputs)
         fault = walk.first_fault(stored, dict(zip(names, outputs, strict=True)))
     except (Rejected, Unavailable) as error:
         return Finding(status="fault", detail=f"on our values the reference stops at {error}")

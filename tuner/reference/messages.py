@@ -14,6 +14,8 @@ from ...models.values import Value
 from ...runtime import Options, TensorSpec
 from ...runtime.buffers import Array
 
+REAL = "on your inputs"
+
 
 class OnnxFile(Value):
     path: Path
@@ -47,8 +49,8 @@ class Sample(Value):
 class Samples(Value):
     reference: str = "ONNX Runtime"
     samples: tuple[Sample, ...] = ()
-    inputs: dict[int, tuple[Path, ...]] = Field(
-        default={}, description="Valid inputs as .npy files, by the position of their case."
+    inputs: dict[str, tuple[Path, ...]] = Field(
+        default={}, description="Valid inputs as .npy files, by their case's text or `REAL`."
     )
     obstacle: str | None = Field(default=None, description="Why a call could not be answered.")
 

@@ -1,4 +1,4 @@
-"""The child process that makes valid calls and has the reference answer them: `python -m … FILE`."""
+"""The child process that has the reference answer some valid calls: `python -m … FILE`."""
 
 import sys
 import time
@@ -15,7 +15,7 @@ from ..measuring.tensors import is_informative
 from .closeness import holds_floats, widened
 from .engines import Rejected, Run, Unavailable, onnx_runtime
 from .feeds import WAYS, Feeds
-from .messages import Arrays, Sample, SampleRequest, Samples
+from .messages import REAL, Arrays, Sample, SampleRequest, Samples
 from .stepping import Stepper
 
 _SECONDS = 4
@@ -56,7 +56,7 @@ class _Sampler:
         """The scale of each case that was answered, and its seconds."""
 
     def samples(self) -> Samples:
-        request, inputs = self._request, dict[int, tuple[Path, ...]]()
+        request, inputs = self._request, dict[str, tuple[Path, ...]]()
         real = {request.specs[i].name: np.load(path) for i, path in request.real.items()}
         calls = [(0, real)] * bool(real) + [(i, {}) for i in range(len(request.cases))]
         for number, given in calls:
@@ -66,9 +66,9 @@ class _Sampler:
                     attempt = self._best_attempt(case, choice, given)
                     self._keep(attempt, case, bool(given), number < request.typical)
                     best = attempt if best is None or attempt.merit > best.merit else best
-            if request.saves_inputs and number not in inputs:
+            if request.saves_inputs:
                 feed = best.feed if best else self._feeds.feed(case, self._ways[0], 0, given)
-                inputs[number] = self._saved(feed, number)
+                inputs[REAL if given else str(case)] = self._saved(feed, len(inputs))
         by_evaluator = self._whole is None and self._stepper.used_evaluator
         return Samples(
             reference="ONNX's reference evaluator" if by_evaluator else "ONNX Runtime",
@@ -110,7 +110,7 @@ class _Sampler:
 
     def _keep(self, attempt: _Attempt, case: Case, is_real: bool, is_typical: bool) -> None:
         sizes = " ".join(filter(None, [str(case), *self._feeds.flags(attempt.feed)]))
-        label = "on your inputs" if is_real else f"at {sizes}" if sizes else "on seeded inputs"
+        label = REAL if is_real else f"at {sizes}" if sizes else "on seeded inputs"
         if attempt.refusal:
             self._obstacle = self._obstacle or f"{label}, {attempt.refusal}"
         if isinstance(attempt.refusal, Unavailable):

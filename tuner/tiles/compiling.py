@@ -31,6 +31,7 @@ from ..reference.checking import Disagreement
 from ..reference.judging import Judge
 from .applying import Applied, Propose, apply_tiles
 from .deployment import build_for
+from .kernel_coverage import kernel_warnings
 from .proposing import Proposer
 
 
@@ -78,7 +79,7 @@ def compile_model(
         dispatches=len(applied.dispatches),
         tiled=applied.count,
         proposed=applied.proposed,
-        warnings=applied.warnings,
+        warnings=[*applied.warnings, *kernel_warnings(builds, recipe)],
         cpu=build.cpu,
         runtime=build.options,
         runtime_flags=tuple(c_flags(build.options)) if build.options else (),

@@ -9,6 +9,7 @@ from ...models.errors import BadInput, TiletuneError
 from ...models.job import Report, Row
 from ...models.runtime_options import RuntimeOptions
 from ...models.tiles import Pick, Tiles
+from ...models.typical import Case
 from ...models.work import ModelWork, Source, scaled
 from ...system.children import Limits, run
 from ...system.machine_lock import machine_lock
@@ -16,6 +17,7 @@ from ..measuring import onnx_runtime
 from ..measuring.comparing import NO_NUMPY_THREADS
 from ..measuring.race import Entrant, Race, RaceResult
 from ..measuring.whole_models import measure_builds
+from ..reference.checking import Reference
 from ..tiles.applying import Applied, apply_tiles
 from ..tiles.deployment import build_for
 from .explaining import rates_for
@@ -35,13 +37,25 @@ def compare_builds(
     # Real inputs have sizes of their own.
     cases = dynamic.cases if dynamic.cases and not file.inputs else (race.sizes,)
     each = {"default": default, "seconds": seconds / len(cases)}
+    reference = Reference(builds, file, seed, for_timing=True) if file.is_onnx else None
+
+    def valid_inputs(case: Case) -> dict[int, str]:
+        return reference.valid_inputs(None if file.inputs else case) if reference else {}
+
+    def at(case: Case) -> Race:
+        names = [spec.name for spec in builds.source.interface(file.function).inputs]
+        files = {names[i]: builds.modules.path(x) for i, x in valid_inputs(case).items()}
+        return race.model_copy(update=each | {"sizes": case, "inputs": files or file.inputs})
+
     with machine_lock():
-        results = [_hold(race.model_copy(update=each | {"sizes": case})) for case in cases]
+        results = [_hold(at(case)) for case in cases]
         result = results[cases.index(race.sizes)]
         report = (
             None
             if dynamic.cases and file.inputs
-            else _by_layer(builds, applied.tiles, applied.schemes, race, result)
+            else _by_layer(
+                builds, applied.tiles, applied.schemes, race, result, valid_inputs(race.sizes)
+            )
         )
     notes += [note for each_result in results for note in each_result.notes]
     by_size = tuple(results) if len(results) > 1 else ()
@@ -49,20 +63,13 @@ def compare_builds(
     return result.model_copy(update=found)
 
 
-def second_opinion(builds: Builds, file: ModelFile, tiles: Tiles, seed: int) -> RaceResult | None:
-    """The difference from ONNX Runtime, untimed. It can show a fault in the import itself."""
-    return _hold(_race(builds, file, tiles, seed)[0]) if has_second_opinion(builds, file) else None
-
-
-def has_second_opinion(builds: Builds, file: ModelFile) -> bool:
-    """An upload never reaches ONNX Runtime, which would read whatever the file tells it to."""
-    if file.untrusted or not file.is_onnx:
-        return False
-    return onnx_runtime.is_installed() and not builds.backend.machine().tools
-
-
 def _by_layer(
-    builds: Builds, tiles: Tiles, schemes: Schemes, race: Race, result: RaceResult
+    builds: Builds,
+    tiles: Tiles,
+    schemes: Schemes,
+    race: Race,
+    result: RaceResult,
+    inputs: dict[int, str],
 ) -> Report | None:
     """Profiles the tuned build, at the sizes that it is tuned for."""
     backend, platform = builds.backend, builds.backend.platform
@@ -76,6 +83,8 @@ def _by_layer(
         module=builds.model,
         function=builds.function,
         candidates=(build_of(tiles.recipe, picks, runtime),),
+        inputs=inputs,
+        vouched=(tiles.recipe,),
         rounds=0,
         profile=True,
     )

@@ -1,17 +1,21 @@
-"""Checks and times a model with a tiles file against the untuned one."""
+"""Checks and times a model with a tiles file against the untuned one, and its reference."""
 
 from ...compiler.builds import Builds
 from ...compiler.iree.program import Function
+from ...models.job import Verdict
 from ...models.tiles import Tiles
 from ...models.values import Json, digest
 from ...models.work import Build, ModelWork, Outcome
+from ..reference.checking import Reference
 from ..search.runner import LocalRunner
 from ..targets.target import Target
 from ..tiles.applying import apply_tiles
-from .whole_model import ModelTimer
+from .baseline import timer_for, verdict_on
 
 
-def check_model(target: Target, builds: Builds, tiles: Tiles, seed: int) -> Outcome:
+def check_model(
+    target: Target, builds: Builds, tiles: Tiles, seed: int, reference: Reference | None
+) -> tuple[Outcome, Verdict | None]:
     emulated = target.backend.machine().emulated
     applied = apply_tiles(builds, tiles, None)
     schemes, trial, tiles = applied.schemes, digest(tiles.to_json()), applied.tiles
@@ -23,7 +27,9 @@ def check_model(target: Target, builds: Builds, tiles: Tiles, seed: int) -> Outc
                 _substitute(target, function),
             )
             if key in schemes or substitute is None:
-                return Outcome(trial=trial, status="unchecked", detail=f"{function.name}: {reason}")
+                return Outcome(
+                    trial=trial, status="unchecked", detail=f"{function.name}: {reason}"
+                ), None
             schemes[key] = substitute
     del program
     runtime = tiles.runtime and tiles.runtime.on_at_most(target.platform.threads)
@@ -36,13 +42,15 @@ def check_model(target: Target, builds: Builds, tiles: Tiles, seed: int) -> Outc
         rounds=0,
         seed=seed,
     )
-    runner = LocalRunner(target, builds.modules)
-    if emulated:
-        [outcome] = runner.run(work)
-        return outcome
-    timer = ModelTimer(runner, work)
-    first = timer.time_once(build)
-    return timer.compare([build])[0] if first.status == "ok" else first
+    timer = timer_for(LocalRunner(target, builds.modules), work, reference)
+    [outcome] = timer.runner.run(timer.template) if emulated else [timer.time_once(build)]
+    if outcome.status == "ok" and not emulated:
+        [outcome] = timer.compare([build])
+    if reference is None or outcome.status not in ("ok", "unchecked", "wrong-output"):
+        return outcome, None
+    if (verdict := verdict_on(build, reference)).status == "differs":
+        outcome = Outcome(trial=trial, status="wrong-output", detail=str(verdict)[:2000])
+    return outcome, verdict
 
 
 def _substitute(target: Target, function: Function) -> Json | None:

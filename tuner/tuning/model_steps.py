@@ -5,14 +5,15 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ...compiler.builds import Builds
+from ...compiler.iree.compiler import CompileError
 from ...compiler.iree.recipes.steps import KERNELS, Recipe
 from ...compiler.model_file import ModelFile, read_model, real_inputs
 from ...models.dispatch import Dispatch
-from ...models.errors import BadInput, TiletuneError
+from ...models.errors import BadInput
 from ...models.job import Progress, Report, Row, SizeResult, TuningStep
 from ...models.runtime_options import RuntimeOptions
 from ...models.tiles import Pick
-from ...models.typical import Case, DynamicSizes
+from ...models.typical import Case, DynamicSizes, Typical
 from ...models.wire import excess
 from ...models.work import ModelWork, scaled
 from ...system.machine_lock import machine_lock
@@ -21,10 +22,12 @@ from ..advice.advisor import Advisor
 from ..measuring import rates
 from ..measuring.devices import runtime_for_call
 from ..measuring.whole_models import timed_case
+from ..reference.checking import Disagreement, Reference
 from ..search.runner import LocalRunner, Runner
 from ..targets.target import Target
+from ..tiles.kernel_coverage import kernel_warnings
 from . import final_check, limits
-from .build_race import has_second_opinion, second_opinion
+from .baseline import stand_in_recipe, timer_for, verdict_on, without_untuned
 from .explaining import rates_for, steps_of
 from .final_check import Checked
 from .job import RunningJob
@@ -37,7 +40,7 @@ from .runtime_choice import (
     seconds_to_choose,
 )
 from .searching import Searcher, row_of
-from .size_check import assumed_sizes_note, check_sizes, seconds_to_check_sizes
+from .size_check import assumed_sizes_note, check_sizes, seconds_to_check_sizes, typical_as_given
 from .whole_model import ModelTimer, Picks, build_of, quantizes
 
 _NO_GAIN = "nothing was shown to make the whole model faster, so it keeps IREE's defaults"
@@ -47,9 +50,7 @@ _REQUANTIZED = (
 )
 # A bisection step is planned for only where it takes under this share of the budget.
 _BISECTION_SHARE = 0.15
-# A second opinion starts a process, and reads the model several times over.
-_OPINION_S = 2
-_OPINION_BYTES_A_SECOND = 30e6
+_REFERENCE_S = 2
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ class Model:
     """Those worth a look, the likeliest winner first."""
     timer: ModelTimer | None
     """None where a service searches, and this machine cannot run the model."""
+    reference: Reference | None
+    """None for MLIR, whose reference is the untuned build."""
 
 
 @dataclass
@@ -81,6 +84,11 @@ class ModelSteps:
     _by_size: tuple[SizeResult, ...] = ()
     _steps: tuple[TuningStep, ...] = ()
     _warned: bool = False
+    _typical: Typical = field(default_factory=dict[str, tuple[int, ...]])
+    _untuned_fault: str | None = None
+    _stand_in: Recipe | None = None
+    _warnings: list[str] = field(default_factory=list[str])
+    """Those that hold for the recipe that is being tried."""
 
     def read(self) -> Model:
         """Imports the model and lists its dispatches. Refuses or warns if it is too large."""
@@ -92,15 +100,24 @@ class ModelSteps:
             builds = Builds(self.target.backend, self.modules, model, file.function)
             self._sizes = builds.dynamic_sizes()
             self._notes += assumed_sizes_note(self._sizes)
-            start = time.monotonic()
-            self._dispatches = builds.dispatches(())
-            configuring_s = time.monotonic() - start
+            self._typical = typical_as_given(file, builds)
             recipes = builds.recipes() if request.recipe is None else [request.recipe]
+            start = time.monotonic()
+            try:
+                self._dispatches = builds.dispatches(())
+            except CompileError as error:
+                if not (file.is_onnx and (recipe := stand_in_recipe(recipes))):
+                    raise
+                self._untuned_fault = f"cannot be compiled ({error.ending.cause})"
+                self._dispatches = builds.dispatches(recipe)
+            configuring_s = time.monotonic() - start
+        seed = request.effort.seed
+        reference = Reference(builds, file, seed, for_timing=True) if file.is_onnx else None
         for dispatch in self._dispatches if file.untrusted else ():
             if dispatch.signature and (why := excess(dispatch.signature)):
                 raise BadInput(f"{dispatch.name}: {why}", "model")
         if self.runner is None:
-            return Model(builds, recipes, None)
+            return Model(builds, recipes, None, reference)
         if not file.untrusted:
             limits.require_timeable(self._dispatches)
         self._warn_of_short_budget(limits.least_seconds(len(self._dispatches), configuring_s))
@@ -110,21 +127,27 @@ class ModelSteps:
             function=file.function,
             inputs=inputs,
             candidates=(),
-            seed=request.effort.seed,
+            seed=seed,
         )
         at_real_sizes = inputs and self._sizes.cases
         self._timed = timed_case(work, self.modules) if at_real_sizes else self._sizes.tuned
-        return Model(builds, recipes, ModelTimer(self.runner, work))
+        return Model(builds, recipes, timer_for(self.runner, work, reference), reference)
 
     def race_recipes(self, model: Model, timer: ModelTimer) -> tuple[Plan, ...]:
         """Returns the plans to try, best first. A resumed job reuses its earlier race."""
         if self.job.plan:
             ranking = Ranking.model_validate(self.job.plan)
         else:
-            ranking = race(model.recipes, model.builds, self.advisor, timer, self.job)
+            recipe = stand_in_recipe(model.recipes) if model.reference else None
+            fault = self._untuned_fault
+            ranking = (
+                without_untuned(recipe, fault, timer, self._sizes, self.job) if recipe else None
+            ) or race(model.recipes, model.builds, self.advisor, timer, self.job)
             self.job.save_plan(ranking.to_json())
         timer.untuned_s, timer.tuned_s = ranking.untuned_s, ranking.tuned_s
-        timer.build_s = ranking.build_s
+        timer.build_s, self._stand_in = ranking.build_s, ranking.stand_in
+        if ranking.stand_in:
+            timer.use_as_untuned(ranking.stand_in)
         self._notes += ranking.notes
         self._warn_of_short_budget(timer.seconds_to_compare(1, against_untuned=True))
         return ranking.plans
@@ -136,21 +159,18 @@ class ModelSteps:
     def search_without_check(self, model: Model) -> Report:
         self._search(model, Plan(recipe=model.recipes[0], proposals_hold=True), reserve=0)
         note = "this machine cannot run the model, so it has not had the whole-model check"
-        return self._report(self._picks(), note)
+        return self.verify(model, self._report(self._picks(), note))
 
-    def check(self, timer: ModelTimer) -> Checked:
+    def check(self, model: Model, timer: ModelTimer) -> Checked:
         """Holds the picks against the whole model, and stores which of them it kept."""
         self.job.report(Progress(phase="checking the whole model"))
-        exact = [s.key for s, found in self.searcher.findings().items() if found.exact]
-        spare = self._overrun_s - self._seconds_for_runtime(timer)
-        self._checked = checked = final_check.check(
-            timer,
-            self._recipe,
-            self._dispatches,
-            self._picks(),
-            exact,
-            lambda: self.job.seconds_left() + spare,
-        )
+        checked = self._checked_with(timer, self._picks())
+        if self._disagrees(model, checked) and checked.recipe and checked.kept:
+            lost = dict.fromkeys(checked.kept, "with all schemes the model's results were wrong")
+            taken_back, checked = checked.taken_back | lost, self._checked_with(timer, {})
+            checked.taken_back = taken_back
+        checked.pays &= not self._disagrees(model, checked)
+        self._checked = checked
         self._notes += checked.notes
         if checked.pays:
             build = build_of(checked.recipe, checked.kept)
@@ -161,21 +181,29 @@ class ModelSteps:
             self.searcher.confirm(list(checked.kept))
             if KERNELS in checked.recipe and quantizes(self._dispatches):
                 self._notes.append(_REQUANTIZED)
-        elif self._recipe:
+        elif self._recipe and not self._stand_in:
             self._notes.append(f"recipe {'+'.join(self._recipe)} was not shown to pay")
         return checked
 
     def keep_untuned(self, timer: ModelTimer) -> Checked:
-        """Gives up the schemes of the last check, which was of IREE's default recipe."""
+        """Gives up the schemes of the last check, which was of the untuned build's recipe."""
         assert self._checked is not None
         last, outcome = self._checked, self._checked.outcome
         if last.kept:
-            [outcome] = timer.compare([build_of((), {})])
-        if last.kept or last.taken_back or self.request.recipe:
+            [outcome] = timer.compare([timer.untuned])
+        if not self._stand_in and (last.kept or last.taken_back or self.request.recipe):
             self._notes.append(_NO_GAIN)
         lost = dict.fromkeys(last.kept, "its scheme was not shown to pay in the whole model")
         profiles, run = (last.before, last.before), None if last.kept else last.profiled_run
-        return Checked((), {}, outcome, False, last.taken_back | lost, *profiles, profiled_run=run)
+        return Checked(
+            timer.untuned.recipe,
+            {},
+            outcome,
+            False,
+            last.taken_back | lost,
+            *profiles,
+            profiled_run=run,
+        )
 
     def choose_runtime(self, timer: ModelTimer, checked: Checked) -> RuntimeOptions | None:
         """Returns the options to record. If they are new, it times `checked` under them again."""
@@ -229,18 +257,31 @@ class ModelSteps:
         in_model = {"rows": rows, "timed_in_model": True} if after else {}
         return report.model_copy(update=update | in_model)
 
-    def explain(self, model: Model, report: Report) -> Report:
-        """Adds the steps and, where this machine ran the model, its rates and a second opinion."""
-        report = report.model_copy(update={"steps": () if report.is_unchanged else self._steps})
+    def explain(self, report: Report) -> Report:
+        """Adds the steps and, where this machine ran the model, its rates."""
+        steps = () if report.is_unchanged else self._steps
+        if steps and self._stand_in:
+            first = steps[0].model_copy(update={"name": "the proposal"})
+            steps = (first, *(x for x in steps[1:] if x.name != "recipe"))
+        report = report.model_copy(update={"steps": steps})
         if not isinstance(self.runner, LocalRunner):
             return report
         threads = (self._as_timed(report.runtime) if report.runtime else report.platform).threads
         with machine_lock():
             measured = rates_for(self.target.backend, report, threads)
-        report = report.model_copy(update={"rates": measured})
-        if report.timing is None or not has_second_opinion(model.builds, self.file):
+        return report.model_copy(update={"rates": measured})
+
+    def verify(self, model: Model, report: Report) -> Report:
+        """Adds the reference's verdict on an ONNX model. No tiles come of one that disagrees."""
+        if model.reference is None:
             return report
-        return self._with_second_opinion(model, report)
+        self.job.report(Progress(phase="comparing with the reference"))
+        picks = {row.signature: row.pick for row in report.rows if row.signature}
+        verdict = verdict_on(build_of(report.recipe, picks), model.reference)
+        if verdict.status == "differs":
+            raise Disagreement(verdict, "no tiles were written")
+        found = {"verdict": verdict, "onnx_runtime": verdict.difference}
+        return report.model_copy(update=found | {"notes": (*report.notes, *verdict.notes)})
 
     def so_far(self) -> Report | None:
         if not self._dispatches:
@@ -266,30 +307,25 @@ class ModelSteps:
         """The options of a call at the sizes that are timed and profiled."""
         return runtime_for_call(runtime, self._timed.elements)
 
-    def _with_second_opinion(self, model: Model, report: Report) -> Report:
-        """Whatever ONNX Runtime does, the result stands: it was checked against IREE's default."""
-        difference, notes = None, ("no time was left to ask ONNX Runtime; `tiletune check` does",)
-        if self.job.seconds_left() + self._overrun_s > self._seconds_for_opinion(model):
-            self.job.report(Progress(phase="comparing outputs with ONNX Runtime's"))
-            try:
-                with machine_lock():
-                    seed = self.request.effort.seed
-                    opinion = second_opinion(model.builds, self.file, report.tiles, seed)
-                assert opinion is not None
-                difference, notes = (
-                    next((x.difference for x in opinion.others), None),
-                    opinion.notes,
-                )
-            except TiletuneError as error:
-                notes = (f"the outputs were not compared with ONNX Runtime's: {error}",)
-        found = {"onnx_runtime": difference, "notes": (*report.notes, *notes)}
-        return report.model_copy(update=found)
+    def _checked_with(self, timer: ModelTimer, picks: Picks) -> Checked:
+        exact = [s.key for s, found in self.searcher.findings().items() if found.exact]
+        spare = self._overrun_s - self._seconds_for_runtime(timer)
+        return final_check.check(
+            timer,
+            self._recipe,
+            self._dispatches,
+            picks,
+            exact,
+            lambda: self.job.seconds_left() + spare,
+        )
 
-    def _seconds_for_opinion(self, model: Model) -> float:
-        if not has_second_opinion(model.builds, self.file):
-            return 0
-        size = self.modules.path(model.builds.model).stat().st_size
-        return _OPINION_S + size / _OPINION_BYTES_A_SECOND
+    def _disagrees(self, model: Model, checked: Checked) -> bool:
+        if not (checked.pays and model.reference):
+            return False
+        self.job.report(Progress(phase="comparing with the reference"))
+        verdict = verdict_on(build_of(checked.recipe, checked.kept), model.reference)
+        self._notes += [str(verdict)] if verdict.status == "differs" else []
+        return verdict.status == "differs"
 
     def _search(self, model: Model, plan: Plan, reserve: float) -> None:
         def left() -> float:
@@ -299,6 +335,7 @@ class ModelSteps:
         with machine_lock():
             dispatches = model.builds.dispatches(plan.recipe, with_probes)
             picks = proposals(self.advisor, dispatches) if plan.proposals_hold else {}
+            self._warnings = [f"warning: {x}" for x in kernel_warnings(model.builds, plan.recipe)]
         self._recipe, self._dispatches, self._proposals = plan.recipe, dispatches, picks
         self.searcher.run(dispatches, quantizes(dispatches), left)
 
@@ -311,8 +348,14 @@ class ModelSteps:
         bisection = step - self._overrun_s if step < _BISECTION_SHARE * self.job.budget_s else 0
         checking = timer.seconds_to_check() + timer.seconds_to_compare(1, against_untuned=True)
         checking += seconds_to_check_sizes(timer, self._sizes)
-        checking += rates.SECONDS + self._seconds_for_opinion(model)
+        checking += rates.SECONDS + self._seconds_for_reference(model, timer)
         return checking + max(bisection, 0) + self._seconds_for_runtime(timer)
+
+    def _seconds_for_reference(self, model: Model, timer: ModelTimer) -> float:
+        """Comparing layers takes one more build."""
+        if model.reference is None:
+            return 0
+        return _REFERENCE_S + (timer.build_s if timer.template.vouched else 0)
 
     def _seconds_for_runtime(self, timer: ModelTimer) -> float:
         default = default_runtime(self.target)
@@ -346,8 +389,9 @@ class ModelSteps:
         return Report(
             platform=self.target.platform,
             recipe=self._recipe,
-            typical=self.file.typical or None,
+            typical=self._typical or None,
+            baseline="proposal" if self._stand_in else None,
             by_size=self._by_size or None,
             rows=tuple(rows),
-            notes=tuple(dict.fromkeys([*self._notes, *notes])),
+            notes=tuple(dict.fromkeys([*self._notes, *self._warnings, *notes])),
         )

@@ -43,6 +43,8 @@ class Ranking(Value):
     tuned_s: float
     build_s: float
     notes: tuple[str, ...] = ()
+    stand_in: Recipe | None = None
+    """The recipe whose proposal is the baseline, where IREE's default build cannot be."""
 
 
 def proposals(advisor: Advisor, dispatches: Sequence[Dispatch]) -> Picks:

@@ -30,15 +30,15 @@ class ModelTuning:
         model = steps.read()
         if model.timer is None:
             return steps.search_without_check(model)
-        for plan in steps.race_recipes(model, model.timer):  # The last is IREE's default.
+        for plan in steps.race_recipes(model, model.timer):  # The last is the untuned one.
             steps.search(model, plan, model.timer)
-            checked = steps.check(model.timer)
+            checked = steps.check(model, model.timer)
             if checked.pays:
                 break
         else:
             checked = steps.keep_untuned(model.timer)
         runtime = steps.choose_runtime(model.timer, checked)
-        return steps.explain(model, steps.report(checked, runtime))
+        return steps.explain(steps.verify(model, steps.report(checked, runtime)))
 
     def so_far(self) -> Report | None:
         return self.steps.so_far()

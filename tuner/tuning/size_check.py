@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
+from ...compiler.builds import Builds
+from ...compiler.model_file import ModelFile
+from ...compiler.real_inputs import sizes_of_inputs
 from ...models.job import SizeResult
-from ...models.typical import DynamicSizes, typical_words
+from ...models.typical import DynamicSizes, Typical, typical_words
 from ...models.work import LEAST_GAIN, Build, Outcome
 from .whole_model import ModelTimer
 
@@ -41,6 +44,13 @@ def seconds_to_check_sizes(timer: ModelTimer, sizes: DynamicSizes) -> float:
     runs = sum(timed) + sum(case.scale for case in sizes.other_cases)
     starts = max(len(sizes.cases) - 1, 0) + len(sizes.other_cases)
     return starts * _OVERHEAD_S + runs / sizes.tuned.scale * (timer.untuned_s + timer.tuned_s)
+
+
+def typical_as_given(file: ModelFile, builds: Builds) -> Typical:
+    """What a later build needs to find the same kernels. An ONNX model's real inputs count too."""
+    if file.typical or not (file.is_onnx and file.inputs):
+        return file.typical
+    return sizes_of_inputs(builds.source.interface(file.function).inputs, file.inputs)
 
 
 def assumed_sizes_note(sizes: DynamicSizes) -> list[str]:

@@ -1,11 +1,11 @@
 """Has a runner build, check and time whole models, with no more runs than a question needs."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...compiler.iree.recipes.steps import Recipe
+from ...compiler.iree.recipes.steps import KERNELS, Recipe
 from ...models.dispatch import Dispatch
 from ...models.runtime_options import RuntimeOptions
 from ...models.tiles import Pick
@@ -60,6 +60,22 @@ class ModelTimer:
     """One run of the fastest build so far."""
     build_s: float = 0
     """Building and checking one new build, as last measured."""
+    inputs_at: Callable[[Case], dict[int, str]] = lambda case: {}
+    """Valid inputs at other sizes. Those that it leaves out are seeded."""
+    is_right: Callable[[Build], bool] = lambda build: False
+    """Asks an outside reference about kernels whose outputs are not the untuned build's."""
+
+    @property
+    def untuned(self) -> Build:
+        return self.template.untuned or build_of((), {})
+
+    def use_as_untuned(self, recipe: Recipe) -> None:
+        self.template = self.template.model_copy(update={"untuned": build_of(recipe, {})})
+
+    def time_untuned(self, most_seconds: float) -> Outcome:
+        [outcome] = self._run([self.untuned], loads=1, rounds=1, most_seconds=most_seconds)
+        self.untuned_s = outcome.timing.baseline_seconds if outcome.timing else self.untuned_s
+        return outcome
 
     def time_once(self, build: Build, baseline: Build | None = None) -> Outcome:
         """Times one load, which gives no interval but is enough to tell recipes apart."""
@@ -116,6 +132,22 @@ class ModelTimer:
         return max(1, min(_MOST_ROUNDS, round(_SECONDS_A_LOAD / 2 / run_s)))
 
     def _run(self, builds: Sequence[Build], **options: Any) -> list[Outcome]:
+        """Once a recipe is vouched for, so are its other builds, until the last is checked."""
+        if case := options.get("sizes"):
+            options["inputs"] = self.inputs_at(case)
+        outcomes = self._outcomes(builds, options)
+        for build, outcome in zip(builds, outcomes, strict=True):
+            vouched = self.template.vouched
+            is_open = (
+                vouched is not None and KERNELS in build.recipe and build.recipe not in vouched
+            )
+            if is_open and outcome.status == "wrong-output" and self.is_right(build):
+                more = (*(vouched or ()), build.recipe)
+                self.template = self.template.model_copy(update={"vouched": more})
+                return self._run(builds, **options)
+        return outcomes
+
+    def _outcomes(self, builds: Sequence[Build], options: dict[str, Any]) -> list[Outcome]:
         distinct = tuple({build.trial: build for build in builds}.values())
         work = self.template.model_copy(update={"candidates": distinct, **options})
         outcomes: dict[str, Outcome] = {}

@@ -1,0 +1,103 @@
+"""What tells a fault from rounding, on values that NumPy stands in for."""
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.support.onnx_graphs import normal, parsed
+from tiletune.compiler.onnx.model import declared_inputs
+from tiletune.models.typical import Case
+from tiletune.tuner.reference.closeness import mismatch
+from tiletune.tuner.reference.engines import Rejected, Unavailable
+from tiletune.tuner.reference.feeds import Feeds
+from tiletune.tuner.reference.layers import Walk
+from tiletune.tuner.reference.messages import OnnxFile
+from tiletune.tuner.reference.stepping import Stepper
+
+
+def stepper(model, untrusted=False, **saving):
+    onnx.save(model, "m.onnx", **saving)
+    return Stepper(OnnxFile(path="m.onnx", untrusted=untrusted))
+
+
+def fault(model, feed, y, rounds=False):
+    return Walk(stepper(model), rounds, feed).first_fault({}, {"y": y})
+
+
+def test_a_large_row_hides_no_spoiled_one():
+    wanted = normal(5, 64) * np.float32([[1e6], [1], [1], [1], [1]])
+    assert mismatch(wanted * np.float32(1.0001), wanted) is None
+    assert "1 of 320" in mismatch(wanted + np.float32(np.arange(320) == 70).reshape(5, 64), wanted)
+    masked = np.float32([[-3e38, 0.5, 1]])
+    assert mismatch(np.float32([[-3e38, 0.6, 1]]), masked)
+    assert mismatch(np.float32([np.inf]), np.float32([-np.inf]))
+    assert mismatch(np.int64([2**60 + 1]), np.int64([2**60]))
+
+
+def test_a_quantization_step_at_a_tie_is_rounding_and_elsewhere_a_fault():
+    text = """(float[n,m] x) => (float[n,m] y) {
+        q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }"""
+    model, x = parsed(text, s=np.float32(0.1), z=np.int8(0)), normal(8, 64)
+    x[0, :2] = 0.250001, 0.41
+    y = np.rint(x / np.float32(0.1)) * np.float32(0.1)
+    y[0, 0] = 0.2
+    assert fault(model, {"x": x}, y) is None
+    y[0, 1] = 0.5
+    assert "QuantizeLinear" in fault(model, {"x": x}, y).detail
+    assert fault(model, {"x": x}, np.floor(x * 10) / 10)
+
+
+def test_a_tie_may_go_either_way():
+    model = parsed("(float[n,m] x) => (int64[n] y) { y = ArgMax<axis=1, keepdims=0>(x) }")
+    feed = {"x": np.float32([[0.3, 0.3000001, 0.1], [0.1, 0.2, 0.7]])}
+    assert fault(model, feed, np.int64([0, 2])) is None
+    assert fault(model, feed, np.int64([1, 1]))
+
+
+def test_inputs_may_be_rounded_to_bytes_only_where_the_model_asks():
+    w, x = normal(128, 96), normal(16, 128)
+    model = parsed("(float[n,128] x) => (float[n,96] y) { y = MatMul(x, w) }", w=w)
+    step = np.abs(x).max(1, keepdims=True) / 127
+    y = np.rint(x / step) * step @ w
+    assert fault(model, {"x": x}, y, rounds=True) is None
+    assert fault(model, {"x": x}, y)
+    assert fault(model, {"x": x}, x[:, 1:] @ w[1:], rounds=True)
+
+
+def test_sums_of_bytes_do_not_saturate():
+    w, x = np.full((64, 8), 127, np.int8), np.full((4, 64), 255, np.uint8)
+    model = parsed("(uint8[n,64] x) => (int32[n,8] y) { y = MatMulInteger(x, w) }", w=w)
+    assert fault(model, {"x": x}, x.astype(np.int32) @ w) is None
+
+
+def test_the_evaluator_decides_where_onnx_runtime_departs_from_the_specification():
+    text = '(float[1,1,3] x) => (float[1,1,3] y) { y = Resize<mode="linear">(x, , s) }'
+    model, feed = parsed(text, 19, s=np.float32([1, 1, 1.25])), {"x": np.float32([[[0, 1, 2]]])}
+    assert fault(model, feed, np.float32([[[0, 0.7, 1.5]]])) is None
+    assert fault(model, feed, np.float32([[[0, 0.5, 1.5]]]))
+
+
+def test_a_call_is_invalid_if_both_engines_refuse_it():
+    model = parsed("(int64[n] i) => (float[n] y) { y = Gather(t, i) }", t=normal(5))
+    with pytest.raises(Rejected, match="Gather_0"):
+        stepper(model).outputs({"i": np.int64([5])})
+
+
+def test_an_upload_may_name_no_other_file():
+    model = parsed("(float[600] x) => (float[600] y) { y = Add(x, w) }", w=normal(600))
+    with pytest.raises(Unavailable, match="no other file"):
+        stepper(model, untrusted=True, save_as_external_data=True, location="w.bin")
+
+
+def test_seeded_inputs_suit_their_roles():
+    text = """(int64[b,n] ids, int64[b,total] mask, int64[b,n] position_ids, int64[b] lengths,
+        int64 sr, float[1] speed) => (float[] y, bool fast) {
+        flat = Flatten(ids) y = Gather(table, flat) fast = Equal(sr, usual) }"""
+    model = parsed(text, table=normal(50, 2), usual=np.int64(16000))
+    feeds = Feeds(stepper(model), declared_inputs(model), seed=0)
+    case = Case(by_name={"b": 2, "n": 40, "total": 43})
+    feed, other = (feeds.feed(case, "by role", choice, {}) for choice in (0, 1))
+    assert 25 < feed["ids"].max() < 50 and feed["mask"].all() and feed["speed"] > 0
+    assert feed["position_ids"][1].tolist() == list(range(3, 43))
+    assert feed["lengths"].tolist() == [40, 40]
+    assert (feed["sr"], other["sr"]) == (16000, 8000)

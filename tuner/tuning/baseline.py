@@ -1,0 +1,85 @@
+"""What a model's builds are held against: its reference, and the untuned build or a stand-in."""
+
+from collections.abc import Sequence
+
+from ...compiler.iree.compiler import CompileError
+from ...compiler.iree.recipes.steps import KERNELS, Recipe
+from ...models.job import Progress, Verdict
+from ...models.typical import DynamicSizes
+from ...models.wording import duration_text
+from ...models.work import Build, ModelWork
+from ...system.machine_lock import machine_lock
+from ..reference.checking import Reference
+from ..reference.host import runs_here
+from ..search.runner import Runner
+from .job import RunningJob
+from .recipe_race import Plan, Ranking
+from .size_check import seconds_to_check_sizes
+from .whole_model import ModelTimer
+
+# A first look at the untuned build runs it six times, and a whole job about thirty times.
+_STARTING_S, _SHARE_OF_A_LOOK, _LONGEST_LOOK_S = 20, 0.1, 600
+_MOST_SHARE = 0.5
+_ALWAYS_TIMED_S = 0.5
+
+
+def timer_for(runner: Runner, work: ModelWork, reference: Reference | None) -> ModelTimer:
+    """With a reference, the model is timed on inputs that make a valid call."""
+    if reference is None:
+        return ModelTimer(runner, work)
+    with machine_lock():
+        inputs = reference.valid_inputs()
+    vouched = () if runs_here(reference.builds) else None
+    return ModelTimer(
+        runner,
+        work.model_copy(update={"inputs": inputs, "vouched": vouched}),
+        inputs_at=lambda case: reference.valid_inputs(case) or inputs,
+        is_right=lambda build: verdict_on(build, reference).status == "agrees",
+    )
+
+
+def verdict_on(build: Build, reference: Reference) -> Verdict:
+    with machine_lock():
+        return reference.verdict(build.recipe, build.schemes)
+
+
+def stand_in_recipe(recipes: Sequence[Recipe]) -> Recipe | None:
+    return next((recipe for recipe in recipes if KERNELS in recipe), None)
+
+
+def without_untuned(
+    recipe: Recipe, fault: str | None, timer: ModelTimer, sizes: DynamicSizes, job: RunningJob
+) -> Ranking | None:
+    """The one plan that is left if IREE's default build cannot serve. `fault` may be known why."""
+    job.report(Progress(phase="timing IREE's default build"))
+    if (why := fault or _why_untuned_cannot_serve(timer, sizes, job.budget_s)) is None:
+        return None
+    timer.use_as_untuned(recipe)
+    timer.time_once(timer.untuned)
+    return Ranking(
+        plans=(Plan(recipe=recipe, proposals_hold=True),),
+        untuned_s=timer.untuned_s,
+        tuned_s=timer.tuned_s,
+        build_s=timer.build_s,
+        notes=(f"IREE's default build {why}, so the baseline is the proposed kernels",),
+        stand_in=recipe,
+    )
+
+
+def _why_untuned_cannot_serve(
+    timer: ModelTimer, sizes: DynamicSizes, budget_s: float
+) -> str | None:
+    """It completes "IREE's default build …"."""
+    try:
+        outcome = timer.time_untuned(
+            min(_STARTING_S + _SHARE_OF_A_LOOK * budget_s, _LONGEST_LOOK_S)
+        )
+    except CompileError as error:
+        return f"cannot be compiled ({error.ending.cause})"
+    if outcome.timing is None and outcome.status != "disturbed":
+        return f"could not be timed ({outcome.detail})"
+    needed_s = timer.seconds_to_check() + timer.seconds_to_compare(1, against_untuned=True)
+    needed_s += seconds_to_check_sizes(timer, sizes)
+    if timer.untuned_s > _ALWAYS_TIMED_S and needed_s > _MOST_SHARE * budget_s:
+        return f"takes {duration_text(timer.untuned_s)} a call, too long to time within the budget"
+    return None
