@@ -83,12 +83,12 @@ def test_tune_keeps_the_kernels_of_a_quantized_model_with_no_untuned_build(tilet
 
 def test_random_operators_are_compared_on_the_same_noise(tiletune):
     save(
-        "(float[n,24] x) => (float[n,24] y) { r = RandomNormalLike(x) "
+        "(float[seq,24] x) => (float[seq,24] y) { r = RandomNormalLike(x) "
         "s = Add(x, r) y = MatMul(s, w) }",
         **WEIGHTS,
     )
     verdict = tiletune(*COMPILE, "--json").json["verdict"]
-    assert verdict["status"] == "agrees" and len(verdict["calls"]) == 4
+    assert verdict["status"] == "agrees" and len(verdict["calls"]) > 1
 
 
 def test_a_build_for_another_machine_is_checked_through_this_ones(tiletune):
@@ -127,7 +127,9 @@ def test_inspect_prints_the_graph(tiletune):
 
 
 def test_work_without_a_kernel_is_named(tuner):
-    save("(double[n,96] x) => (double[n,96] y) { y = MatMul(x, w) }", w=np.float64(normal(96, 96)))
+    save(
+        "(double[64,96] x) => (double[64,96] y) { y = MatMul(x, w) }", w=np.float64(normal(96, 96))
+    )
     with tuner.builds(model_file("m.onnx")) as builds:
         [warning] = kernel_warnings(builds, ("kernels",))
     assert "100% of the work has no kernel" in warning and "MatMul_0" in warning

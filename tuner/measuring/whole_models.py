@@ -45,9 +45,8 @@ def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> I
 
     # Builds that differ in their runtime options alone share one module.
     distinct = {digest(b.recipe, b.schemes): b for b in work.candidates}
-    is_large = modules.path(work.module).stat().st_size > _LARGE_MODEL_BYTES
     # Much of a compile runs on one thread, so two at a time take little longer than one.
-    with thread_pool(1 if is_large else min(host.cores(), _MOST_COMPILES)) as pool:
+    with thread_pool(1 if is_large(builds) else min(host.cores(), _MOST_COMPILES)) as pool:
         untuned_build = pool.submit(untuned.module, *plain)
         built = {
             key: pool.submit(builds.module, b.recipe, b.schemes) for key, b in distinct.items()
@@ -138,6 +137,10 @@ def check_module(
         rounds=0,
     )
     return next(compare(comparison, _limits(seconds, module), builds.modules.folder))
+
+
+def is_large(builds: Builds) -> bool:
+    return builds.modules.path(builds.model).stat().st_size > _LARGE_MODEL_BYTES
 
 
 def _limits(seconds: float, module: Path) -> Limits:

@@ -71,7 +71,6 @@ def compile_model(
     """Raises `Disagreement`, and writes no module, if `judge` finds it wrong."""
     applied = _apply(builds, tiles, propose, strict)
     build, recipe = build_for(builds, applied), applied.tiles.recipe
-    module = builds.module(recipe, applied.schemes, build)
     verdict = judge(recipe, applied.schemes, build) if judge else None
     if verdict and verdict.status == "differs":
         raise Disagreement(verdict, "no module was written")
@@ -90,7 +89,7 @@ def compile_model(
         write_text(
             configured_ir, configured.get_asm(large_elements_limit=64, large_resource_limit=64)
         )
-    _copy(module, output)
+    _copy(builds.module(recipe, applied.schemes, build), output)
     return result
 
 
