@@ -19,7 +19,9 @@ from .messages import REAL, Arrays, Sample, SampleRequest, Samples
 from .stepping import Stepper
 
 _SECONDS = 4
-"""Once one call is answered, no other starts that is expected to end after this."""
+"""Of the processor. Once a call is answered, none starts that is expected to end later."""
+_SMALL = 8
+"""But a case that is so many times smaller than the first is always run."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class _Sampler:
                 self._whole = onnx_runtime(request.file.path)
         self._ways, self._samples = list(WAYS), list[Sample]()
         self._obstacle: str | None = None
-        self._start = time.monotonic()
+        self._start = time.process_time()
         self._timed: list[tuple[int, float]] = []
         """The scale of each case that was answered, and its seconds."""
 
@@ -78,23 +80,24 @@ class _Sampler:
         )
 
     def _has_time(self, case: Case) -> bool:
-        expected = min((s * max(case.scale / scale, 0.1) for scale, s in self._timed), default=None)
-        return expected is None or time.monotonic() - self._start + expected < _SECONDS
+        if not self._timed or _SMALL * case.scale <= self._timed[0][0]:
+            return True
+        expected = min(seconds * max(case.scale / scale, 1) for scale, seconds in self._timed)
+        return time.process_time() - self._start + expected < _SECONDS
 
     def _best_attempt(self, case: Case, choice: int, given: Mapping[str, Array]) -> _Attempt:
         """Once a way has proved good, a case that it fails at is invalid for its sizes."""
-        best: _Attempt | None = None
+        attempts: list[_Attempt] = []
         is_complete = len(given) == len(self._request.specs)
-        for way in self._ways[: 1 if is_complete or self._timed else None]:
-            start = time.monotonic()
-            attempt = self._attempt(self._feeds.feed(case, way, choice, given))
-            best = attempt if best is None or attempt.merit > best.merit else best
-            if attempt.merit == _BEST:
-                self._ways.sort(key=lambda other, way=way: other != way)
-                self._timed.append((case.scale, time.monotonic() - start))
+        for way in self._ways[:1] if is_complete else self._ways:
+            start = time.process_time()
+            attempts.append(self._attempt(self._feeds.feed(case, way, choice, given)))
+            if not attempts[-1].refusal:
+                self._timed.append((case.scale, time.process_time() - start))
+            if attempts[-1].merit == _BEST:
+                self._ways = self._ways if is_complete else [way]
                 break
-        assert best is not None
-        return best
+        return max(attempts, key=lambda attempt: attempt.merit)
 
     def _attempt(self, feed: dict[str, Array]) -> _Attempt:
         refusal = None
