@@ -216,12 +216,14 @@ class BodyWriter:
         return self.sized(branch.results, self.text.emit_several(like, text))
 
     def _loop(self, loop: Loop) -> Sequence[Tensor]:
+        """The flag comes last: IREE crashes unless a carried tensor has its result's position."""
         text, inner, like = self.text, self.inner(), list(map(_type_of, loop.body.inputs))
-        first = [self.sizes.holds(loop.enters), self.sizes.index(0)]
+        first = [self.sizes.index(0)]
         first += [self.fitted(*pair).name for pair in zip(loop.initial, like, strict=True)]
-        kinds = [Tensor.number("", "i1"), Tensor.number("", "index"), *like]
-        (flag, *before), (counter, *during) = (
-            [replace(x, name=text.new_name()) for x in each] for each in (kinds, kinds[1:])
+        first.append(self.sizes.holds(loop.enters))
+        kinds = [Tensor.number("", "index"), *like, Tensor.number("", "i1")]
+        (*before, flag), (counter, *during) = (
+            [replace(x, name=text.new_name()) for x in each] for each in (kinds, kinds[:-1])
         )
         with text.nested() as lines:
             inner.sizes.symbols[loop.counter] = counter.name
@@ -233,13 +235,13 @@ class BodyWriter:
             count = Tensor.number(
                 text.index(f"arith.addi {counter.name}, {inner.sizes.index(1)} : index"), "index"
             )
-            text.line(f"scf.yield {_listed([again, count, *following])}")
-        starts = ", ".join(f"{x.name} = {y}" for x, y in zip([flag, *before], first, strict=True))
+            text.line(f"scf.yield {_listed([count, *following, again])}")
+        starts = ", ".join(f"{x.name} = {y}" for x, y in zip([*before, flag], first, strict=True))
         types, body = ", ".join(x.type for x in before), "\n".join(lines)
         arguments = ", ".join(f"{x.name}: {x.type}" for x in (counter, *during))
         _, *results = text.emit_several(
-            kinds[1:],
-            f"scf.while ({starts}) : (i1, {types}) -> ({types}) {{\n"
+            kinds[:-1],
+            f"scf.while ({starts}) : ({types}, i1) -> ({types}) {{\n"
             f"scf.condition({flag.name}) {_listed(before)}\n}} do {{\n^bb0({arguments}):\n{body}\n}}",
         )
         return self.sized(loop.results, results)
