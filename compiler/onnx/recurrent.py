@@ -56,7 +56,7 @@ def _recurrent(kind: CellKind, node: Node) -> list[Value]:
         node.require(lengths.type == "i32", "its sequence_lens must be int32")
         build.require_all(
             [batch],
-            lambda i: (lengths.at(i) >= 0) & (lengths.at(i).to("i64") <= steps),
+            lambda *at: (lengths.at(*at) >= 0) & (lengths.at(*at).to("i64") <= steps),
             f"a sequence's length is not between 0 and {steps}",
         )
     state = (directions, batch, size)
@@ -99,7 +99,7 @@ def _projected(node: Node, cell: Cell, x: Value, size: int) -> dict[str, Value]:
             return select(i < outside, own + both.at(direction, i + width), own)
 
         bias = build.reshape(build.compute([directions, width], joined), [directions * width])
-        total = build.compute(sums.shape, lambda i, j: sums.at(i, j) + bias.at(j))
+        total = build.compute(sums.shape, lambda *at: sums.at(*at) + bias.at(at[1]))
         if cell.resets_product:
             operands["bias"] = sliced(build, both, 1, width + outside, size)
     shape = [steps, batch, directions, cell.gates, size]

@@ -75,7 +75,7 @@ def _tensor_scatter(node: Node) -> Value:
     latest = 2**62 if wraps else room - length
     build.require_all(
         starts.shape,
-        lambda i: (starts.at(i) >= 0) & (starts.at(i) <= latest),
+        lambda *at: (starts.at(*at) >= 0) & (starts.at(*at) <= latest),
         "it writes outside its cache",
     )
 

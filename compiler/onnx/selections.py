@@ -24,7 +24,7 @@ def _non_zero(node: Node) -> Value:
     x = node.input(0)
     shape, flat = x.shape or (1,), nonzero_positions(node.build, x)
     return node.build.compute(
-        (len(shape), *flat.shape), lambda axis, i: _one_of(axis, point_at(flat.at(i), shape))
+        (len(shape), *flat.shape), lambda *at: _one_of(at[0], point_at(flat.at(at[1]), shape))
     )
 
 

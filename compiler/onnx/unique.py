@@ -28,7 +28,7 @@ def _unique(node: Node) -> list[Value]:
         return ~(a.equals(b) | (a.is_nan() & b.is_nan()) if is_floating(x.type) else a.equals(b))
 
     changes = build.reduce("max", [count], [width], differs)
-    is_first = build.compute([count], lambda i: i.equals(0) | changes.at(i))
+    is_first = build.compute([count], lambda *at: at[0].equals(0) | changes.at(*at))
     starts = nonzero_positions(build, is_first)
     groups = starts.count
 
@@ -37,12 +37,14 @@ def _unique(node: Node) -> list[Value]:
         return select(group + 1 < groups, following, count) - starts.at(group)
 
     firsts, counts = _taken(build, order, starts), build.compute([groups], length)
-    flags = build.compute([1, count, 1], lambda _, i, __: changes.at(i).to("i64"))
+    flags = build.compute([1, count, 1], lambda *at: changes.at(at[1]).to("i64"))
     inverse = _placed(build, build.reshape(accumulated(build, flags), [count]), order)
     if not node.attribute("sorted", 1):
         seen = _order(build, firsts)
         firsts, counts = _taken(build, firsts, seen), _taken(build, counts, seen)
-        inverse = _taken(build, _placed(build, build.compute([groups], lambda i: i), seen), inverse)
+        inverse = _taken(
+            build, _placed(build, build.compute([groups], lambda *at: at[0]), seen), inverse
+        )
     unique = build.compute(
         replaced(x.shape, axis, groups),
         lambda *at: x.at(*at[:axis], firsts.at(at[axis]), *at[axis + 1 :]),
@@ -63,15 +65,15 @@ def _row_order(build: Builder, rows: Value) -> Value:
         return _order(build, build.reshape(rows, [count]))
 
     def by_column(build: Builder, done: Size, carried: Sequence[Value]) -> tuple[Size, list[Value]]:
-        keys = build.compute([count], lambda i: rows.at(carried[0].at(i), width - 1 - done))
+        keys = build.compute([count], lambda *at: rows.at(carried[0].at(*at), width - 1 - done))
         return sizes.less(done + 1, width), [_taken(build, carried[0], _order(build, keys))]
 
-    unsorted = build.compute([count], lambda i: i)
+    unsorted = build.compute([count], lambda *at: at[0])
     return control.loop(build, sizes.less(0, width), [unsorted], by_column)[0]
 
 
 def _taken(build: Builder, values: Value, positions: Value) -> Value:
-    return build.compute(positions.shape, lambda i: values.at(positions.at(i)))
+    return build.compute(positions.shape, lambda *at: values.at(positions.at(*at)))
 
 
 def _placed(build: Builder, values: Value, permutation: Value) -> Value:

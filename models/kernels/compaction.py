@@ -9,7 +9,7 @@ from .program import Extent, typical
 class CompactionKernel(KernelDescription):
     """It gives the first `count` of them, and 0 for any that the list lacks."""
 
-    family: Literal["compaction"] = "selection"
+    family: Literal["compaction"] = "compaction"
     length: Extent
     count: Extent
 

@@ -39,7 +39,11 @@ class Scatter(Routine):
                 slots.shape,
                 lambda at, i: select(slots.at(*i).equals(at[0]), i[0] + first_update, 0),
             )
-            return [build.compute(data.shape, lambda i, j: rows.at(maximum(last.at(i), i), j))]
+            return [
+                build.compute(
+                    data.shape, lambda *at: rows.at(maximum(last.at(at[0]), at[0]), at[1])
+                )
+            ]
         lowest, highest = limits(data.type)
         neutral = {"sum": 0, "product": 1, "max": lowest, "min": highest}[reduction]
         total = build.reduce(

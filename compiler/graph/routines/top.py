@@ -36,7 +36,7 @@ class Top(Routine):
             x.shape[1:],
             lambda at, i: select(places.at(at[0], *i).equals(at[1]), i[0], 0),
         )
-        return build.compute(shape, lambda row, i: x.at(row, positions.at(row, i))), positions
+        return build.compute(shape, lambda *at: x.at(at[0], positions.at(*at))), positions
 
     def evaluate(self, arrays: Sequence[Array], shapes: Sequence[Sequence[int]]) -> list[Array]:
         [x] = arrays
