@@ -102,6 +102,12 @@ class _Selector:
         every, reason = regions[0].layers, ""
         self._regions.claimed.difference_update(every)
         for region in regions:
+            if (
+                region.kind == "rows"
+                and regions[0].kind != "rows"
+                and self._spread_inputs(every[0])
+            ):
+                return self._replace(regions)
             try:
                 self._call_for(region)
             except Unsupported as why:
@@ -110,6 +116,16 @@ class _Selector:
                 return self._go_through([x for x in every if x not in region.layers])
         self._keep(every[0], reason)
         return self._go_through(every[1:])
+
+    def _spread_inputs(self, product: Layer) -> bool:
+        """Stores those that are broadcast, as an enlarged image is. Tells whether there were any."""
+        layers = ((x, self._flow.makers.get(x)) for x in product.inputs)
+        values = [layer.source if isinstance(layer, Pad) else x for x, layer in layers]
+        plain = (self._is_stored, self._flow.is_constant, self._only_rearranged)
+        spread = [x for x in values if not any(test(x) for test in plain)]
+        for value in spread:
+            self._compute(value)
+        return bool(spread)
 
     def _call_for(self, region: Region) -> None:
         plan = self._plan(region)
@@ -195,6 +211,11 @@ class _Selector:
                 pending.pop()
             elif self._flow.is_constant(value):
                 value.data = self._flow.array(value)
+            elif source := self._only_rearranged(value):
+                if self._is_stored(source.value):
+                    self._add(Reshape(layer.name, (value,), self._arranged(source, layer.name)))
+                else:
+                    pending.append((source.value, self._flow.makers[source.value]))
             else:
                 try:
                     plan = self._plan_alone(layer)
@@ -232,16 +253,16 @@ class _Selector:
     def _store(self, value: Value) -> None:
         """Has the new layers give this very value, with its axes in their own order."""
         while not self._is_stored(value):
-            at, layer = new_subscript(value.shape), self._flow.makers[value]
-            read = Tracer(self._flow).trace(value, at, VIEWS)
-            source, order = read.tensor if read.op == "read" else None, leaves(*at)
-            if source is None or source is value or set(leaves(read.axes)) != set(order):
-                self._compute(value)
-            elif not self._is_stored(source):
-                self._compute(source)
-            else:
-                arranged = self._arranged(Input(source, leaves(read.axes), order), layer.name)
-                self._add(Reshape(layer.name, (value,), arranged))
+            self._compute(value)
+
+    def _only_rearranged(self, value: Value) -> Input | None:
+        """The tensor of which the value is a transpose or a reshape."""
+        at = new_subscript(value.shape)
+        read = Tracer(self._flow).trace(value, at, VIEWS)
+        stored, order = leaves(read.axes), leaves(*at)
+        if read.op != "read" or read.tensor in (None, value) or set(stored) != set(order):
+            return None
+        return read.tensor and Input(read.tensor, stored, order)
 
     def _place(self, layer: Layer) -> None:
         if layer.bodies:
