@@ -26,6 +26,7 @@ from tiletune.system.children import Limits
 from tiletune.tuner.targets.cpu.backend import CpuBackend
 from tiletune.tuner.targets.registry import resolve
 
+KINDS = ("right", "refused", "failed", "wrong")
 _COMPILING = Limits(seconds=1200)
 _MOST_CALL_SECONDS = 60
 
@@ -58,6 +59,10 @@ class Verdict:
     @classmethod
     def of(cls, kind, error):
         return cls(kind, f"{type(error).__name__}: {' '.join(str(error).split())[:400]}")
+
+
+class CallRefused(Exception):
+    """The module fails a valid call with a plain error."""
 
 
 @dataclass(frozen=True)
@@ -169,5 +174,5 @@ def _judge_each(pairs, judge, sender):
                 judge(case, built.load())
             sender.send(built if isinstance(built, Verdict) else Verdict("right"))
         except Exception as error:
-            kind = "wrong" if isinstance(error, AssertionError) else "failed"
+            kind = {AssertionError: "wrong", CallRefused: "refused"}.get(type(error), "failed")
             sender.send(Verdict.of(kind, error))

@@ -16,13 +16,12 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from benchmarks.batch_build import Settings, judge_all
+from benchmarks.batch_build import KINDS, Settings, judge_all
 from benchmarks.onnx_reference import reference
 from benchmarks.tables import print_table
 from tiletune.system.files import replacing
 
 _CACHE = Path(__file__).parents[1] / ".cache"
-_KINDS = ("right", "refused", "failed", "wrong")
 # The cases ask more of 16-bit floats than one rounding leaves, and more of zeros than f32 does.
 _HALF_RELATIVE, _HALF_ABSOLUTE, _ABSOLUTE = 2e-3, 1e-3, 1e-6
 
@@ -127,7 +126,7 @@ def main():
         if verdict.kind != "right":
             print(f"{verdict.kind}: {case.name}: {verdict.detail}", flush=True)
     print(f"\nONNX {onnx.__version__}, ONNX Runtime {onnxruntime.__version__}\n")
-    print_table(["cases", *_KINDS], [[len(cases), *(counts[kind] for kind in _KINDS)]])
+    print_table(["cases", *KINDS], [[len(cases), *(counts[kind] for kind in KINDS)]])
     return int(counts["wrong"] > 0)
 
 

@@ -151,4 +151,8 @@ def _may_stretch(own: Size, other: Size) -> bool:
     if (atom := as_atom(own)) and atom.op == "min":
         return any(_may_stretch(part, other) for part in atom.args)
     alone = [(x[0], n) for x, n in terms_of(own) if len(x) == 1 and abs(n) == 1]
-    return not any(Substitution({x: x.size - n * (own - 1)})(other) == 1 for x, n in alone)
+    solved = {x: x.size - n * (own - 1) for x, n in alone}
+    return not any(
+        x not in sizes.atoms_of(value) and Substitution({x: value})(other) == 1
+        for x, value in solved.items()
+    )

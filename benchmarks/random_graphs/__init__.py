@@ -1,0 +1,1 @@
+"""Seeded random graphs with dynamic sizes, against ONNX Runtime."""
