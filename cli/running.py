@@ -65,7 +65,7 @@ def compare(
     every_row: EveryRow = False,
     as_json: AsJson = False,
 ) -> None:
-    """Race IREE's default, the tuned build and, for an ONNX model, ONNX Runtime."""
+    """Race IREE's default, the tuned build and, for an ONNX model, ONNX Runtime and OpenVINO."""
     from .printing import print_json, warn
     from .reports import print_next, print_race
     from .status import working

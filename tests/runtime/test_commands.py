@@ -9,6 +9,7 @@ from tiletune.compiler.iree.mlir import save
 from tiletune.compiler.mlir.onnx_models import import_onnx
 from tiletune.models.work import Timing
 from tiletune.runtime import CallError, Options, load
+from tiletune.tuner.measuring import open_vino
 from tiletune.tuner.tuning.whole_model import ModelTimer
 
 DIM = ("--dim", "batch=4")
@@ -142,7 +143,8 @@ def test_compare_and_check_give_the_difference_from_onnx_runtime(tiletune):
     pytest.importorskip("onnxruntime")
     words = ("compare", "model.onnx", *DIM, "--import-tiles", "tiles.json", "--time", "0.1s")
     others = tiletune(*words, "--json").json["others"]
-    assert [other["name"] for other in others] == ["IREE's default", "ONNX Runtime"]
+    peers = ["ONNX Runtime", *["OpenVINO"] * open_vino.is_installed()]
+    assert [other["name"] for other in others] == ["IREE's default", *peers]
     assert all(x["difference"]["relative"] < 1e-5 and x["timing"]["speedup"] > 0 for x in others)
     checked = tiletune("check", "tiles.json", "--model", "model.onnx", *DIM, "--threads", 1)
     assert "agrees with ONNX Runtime" in checked.out

@@ -1,14 +1,13 @@
 """ONNX Runtime, as a second opinion on what an ONNX file computes and how fast that can be."""
 
 import importlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from ...runtime import TensorSpec
-from ...runtime.buffers import Array
 
 
 @dataclass(frozen=True)
@@ -40,16 +39,13 @@ def fixed_sizes(model: Path, specs: Sequence[TensorSpec]) -> dict[str, int]:
     return {name: size for name, size in pairs if isinstance(name, str) and isinstance(size, int)}
 
 
-def runner(
-    model: Path, inputs: Mapping[str, Array], dims: Mapping[str, int], settings: Settings
-) -> Callable[[], Sequence[Array]]:
+def session(model: Path, dims: Mapping[str, int], settings: Settings) -> Any:
     """All its optimizations are on, and it knows the sizes that `--dim` fixed."""
     onnxruntime: Any = importlib.import_module("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = settings.threads, 4
     options.add_session_config_entry("session.intra_op.allow_spinning", str(int(settings.spinning)))
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
     for name, size in dims.items():
         options.add_free_dimension_override_by_name(name, size)
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    feed = dict(inputs)
-    return lambda: session.run(None, feed)
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

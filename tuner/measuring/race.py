@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -17,9 +18,9 @@ from ...models.typical import Case
 from ...models.values import Value
 from ...models.wording import threads_text
 from ...models.work import Timing
-from ...runtime import CallError, LoadError, Model, Options, TensorSpec, load
+from ...runtime import CallError, LoadError, Model, Options, load
 from ...runtime.buffers import Array
-from . import onnx_runtime
+from .peers import ONNX_RUNTIME, Call, installed_peers
 from .single_run import completed, read_inputs
 from .statistics import summarize
 
@@ -27,7 +28,7 @@ _TURN_S = 0.03
 _LEAST_ROUNDS = 6
 # The interval counts each of so many stretches of the race as one sample.
 _STRETCHES = 6
-_TRIAL_TURNS = 5
+_TRIAL_TURNS, _MOST_TRIAL_S = 5, 2
 _IDLE_POLL_S = 0.005
 _MOST_IDLE_POLLS = 100
 
@@ -75,7 +76,7 @@ class RaceResult(Value):
 
 
 @dataclass(frozen=True)
-class _Runner:
+class Runner:
     name: str
     settings: str
     run: Callable[[], Sequence[Array]]
@@ -90,13 +91,15 @@ def hold(race: Race) -> RaceResult:
     if race.default:
         default = load(race.default.module, function=race.function, options=race.default.options)
         runners.append(_iree("IREE's default", default, inputs))
-    if race.onnx:
+    for peer in installed_peers() if race.seconds else [ONNX_RUNTIME]:
         try:
-            runners.append(_best_onnx_runtime(race, race.onnx, tuned.inputs, inputs))
-        except Exception as error:  # Its errors share no narrower class.
-            notes.append(f"ONNX Runtime cannot run this model: {str(error).splitlines()[0][:300]}")
+            if race.onnx:
+                calls = peer.open(race.onnx, tuned.inputs, race.threads if race.seconds else 1)
+                runners.append(fastest(peer.name, calls, inputs))
+        except Exception as error:  # Their errors share no narrower class.
+            notes.append(peer.cannot_run(error))
     outputs += [runner.run() for runner in runners[1:]]
-    times = _rounds(runners, race.seconds)
+    times = rounds(runners, race.seconds)
     first, *others = (
         Contender(
             name=runner.name,
@@ -133,30 +136,30 @@ def difference(outputs: Sequence[Array], references: Sequence[Array]) -> Differe
     return Difference(absolute=worst[1], relative=worst[0])
 
 
-def _iree(name: str, model: Model, inputs: Mapping[str, Array]) -> _Runner:
+def _iree(name: str, model: Model, inputs: Mapping[str, Array]) -> Runner:
     arrays = list(inputs.values())
     threads = model.options.threads_for(array.size for array in arrays)
     run = (lambda: [model(*arrays)]) if len(model.outputs) == 1 else lambda: model(*arrays)
-    return _Runner(name, threads_text(threads), run)
+    return Runner(name, threads_text(threads), run)
 
 
-def _best_onnx_runtime(
-    race: Race, model: Path, specs: Sequence[TensorSpec], inputs: Mapping[str, Array]
-) -> _Runner:
-    sizes = onnx_runtime.fixed_sizes(model, specs)
-
-    def opened(settings: onnx_runtime.Settings) -> _Runner:
-        run = onnx_runtime.runner(model, inputs, sizes, settings)
-        run()
-        return _Runner("ONNX Runtime", str(settings), run)
-
-    options = onnx_runtime.settings_to_try(race.threads if race.seconds else 1)
-    if len(options) == 1:
-        return opened(options[0])
-    return min(map(opened, options), key=lambda x: min(_turn(x) for _ in range(_TRIAL_TURNS)))
+def fastest(name: str, calls: Mapping[str, Call], inputs: Mapping[str, Array]) -> Runner:
+    """A peer under the best of its settings for these inputs."""
+    runners = [Runner(name, settings, partial(call, inputs)) for settings, call in calls.items()]
+    if len(runners) == 1:
+        runners[0].run()  # So that it fails here, if it does.
+        return runners[0]
+    return min(runners, key=_best_turn)
 
 
-def _rounds(runners: Sequence[_Runner], seconds: float) -> list[list[float]]:
+def _best_turn(runner: Runner) -> float:
+    deadline, times = time.monotonic() + _MOST_TRIAL_S, [_turn(runner)]
+    while len(times) < _TRIAL_TURNS and time.monotonic() < deadline:
+        times.append(_turn(runner))
+    return min(times)
+
+
+def rounds(runners: Sequence[Runner], seconds: float) -> list[list[float]]:
     """Each runner's time in every round. The order turns round, so that no place is favoured."""
     times: list[list[float]] = [[] for _ in runners]
     order, deadline = list(range(len(runners))), time.monotonic() + seconds
@@ -167,7 +170,7 @@ def _rounds(runners: Sequence[_Runner], seconds: float) -> list[list[float]]:
     return times
 
 
-def _turn(runner: _Runner) -> float:
+def _turn(runner: Runner) -> float:
     _await_idle()
     return usual_seconds(runner.run)
 

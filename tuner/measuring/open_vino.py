@@ -1,0 +1,50 @@
+"""OpenVINO, as one more contender in a race."""
+
+import importlib
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ...runtime import TensorSpec
+from ...runtime.buffers import Array
+
+_CONVERTER = "openvino.tools.ovc"
+
+
+def is_installed() -> bool:
+    return find_spec("openvino") is not None
+
+
+def compiled(
+    model: Path, specs: Sequence[TensorSpec], threads: int
+) -> Callable[[Mapping[str, Array]], Sequence[Array]]:
+    """It computes in f32, and knows the sizes that are fixed in `specs`.
+
+    Each call overwrites the results of the last.
+    """
+    core = _without_telemetry().Core()
+    network = core.read_model(model)
+    used = {name for port in network.inputs for name in port.get_names()}
+    shapes = {
+        x.name: [size if isinstance(size, int) else -1 for size in x.shape]
+        for x in specs
+        if x.shape and x.name in used
+    }
+    network.reshape(shapes)
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    request = core.compile_model(network, "CPU", settings).create_infer_request()
+
+    def run(inputs: Mapping[str, Array]) -> Sequence[Array]:
+        feed = {name: array for name, array in inputs.items() if name in used}
+        return request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()
+
+    return run
+
+
+def _without_telemetry() -> Any:
+    """Importing its model converter reports to Intel. The rest does without the converter."""
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault(_CONVERTER, None)
+    return importlib.import_module("openvino")
