@@ -1,0 +1,1 @@
+"""Real models as their makers ship or export them, with real inputs."""

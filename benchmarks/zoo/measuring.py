@@ -1,0 +1,102 @@
+"""Compiles one model of the zoo as a user would, compares it with ONNX Runtime, and races it."""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from statistics import median
+
+from benchmarks.zoo.catalog import MODELS
+from benchmarks.zoo.origins import CACHE
+from tiletune.runtime import CallError, load
+from tiletune.system.machine_lock import machine_lock
+from tiletune.tuner.measuring import onnx_runtime, race
+from tiletune.tuner.measuring.peers import installed_peers
+
+TIMED = ("size", "next token")
+
+
+def measure(name, threads, options):
+    model, module = MODELS[name], CACHE / "modules" / f"{name}.{threads}.vmfb"
+    samples, result = model.samples(model.path()), {}
+    if not (options.keep and module.exists()):
+        result = compile_model(model.path(), module, threads)
+    if "error" in result:
+        return result
+    rows = list(compared(model, module, samples))
+    if not options.no_timing and not any("refusal" in x and not x["right"] for x in rows):
+        with machine_lock():
+            times = raced(model, module, samples, threads, options.seconds)
+            rows = [row | timing for row, timing in zip(rows, times, strict=True)]
+    return result | {"samples": rows}
+
+
+def compile_model(path, module, threads):
+    """With an empty store and no cached builds. It gives the CPU seconds, or the error."""
+    module.parent.mkdir(parents=True, exist_ok=True)
+    module.unlink(missing_ok=True)
+    command = [sys.executable, "-m", "tiletune.cli", "compile", path, "--auto-tiles"]
+    command += [f"--threads={threads}", "-o", module]
+    before = _children_seconds()
+    with tempfile.TemporaryDirectory() as data:
+        environment = os.environ | {"TILETUNE_DATA": data}
+        ending = subprocess.run(command, capture_output=True, text=True, env=environment)
+    if ending.returncode:
+        return {"error": " ".join(ending.stderr.split())[-600:]}
+    return {"compile_seconds": _children_seconds() - before}
+
+
+def compared(model, module, samples):
+    """For each sample whether it is right, and its difference from ONNX Runtime."""
+    ours = load(module)
+    theirs = onnx_runtime.session(model.path(), {}, onnx_runtime.Settings(threads=1))
+    for sample in samples:
+        row = {"sample": sample.name, "role": sample.role}
+        try:
+            results = _call(ours, sample.feed)
+        except CallError as error:
+            yield row | {"right": sample.role == "invalid", "refusal": str(error)}
+            continue
+        if sample.role == "invalid":
+            yield row | {"right": False}
+            continue
+        error = race.difference(results, theirs.run(None, sample.feed)).relative
+        yield row | {"right": error is not None and error <= model.tolerance, "difference": error}
+
+
+def raced(model, module, samples, threads, seconds):
+    """For each sample the median times, and each peer's time over ours, round by round."""
+    ours, opened = load(module), {}
+    for peer in installed_peers():
+        try:
+            opened[peer] = peer.open(model.path(), ours.inputs, threads)
+        except Exception as error:  # Their errors share no narrower class.
+            print(peer.cannot_run(error), file=sys.stderr)
+    for sample in samples:
+        if sample.role not in TIMED:
+            yield {}
+            continue
+        runners = [race.Runner("tiletune", "", partial(_call, ours, sample.feed))]
+        for peer, calls in opened.items():
+            try:
+                runners.append(race.fastest(peer.name, calls, sample.feed))
+            except Exception as error:
+                print(f"{sample.name}: {peer.cannot_run(error)}", file=sys.stderr)
+        own, *others = race.rounds(runners, seconds)
+        ratios = {
+            runner.name: median(theirs / x for x, theirs in zip(own, times, strict=True))
+            for runner, times in zip(runners[1:], others, strict=True)
+        }
+        yield {"seconds": median(own), "speedups": ratios}
+
+
+def _call(module, feed):
+    results = module(**feed)
+    return results if isinstance(results, tuple) else [results]
+
+
+def _children_seconds():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
