@@ -52,17 +52,18 @@ class Rewriter:
 
 def sizes_in(x: Any) -> Iterator[Expression]:
     """The expressions that a layer uses, in its values' shapes and its bodies too."""
-    if isinstance(x, Expression):
-        yield x
-    elif isinstance(x, Value):
-        yield from sizes_in(x.shape)
-    elif isinstance(x, Scalar):
-        yield from sizes_in(tuple(part.detail for part in x.parts))
-    elif isinstance(x, tuple):
-        for item in cast(tuple[Any, ...], x):
-            yield from sizes_in(item)
-    elif isinstance(x, Layer | Graph):
-        yield from sizes_in(tuple(item for _, item in _fields(x)))
+    pending = [x]
+    while pending:
+        if isinstance(item := pending.pop(), Expression):
+            yield item
+        elif isinstance(item, Value):
+            pending += item.shape
+        elif isinstance(item, Scalar):
+            pending += [part.detail for part in item.parts if part.op in ("size", "read")]
+        elif isinstance(item, tuple):
+            pending += cast(tuple[Any, ...], item)
+        elif isinstance(item, Layer | Graph):
+            pending += [field for _, field in _fields(item)]
 
 
 def with_bodies(layer: Layer, change: Callable[[Graph], Graph]) -> Layer:

@@ -15,6 +15,7 @@ from typing import Any, Literal
 LARGEST = 2**31 - 1
 """No axis of an input is longer."""
 _PROOF_DEPTH = 4
+_REMEMBERED = 2**16
 
 Operator = Literal["symbol", "//", "min", "max", "broadcast", "if", ">=0", "==0"]
 
@@ -67,15 +68,10 @@ class Expression:
         raise TypeError("only a call tells this size; compare it with == 0 or == 1")
 
     def __add__(self, other: "Size") -> "Size":
-        if not _is_size(other):
-            return NotImplemented
-        return _polynomial([*self.terms, *terms_of(other)])
+        return _plus(self, other) if _is_size(other) else NotImplemented
 
     def __mul__(self, other: "Size") -> "Size":
-        if not _is_size(other):
-            return NotImplemented
-        pairs = ((x, y) for x in self.terms for y in terms_of(other))
-        return _polynomial((tuple(sorted(a + b)), m * n) for (a, m), (b, n) in pairs)
+        return _times(self, other) if _is_size(other) else NotImplemented
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -155,6 +151,7 @@ def ceil_quotient(size: Size, divisor: Size) -> Size:
     return (size + divisor - 1) // divisor
 
 
+@lru_cache(_REMEMBERED)
 def exact_quotient(size: Size, divisor: Size) -> Size | None:
     """None unless the divisor is a factor of the polynomial."""
     if divisor == 0:
@@ -212,6 +209,7 @@ def less(a: Size, b: Size) -> Size:
     return at_most(a + 1, b)
 
 
+@lru_cache(_REMEMBERED)
 def equal(a: Size, b: Size) -> Size:
     difference = a - b
     low, high = lowest(difference), highest(difference)
@@ -235,7 +233,7 @@ def any_of(*conditions: Size) -> Size:
     return largest(0, *conditions)
 
 
-@lru_cache(2**16)
+@lru_cache(_REMEMBERED)
 def lowest(size: Size, depth: int = _PROOF_DEPTH) -> float:
     """A lower bound. Where terms may cancel, as in `n - n // 2`, it looks inside their atoms."""
     bound = sum(min(n * end for end in _ends(atoms)) for atoms, n in terms_of(size))
@@ -303,6 +301,17 @@ class Substitution:
 
 def _is_size(other: object) -> bool:
     return isinstance(other, int | Expression)
+
+
+@lru_cache(_REMEMBERED)
+def _plus(a: Expression, b: Size) -> Size:
+    return _polynomial([*a.terms, *terms_of(b)])
+
+
+@lru_cache(_REMEMBERED)
+def _times(a: Expression, b: Size) -> Size:
+    pairs = ((x, y) for x in a.terms for y in terms_of(b))
+    return _polynomial((tuple(sorted(x + y)), m * n) for (x, m), (y, n) in pairs)
 
 
 def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Size:

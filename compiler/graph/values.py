@@ -47,7 +47,7 @@ class Value:
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def count(self) -> Size:
         return sizes.product(self.shape)
 
