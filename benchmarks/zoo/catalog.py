@@ -84,10 +84,10 @@ MODELS = {
         "encoder_model.onnx",
         samples.texts,
     ),
-    "detr": ZooModel(
-        optimum("detr", "facebook/detr-resnet-50", "object-detection"),
+    "resnet50": ZooModel(
+        optimum("resnet50", "microsoft/resnet-50", "image-classification"),
         "model.onnx",
-        partial(samples.pictures, sizes=[(320, 320), (427, 640), (600, 800)]),
+        partial(samples.pictures, sizes=[(224, 224), (240, 320), (427, 640)]),
     ),
     "magika": ZooModel(Wheel("magika", "1.0.3"), "model.onnx", samples.file_ends),
     "basic-pitch": ZooModel(Wheel("basic-pitch", "0.4.0"), "nmp.onnx", samples.melodies),

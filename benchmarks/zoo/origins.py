@@ -12,7 +12,7 @@ CACHE = Path(__file__).parents[2] / ".cache" / "zoo"
 _TORCH = "torch==2.13.0"
 # The two exporters need different releases of transformers.
 _ENVIRONMENTS = {
-    "optimum": (_TORCH, "optimum-onnx[onnxruntime]", "accelerate", "pillow", "timm"),
+    "optimum": (_TORCH, "optimum-onnx[onnxruntime]", "accelerate", "pillow"),
     "transformers5": (_TORCH, "transformers>=5.3", "onnxruntime-genai", "onnxscript", "tqdm"),
 }
 

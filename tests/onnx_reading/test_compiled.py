@@ -51,6 +51,15 @@ def test_doubles_are_rounded_on_a_cpu_without_instructions_for_that():
     np.testing.assert_array_equal(results, [np.ceil(x), np.floor(x), np.rint(x)])
 
 
+def test_a_long_filter_of_one_channel_is_right():
+    model = parsed(
+        "(float[1,1,n] x) => (float[1,6,m] y) { y = Conv<strides = [8], pads = [9, 9]>(x, w) }",
+        w=normal(6, 1, 256),
+    )
+    feeds = [{"x": normal(1, 1, n)} for n in (250, 1001)]
+    assert_like_onnx_runtime(model, *feeds, engine=compiled)
+
+
 @pytest.mark.parametrize("half", [0, 1])
 def test_one_of_onnxs_own_cases_for_each_operator_is_right(half):
     cases = onnx_cases.one_for_each_operator(onnx_cases.all_cases())[half::2]

@@ -1,4 +1,4 @@
-"""The other runtimes that an ONNX model is raced in, each under the settings that are worth a try."""
+"""The other runtimes that an ONNX model is raced in, under the settings that are worth a try."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ Call = Callable[[Mapping[str, Array]], Sequence[Array]]
 class Peer:
     name: str
     open: Callable[[Path, Sequence[TensorSpec], int], dict[str, Call]]
-    """From a model, the inputs of our module of it, and the most threads: a call for each setting."""
+    """From a model, its module's inputs and the most threads: a call for each setting."""
 
     def cannot_run(self, error: Exception) -> str:
         cause = " ".join(str(error).split())

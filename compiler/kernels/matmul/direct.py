@@ -29,6 +29,7 @@ from .words import Words
 
 _SHORT_TAP_STEPS = 32
 _UNROLLED_TAP_STEPS = 4
+_MOST_UNROLLED_TAPS = 16
 _ONE_ROW_PARTS = 4
 
 
@@ -201,8 +202,9 @@ class _Matmul:
         # Inside, a last step may read on into the next pixel: its weights there are 0.
         spare = self.kernel.groups * self.kernel.sizes[2] >= panels.multiplier.depth - 1
         whole_steps = panels.tap_steps * panels.multiplier.depth if spare else panels.block_depth
+        few_taps = all(x.used_taps <= _MOST_UNROLLED_TAPS for x in self.kernel.windows[-1:])
         for inside, corners in self._corners(unit, row, height):
-            unrolled = inside and panels.tap_steps <= _UNROLLED_TAP_STEPS
+            unrolled = inside and few_taps and panels.tap_steps <= _UNROLLED_TAP_STEPS
             depth = whole_steps if inside else self.weights.depth_of(block)
             for tap, offsets in each_tap(code, self.kernel.windows, unrolled):
                 pixels = [
