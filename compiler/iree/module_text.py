@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from ...runtime.description import INTERFACE
 from ..graph.elements import signless
+from ..graph.layers import Loop
 from ..graph.model import Model
 from ..graph.sizes import as_atom
 from ..graph.values import Value
 from .builder import Tensor
 from .graph_text import BodyWriter, ModuleParts
-from .mlir import Operation, quoted
+from .mlir import Operation, quoted, run_pass
 
 _VIEW = "!hal.buffer_view"
 
@@ -18,7 +19,11 @@ _VIEW = "!hal.buffer_view"
 def write_module(models: Sequence[Model], parts: ModuleParts) -> Operation:
     """Each model is a function of its own name. They share their kernels."""
     functions = [_function(model, parts) for model in models]
-    return parts.text.parse("\n".join([*parts.declarations.values(), *functions]))
+    module = parts.text.parse("\n".join([*parts.declarations.values(), *functions]))
+    if any(isinstance(layer, Loop) for model in models for layer in model.graph.walk()):
+        # IREE drops the unused results of an `scf.while`, and a later pass then crashes on it.
+        run_pass(module, "util.func(convert-scf-to-cf)")
+    return module
 
 
 def _function(model: Model, parts: ModuleParts) -> str:
