@@ -194,10 +194,19 @@ class BodyWriter:
     def _yielded(self, graph: Graph, like: Sequence[Tensor]) -> list[Tensor]:
         """Writes a body, and gives its outputs in types that may have more dynamic sizes."""
         self.write(graph.layers)
-        found: list[Tensor] = []
-        for value, kind in zip(graph.outputs, like, strict=True):
-            found.append(self.fitted(value, kind))
-        return found
+        return self._handed_over(graph.outputs, like)
+
+    def _handed_over(self, values: Sequence[Value], like: Sequence[Tensor]) -> list[Tensor]:
+        """IREE packs them in one buffer. Where one path's offsets are fixed and another's follow
+        from unbounded sizes, it takes the fixed ones for both. A barrier hides the offsets."""
+        tensors = [self.fitted(*pair) for pair in zip(values, like, strict=True)]
+        if len(tensors) < 2 or not any(x.dims for x in tensors):
+            return tensors
+        hidden = self.text.emit_several(tensors, f"util.optimization_barrier {_listed(tensors)}")
+        tied = (
+            self.text.index(f"flow.tensor.tie_shape {x.name} : {x.sized_type}") for x in hidden
+        )
+        return [replace(x, name=name) for x, name in zip(hidden, tied, strict=True)]
 
     def fitted(self, value: Value, kind: Tensor) -> Tensor:
         pairs = zip(value.shape, kind.shape, strict=True)
@@ -219,7 +228,7 @@ class BodyWriter:
         """The flag comes last: IREE crashes unless a carried tensor has its result's position."""
         text, inner, like = self.text, self.inner(), list(map(_type_of, loop.body.inputs))
         first = [self.sizes.index(0)]
-        first += [self.fitted(*pair).name for pair in zip(loop.initial, like, strict=True)]
+        first += [x.name for x in self._handed_over(loop.initial, like)]
         first.append(self.sizes.holds(loop.enters))
         kinds = [Tensor.number("", "index"), *like, Tensor.number("", "i1")]
         (*before, flag), (counter, *during) = (

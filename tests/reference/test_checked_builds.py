@@ -127,9 +127,16 @@ def test_inspect_prints_the_graph(tiletune):
 
 
 def test_work_without_a_kernel_is_named(tuner):
-    save(
-        "(double[64,96] x) => (double[64,96] y) { y = MatMul(x, w) }", w=np.float64(normal(96, 96))
-    )
+    save("(float[1,4,40,40,40] x) => (float[] y) { y = MaxPool<kernel_shape=[2,2,2]>(x) }")
     with tuner.builds(model_file("m.onnx")) as builds:
         [warning] = kernel_warnings(builds, ("kernels",))
-    assert "100% of the work has no kernel" in warning and "MatMul_0" in warning
+    assert "of the work has no kernel" in warning and "MaxPool_0" in warning
+
+
+def test_a_branch_may_give_fixed_shapes_on_one_side_and_dynamic_ones_on_the_other(tiletune):
+    """IREE once took the fixed side's offsets into the results' shared buffer for both sides."""
+    save("""(float[seq,time,len] x, float[5,5,5] k, bool[1] c) => (float[] a, float[] b) {
+        a, b = If(c) <
+            then_branch = one () => (float[] p, float[] q) { p = Erf(x) q = Tanh(x) },
+            else_branch = other () => (float[] p, float[] q) { p = Erf(k) q = Tanh(k) }> }""")
+    assert "agrees with ONNX Runtime" in tiletune(*COMPILE, "--typical", "len=9").out
