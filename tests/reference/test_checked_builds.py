@@ -127,10 +127,10 @@ def test_inspect_prints_the_graph(tiletune):
 
 
 def test_work_without_a_kernel_is_named(tuner):
-    save("(float[1,4,40,40,40] x) => (float[] y) { y = MaxPool<kernel_shape=[2,2,2]>(x) }")
+    save("(float[400,400] x) => (float[] y) { y = ReduceProd(x) }")
     with tuner.builds(model_file("m.onnx")) as builds:
         [warning] = kernel_warnings(builds, ("kernels",))
-    assert "of the work has no kernel" in warning and "MaxPool_0" in warning
+    assert "of the work has no kernel" in warning and "ReduceProd_0" in warning
 
 
 def test_a_branch_may_give_fixed_shapes_on_one_side_and_dynamic_ones_on_the_other(tiletune):
