@@ -20,7 +20,7 @@ from tiletune import runtime
 from tiletune.compiler.backend import flags_for
 from tiletune.compiler.iree.compiler import CompileError, compile_file
 from tiletune.compiler.iree.mlir import load, walk
-from tiletune.compiler.mlir.typical_sizes import dynamic_sizes
+from tiletune.compiler.typical_sizes import dynamic_sizes
 from tiletune.models.job import Report
 from tiletune.models.typical import Case, typical_words
 from tiletune.system import host
@@ -119,6 +119,7 @@ def cells(race, stock):
     result, steal = held(against(race, stock.get("default")))
     others = {other.name: other for other in result.others}
     default, onnx = others.get("IREE's default"), others.get("ONNX Runtime")
+    peers = (onnx, others.get("OpenVINO"))
 
     def difference(other):
         if other is None:
@@ -130,7 +131,7 @@ def cells(race, stock):
         f"{result.tuned.seconds * 1e3:.2f} ({result.tuned.settings})",
         f"{default.timing.speedup:.2f}x" if default else "-",
         over_best_flags(race, stock) if set(stock) - {"default"} else "-",
-        f"{onnx.timing.speedup:.2f}x ({onnx.settings})" if onnx else "-",
+        *(f"{x.timing.speedup:.2f}x ({x.settings})" if x else "-" for x in peers),
         difference(default),
         difference(onnx),
         f"{steal:.1f}%",
@@ -217,7 +218,7 @@ def main():
                 yield from rows_of(name, options, Path(folder))
 
     print_machine()
-    speeds = ["ms", "over default", "over best stock flags", "over ONNX Runtime"]
+    speeds = ["ms", "over default", "over best stock flags", "over ONNX Runtime", "over OpenVINO"]
     differences = ["difference from default", "from ONNX Runtime"]
     effort = ["compiling"] if options.proposed else ["searched", "tuning", "memory", "recipe"]
     print_table(["model", *speeds, *differences, "steal", *effort], rows())
