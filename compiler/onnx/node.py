@@ -10,11 +10,11 @@ from ..graph.builder import Builder
 from ..graph.elements import Array
 from ..graph.sizes import Size
 from ..graph.values import Value
-from .tensors import Refused, Tensor
+from .tensors import Refused, Tensor, TensorList
 
 _REQUIRED: Any = object()
 
-Result = Value | Tensor | None
+Result = Value | Tensor | TensorList | None
 Operator = Callable[["Node"], Result | Sequence[Result]]
 """Gives a node's outputs. A bare value has the ONNX type of the first input that is held alike."""
 BodyReader = Callable[[Any, Builder, Sequence[Tensor]], list[Tensor]]
@@ -35,6 +35,8 @@ class Node:
     """For each output that the node lists, whether anything uses it."""
     read_body: BodyReader
     """Reads a graph among the attributes into a builder, for these inputs."""
+    first_sequence: TensorList | None = None
+    """The first input, if that is a sequence."""
     asked: set[str | int] = field(default_factory=set[str | int])
 
     def attribute(self, name: str, default: Any = _REQUIRED) -> Any:
@@ -68,6 +70,11 @@ class Node:
 
     def tensor(self, position: int) -> Tensor:
         return Tensor(self.input(position), self.dtype(position))
+
+    def sequence(self) -> tuple[Tensor, ...]:
+        self.require(self.first_sequence is not None, "its first input is no sequence")
+        assert self.first_sequence
+        return self.first_sequence.items
 
     def dtype(self, position: int) -> np.dtype[Any]:
         """An input's type in the model. The graph may hold it in a wider one."""

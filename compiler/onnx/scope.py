@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from ...models.errors import BadInput
 from ..graph.builder import Builder, Invalid
 from ..graph.control import RanksDiffer
 from ..graph.elements import DTYPES
@@ -14,11 +15,15 @@ from ..graph.values import Value
 from .control import branched, one_side
 from .node import Node, Operator, Result
 from .operators import OPERATORS
-from .tensors import Refused, Tensor, Weights, constant, onnx
+from .sequences import OPERATORS as SEQUENCE_OPERATORS
+from .tensors import Refused, Tensor, TensorList, Weights, constant, onnx
 
 _DEEPEST_CALLS = 64
 _MOST_FORKS = 2
 _SCHEMA_DOMAINS = ("", "ai.onnx.preview")
+
+Named = Tensor | TensorList | None
+"""What a name in the model stands for. None for the output of a node that was refused."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +56,7 @@ class Scope:
     functions: Mapping[tuple[str, str], Any]
     """The model's own, by operator and overload."""
     obstacles: list[Obstacle]
-    tensors: ChainMap[str, Tensor | None] = field(default_factory=ChainMap[str, Tensor | None])
-    """None for the output of a node that was refused."""
+    tensors: ChainMap[str, Named] = field(default_factory=ChainMap[str, Named])
     arguments: Mapping[str, Any] = field(default_factory=dict[str, Any])
     """In a function, the attributes that it was called with."""
     caller: str | None = None
@@ -89,6 +93,10 @@ class Scope:
             return self.read_graph(graph, build, inputs)
         except _Blocked:
             return []
+        except Refused:
+            name = max(graph.output, key=lambda x: x.type.HasField("sequence_type")).name
+            message = f"the output {name!r} is a sequence; tiletune gives plain tensors only"
+            raise BadInput(message) from None
 
     def _read(self, nodes: Sequence[Any], outputs: Sequence[str], build: Builder) -> list[Tensor]:
         name, ordered = build.name, needed_nodes(nodes, outputs)
@@ -144,7 +152,7 @@ class Scope:
     def _read_node(
         self, proto: Any, used: set[str], build: Builder, operator: Operator | None = None
     ) -> None:
-        name, results = operator_name(proto), list[Tensor | None]()
+        name, results = operator_name(proto), list[Named]()
         build.name = self.caller or proto.name
         try:
             node = self._node(proto, used, build)
@@ -158,7 +166,7 @@ class Scope:
             pass
         for position, output in enumerate(proto.output):
             self.tensors[output] = tensor = results[position] if position < len(results) else None
-            if tensor and not self.depth and tensor.value.name is None:
+            if isinstance(tensor, Tensor) and not self.depth and tensor.value.name is None:
                 tensor.value.name = output
 
     def _node(self, proto: Any, used: set[str], build: Builder) -> Node:
@@ -168,14 +176,19 @@ class Scope:
                 attributes[given.name] = self._attribute(given)
             elif given.ref_attr_name in self.arguments:
                 attributes[given.name] = self.arguments[given.ref_attr_name]
+        names, sequence = list(proto.input), None
+        first = self.tensors.get(names[0]) if names else None
+        if proto.op_type in SEQUENCE_OPERATORS and isinstance(first, TensorList):
+            names[0], sequence = "", first
         return Node(
             build,
             proto.op_type,
             self.opsets.get(proto.domain.removeprefix("ai.onnx") and proto.domain, 1),
-            [self._tensor(name, build) if name else None for name in proto.input],
+            [self._tensor(name, build) if name else None for name in names],
             dict(attributes),
             [name in used for name in proto.output],
             self.read_graph,
+            sequence,
         )
 
     def _attribute(self, attribute: Any) -> Any:
@@ -190,6 +203,8 @@ class Scope:
         build.require(int(name in self.tensors), f"nothing gives the value {name!r}")
         if (tensor := self.tensors[name]) is None:
             raise _Blocked
+        if isinstance(tensor, TensorList):
+            raise Refused("with a sequence")
         return tensor
 
     def _schema(self, node: Any) -> Any:
@@ -228,7 +243,7 @@ class Scope:
         return list(map(found.get, function.output))
 
 
-def _applied(operator: Operator, node: Node) -> list[Tensor | None]:
+def _applied(operator: Operator, node: Node) -> list[Named]:
     """Nothing that a node gives may go unread."""
     try:
         given = operator(node)

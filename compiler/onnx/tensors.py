@@ -38,6 +38,13 @@ class Tensor:
     dtype: np.dtype[Any]
 
 
+@dataclass(frozen=True)
+class TensorList:
+    """One of ONNX's sequences."""
+
+    items: tuple[Tensor, ...]
+
+
 def dtype_of(number: int) -> np.dtype[Any]:
     """From one of `TensorProto`'s numbers."""
     try:
