@@ -28,7 +28,7 @@ def measure(widths, folder):
     file = onnx_model(nodes, [16, widths[0]], [16, widths[-1]], weights, folder / "model.onnx")
     tune(
         model_file(file),
-        ["--threads=1", "--trials=2", "--recipe=packed-weights"],
+        ["--threads=1", "--trials=2", "--recipe=kernels"],
         folder / "result",
     )
     figures = json.loads((folder / "result").read_text())
