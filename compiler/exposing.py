@@ -6,7 +6,7 @@ Outputs are added once kernels are selected, so the same kernels run as in the b
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ..models.dispatch import Dispatch
 from ..models.kernels.processor import Processor
@@ -16,7 +16,7 @@ from .graph.elements import DTYPES
 from .graph.layers import Graph
 from .iree.recipes.steps import KERNELS, Recipe
 from .passes.exposing import Exposed, expose
-from .sources import GraphSource
+from .sources import GraphSource, Source
 
 
 class _ExposingSource(GraphSource):
@@ -44,13 +44,13 @@ class ExposingBuilds(Builds):
     def of(cls, builds: Builds, recipe: Recipe) -> "ExposingBuilds":
         source = builds.source
         assert isinstance(source, GraphSource)
-        graph = source.whole_graph(builds.backend.processor, KERNELS in recipe)
+        [graph] = source.graphs(builds.backend.processor, KERNELS in recipe)
         exposing = _ExposingSource(source, graph)
         return cls(builds.backend, builds.modules, builds.model, plain=builds, exposing=exposing)
 
     @property
-    def source(self) -> GraphSource:
-        return self.exposing
+    def source(self) -> Source:
+        return cast(Source, self.exposing)
 
     @property
     def exposed(self) -> tuple[Exposed, ...]:

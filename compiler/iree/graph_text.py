@@ -203,9 +203,7 @@ class BodyWriter:
         if len(tensors) < 2 or not any(x.dims for x in tensors):
             return tensors
         hidden = self.text.emit_several(tensors, f"util.optimization_barrier {_listed(tensors)}")
-        tied = (
-            self.text.index(f"flow.tensor.tie_shape {x.name} : {x.sized_type}") for x in hidden
-        )
+        tied = (self.text.index(f"flow.tensor.tie_shape {x.name} : {x.sized_type}") for x in hidden)
         return [replace(x, name=name) for x, name in zip(hidden, tied, strict=True)]
 
     def fitted(self, value: Value, kind: Tensor) -> Tensor:

@@ -55,8 +55,9 @@ def mismatch(got: Array, wanted: Array, tolerances: dict[str, float] = OF_OUTPUT
     if not wrong.size:
         return None
     ours, theirs = (widened(x.ravel()[wrong[:1]])[0] for x in (got, wanted))
-    place = [int(i) for i in np.unravel_index(wrong[0], wanted.shape)]
-    return f"differs in {wrong.size} of {got.size} values: at {place} it is {ours:.7g}, not {theirs:.7g}"
+    place = np.array(np.unravel_index(int(wrong[0]), wanted.shape), int).tolist()
+    example = f"at {place} it is {ours:.7g}, not {theirs:.7g}"
+    return f"differs in {wrong.size} of {got.size} values: {example}"
 
 
 def first_mismatch(

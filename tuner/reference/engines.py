@@ -4,7 +4,7 @@ import importlib
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -139,7 +139,7 @@ def _tensor(result: Any) -> Any:
 def _kind(value: Any) -> tuple[np.dtype[Any], int | None]:
     """The type and the rank; a sequence has no rank."""
     if isinstance(value, np.ndarray):
-        array: Array = np.asarray(value)
+        array = cast(Array, value)
         return array.dtype, array.ndim
     return value[0].dtype if value else np.dtype(np.float32), None
 
@@ -159,8 +159,9 @@ def _with_unsigned_weights(op: str, inputs: list[Any]) -> list[Any]:
     weights, zero = _BYTE_WEIGHTS[op]
     if (inputs[0].dtype, inputs[weights].dtype) != (np.uint8, np.int8):
         return inputs
-    shifted = [*inputs, *[None] * (zero + 1 - len(inputs))]
+    shifted: list[Any] = [*inputs, *[None] * (zero + 1 - len(inputs))]
     for position in (weights, zero):
-        signed = np.zeros((), np.int8) if shifted[position] is None else shifted[position]
+        given = shifted[position]
+        signed = np.asarray(0 if given is None else given, np.int8)
         shifted[position] = np.asarray(signed.view(np.uint8) ^ np.uint8(128))
     return shifted

@@ -19,6 +19,7 @@ WAYS = ("by role", "positive", "ones", "zeros")
 _KEEP_VALUES = frozenset(
     "Cast Concat Expand Flatten Identity Reshape Slice Squeeze Tile Transpose Unsqueeze".split()
 )
+_KEEP_TABLES = ("DequantizeLinear", "Cast", "Identity")
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _MOST_CHOICES = 3
 _MOST_SETTINGS = 4
@@ -128,9 +129,8 @@ class _Uses:
                 self._readers[name].append((node, position))
             if node.op_type == "Constant" and node.attribute[0].name == "value":
                 self._constants[node.output[0]] = node.attribute[0].t
-            elif node.op_type in ("DequantizeLinear", "Cast", "Identity"):
-                if (source := self._constants.get(node.input[0])) is not None:
-                    self._constants[node.output[0]] = source
+            elif node.op_type in _KEEP_TABLES and node.input[0] in self._constants:
+                self._constants[node.output[0]] = self._constants[node.input[0]]
 
     def role(self, spec: TensorSpec) -> Role:
         is_single = all(size == 1 for size in spec.shape or ())

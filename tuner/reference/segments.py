@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ...runtime.buffers import Array
-from .closeness import OF_LAYERS, holds_floats, typical_size, widened, wrong_elements
+from .closeness import OF_LAYERS, typical_size, widened, wrong_elements
 from .engines import Rejected, Unavailable
 from .stepping import Key, Step, Stepper
 
@@ -106,15 +106,14 @@ class Segment:
         if not (self.rounds_inputs and is_weighted):
             return {}
         x = values[reads[0]]
-        step_size = np.abs(x).max(-1, keepdims=True, initial=0) / _BYTE_STEPS
-        return {
-            reads[0]: (x + sign * step_size * random.uniform(-0.5, 0.5, x.shape)).astype(x.dtype)
-        }
+        step_size: Array = np.abs(x).max(-1, keepdims=True, initial=0) / _BYTE_STEPS
+        moved = x + sign * step_size * random.uniform(-0.5, 0.5, x.shape)
+        return {reads[0]: np.asarray(moved, x.dtype)}
 
 
 def _shaken(value: Any, random: np.random.Generator, sign: int, of_sums: bool) -> Any:
     """Tensors of whole numbers stay as they are: masks, positions and sizes are exact."""
-    if isinstance(value, list) or not holds_floats(value) or value.dtype.name not in _SHAKE:
+    if not hasattr(value, "dtype") or value.dtype.name not in _SHAKE:
         return value
     x = widened(value)
     if np.array_equal(x, np.rint(x)):
