@@ -41,6 +41,8 @@ class TensorSpec:
     shape: tuple[int | str | None, ...] | None = None
     scalar: bool = False
     """Whether it is a bare number, and no tensor."""
+    squeezed: bool = False
+    """Whether an output loses the axes that are 1 in a call. The module itself keeps them."""
 
     @property
     def dtype(self) -> np.dtype[Any] | None:

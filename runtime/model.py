@@ -95,6 +95,7 @@ class Model:
             options = replace(options, one_thread_elements=())
         self.options = options
         self._binder = Binder(self.inputs)
+        self._squeezed = [i for i, spec in enumerate(self.outputs) if spec.squeezed]
         self._stateful = interface.stateful
         self._recent: dict[Shapes, Context] = {}
         self._contexts = self._open_contexts()
@@ -110,6 +111,8 @@ class Model:
         with self._lock:
             context = self._recent.get(shapes) or self._context_for_new(shapes, arrays)
             results = context.call(arrays)
+        for position in self._squeezed:
+            results[position] = results[position].squeeze()
         return results[0] if len(results) == 1 else tuple(results)
 
     def __repr__(self) -> str:

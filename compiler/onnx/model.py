@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,10 @@ def read_onnx(proto: Any, dims: Mapping[str, int], folder: Path | None) -> Model
     pairs = list(zip(proto.graph.output, results, strict=True))
     outputs = [_output(build, declared, tensor) for declared, tensor in pairs]
     named = symbols_of(*(size for value in inputs for size in value.shape))
-    described = (_spec(x.name, value, named) for (x, _), value in zip(pairs, outputs, strict=True))
+    described = (
+        replace(_spec(x.name, value, named), squeezed=tensor.squeezed)
+        for (x, tensor), value in zip(pairs, outputs, strict=True)
+    )
     interface = Interface(tuple(specs), tuple(described), stateful=False)
     name = proto.graph.name or "main"
     return Model(name, build.graph(inputs, outputs), interface, _asks_for_rounding(proto))

@@ -34,7 +34,7 @@ _PARAMETERS: dict[str, tuple[float, ...]] = {
 
 
 def _recurrent(kind: CellKind, node: Node) -> list[Value]:
-    build, cell, x = node.build, _cell(kind, node), node.input(0)
+    build, cell, x = node.build, cell_of(kind, node), node.input(0)
     if x.type != "f32":
         raise Refused(f"on {node.dtype(0).name}")
     node.require(x.rank == 3, "its input needs three axes")
@@ -48,11 +48,11 @@ def _recurrent(kind: CellKind, node: Node) -> list[Value]:
     size = node.fixed(node.attribute("hidden_size", node.input(2).shape[-1]), "hidden size")
     node.require(size > 0, "its hidden size is not positive")
     steps, batch, _ = x.shape
-    weights = _shaped(node, node.input(2), "R", [directions, gates * size, size])
+    weights = shaped(node, node.input(2), "R", [directions, gates * size, size])
     operands = _projected(node, cell, x, size)
     operands["weights"] = build.reshape(weights, [directions, gates, size, size])
     if given := node.optional(4):
-        lengths = operands["lengths"] = _shaped(node, given, "sequence_lens", [batch])
+        lengths = operands["lengths"] = shaped(node, given, "sequence_lens", [batch])
         node.require(lengths.type == "i32", "its sequence_lens must be int32")
         build.require_all(
             [batch],
@@ -62,9 +62,9 @@ def _recurrent(kind: CellKind, node: Node) -> list[Value]:
     state = (directions, batch, size)
     for position, name in enumerate(cell.states, 5):
         if given := node.optional(position):
-            operands[name] = _shaped(node, swapped(given), "initial state", state)
+            operands[name] = shaped(node, swapped(given), "initial state", state)
     if kind == "lstm" and (given := node.optional(7)):
-        peepholes = _shaped(node, given, "P", [directions, 3 * size])
+        peepholes = shaped(node, given, "P", [directions, 3 * size])
         operands["peepholes"] = build.reshape(peepholes, [directions, 3, size])
     results = (Value("f32", (steps, *state)), *(Value("f32", state) for _ in cell.states))
     layer = Recurrence(build.name, results, tuple(operands.values()), tuple(operands), cell)
@@ -80,7 +80,7 @@ def _projected(node: Node, cell: Cell, x: Value, size: int) -> dict[str, Value]:
     build, (steps, batch, features) = node.build, x.shape
     directions, width = len(cell.directions), cell.gates * size
     features = build.same(features, node.input(1).shape[-1], message="its W does not fit its input")
-    weights = _shaped(node, node.input(1), "W", [directions, width, features])
+    weights = shaped(node, node.input(1), "W", [directions, width, features])
     rows = build.reshape(x, [steps * batch, features])
     columns = build.reshape(weights, [directions * width, features])
     sums = total = build.reduce(
@@ -91,7 +91,7 @@ def _projected(node: Node, cell: Cell, x: Value, size: int) -> dict[str, Value]:
     )
     operands: dict[str, Value] = {}
     if given := node.optional(3):
-        both = _shaped(node, given, "B", [directions, 2 * width])
+        both = shaped(node, given, "B", [directions, 2 * width])
         outside = 2 * size if cell.resets_product else width
 
         def joined(direction: Scalar, i: Scalar) -> Scalar:
@@ -106,14 +106,14 @@ def _projected(node: Node, cell: Cell, x: Value, size: int) -> dict[str, Value]:
     return {"projected": build.reshape(total, shape), **operands}
 
 
-def _shaped(node: Node, value: Value, name: str, shape: Sequence[Size]) -> Value:
+def shaped(node: Node, value: Value, name: str, shape: Sequence[Size]) -> Value:
     message = f"its {name} must have the shape {'x'.join(map(str, shape))}"
     node.require(value.rank == len(shape), message)
     node.require(sizes.all_of(*map(sizes.equal, value.shape, shape)), message)
     return node.build.reshape(value, shape)
 
 
-def _cell(kind: CellKind, node: Node) -> Cell:
+def cell_of(kind: CellKind, node: Node) -> Cell:
     backward, usual = _BACKWARD[node.choice("direction", *_BACKWARD)], ACTIVATIONS[kind]
     activations = _activations(node, node.attribute("activations", usual * len(backward)))
     if kind == "rnn":  # Its default lists two, whatever the direction.

@@ -16,6 +16,7 @@ from .control import branched, one_side
 from .node import Node, Operator, Result
 from .operators import OPERATORS
 from .sequences import OPERATORS as SEQUENCE_OPERATORS
+from .squeezing import settled, stays_squeezed
 from .tensors import Refused, Tensor, TensorList, Weights, constant, onnx
 
 _DEEPEST_CALLS = 64
@@ -72,6 +73,9 @@ class Scope:
         )
 
     def read_graph(self, graph: Any, build: Builder, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return [settled(build, x) for x in self._read_graph(graph, build, inputs)]
+
+    def _read_graph(self, graph: Any, build: Builder, inputs: Sequence[Tensor]) -> list[Tensor]:
         """An initializer that is listed as an input too counts as a constant."""
         inner = replace(self, tensors=self.tensors.new_child())
         stored = {x.name: x for x in graph.initializer}
@@ -90,7 +94,7 @@ class Scope:
     def read_model(self, graph: Any, build: Builder, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Gives nothing if there are obstacles."""
         try:
-            return self.read_graph(graph, build, inputs)
+            return self._read_graph(graph, build, inputs)
         except _Blocked:
             return []
         except Refused:
@@ -133,7 +137,8 @@ class Scope:
         def rest(side: bool, inner: Builder) -> list[Tensor]:
             scope = replace(self, tensors=self.tensors.new_child(), forks=self.forks + 1)
             scope._read_node(nodes[at], used, inner, lambda node: one_side(node, side))
-            return scope._read_from(at + 1, nodes, used, outputs, inner)
+            results = scope._read_from(at + 1, nodes, used, outputs, inner)
+            return [settled(inner, x) for x in results]
 
         def attempt(read: Callable[[Builder], list[Tensor]]) -> list[Tensor]:
             found = read(trial := Builder(build))
@@ -245,6 +250,7 @@ class Scope:
 
 def _applied(operator: Operator, node: Node) -> list[Named]:
     """Nothing that a node gives may go unread."""
+    squeezed = stays_squeezed(node)
     try:
         given = operator(node)
     except (
@@ -267,7 +273,8 @@ def _applied(operator: Operator, node: Node) -> list[Named]:
     for position, wanted in enumerate(node.wanted):
         if wanted and (position >= len(results) or results[position] is None):
             raise Refused(f"where its output {position} is used")
-    return [_typed(x, node) if isinstance(x, Value) else x for x in results]
+    typed = [_typed(x, node) if isinstance(x, Value) else x for x in results]
+    return [replace(x, squeezed=True) if squeezed and isinstance(x, Tensor) else x for x in typed]
 
 
 def _typed(value: Value, node: Node) -> Tensor:
@@ -278,6 +285,7 @@ def _typed(value: Value, node: Node) -> Tensor:
 def _definition(schema: Any, proto: Any, node: Node) -> Any:
     if not schema.has_context_dependent_function:
         return schema.function_body
+    node.tensors = [x and settled(node.build, x) for x in node.tensors]
     types = [
         onnx.helper.make_tensor_type_proto(
             onnx.helper.np_dtype_to_tensor_dtype(x.dtype),

@@ -138,13 +138,11 @@ def _flatten(node: Node) -> Value:
     return node.build.reshape(x, [product(x.shape[:axis]), product(x.shape[axis:])])
 
 
-def _squeeze(node: Node) -> Value:
+def _squeeze(node: Node) -> Value | Tensor:
     x, listed = node.input(), node.integers(1, "axes")
     if not listed:
-        for size in x.shape:
-            if not isinstance(size, int):
-                node.require(1 - sizes.equal(size, 1), f"it names no axes, and {size} is 1")
-        return node.build.reshape(x, [size for size in x.shape if size != 1])
+        kept = node.build.reshape(x, [size for size in x.shape if size != 1])
+        return Tensor(kept, node.dtype(0), squeezed=not isinstance(kept.count, int))
     marked = axes.marks(node, listed, x.rank)
     for is_listed, size in zip(marked, x.shape, strict=True):
         node.require(sizes.any_of(1 - is_listed, sizes.equal(size, 1)), f"{size} is not 1")

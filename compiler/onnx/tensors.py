@@ -36,6 +36,8 @@ class Tensor:
 
     value: Value
     dtype: np.dtype[Any]
+    squeezed: bool = False
+    """Whether the model leaves out those of the value's dynamic axes that are 1 in a call."""
 
 
 @dataclass(frozen=True)

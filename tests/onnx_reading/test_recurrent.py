@@ -73,3 +73,25 @@ def test_cells_without_optional_inputs_in_both_layouts(op):
     batch_first = in_numpy(recurrent(op, "bidirectional", "layout=1", optional=False))
     wanted = [every.transpose(2, 0, 1, 3), *(y.swapaxes(0, 1) for y in last)]
     assert_same(batch_first({"x": x.swapaxes(0, 1)}), wanted)
+
+
+@pytest.mark.parametrize(("direction", "columns"), [("reverse", ()), ("bidirectional", (20,))])
+def test_an_lstm_that_rounds_its_input_and_its_state(direction, columns):
+    count, random = 1 + (direction == "bidirectional"), np.random.default_rng(0)
+    constants = {
+        "w": random.integers(-60, 60, (count, 3, 20), np.int8),
+        "r": random.integers(-60, 60, (count, 5, 20), np.int8),
+        "b": normal(count, 40),
+        "p": normal(count, 15),
+        "s": np.float32(random.uniform(0.01, 0.02, (count, *columns))),
+        "z": np.zeros((count, *columns), np.int8),
+    }
+    node = f'com.microsoft.DynamicQuantizeLSTM<hidden_size=5, direction="{direction}">'
+    model = parsed(
+        f"(float[t,n,3] x, float[{count},n,5] first) => (float[] y, float[] h, float[] c) "
+        f'{{ y, h, c = {node}(x, w, r, b, "", first, first, p, s, z, s, z) }}',
+        **constants,
+    )
+    sizes = [(4, 1), (3, 2)]
+    feeds = [{"x": normal(t, n, 3), "first": normal(count, n, 5)} for t, n in sizes]
+    assert_like_onnx_runtime(model, *feeds, tolerance=1e-3)

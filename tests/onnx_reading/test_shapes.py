@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.onnx_graphs import assert_like_onnx_runtime, normal, parsed
+from tests.support.onnx_graphs import assert_like_onnx_runtime, compiled, in_numpy, normal, parsed
 
 SHAPES = [(2, 3, 4), (1, 3, 1), (4, 3, 2), (0, 3, 2), (2, 3, 0)]
 
@@ -86,3 +86,16 @@ def test_blocks(op):
     model = parsed(f"(float[n,c,h,w] x) => (float[] y) {{ y = {op}(x) }}")
     shapes = (2, 8, 4, 6), (1, 4, 1, 2), (1, 6, 2, 2)
     assert_like_onnx_runtime(model, *({"x": normal(*shape)} for shape in shapes))
+
+
+def test_a_squeeze_with_no_axes_drops_the_dynamic_ones_that_are_1():
+    body = "s = Squeeze(x) t = Sigmoid(s) y = Mul(t, two)"
+    model = parsed(f"(float[n,1,m] x) => (float[] y) {{ {body} }}", two=np.float32(2))
+    feeds = [{"x": normal(n, 1, m)} for n, m in [(1, 1), (1, 3), (2, 1), (2, 3)]]
+    assert_like_onnx_runtime(model, *feeds, engine=compiled)
+
+
+def test_a_layer_that_minds_the_squeezed_rank_fails_the_call():
+    model = parsed("(float[n,1,3] x) => (float[] y) { s = Squeeze(x) y = Softmax<axis=0>(s) }")
+    assert_like_onnx_runtime(model, {"x": normal(2, 1, 3)})
+    assert in_numpy(model)({"x": normal(1, 1, 3)}) is None

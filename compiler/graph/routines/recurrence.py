@@ -70,6 +70,16 @@ class Recurrence(Routine):
         lasts = [build.compute(shape[1:], partial(last, x)) for x in states]
         return [build.compute(shape, by_time), *lasts]
 
+    def products(self, build: Builder, state: Value) -> Value:
+        """A state times the weights of each gate: [gates, directions, batch, size]."""
+        weights = self.named["weights"]
+        return build.reduce(
+            "sum",
+            (self.cell.gates, *state.shape),
+            state.shape[2:],
+            lambda at, k: state.at(at[1], at[2], *k) * weights.at(at[1], at[0], at[3], *k),
+        )
+
     def length(self, row: Scalar) -> Scalar:
         steps, lengths = self.result.shape[0], self.named.get("lengths")
         return clamp(lengths.at(row).to("i64"), 0, steps) if lengths else lift(steps, "i64")
@@ -134,13 +144,7 @@ class _Step:
         return self._compute(updated)
 
     def _products(self, state: Value) -> Value:
-        weights = self._named["weights"]
-        return self._build.reduce(
-            "sum",
-            (self._cell.gates, *self._shape),
-            self._shape[2:],
-            lambda at, k: state.at(at[1], at[2], *k) * weights.at(at[1], at[0], at[3], *k),
-        )
+        return self._layer.products(self._build, state)
 
     def _gate(self, gate: int, activation: int, recurrent: Scalar, at: Sequence[Scalar]) -> Scalar:
         (direction, row, i), clip = at, self._cell.clip
