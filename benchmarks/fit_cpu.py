@@ -41,7 +41,7 @@ def fit_cycles(records):
 
 def use(event_cycles):
     """Makes this process's cost model use other constants than the shipped ones."""
-    cycles.fitted = lambda: cycles.Fitted(cycles=event_cycles)
+    cycles.fitted = lambda: cycles.CpuFit(cycles=event_cycles)
 
 
 def main():

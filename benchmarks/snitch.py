@@ -18,7 +18,7 @@ from benchmarks.tables import print_table
 from tiletune.models.cost import Analytic, Filter, Learned, Sweep, fit_correction
 from tiletune.models.named import matmul_signature
 from tiletune.models.snitch import costs
-from tiletune.models.snitch.costs import Costs, Fitted, Kernel
+from tiletune.models.snitch.costs import Costs, Kernel, SnitchFit
 from tiletune.models.snitch.cycles import cycles
 from tiletune.models.snitch.hardware import SnitchHardware
 from tiletune.models.snitch.schedule import schedule
@@ -99,7 +99,7 @@ def sweep_of(shape, tiles):
 
 def fit(shapes):
     """Also makes this process's cost models use the result."""
-    fitted = Fitted(credit=CREDIT, costs=fit_costs(shapes))
+    fitted = SnitchFit(credit=CREDIT, costs=fit_costs(shapes))
     costs.fitted = lambda: fitted
     sweeps = [sweep_of(*pair) for pair in shapes.items() if len(pair[1]) >= LEAST_TILES]
     return fitted.model_copy(update={"correction": fit_correction(sweeps, linear=True)})

@@ -18,7 +18,7 @@ from benchmarks.tables import print_table
 from tiletune.models.cost import Analytic, Filter, Learned, Sweep, fit_correction, regret
 from tiletune.models.named import matmul_signature
 from tiletune.models.snitch_gemm import costs
-from tiletune.models.snitch_gemm.costs import Costs, Fitted
+from tiletune.models.snitch_gemm.costs import GemmCosts, GemmFit
 from tiletune.models.snitch_gemm.cycles import cycles
 from tiletune.models.snitch_gemm.hardware import GemmHardware
 from tiletune.models.snitch_gemm.scheme import GemmScheme
@@ -53,7 +53,7 @@ def fit_costs(shapes):
     counts = {tiling: count for tiles in shapes.values() for tiling, count in tiles.items()}
 
     def costs_of(logs):
-        return Costs(**dict(zip(START, np.exp(logs), strict=True)))
+        return GemmCosts(**dict(zip(START, np.exp(logs), strict=True)))
 
     def errors(logs):
         constants = costs_of(logs)
@@ -64,7 +64,7 @@ def fit_costs(shapes):
     best = least_squares(
         errors, start, bounds=(least, 9), loss="soft_l1", f_scale=SCATTER, ftol=1e-4
     )
-    return Costs(**{name: round(x, 4) for name, x in costs_of(best.x).to_json().items()})
+    return GemmCosts(**{name: round(x, 4) for name, x in costs_of(best.x).to_json().items()})
 
 
 def sweep_of(shape, tiles):
@@ -78,7 +78,7 @@ def using(fitted):
 
 
 def fit(shapes):
-    fitted = Fitted(credit=CREDIT, costs=fit_costs(shapes))
+    fitted = GemmFit(credit=CREDIT, costs=fit_costs(shapes))
     with using(fitted):
         correction = fit_correction([sweep_of(*pair) for pair in shapes.items()], linear=True)
     return fitted.model_copy(update={"correction": correction})

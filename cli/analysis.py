@@ -111,7 +111,7 @@ def sweep(
     from ..models.spelling import tiles_of
     from ..system.files import require_writable
     from ..system.settings import Settings
-    from ..tuner.analysis.sweeps import Plan, run_sweep
+    from ..tuner.analysis.sweeps import SweepPlan, run_sweep
     from ..tuner.api import ModelFile
     from ..tuner.targets.registry import target_for
     from .printing import progress_bar
@@ -119,7 +119,7 @@ def sweep(
     plot = plot or output.with_suffix(".html")
     tuner = where.tuner(quidditch=checkout)
     sizes = [tiles_of(text) for text in tiles or ()]
-    plan = Plan(dispatch, sizes, choices.fields(), trials, recipe_of(recipe) or (), seed)
+    plan = SweepPlan(dispatch, sizes, choices.fields(), trials, recipe_of(recipe) or (), seed)
     subject = reading.subject(tuner, subjects)
     inputs = [sqlite_file(where.db or Settings().database), Path(subjects[0])]
     inputs += subject.parameters.values() if isinstance(subject, ModelFile) else ()

@@ -46,12 +46,12 @@ def worker(
     from ..tuner.api import Tuner
 
     try:
-        from ..service.fleet.worker import Worker
+        from ..service.fleet.worker import FleetWorker
     except ModuleNotFoundError:
         raise missing_extra("A worker", "fleet") from None
     tuner = Tuner(target, device, quidditch=quidditch)
     tuner.target.require_timing()
-    Worker(tuner.target, tuner.options, broker, server, not no_sandbox).run()
+    FleetWorker(tuner.target, tuner.options, broker, server, not no_sandbox).run()
 
 
 def workers(

@@ -22,7 +22,7 @@ from .iree.graph_text import ModuleParts
 from .iree.mlir import Operation, children, load, run_pass, walk
 from .iree.module_text import write_module
 from .iree.resources import move_weights_to_resources
-from .mlir.entry import Entry, read_entry
+from .mlir.entry import EntryPoint, read_entry
 from .mlir.functions import KeptOp, read_function
 from .mlir.interface import interface_of
 from .mlir.splicing import splice
@@ -40,7 +40,7 @@ class Source(Protocol):
     @property
     def traits(self) -> Traits: ...
 
-    def entry(self, function: str | None) -> Entry: ...
+    def entry(self, function: str | None) -> EntryPoint: ...
 
     def interface(self, function: str | None) -> Interface: ...
 
@@ -85,7 +85,7 @@ class GraphSource:
             quantizes=rounds or self.model.allows_rounding,
         )
 
-    def entry(self, function: str | None) -> Entry:
+    def entry(self, function: str | None) -> EntryPoint:
         graph, name = self.model.graph, self.model.function
         if function is not None and function.strip().removeprefix("@").lower() != name.lower():
             raise BadInput(
@@ -96,7 +96,7 @@ class GraphSource:
             (tuple(n if isinstance(n, int) else -1 for n in x.shape), signless(x.type))
             for x in graph.inputs
         ]
-        return Entry(
+        return EntryPoint(
             name, inputs, len(graph.outputs), any(isinstance(x, CountRuns) for x in graph.walk())
         )
 
@@ -124,7 +124,7 @@ class MlirSource:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._entries: dict[str | None, Entry] = {}
+        self._entries: dict[str | None, EntryPoint] = {}
 
     @cached_property
     def sizes(self) -> DynamicSizes:
@@ -147,7 +147,7 @@ class MlirSource:
             quantizes=any(name in _TO_INTEGERS and kind == "i8" for name, kind in types),
         )
 
-    def entry(self, function: str | None) -> Entry:
+    def entry(self, function: str | None) -> EntryPoint:
         if function not in self._entries:
             self._entries[function] = read_entry(load(self._path), function)
         return self._entries[function]

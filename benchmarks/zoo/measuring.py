@@ -51,7 +51,7 @@ def compile_model(path, module, threads):
 def compared(model, module, samples):
     """For each sample whether it is right, and its difference from ONNX Runtime."""
     ours = load(module)
-    theirs = onnx_runtime.session(model.path(), {}, onnx_runtime.Settings(threads=1))
+    theirs = onnx_runtime.session(model.path(), {}, onnx_runtime.OnnxRuntimeSettings(threads=1))
     for sample in samples:
         row = {"sample": sample.name, "role": sample.role}
         try:
@@ -78,7 +78,7 @@ def raced(model, module, samples, threads, seconds):
         if sample.role not in TIMED:
             yield {}
             continue
-        runners = [race.Runner("tiletune", "", partial(_call, ours, sample.feed))]
+        runners = [race.Racer("tiletune", "", partial(_call, ours, sample.feed))]
         for peer, calls in opened.items():
             try:
                 runners.append(race.fastest(peer.name, calls, sample.feed))

@@ -188,7 +188,7 @@ def _decoding(path, prompts, others):
 
 
 def _session(path):
-    return onnx_runtime.session(path, {}, onnx_runtime.Settings(threads=1))
+    return onnx_runtime.session(path, {}, onnx_runtime.OnnxRuntimeSettings(threads=1))
 
 
 def _tokenizer(path):

@@ -33,7 +33,7 @@ def save_model(model: Model, path: Path) -> None:
     """The weights come first, then the layers, and last where those begin."""
     with path.open("wb") as file:
         file.write(_MAGIC)
-        _Writer(layers := io.BytesIO(), file).dump(model)
+        _GraphPickler(layers := io.BytesIO(), file).dump(model)
         start = file.tell()
         file.write(layers.getvalue() + start.to_bytes(_OFFSET_BYTES, "little"))
 
@@ -42,14 +42,14 @@ def load_model(path: Path) -> Model:
     with path.open("rb") as file:
         contents = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     start = int.from_bytes(contents[-_OFFSET_BYTES:], "little")
-    return _Reader(io.BytesIO(contents[start:]), contents).load()
+    return _GraphUnpickler(io.BytesIO(contents[start:]), contents).load()
 
 
 def _made(kind: type, values: dict[str, Any]) -> Any:
     return kind(**values)
 
 
-class _Writer(pickle.Pickler):
+class _GraphPickler(pickle.Pickler):
     def __init__(self, layers: BinaryIO, weights: BinaryIO) -> None:
         super().__init__(layers, pickle.HIGHEST_PROTOCOL)
         self._weights = weights
@@ -78,7 +78,7 @@ class _Writer(pickle.Pickler):
         return type_of(array.dtype), self._written[key][0], dense.shape, order, array.shape
 
 
-class _Reader(pickle.Unpickler):
+class _GraphUnpickler(pickle.Unpickler):
     def __init__(self, layers: BinaryIO, contents: mmap.mmap) -> None:
         super().__init__(layers)
         self._contents = contents

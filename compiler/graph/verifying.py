@@ -20,7 +20,9 @@ def _verify(graph: Graph, values: set[Value], symbols: set[str]) -> None:
     for layer in graph.layers:
         for body in layer.bodies:
             _verify(
-                body, set(values), symbols | ({layer.counter} if isinstance(layer, Loop) else set())
+                body,
+                set(values),
+                symbols | ({layer.counter} if isinstance(layer, Loop) else set()),
             )
         symbols.update(layer.defines)
         used = symbols_of(*sizes_in(layer.results if layer.bodies else layer))

@@ -10,7 +10,7 @@ from ..iree.mlir import IrValue, Operation, block_of, children, integers, ir, sy
 
 
 @dataclass(frozen=True)
-class Entry:
+class EntryPoint:
     name: str
     inputs: list[tuple[tuple[int, ...], ElementType]]
     """Shapes, in which a dynamic size is negative, and element types."""
@@ -39,7 +39,7 @@ def entry_name(model: Operation, asked: str | None) -> str:
     )
 
 
-def read_entry(model: Operation, asked: str | None) -> Entry:
+def read_entry(model: Operation, asked: str | None) -> EntryPoint:
     name = entry_name(model, asked)
     signature = public_functions(model)[name].attributes["function_type"].value
     imports = imports_of(model, name)
@@ -52,7 +52,7 @@ def read_entry(model: Operation, asked: str | None) -> Entry:
         if element not in ELEMENT_TYPES:
             raise BadInput(f"input {position} of {name} holds {element}, which cannot be checked")
         inputs.append((tuple(tensor.shape) if tensor else (1,), element))
-    return Entry(name, inputs, len(signature.results), is_stateful(model))
+    return EntryPoint(name, inputs, len(signature.results), is_stateful(model))
 
 
 def is_stateful(model: Operation) -> bool:

@@ -31,7 +31,7 @@ TERM_OF = {event: term for term, events in _TERMS.items() for event in events.sp
 _THREAD_START_CYCLES = 20_000
 
 
-class Fitted(Value):
+class CpuFit(Value):
     """`python -m benchmarks.fit_cpu` writes it, from the project's recorded measurements."""
 
     cycles: dict[str, float]
@@ -39,8 +39,8 @@ class Fitted(Value):
 
 
 @cache
-def fitted() -> Fitted:
-    return Fitted.model_validate_json(
+def fitted() -> CpuFit:
+    return CpuFit.model_validate_json(
         files(__package__ or "").joinpath("constants.json").read_bytes()
     )
 

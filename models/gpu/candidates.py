@@ -8,7 +8,7 @@ from ..elements import width
 from ..scheme import divisors
 from ..signature import Signature
 from .hardware import GpuHardware
-from .scheme import GRID_AXES, GpuScheme, TileSizes, is_matmul, threads_for
+from .scheme import GRID_AXES, GpuScheme, GpuTileSizes, is_matmul, threads_for
 
 Tile = tuple[int, ...]
 
@@ -50,12 +50,12 @@ def thread_schemes(
     for workgroup in _workgroup_tiles(signature, hardware, thread):
         threads = threads_for(signature, workgroup, thread)
         for reduction in _reduction_tiles(signature, (VECTOR_ELEMENTS, 8)):
-            tiles = TileSizes(workgroup=workgroup, thread=thread, reduction=reduction)
+            tiles = GpuTileSizes(workgroup=workgroup, thread=thread, reduction=reduction)
             yield GpuScheme(tile_sizes=tiles, workgroup_size=threads)
         for reduction in (
             _reduction_tiles(signature, _PROMOTED_DEPTHS) if is_matmul(signature) else ()
         ):
-            tiles = TileSizes(workgroup=workgroup, thread=thread, reduction=reduction)
+            tiles = GpuTileSizes(workgroup=workgroup, thread=thread, reduction=reduction)
             if prod(threads) > hardware.simd_width and reduction[-1] in _PROMOTED_DEPTHS:
                 yield GpuScheme(tile_sizes=tiles, workgroup_size=threads, pipeline="promote")
 
@@ -68,7 +68,7 @@ def subgroup_schemes(signature: Signature, hardware: GpuHardware) -> Iterator[Gp
     )
     for groups, each in product((1, 2, 3, 4, 6, 8), (1, 2, VECTOR_ELEMENTS)):
         threads = groups * hardware.simd_width
-        tiles = TileSizes(workgroup=rows, thread=zeros, reduction=(*zeros[1:], threads * each))
+        tiles = GpuTileSizes(workgroup=rows, thread=zeros, reduction=(*zeros[1:], threads * each))
         yield GpuScheme(
             tile_sizes=tiles, workgroup_size=(threads, 1, 1), pipeline="subgroup-reduce"
         )

@@ -18,14 +18,14 @@ MAX_UNROLLED = 1024
 GRID_AXES = 3
 
 
-class TileSizes(Hyphenated):
+class GpuTileSizes(Hyphenated):
     workgroup: TileList
     thread: TileList = Field(description="What one thread unrolls.")
     reduction: TileList = Field(description="One step of the reduction loops.")
 
 
 class GpuScheme(Scheme):
-    tile_sizes: TileSizes
+    tile_sizes: GpuTileSizes
     workgroup_size: TileList = Field(
         min_length=3, max_length=3, description="Threads in x, y and z."
     )
@@ -94,7 +94,7 @@ def violation(signature: Signature, hardware: GpuHardware, scheme: GpuScheme) ->
     )
 
 
-def _level_violation(signature: Signature, tiles: TileSizes) -> str | None:
+def _level_violation(signature: Signature, tiles: GpuTileSizes) -> str | None:
     for loop, size in enumerate(signature.sizes):
         if loop in signature.reductions and (tiles.workgroup[loop] or tiles.thread[loop]):
             return f"loop {loop} is a reduction, which cannot be distributed"

@@ -13,7 +13,7 @@ from ..space import Terms
 from . import candidates
 from .cycles import Launch
 from .hardware import GpuHardware
-from .scheme import GpuScheme, TileSizes, shared_bytes, threads_own_results, violation
+from .scheme import GpuScheme, GpuTileSizes, shared_bytes, threads_own_results, violation
 
 _LEAST_ITERATIONS = 1024
 _SHORTLISTED_TILES, _SHORTLISTED = 3, 64
@@ -78,7 +78,7 @@ class GpuSpace:
         ones = tuple(int(loop in signature.parallel) for loop in range(len(signature.loops)))
         lane, simd = max(signature.parallel, default=0), self.hardware.simd_width
         workgroup = tuple(simd if loop == lane else one for loop, one in enumerate(ones))
-        tiles = TileSizes(workgroup=workgroup, thread=ones, reduction=(0,) * len(ones))
+        tiles = GpuTileSizes(workgroup=workgroup, thread=ones, reduction=(0,) * len(ones))
         return GpuScheme(tile_sizes=tiles, workgroup_size=(simd, 1, 1), pipeline="distribute")
 
     def least_predicted_gain(self, signature: Signature) -> float:

@@ -10,7 +10,7 @@ from ..scheme import divisors
 from ..values import Value
 from .hardware import BANKS, FMA_LATENCY, MOST_INTERLEAVED
 from .tiling import M, N, Tiling
-from .transfers import Transfer
+from .transfers import DmaTransfer
 
 
 class Costs(Value):
@@ -54,7 +54,7 @@ class Costs(Value):
     """The share of their overlap that the cores lose to the DMA engine's use of the banks."""
 
 
-class Fitted(Value):
+class SnitchFit(Value):
     """`python -m benchmarks.snitch --fit` writes it."""
 
     credit: str
@@ -63,8 +63,8 @@ class Fitted(Value):
 
 
 @cache
-def fitted() -> Fitted:
-    return Fitted.model_validate_json(
+def fitted() -> SnitchFit:
+    return SnitchFit.model_validate_json(
         files(__package__ or "").joinpath("constants.json").read_bytes()
     )
 
@@ -107,6 +107,6 @@ def kernel_cycles(kernel: Kernel, costs: Costs) -> float:
     return costs.looping * any(loops) + max(arithmetic, queueing) + overlap
 
 
-def transfer_cycles(transfer: Transfer, costs: Costs) -> float:
+def transfer_cycles(transfer: DmaTransfer, costs: Costs) -> float:
     """How long the engine is busy."""
     return costs.row * transfer.row_count + costs.line * transfer.lines

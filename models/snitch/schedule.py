@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .tiling import INPUT_LOOPS, Input, K, M, N, Tiling
-from .transfers import Transfer, block
+from .transfers import DmaTransfer, block
 
 ZEROS = "zeros"
 """The cluster's region that reads as zero."""
@@ -37,7 +37,7 @@ class AddBias:
     sums: str
 
 
-Command = Transfer | Wait | Clip | Compute | AddBias
+Command = DmaTransfer | Wait | Clip | Compute | AddBias
 Position = dict[int, int]
 """The trip of each loop that has been entered."""
 
@@ -57,7 +57,7 @@ def schedule(tiling: Tiling) -> Iterator[Command]:
     yield Wait()
 
 
-def fetch(tiling: Tiling, name: Input, at: Position) -> Transfer:
+def fetch(tiling: Tiling, name: Input, at: Position) -> DmaTransfer:
     """The transfer that fetches the part of a tile that lies within its input."""
     loops, depth = INPUT_LOOPS[name], tiling.shape[K]
     row, column = (at.get(loop, 0) * tiling.tile[loop] for loop in loops)
@@ -88,7 +88,7 @@ def _pipeline(tiling: Tiling, steps: list[Position]) -> Iterator[Command]:
     for step, following in zip(steps, [*steps[1:], None], strict=True):
         fetches = list(_fetches(tiling, following)) if following else []
         yield from fetches
-        yield Wait(pending=sum(isinstance(command, Transfer) for command in fetches))
+        yield Wait(pending=sum(isinstance(command, DmaTransfer) for command in fetches))
         yield _compute(tiling, step)
 
 
@@ -118,5 +118,5 @@ def _buffer(tiling: Tiling, name: Input, at: Position) -> str:
     return f"{name}{trip % tiling.copies(name)}"
 
 
-def _clear(buffer: str, words: int) -> Transfer:
-    return Transfer(ZEROS, 0, buffer, 0, words, None)
+def _clear(buffer: str, words: int) -> DmaTransfer:
+    return DmaTransfer(ZEROS, 0, buffer, 0, words, None)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from .costs import Costs, Kernel, bias_cycles, entry_cycles, kernel_cycles, transfer_cycles
 from .schedule import ZEROS, AddBias, Clip, Command, Compute, Wait
 from .tiling import Tiling
-from .transfers import Transfer
+from .transfers import DmaTransfer
 
 
-class Span(NamedTuple):
+class BusySpan(NamedTuple):
     unit: str
     activity: str
     start: float
@@ -25,13 +25,13 @@ class Cluster:
         self._cores = [kernel_cycles(kernel, costs) for kernel in kernels]
         self._arrivals = [0.0]
         self.now = entry_cycles(tiling, costs)
-        self.spans: list[Span] = []
+        self.spans: list[BusySpan] = []
 
     def run(self, commands: Iterable[Command]) -> int:
         """The cycles from the dispatch's entry to its exit."""
         for command in commands:
             match command:
-                case Transfer():
+                case DmaTransfer():
                     self._start(command)
                 case Wait(pending):
                     self.now = max(self.now, self._arrivals[-1 - pending] + self._costs.latency)
@@ -43,13 +43,13 @@ class Cluster:
                     self._occupy_cores("bias", bias_cycles(self._tiling, self._costs))
         return round(self.now)
 
-    def _start(self, transfer: Transfer) -> None:
+    def _start(self, transfer: DmaTransfer) -> None:
         clears = transfer.source == ZEROS
         self.now += self._costs.issue
         start, cycles = max(self.now, self._arrivals[-1]), transfer_cycles(transfer, self._costs)
         self._arrivals.append(start + cycles)
         self.spans.append(
-            Span("DMA", "clear" if clears else f"copy {transfer.source}", start, cycles)
+            BusySpan("DMA", "clear" if clears else f"copy {transfer.source}", start, cycles)
         )
 
     def _compute(self) -> None:
@@ -60,5 +60,5 @@ class Cluster:
         self.now += self._costs.tile / 2
 
     def _occupy_cores(self, activity: str, cycles: float) -> None:
-        self.spans.append(Span("cores", activity, self.now, cycles))
+        self.spans.append(BusySpan("cores", activity, self.now, cycles))
         self.now += cycles

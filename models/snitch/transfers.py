@@ -8,14 +8,14 @@ from typing import NamedTuple, Self
 from .hardware import LINE_WORDS
 
 
-class Axis(NamedTuple):
+class TransferAxis(NamedTuple):
     size: int
     source_stride: int
     target_stride: int
 
 
 @dataclass(frozen=True)
-class Transfer:
+class DmaTransfer:
     """`rows` runs of `length` words. It is 1-D if `rows` is None, as the engine prefers."""
 
     source: str
@@ -23,7 +23,7 @@ class Transfer:
     target: str
     target_offset: int
     length: int
-    rows: Axis | None
+    rows: TransferAxis | None
 
     @property
     def row_count(self) -> int:
@@ -41,10 +41,10 @@ class Transfer:
 
     @classmethod
     def canonical(
-        cls, source: tuple[str, int], target: tuple[str, int], axes: Sequence[Axis]
+        cls, source: tuple[str, int], target: tuple[str, int], axes: Sequence[TransferAxis]
     ) -> Self:
         """Drops axes of one element, and merges those that lie end to end on both sides."""
-        merged = [Axis(1, 1, 1)]
+        merged = [TransferAxis(1, 1, 1)]
         for axis in reversed([axis for axis in axes if axis.size > 1]):
             inner = merged[-1]
             if axis[1:] == (inner.size * inner.source_stride, inner.size * inner.target_stride):
@@ -62,6 +62,8 @@ def block(
     target: tuple[str, int],
     size: tuple[int, int],
     pitches: tuple[int, int],
-) -> Transfer:
+) -> DmaTransfer:
     """Rows and columns from one row-major array to another, each with its own pitch."""
-    return Transfer.canonical(source, target, [Axis(size[0], *pitches), Axis(size[1], 1, 1)])
+    return DmaTransfer.canonical(
+        source, target, [TransferAxis(size[0], *pitches), TransferAxis(size[1], 1, 1)]
+    )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ..scheme import ceil_div
 from ..snitch.hardware import CORES, LINE_WORDS, WORD_BYTES
 from ..snitch.tiling import K, M, N, Triple
-from .costs import Costs
+from .costs import GemmCosts
 from .cycles import cycles, lower_bound
 from .hardware import LEAST_DEPTH, UNROLL
 from .tiling import GemmTiling
@@ -15,7 +15,7 @@ from .tiling import GemmTiling
 _MOST_ESTIMATES_A_RESULT = 12
 
 
-def fastest(shape: Triple, l1_bytes: int, costs: Costs, count: int) -> list[GemmTiling]:
+def fastest(shape: Triple, l1_bytes: int, costs: GemmCosts, count: int) -> list[GemmTiling]:
     """Up to `count` tilings, the fastest first by the analytic model."""
     bounds = sorted((lower_bound(t, costs), t.tile) for t in tilings(shape, l1_bytes))
     best: list[tuple[float, Triple]] = []

@@ -12,7 +12,7 @@ from .hardware import UNROLL
 from .schedule import Product
 
 
-class Costs(Value):
+class GemmCosts(Value):
     """In cycles."""
 
     step: float
@@ -32,22 +32,22 @@ class Costs(Value):
     """`contention` in that case."""
 
 
-class Fitted(Value):
+class GemmFit(Value):
     """`python -m benchmarks.snitch_gemm --fit` writes it."""
 
     credit: str
-    costs: Costs
+    costs: GemmCosts
     correction: Regression | None = None
 
 
 @cache
-def fitted() -> Fitted:
-    return Fitted.model_validate_json(
+def fitted() -> GemmFit:
+    return GemmFit.model_validate_json(
         files(__package__ or "").joinpath("constants.json").read_bytes()
     )
 
 
-def core_cycles(product: Product, rows: int, lines: float, costs: Costs) -> Terms:
+def core_cycles(product: Product, rows: int, lines: float, costs: GemmCosts) -> Terms:
     """The time of a core that has `rows` of a tile, while the DMA engine moves `lines`."""
     m, n, k = product.sizes
     # The FPU starts one multiply-add a cycle: eight independent sums hide its latency.
@@ -69,6 +69,6 @@ def issue_cycles() -> float:
     return cluster.fitted().costs.issue
 
 
-def engine_cycles(rows: int, lines: float, costs: Costs) -> float:
+def engine_cycles(rows: int, lines: float, costs: GemmCosts) -> float:
     """How long the DMA engine is busy with this many rows and lines."""
     return cluster.fitted().costs.row * rows + costs.line * lines

@@ -8,7 +8,7 @@ from ..snitch.hardware import CORES
 from ..snitch.tiling import K, M, N
 from ..space import Terms
 from ..values import memoized
-from .costs import Costs, core_cycles, engine_cycles, issue_cycles
+from .costs import GemmCosts, core_cycles, engine_cycles, issue_cycles
 from .hardware import UNROLL
 from .schedule import Product, distinct_steps
 from .tiling import GemmTiling
@@ -16,7 +16,7 @@ from .tiling import GemmTiling
 _CAUSES: tuple[str, ...] = ("compute", "idle cores", "reloading C", "bank conflicts", "DMA")
 
 
-class _Load(NamedTuple):
+class _StepLoad(NamedTuple):
     """What the time of a step depends on: the cores' product, and the DMA engine's work."""
 
     product: Product | None
@@ -25,7 +25,7 @@ class _Load(NamedTuple):
     lines: float
 
 
-def cycles(tiling: GemmTiling, costs: Costs) -> Terms:
+def cycles(tiling: GemmTiling, costs: GemmCosts) -> Terms:
     """The cycles by cause. `DMA` is only the part that the arithmetic does not hide."""
     terms = dict.fromkeys(_CAUSES, 0.0)
     for load, count in _loads(tiling).items():
@@ -42,7 +42,7 @@ def cycles(tiling: GemmTiling, costs: Costs) -> Terms:
     return terms | {"synchronisation": (tiling.tile_count + 2) * costs.step}
 
 
-def lower_bound(tiling: GemmTiling, costs: Costs) -> float:
+def lower_bound(tiling: GemmTiling, costs: GemmCosts) -> float:
     """Cycles that `cycles` never goes below. It is quick, so that most tiles need no more."""
     outputs = tiling.rows_a_core * tiling.shape[N]
     reloading = costs.reload * outputs / UNROLL * (tiling.trips[K] - 1)
@@ -53,10 +53,10 @@ def lower_bound(tiling: GemmTiling, costs: Costs) -> float:
 
 
 @memoized(1024)
-def _loads(tiling: GemmTiling) -> Counter[_Load]:
+def _loads(tiling: GemmTiling) -> Counter[_StepLoad]:
     """How many steps there are of each load."""
-    loads = Counter[_Load]()
+    loads = Counter[_StepLoad]()
     for step, count in distinct_steps(tiling):
         rows, lines = sum(x.row_count for x in step.transfers), sum(x.lines for x in step.transfers)
-        loads[_Load(step.product, len(step.transfers), rows, lines)] += count
+        loads[_StepLoad(step.product, len(step.transfers), rows, lines)] += count
     return loads

@@ -6,7 +6,7 @@ from itertools import product
 from math import prod
 
 from ..snitch.tiling import K, M, N, Triple
-from ..snitch.transfers import Transfer, block
+from ..snitch.transfers import DmaTransfer, block
 from .tiling import GemmTiling
 
 _OPERAND_LOOPS = {"A": (M, K), "B": (K, N), "C": (M, N)}
@@ -22,26 +22,26 @@ class Product:
 
 
 @dataclass(frozen=True)
-class Step:
+class PipelineStep:
     """The work between two barriers. The DMA core waits for the store before it fetches."""
 
-    store: Transfer | None
-    fetches: tuple[Transfer, ...]
+    store: DmaTransfer | None
+    fetches: tuple[DmaTransfer, ...]
     product: Product | None
     buffers: tuple[str, ...]
     """The names of the buffers that hold the product's A, B and C."""
 
     @property
-    def transfers(self) -> tuple[Transfer, ...]:
+    def transfers(self) -> tuple[DmaTransfer, ...]:
         return (self.store, *self.fetches) if self.store else self.fetches
 
 
-def schedule(tiling: GemmTiling) -> Iterator[Step]:
+def schedule(tiling: GemmTiling) -> Iterator[PipelineStep]:
     """Every step, in order."""
     return (_step(tiling, number) for number in range(tiling.tile_count + 2))
 
 
-def distinct_steps(tiling: GemmTiling) -> Iterator[tuple[Step, int]]:
+def distinct_steps(tiling: GemmTiling) -> Iterator[tuple[PipelineStep, int]]:
     """At most 66 steps, each with the number of steps that differ from it in addresses only.
 
     A step depends on its tile and on the tiles before and after it. So along each loop only the
@@ -60,12 +60,12 @@ def _distinct_trips(trips: int) -> list[tuple[int, int]]:
     return [*special, (1, trips - 3)] if trips > 3 else special
 
 
-def _step(tiling: GemmTiling, number: int) -> Step:
+def _step(tiling: GemmTiling, number: int) -> PipelineStep:
     tiles, depth = range(tiling.tile_count), tiling.trips[K]
     stores = number - 2 in tiles and (number - 1) % depth == 0
     # C is fetched for the first tile along K, although the kernel then overwrites it.
     fetched = "" if number not in tiles else "AB" if number % depth else "ABC"
-    return Step(
+    return PipelineStep(
         store=_transfer(tiling, "C", number - 2, to_l1=False) if stores else None,
         fetches=tuple(_transfer(tiling, name, number, to_l1=True) for name in fetched),
         product=_product(tiling, number - 1) if number - 1 in tiles else None,
@@ -78,7 +78,7 @@ def _product(tiling: GemmTiling, number: int) -> Product:
     return Product(tiling.sizes(position), position[K] > 0)
 
 
-def _transfer(tiling: GemmTiling, name: str, number: int, to_l1: bool) -> Transfer:
+def _transfer(tiling: GemmTiling, name: str, number: int, to_l1: bool) -> DmaTransfer:
     """Moves one tile of an operand. In L1 its rows lie end to end, also if it is a smaller one."""
     position, (down, across) = tiling.position(number), _OPERAND_LOOPS[name]
     sizes, pitch = tiling.sizes(position), tiling.shape[across]

@@ -36,7 +36,7 @@ _KEPT_JOBS = 4
 _log = logging.getLogger(__name__)
 
 
-class Worker:
+class FleetWorker:
     def __init__(
         self,
         target: Target,

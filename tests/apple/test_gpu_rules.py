@@ -1,7 +1,7 @@
 import pytest
 
 from tiletune.models.gpu.hardware import DEVICES
-from tiletune.models.gpu.scheme import GpuScheme, TileSizes
+from tiletune.models.gpu.scheme import GpuScheme, GpuTileSizes
 from tiletune.models.gpu.space import GpuSpace
 from tiletune.models.named import matmul_signature
 
@@ -20,7 +20,7 @@ MATMUL = matmul_signature([256, 256, 128], "f32", "f32", transposed=False)
     ],
 )
 def test_the_hardwares_limits_are_enforced(workgroup, thread, depth, threads, pipeline, cause):
-    tiles = TileSizes(workgroup=(*workgroup, 0), thread=(*thread, 0), reduction=(0, 0, depth))
+    tiles = GpuTileSizes(workgroup=(*workgroup, 0), thread=(*thread, 0), reduction=(0, 0, depth))
     scheme = GpuScheme(tile_sizes=tiles, workgroup_size=threads, pipeline=pipeline)
     assert cause in GpuSpace(DEVICES["apple-m1"]).violation(MATMUL, scheme)
 

@@ -12,7 +12,7 @@ from tiletune.models.work import Outcome
 from tiletune.tuner.advice.advisor import Advisor
 from tiletune.tuner.api import Tuner
 from tiletune.tuner.search.loop import Allowance, tune
-from tiletune.tuner.search.search import Context, Search
+from tiletune.tuner.search.search import Search, SearchContext
 
 
 class Instant:
@@ -46,7 +46,9 @@ class Instant:
 
 def search_for(tuner, sizes):
     signature = matmul_signature(sizes, "f32", "f32", transposed=False)
-    context = Context(tuner.store, tuner.target, Advisor(tuner.target, None), None, "measured")
+    context = SearchContext(
+        tuner.store, tuner.target, Advisor(tuner.target, None), None, "measured"
+    )
     return Search(context, signature, [Dispatch(signature=signature)])
 
 

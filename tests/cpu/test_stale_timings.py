@@ -14,7 +14,7 @@ from tiletune.models.work import Outcome
 from tiletune.service.fleet.roster import pool_of
 from tiletune.tuner.advice.advisor import Advisor
 from tiletune.tuner.jobs.request import subject_of
-from tiletune.tuner.search.search import Context, Search
+from tiletune.tuner.search.search import Search, SearchContext
 from tiletune.tuner.targets.registry import target_for
 from tiletune.tuner.upkeep.archive import export_archive, import_archive
 
@@ -47,7 +47,9 @@ def test_a_kernels_old_winner_is_a_hint_and_is_timed_again(tuner, store, earlier
     for place in (store, other):
         pick = Advisor(tuner.target, place).pick(dispatch)
         assert (pick.scheme, pick.source) == (scheme, "predicted") and "version" in pick.reason
-    search = Search(Context(store, tuner.target, advisor, "job", "measured"), signature, [dispatch])
+    search = Search(
+        SearchContext(store, tuner.target, advisor, "job", "measured"), signature, [dispatch]
+    )
     assert search.trials == [] and search.study.platform["generator"] == generator_version()
     assert scheme in [candidate.scheme for candidate in search.ask(2).candidates]
 

@@ -8,7 +8,7 @@ from tests.support.onnx_graphs import normal, parsed
 from tiletune.compiler.onnx.model import declared_inputs
 from tiletune.models.typical import Case
 from tiletune.tuner.reference.closeness import mismatch
-from tiletune.tuner.reference.engines import Rejected, Unavailable
+from tiletune.tuner.reference.engines import NotComputed, Rejected
 from tiletune.tuner.reference.feeds import Feeds
 from tiletune.tuner.reference.layers import Walk
 from tiletune.tuner.reference.messages import OnnxFile
@@ -85,7 +85,7 @@ def test_a_call_is_invalid_if_both_engines_refuse_it():
 
 def test_an_upload_may_name_no_other_file():
     model = parsed("(float[600] x) => (float[600] y) { y = Add(x, w) }", w=normal(600))
-    with pytest.raises(Unavailable, match="no other file"):
+    with pytest.raises(NotComputed, match="no other file"):
         stepper(model, untrusted=True, save_as_external_data=True, location="w.bin")
 
 

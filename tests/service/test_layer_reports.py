@@ -23,7 +23,7 @@ from tiletune.tuner.advice.advisor import Advisor
 from tiletune.tuner.analysis.estimates import estimates
 from tiletune.tuner.api import model_file
 from tiletune.tuner.jobs.request import JobRequest, submit
-from tiletune.tuner.measuring.profiles import Event, profiles_of, usual_profile
+from tiletune.tuner.measuring.profiles import TimedEvent, profiles_of, usual_profile
 from tiletune.tuner.tuning.explaining import steps_of
 from tiletune.tuner.tuning.final_check import Checked
 
@@ -81,7 +81,7 @@ def test_rows_add_up_and_fit_the_terminal_whatever_their_names(tuner, capsys):
 def test_a_profile_adds_up_to_the_total_however_the_machine_drifts():
     """Two dispatches run side by side, the first run is cold, and a gap comes before the last."""
     events = [
-        Event(start + 100 * run, start + 100 * run + length * (1 + (run == 0) / 10), name)
+        TimedEvent(start + 100 * run, start + 100 * run + length * (1 + (run == 0) / 10), name)
         for run in range(4)
         for start, length, name in ((0, 40, "a"), (10, 50, "b"), (62, 30, "a"))
     ]

@@ -10,7 +10,7 @@ from tests.support import quidditch_stand_in as stand_in
 from tests.support.samples import write
 from tests.support.servers import wait_for
 from tiletune.models.snitch.scheme import SnitchScheme
-from tiletune.tuner.targets.snitch.quidditch import NSNET2, Commands
+from tiletune.tuner.targets.snitch.quidditch import NSNET2, QuidditchCommands
 
 NAME = "main$async_dispatch_3_matmul_transpose_b_1x200x40_f64"
 SWEEP = ("sweep", "--target", "snitch", "--quidditch", "Quidditch")
@@ -44,7 +44,7 @@ def simulations():
 
 
 def test_every_kind_of_failure_is_recorded(tiletune, monkeypatch):
-    assert Commands().timeout_s >= 12 * 3600
+    assert QuidditchCommands().timeout_s >= 12 * 3600
     monkeypatch.setenv("TILETUNE_QUIDDITCH_TIMEOUT_S", "4")
     tiletune(*SWEEP, NAME, *tiles(*stand_in.FAILURES, stand_in.FLAKY, 40))
     found = rows()

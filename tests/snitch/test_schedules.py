@@ -12,7 +12,7 @@ from tiletune.models.snitch.costs import Kernel
 from tiletune.models.snitch.schedule import Wait, schedule
 from tiletune.models.snitch.scheme import SnitchScheme
 from tiletune.models.snitch.tiling import Tiling
-from tiletune.models.snitch.transfers import Axis, block
+from tiletune.models.snitch.transfers import TransferAxis, block
 from tiletune.tuner.targets.snitch.assembly import trace
 from tiletune.tuner.targets.snitch.microkernel import lower
 from tiletune.tuner.targets.snitch.replay import gives_product
@@ -48,7 +48,7 @@ def test_transfers_are_canonical():
 
     assert shape((4, 10), (10, 10)) == (40, None)
     assert shape((1, 10), (99, 10)) == (10, None)
-    assert shape((4, 10), (99, 10)) == (10, Axis(4, 99, 10))
+    assert shape((4, 10), (99, 10)) == (10, TransferAxis(4, 99, 10))
 
 
 @pytest.mark.parametrize("share", [(1, 5, 20), (3, 14, 8), (2, 1, 6)])

@@ -7,12 +7,12 @@ import time
 from pathlib import Path
 
 from tiletune.models.work import Outcome
-from tiletune.service.fleet.worker import Worker
+from tiletune.service.fleet.worker import FleetWorker
 from tiletune.system.faults import MachineFault
 from tiletune.tuner.api import Tuner
 
 
-class SleepingWorker(Worker):
+class SleepingWorker(FleetWorker):
     seconds, deadly = 0, None
 
     def measure(self, work, modules):

@@ -16,7 +16,7 @@ from ...models.spelling import loop_order_of, tiles_of
 from ...models.values import Json, digest, first_problem
 from ...models.work import Outcome, Timing
 from ..advice.advisor import Advisor
-from ..search.trials import Context, Trials
+from ..search.trials import SearchContext, Trials
 from ..targets.target import Target, hazard_of
 from .choosing import scheme_of
 from .spreadsheets import read_table, real_number, whole_number
@@ -29,13 +29,13 @@ _SWITCH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportedMeasurements:
     stored: int
     dispatches: int
     notes: list[str]
 
 
-def import_measurements(target: Target, store: Store, path: Path) -> Imported:
+def import_measurements(target: Target, store: Store, path: Path) -> ImportedMeasurements:
     """Checks every row, and then stores them all. Repeats of a tile count by their median."""
     found = defaultdict[Signature, defaultdict[Scheme, list[Outcome]]](lambda: defaultdict(list))
     wanted, figures_of = _FIGURES[target.unit]
@@ -58,13 +58,13 @@ def import_measurements(target: Target, store: Store, path: Path) -> Imported:
         raise BadInput(
             f"{path}: no row has measured {wanted}, which {target.platform.target} needs"
         )
-    context = Context(store, target, Advisor(target, None), None, "measured")
+    context = SearchContext(store, target, Advisor(target, None), None, "measured")
     stored = sum(_store(context, signature, schemes) for signature, schemes in found.items())
     notes = [f"{skipped} rows hold no measurement, and were left out"] if skipped else []
     for hazard, (first, *more) in hazards.items():
         where = f"line {first} and {len(more)} more" if more else f"line {first}"
         notes.append(f"warning: {where}: {hazard}; it is stored, but does not become the pick")
-    return Imported(stored, len(found), notes)
+    return ImportedMeasurements(stored, len(found), notes)
 
 
 def _is_measurement(row: Row) -> bool:
@@ -143,7 +143,9 @@ def _choices(row: Row) -> Json:
     return choices
 
 
-def _store(context: Context, signature: Signature, schemes: dict[Scheme, list[Outcome]]) -> int:
+def _store(
+    context: SearchContext, signature: Signature, schemes: dict[Scheme, list[Outcome]]
+) -> int:
     trials, stored = Trials(context, signature, [Dispatch(signature=signature)]), 0
     for scheme, repeats in schemes.items():
         ordered = sorted(repeats, key=lambda x: x.cycles or (x.timing.speedup if x.timing else 0))

@@ -21,7 +21,7 @@ from ...system.module_cache import ModuleCache
 from ...system.settings import Settings
 from ..advice.advisor import Advisor
 from ..search.runner import LocalRunner
-from ..search.trials import Context, Trials
+from ..search.trials import SearchContext, Trials
 from ..targets.target import Target, hazard_of
 from .choosing import one_dispatch, scheme_of
 from .sweep_plot import plot_page
@@ -29,7 +29,7 @@ from .winners import store_fastest
 
 
 @dataclass(frozen=True)
-class Plan:
+class SweepPlan:
     dispatch: str | None
     sizes: Sequence[tuple[int, ...]]
     choices: Json
@@ -42,7 +42,7 @@ def run_sweep(
     target: Target,
     store: Store,
     subject: Builds | Sequence[Dispatch],
-    plan: Plan,
+    plan: SweepPlan,
     table: Path,
     plot: Path,
     listener: Listener,
@@ -53,7 +53,7 @@ def run_sweep(
     if dispatch.reason:
         raise BadInput(f"{dispatch.name}: {dispatch.reason}")
     advisor = Advisor(target, None, "scyc")
-    context = Context(store, target, advisor, None, target.source, plan.seed)
+    context = SearchContext(store, target, advisor, None, target.source, plan.seed)
     trials = Trials(context, signature, [dispatch])
     schemes = [scheme_of(target, signature, tiles, plan.choices) for tiles in plan.sizes]
     chosen = {
@@ -84,7 +84,7 @@ def run_sweep(
 
 
 def _dispatches(
-    subject: Builds | Sequence[Dispatch], plan: Plan
+    subject: Builds | Sequence[Dispatch], plan: SweepPlan
 ) -> tuple[Sequence[Dispatch], ModuleCache]:
     if isinstance(subject, Builds):
         return subject.dispatches(normalized(plan.recipe), with_probes=True), subject.modules
@@ -94,7 +94,7 @@ def _dispatches(
     return subject, ModuleCache(folder)
 
 
-def _spread(context: Context, signature: Signature, plan: Plan) -> list[Scheme]:
+def _spread(context: SearchContext, signature: Signature, plan: SweepPlan) -> list[Scheme]:
     """Distinct tiles from the predicted best to the worst, closer together among the good."""
     target, schemes = context.target, dict[tuple[int, ...], Scheme]()
     offered = target.space.schemes(signature, simulated=True)

@@ -15,7 +15,7 @@ from ...system.stopping import Stopped
 from ..advice.advisor import Advisor
 from ..client import Client
 from ..search.runner import LocalRunner, Runner
-from ..search.search import Context
+from ..search.search import SearchContext
 from ..targets.registry import target_for
 from ..targets.target import Target
 from ..tuning.model_steps import ModelSteps
@@ -89,7 +89,7 @@ def _tuning(lease: Lease, modules: ModuleCache, make_runner: MakeRunner) -> Tuni
     if request.server:
         searcher = RemoteSearcher(Client(request.server), request.platform, request.effort, lease)
     else:
-        context = Context(
+        context = SearchContext(
             lease.store, target, advisor, lease.job.id, runner.source, request.effort.seed
         )
         searcher = LocalSearcher(context, runner, lease, request.effort)

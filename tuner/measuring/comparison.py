@@ -10,7 +10,7 @@ from ...models.work import ProfiledRun, Status, Timing
 from ...system.machine import Machine
 
 
-class Tensor(Value):
+class InputTensor(Value):
     """An input: the contents of a .npy file, or seeded values in a valid range."""
 
     shape: tuple[int, ...]
@@ -59,7 +59,7 @@ class Comparison(Value):
     candidates: tuple[Runnable, ...]
     check_function: str
     time_function: str
-    inputs: tuple[Tensor, ...]
+    inputs: tuple[InputTensor, ...]
     results: int
     tolerance: Tolerance
     seed: int

@@ -9,7 +9,7 @@ from ...models.elements import ElementType
 from ...models.kernels.description import KernelTensor
 from ...models.kernels.families import Kernel
 from ...models.signature import Signature
-from .comparison import Tensor, Tolerance
+from .comparison import InputTensor, Tolerance
 
 _EPSILONS = {"f16": 2**-10, "bf16": 2**-7, "f32": 2**-23, "f64": 2**-52}
 _SMALL = (1, 16)
@@ -21,11 +21,11 @@ _LOOSEST_MODEL_TOLERANCE = 0.05
 _QUANTIZATION_NOISE = 0.15
 
 
-def probe_input(signature: Signature, buffer: Buffer) -> Tensor:
+def probe_input(signature: Signature, buffer: Buffer) -> InputTensor:
     low, high = (0, 2) if buffer.type == "i1" else _integer_range(signature, buffer)
     # Scaled like trained weights, so that fused activations do not saturate.
     scale = 1 / sqrt(_reduction_length(signature)) if buffer.weights else 1
-    return Tensor(
+    return InputTensor(
         shape=(buffer.elements,),
         type="i8" if buffer.type == "i4" else buffer.type,  # A byte holds two of them.
         low=low,
@@ -54,17 +54,17 @@ def _is_vector(signature: Signature, buffer: Buffer) -> bool:
     return buffer.elements <= max(signature.sizes) and not buffer.written
 
 
-def model_input(shape: tuple[int, ...], element: ElementType) -> Tensor:
+def model_input(shape: tuple[int, ...], element: ElementType) -> InputTensor:
     """Describes a seeded input. Wide integers are 0 or 1: valid as ids, indices and masks."""
     low, high = {"i8": (-128, 128), "i4": (-8, 8)}.get(element, (0, 2))
-    return Tensor(shape=shape, type=element, low=low, high=high)
+    return InputTensor(shape=shape, type=element, low=low, high=high)
 
 
-def kernel_input(kernel: Kernel, name: str, operand: KernelTensor) -> Tensor:
+def kernel_input(kernel: Kernel, name: str, operand: KernelTensor) -> InputTensor:
     """Bytes that are not a product's own operands are zero points, masks or shifts."""
     own = name in kernel.tensors or operand.count > kernel.sizes[1]
     low, high = (-128, 128) if operand.element == "i8" and own else (0, 2)
-    return Tensor(shape=(operand.count,), type=operand.element, low=low, high=high)
+    return InputTensor(shape=(operand.count,), type=operand.element, low=low, high=high)
 
 
 def dispatch_tolerance(signature: Signature) -> Tolerance:

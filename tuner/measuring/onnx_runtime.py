@@ -11,7 +11,7 @@ from ...runtime import TensorSpec
 
 
 @dataclass(frozen=True)
-class Settings:
+class OnnxRuntimeSettings:
     threads: int
     spinning: bool = False
 
@@ -25,9 +25,13 @@ def is_installed() -> bool:
     return find_spec("onnxruntime") is not None
 
 
-def settings_to_try(threads: int) -> list[Settings]:
-    several = [Settings(threads, spinning=True), Settings(threads)] if threads > 1 else []
-    return [*several, Settings(1)]
+def settings_to_try(threads: int) -> list[OnnxRuntimeSettings]:
+    several = (
+        [OnnxRuntimeSettings(threads, spinning=True), OnnxRuntimeSettings(threads)]
+        if threads > 1
+        else []
+    )
+    return [*several, OnnxRuntimeSettings(1)]
 
 
 def fixed_sizes(model: Path, specs: Sequence[TensorSpec]) -> dict[str, int]:
@@ -39,7 +43,7 @@ def fixed_sizes(model: Path, specs: Sequence[TensorSpec]) -> dict[str, int]:
     return {name: size for name, size in pairs if isinstance(name, str) and isinstance(size, int)}
 
 
-def session(model: Path, dims: Mapping[str, int], settings: Settings) -> Any:
+def session(model: Path, dims: Mapping[str, int], settings: OnnxRuntimeSettings) -> Any:
     """All its optimizations are on, and it knows the sizes that `--dim` fixed."""
     onnxruntime: Any = importlib.import_module("onnxruntime")
     options = onnxruntime.SessionOptions()

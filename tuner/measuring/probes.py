@@ -18,7 +18,7 @@ from ...models.signature import Signature
 from ...models.values import Json
 from ...models.work import DispatchWork
 from ...system.module_cache import ModuleCache
-from .comparison import Tensor
+from .comparison import InputTensor
 from .inputs import kernel_input, probe_input
 
 
@@ -30,7 +30,7 @@ class Probe(Protocol):
     flags: tuple[str, ...]
     """What the compiler must be told of its modules."""
     default_scheme: Json | None
-    inputs: tuple[Tensor, ...]
+    inputs: tuple[InputTensor, ...]
     results: int
     as_bytes: bool
     repeats: int

@@ -12,7 +12,7 @@ _SHORTEST_S = 1e-9
 
 
 @dataclass(frozen=True, order=True)
-class Event:
+class TimedEvent:
     start: float
     end: float
     name: str
@@ -25,7 +25,7 @@ class Profile:
     run: ProfiledRun
 
 
-def profiles_of(events: Sequence[Event], runs: int) -> list[Profile]:
+def profiles_of(events: Sequence[TimedEvent], runs: int) -> list[Profile]:
     """One for each run but the first, which pays for page faults.
 
     Dispatches that run side by side share their time, so the sum never passes the run's own.

@@ -76,7 +76,7 @@ class RaceResult(Value):
 
 
 @dataclass(frozen=True)
-class Runner:
+class Racer:
     name: str
     settings: str
     run: Callable[[], Sequence[Array]]
@@ -136,30 +136,30 @@ def difference(outputs: Sequence[Array], references: Sequence[Array]) -> Differe
     return Difference(absolute=worst[1], relative=worst[0])
 
 
-def _iree(name: str, model: Model, inputs: Mapping[str, Array]) -> Runner:
+def _iree(name: str, model: Model, inputs: Mapping[str, Array]) -> Racer:
     arrays = list(inputs.values())
     threads = model.options.threads_for(array.size for array in arrays)
     run = (lambda: [model(*arrays)]) if len(model.outputs) == 1 else lambda: model(*arrays)
-    return Runner(name, threads_text(threads), run)
+    return Racer(name, threads_text(threads), run)
 
 
-def fastest(name: str, calls: Mapping[str, Call], inputs: Mapping[str, Array]) -> Runner:
+def fastest(name: str, calls: Mapping[str, Call], inputs: Mapping[str, Array]) -> Racer:
     """A peer under the best of its settings for these inputs."""
-    runners = [Runner(name, settings, partial(call, inputs)) for settings, call in calls.items()]
+    runners = [Racer(name, settings, partial(call, inputs)) for settings, call in calls.items()]
     if len(runners) == 1:
         runners[0].run()  # So that it fails here, if it does.
         return runners[0]
     return min(runners, key=_best_turn)
 
 
-def _best_turn(runner: Runner) -> float:
+def _best_turn(runner: Racer) -> float:
     deadline, times = time.monotonic() + _MOST_TRIAL_S, [_turn(runner)]
     while len(times) < _TRIAL_TURNS and time.monotonic() < deadline:
         times.append(_turn(runner))
     return min(times)
 
 
-def rounds(runners: Sequence[Runner], seconds: float) -> list[list[float]]:
+def rounds(runners: Sequence[Racer], seconds: float) -> list[list[float]]:
     """Each runner's time in every round. The order turns round, so that no place is favoured."""
     times: list[list[float]] = [[] for _ in runners]
     order, deadline = list(range(len(runners))), time.monotonic() + seconds
@@ -170,7 +170,7 @@ def rounds(runners: Sequence[Runner], seconds: float) -> list[list[float]]:
     return times
 
 
-def _turn(runner: Runner) -> float:
+def _turn(runner: Racer) -> float:
     _await_idle()
     return usual_seconds(runner.run)
 

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from ...compiler.iree.dtypes import DTYPES
 from ...models.elements import is_float
-from .comparison import Tensor, Tolerance
+from .comparison import InputTensor, Tolerance
 
 Array = NDArray[Any]
 
 
-def generate(tensors: Sequence[Tensor], seed: int, fallback: bool) -> list[Array]:
+def generate(tensors: Sequence[InputTensor], seed: int, fallback: bool) -> list[Array]:
     """Returns seeded values for each tensor.
 
     With `fallback`, floats are positive and multipliers large. That suits roots, logarithms and
@@ -21,7 +21,7 @@ def generate(tensors: Sequence[Tensor], seed: int, fallback: bool) -> list[Array
     """
     random = np.random.default_rng(seed)
 
-    def values(tensor: Tensor) -> Array:
+    def values(tensor: InputTensor) -> Array:
         if tensor.file:
             return np.load(tensor.file)
         if not is_float(tensor.type):

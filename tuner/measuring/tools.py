@@ -17,7 +17,7 @@ from ...runtime.device import Options, c_flags, calling
 from ...system.machine import Machine
 from .comparison import Comparison, Runnable
 from .devices import options_of
-from .profiles import Event, Profile, profiles_of
+from .profiles import Profile, TimedEvent, profiles_of
 from .tensors import Array
 
 HOST_TOOLS = Path(str(distribution("iree-base-runtime").locate_file("iree/_runtime_libs")))
@@ -78,7 +78,7 @@ class ToolSession:
             return []
         rows = (row for row in map(json.loads, table.splitlines()) if "start_host_time_ns" in row)
         events = [
-            Event(x["start_host_time_ns"] * 1e-9, x["end_host_time_ns"] * 1e-9, x["key"])
+            TimedEvent(x["start_host_time_ns"] * 1e-9, x["end_host_time_ns"] * 1e-9, x["key"])
             for x in rows
         ]
         return profiles_of(events, runs)

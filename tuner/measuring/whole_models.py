@@ -10,7 +10,7 @@ from ...compiler.backend import Backend
 from ...compiler.builds import Builds, Schemes
 from ...compiler.iree.compiler import CompileError
 from ...compiler.iree.recipes.steps import KERNELS, Recipe
-from ...compiler.mlir.entry import Entry
+from ...compiler.mlir.entry import EntryPoint
 from ...compiler.sources import source_at
 from ...models.errors import BadInput
 from ...models.runtime_options import RuntimeOptions
@@ -23,7 +23,7 @@ from ...system.machine import Machine
 from ...system.module_cache import ModuleCache
 from ...system.stopping import thread_pool
 from .comparing import compare
-from .comparison import Comparison, Result, Runnable, Tensor
+from .comparison import Comparison, InputTensor, Result, Runnable
 from .devices import runnable, runtime_for_call
 from .inputs import model_input, model_tolerance, with_quantization_noise
 
@@ -164,8 +164,8 @@ def timed_case(work: ModelWork, modules: ModuleCache) -> Case:
 
 
 def _inputs(
-    work: ModelWork, entry: Entry, dynamic: DynamicSizes, modules: ModuleCache
-) -> list[Tensor]:
+    work: ModelWork, entry: EntryPoint, dynamic: DynamicSizes, modules: ModuleCache
+) -> list[InputTensor]:
     """Returns the inputs that the work gives, and seeded ones for the rest."""
     real = {
         position: _real_input(modules.path(name), model_input(*entry.inputs[position]))
@@ -186,6 +186,6 @@ def _inputs(
     ]
 
 
-def _real_input(file: Path, described: Tensor) -> Tensor:
+def _real_input(file: Path, described: InputTensor) -> InputTensor:
     shape = np.load(file, mmap_mode="r").shape
     return described.model_copy(update={"file": file, "shape": shape})

@@ -20,7 +20,7 @@ _NEWEST_IR_VERSION = 10
 _BYTE_WEIGHTS = {"MatMulInteger": (1, 3), "QLinearMatMul": (3, 5), "QLinearConv": (3, 5)}
 
 
-class Unavailable(Exception):
+class NotComputed(Exception):
     """The engine does not compute this, which says nothing about whether it is valid."""
 
 
@@ -44,16 +44,16 @@ def onnx_runtime(model: Path | bytes) -> Run:
     try:
         session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # Its errors share no narrower class.
-        raise Unavailable(first_line(error)) from None
+        raise NotComputed(first_line(error)) from None
     if any(word in x.type for x in session.get_outputs() for word in ("float8", "int4", "int2")):
-        raise Unavailable("NumPy has no type for its results")
+        raise NotComputed("NumPy has no type for its results")
 
     def run(feed: Mapping[str, Any]) -> list[Any]:
         try:
             return session.run(None, dict(feed))
         except Exception as error:
             lacks = "NOT_IMPLEMENTED" in str(error) or "ONNXRuntimeError" not in str(error)
-            raise (Unavailable if lacks else Rejected)(first_line(error)) from None
+            raise (NotComputed if lacks else Rejected)(first_line(error)) from None
 
     return run
 
@@ -63,14 +63,14 @@ def evaluator(model: bytes) -> Run:
         reference: Any = importlib.import_module("onnx.reference")
         session = reference.ReferenceEvaluator(onnx.load_from_string(model))
     except Exception as error:
-        raise Unavailable(first_line(error)) from None
+        raise NotComputed(first_line(error)) from None
 
     def run(feed: Mapping[str, Any]) -> list[Any]:
         try:
             with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
                 return session.run(None, dict(feed))
         except (NotImplementedError, ImportError) as error:
-            raise Unavailable(first_line(error)) from None
+            raise NotComputed(first_line(error)) from None
         except Exception as error:
             raise Rejected(first_line(error)) from None
 
@@ -82,7 +82,7 @@ class NodeRunner:
 
     def __init__(self, model: Any) -> None:
         self._model = model
-        self._runs: dict[tuple[Any, ...], Run | Unavailable] = {}
+        self._runs: dict[tuple[Any, ...], Run | NotComputed] = {}
 
     def run(
         self, node: Any, inputs: list[Any], captured: Mapping[str, Any], by_evaluator: bool
@@ -105,11 +105,11 @@ class NodeRunner:
         if odd or (run := self._runs.get(key)) is None:
             try:
                 run = (evaluator if by_evaluator else onnx_runtime)(self._alone(bare, feed, odd))
-            except Unavailable as error:
+            except NotComputed as error:
                 run = error
             self._runs |= {} if odd else {key: run}
-        if isinstance(run, Unavailable):
-            raise Unavailable(str(run))
+        if isinstance(run, NotComputed):
+            raise NotComputed(str(run))
         found = iter(run(feed))
         return [_tensor(next(found)) if name else None for name in results]
 

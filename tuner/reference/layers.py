@@ -15,11 +15,11 @@ import numpy as np
 from ...runtime.buffers import Array
 from ..measuring.tensors import relative_error
 from .closeness import OF_LAYERS, first_mismatch, mismatch
-from .engines import Rejected, Unavailable
+from .engines import NotComputed, Rejected
 from .messages import Arrays, Finding, Findings, LayerRequest, Sample
 from .outputs import first_call
 from .segments import Segment
-from .stepping import Key, Step, Stepper, Tensors
+from .stepping import Key, NodeRun, Stepper, Tensors
 
 _NOISE_FACTOR = 3
 """Two builds whose roundings differ are about equally far from the reference."""
@@ -30,7 +30,7 @@ class Walk:
 
     def __init__(self, stepper: Stepper, rounds_inputs: bool, feed: dict[str, Array]) -> None:
         self._stepper, self._rounds_inputs, self._feed = stepper, rounds_inputs, feed
-        self._tensors, self._makers = Tensors(), dict[Key, tuple[int, Step]]()
+        self._tensors, self._makers = Tensors(), dict[Key, tuple[int, NodeRun]]()
         self._varying = {(0, name) for name in feed}
 
     def first_fault(
@@ -69,7 +69,7 @@ class Walk:
         return f"its result {key[1]} (of {operators}) {detail}"
 
     def _segment(self, result: Key) -> Segment:
-        kept, steps, given = self._tensors.kept, dict[int, Step](), dict[Key, Any]()
+        kept, steps, given = self._tensors.kept, dict[int, NodeRun](), dict[Key, Any]()
         pending = [result]
         while pending:
             if (key := pending.pop()) in kept:
@@ -94,7 +94,7 @@ def _finding(request: LayerRequest, stepper: Stepper, sample: Sample) -> Finding
     try:
         walk = Walk(stepper, request.rounds_inputs, arrays.inputs)
         fault = walk.first_fault(stored, dict(zip(names, outputs, strict=True)))
-    except (Rejected, Unavailable) as error:
+    except (Rejected, NotComputed) as error:
         return Finding(status="fault", detail=f"on our values the reference stops at {error}")
     if fault or (detail := first_mismatch(names, shipped, outputs)) is None:
         return fault or Finding(status="agrees")

@@ -13,7 +13,7 @@ from ...models.typical import Case
 from ...runtime.buffers import Array
 from ..measuring.tensors import is_informative
 from .closeness import holds_floats, widened
-from .engines import Rejected, Run, Unavailable, onnx_runtime
+from .engines import NotComputed, Rejected, Run, onnx_runtime
 from .feeds import WAYS, Feeds
 from .messages import REAL, Arrays, Sample, SampleRequest, Samples
 from .stepping import Stepper
@@ -49,7 +49,7 @@ class _Sampler:
         self._feeds = Feeds(self._stepper, request.specs, request.seed)
         self._whole: Run | None = None
         if not self._stepper.is_random:
-            with suppress(Unavailable):
+            with suppress(NotComputed):
                 self._whole = onnx_runtime(request.file.path)
         self._ways, self._samples = list(WAYS), list[Sample]()
         self._obstacle: str | None = None
@@ -104,11 +104,11 @@ class _Sampler:
         try:
             if self._whole:
                 return _Attempt(feed, self._whole(feed))
-        except (Rejected, Unavailable) as error:
+        except (Rejected, NotComputed) as error:
             refusal = error
         try:
             return _Attempt(feed, self._stepper.outputs(feed), None, isinstance(refusal, Rejected))
-        except (Rejected, Unavailable) as error:
+        except (Rejected, NotComputed) as error:
             return _Attempt(feed, refusal=error.with_traceback(None))
 
     def _keep(self, attempt: _Attempt, case: Case, is_real: bool, is_typical: bool) -> None:
@@ -116,7 +116,7 @@ class _Sampler:
         label = REAL if is_real else f"at {sizes}" if sizes else "on seeded inputs"
         if attempt.refusal:
             self._obstacle = self._obstacle or f"{label}, {attempt.refusal}"
-        if isinstance(attempt.refusal, Unavailable):
+        if isinstance(attempt.refusal, NotComputed):
             return
         path = self._request.folder / f"sample{len(self._samples)}"
         Arrays(attempt.feed, attempt.outputs).save(path)
@@ -140,7 +140,7 @@ class _Sampler:
 def main(request: SampleRequest) -> Samples:
     try:
         return _Sampler(request).samples()
-    except Unavailable as error:
+    except NotComputed as error:
         return Samples(obstacle=str(error))
 
 

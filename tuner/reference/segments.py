@@ -15,8 +15,8 @@ import numpy as np
 
 from ...runtime.buffers import Array
 from .closeness import OF_LAYERS, typical_size, widened, wrong_elements
-from .engines import Rejected, Unavailable
-from .stepping import Key, Step, Stepper
+from .engines import NotComputed, Rejected
+from .stepping import Key, NodeRun, Stepper
 
 _SHAKE = {"float64": 1e-12, "float32": 5e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 """As a share of a value."""
@@ -49,7 +49,7 @@ _MARGIN, _DEVIATIONS = 1.5, 6
 @dataclass(frozen=True)
 class Segment:
     stepper: Stepper
-    steps: Sequence[Step]
+    steps: Sequence[NodeRun]
     result: Key
     given: Mapping[Key, Any]
     varying: Collection[Key]
@@ -91,12 +91,12 @@ class Segment:
                     if key not in self.given:
                         moves = sign and key in self.varying
                         values[key] = _shaken(x, random, sign, of_sums) if moves else x
-        except (Rejected, Unavailable):
+        except (Rejected, NotComputed):
             return None
         return values[self.result]
 
     def _rounded(
-        self, step: Step, values: Mapping[Key, Any], random: np.random.Generator, sign: int
+        self, step: NodeRun, values: Mapping[Key, Any], random: np.random.Generator, sign: int
     ) -> dict[Key, Any]:
         """Inputs that stand for the rounding inside a quantized operator."""
         op, reads = step.node.op_type, step.reads

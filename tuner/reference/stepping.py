@@ -17,7 +17,7 @@ from ...compiler.onnx.randomness import first_noise
 from ...compiler.onnx.scope import needed_nodes, nested_nodes
 from ...compiler.onnx.tensors import Weights, dtype_of
 from ...runtime.buffers import Array
-from .engines import NodeRunner, Rejected, Unavailable, onnx
+from .engines import NodeRunner, NotComputed, Rejected, onnx
 from .messages import OnnxFile
 
 Key = tuple[int, str]
@@ -25,7 +25,7 @@ Key = tuple[int, str]
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class NodeRun:
     """A node that has run. The side that an If took is inlined."""
 
     node: Any
@@ -56,7 +56,7 @@ class Tensors:
 class Stepper:
     def __init__(self, file: OnnxFile) -> None:
         if file.untrusted and weight_files(file.path):
-            raise Unavailable("an uploaded model may name no other file")
+            raise NotComputed("an uploaded model may name no other file")
         self.model = load_proto(file.path)
         self.weights = Weights(None if file.untrusted else file.path.parent)
         self.is_random = any(x.op_type in RANDOM_OPERATORS for x in self.nodes())
@@ -72,13 +72,13 @@ class Stepper:
             pass
         return [tensors.all[0, x.name] for x in self.model.graph.output]
 
-    def steps(self, feed: Mapping[str, Array], tensors: Tensors) -> Iterator[Step]:
+    def steps(self, feed: Mapping[str, Array], tensors: Tensors) -> Iterator[NodeRun]:
         """Each step once it has run. The model's own tensors are those of graph 0."""
         tensors.kept |= {(0, name): x for name, x in feed.items()}
         return self._through(self.model.graph, ChainMap({x: (0, x) for x in feed}), tensors)
 
     def results(
-        self, step: Step, values: Mapping[Key, Any], by_evaluator: Collection[str] = ()
+        self, step: NodeRun, values: Mapping[Key, Any], by_evaluator: Collection[str] = ()
     ) -> dict[Key, Any]:
         """`by_evaluator` names the operators for which ONNX Runtime comes second."""
         node, inputs = step.node, [key and values[key] for key in step.inputs]
@@ -100,12 +100,12 @@ class Stepper:
         if self.is_random and any(
             x.op_type in RANDOM_OPERATORS for x in nested_nodes([node, *called])
         ):
-            raise Unavailable(f"layer {node.name} draws random numbers in a loop or a function")
+            raise NotComputed(f"layer {node.name} draws random numbers in a loop or a function")
         errors: list[Exception] = []
         for by_evaluator in (evaluator_first, not evaluator_first):
             try:
                 found = self._runner.run(node, inputs, captured, by_evaluator)
-            except (Unavailable, Rejected) as error:
+            except (NotComputed, Rejected) as error:
                 errors.append(error)
             else:
                 self.used_evaluator |= by_evaluator
@@ -113,11 +113,11 @@ class Stepper:
         # Both engines refuse some empty tensors that the specification allows.
         is_empty = any(getattr(x, "size", 1) == 0 for x in inputs)
         is_invalid = all(isinstance(x, Rejected) for x in errors) and not is_empty
-        raise (Rejected if is_invalid else Unavailable)(f"layer {node.name}: {errors[0]}")
+        raise (Rejected if is_invalid else NotComputed)(f"layer {node.name}: {errors[0]}")
 
     def _through(
         self, graph: Any, keys: MutableMapping[str, Key], tensors: Tensors
-    ) -> Iterator[Step]:
+    ) -> Iterator[NodeRun]:
         number, outputs = tensors.graphs, [x.name for x in graph.output]
         tensors.graphs += 1
         stored = {x.name: x for x in graph.initializer}
@@ -130,7 +130,7 @@ class Stepper:
             inner = _inner_uses(node)
             captured = {name: keys[name] for name in inner if name in keys}
             keys.update({name: (number, name) for name in node.output if name})
-            step = Step(
+            step = NodeRun(
                 node, tuple(map(keys.get, node.input)), captured, tuple(map(keys.get, node.output))
             )
             if node.op_type == "If":
@@ -142,17 +142,17 @@ class Stepper:
                     tensors.live.pop((number, name), None)
 
     def _taken_side(
-        self, step: Step, keys: MutableMapping[str, Key], tensors: Tensors
-    ) -> Iterator[Step]:
+        self, step: NodeRun, keys: MutableMapping[str, Key], tensors: Tensors
+    ) -> Iterator[NodeRun]:
         side = "then_branch" if tensors.all[step.reads[0]].all() else "else_branch"
         graph = next(x.g for x in step.node.attribute if x.name == side)
         inner = ChainMap(dict[str, Key](), keys)
         yield from self._through(graph, inner, tensors)
         copy = onnx.NodeProto(op_type="Identity", name=step.node.name)
         for given, result in zip(graph.output, step.outputs, strict=True):
-            yield self._run(Step(copy, (inner[given.name],), {}, (result,)), tensors)
+            yield self._run(NodeRun(copy, (inner[given.name],), {}, (result,)), tensors)
 
-    def _run(self, step: Step, tensors: Tensors) -> Step:
+    def _run(self, step: NodeRun, tensors: Tensors) -> NodeRun:
         tensors.live |= self.results(step, tensors.all)
         return step
 

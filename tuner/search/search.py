@@ -8,9 +8,9 @@ from ...models.tiles import Pick
 from ...models.work import DispatchWork
 from .finals import due_finals, store_winner, stored_pick
 from .suggestions import Suggestions
-from .trials import Context, Trials
+from .trials import SearchContext, Trials
 
-__all__ = ["Context", "Search"]
+__all__ = ["Search", "SearchContext"]
 
 # A search ends after this many trials without a gain. Cycle counts have no noise to wait out.
 _PATIENCE = {"seconds": 96, "cycles": 16}
@@ -23,7 +23,9 @@ class Search(Trials):
     record `finals`, and call `settle`. From then on `pick` holds the result.
     """
 
-    def __init__(self, context: Context, signature: Signature, dispatches: Sequence[Dispatch]):
+    def __init__(
+        self, context: SearchContext, signature: Signature, dispatches: Sequence[Dispatch]
+    ):
         super().__init__(context, signature, dispatches)
         self._suggestions = Suggestions(self)
         self.open = self._suggestions.open

@@ -17,7 +17,7 @@ from ..targets.target import Target
 
 
 @dataclass(frozen=True)
-class Context:
+class SearchContext:
     """What all searches of one job share."""
 
     store: Store
@@ -33,7 +33,9 @@ class Context:
 class Trials:
     """A view of one study. The store is the only record, so a new view resumes a search."""
 
-    def __init__(self, context: Context, signature: Signature, dispatches: Sequence[Dispatch]):
+    def __init__(
+        self, context: SearchContext, signature: Signature, dispatches: Sequence[Dispatch]
+    ):
         self.context, self.signature, self.dispatch = context, signature, dispatches[0]
         self.calls = sum(dispatch.calls for dispatch in dispatches)
         self.study = context.store.studies.open(context.target.platform, signature)

@@ -13,7 +13,7 @@ from ..reference.checking import Reference
 from ..reference.host import runs_here
 from ..search.runner import Runner
 from .job import RunningJob
-from .recipe_race import Plan, Ranking
+from .recipe_race import Ranking, RecipePlan
 from .size_check import seconds_to_check_sizes
 from .whole_model import ModelTimer
 
@@ -57,7 +57,7 @@ def without_untuned(
     timer.use_as_untuned(recipe)
     timer.time_once(timer.untuned)
     return Ranking(
-        plans=(Plan(recipe=recipe, proposals_hold=True),),
+        plans=(RecipePlan(recipe=recipe, proposals_hold=True),),
         untuned_s=timer.untuned_s,
         tuned_s=timer.tuned_s,
         build_s=timer.build_s,

@@ -31,7 +31,7 @@ from .baseline import stand_in_recipe, timer_for, verdict_on, without_untuned
 from .explaining import rates_for, steps_of
 from .final_check import Checked
 from .job import RunningJob
-from .recipe_race import Plan, Ranking, proposals, race
+from .recipe_race import Ranking, RecipePlan, proposals, race
 from .request import JobRequest
 from .runtime_choice import (
     choose_runtime,
@@ -54,7 +54,7 @@ _REFERENCE_S = 2
 
 
 @dataclass(frozen=True)
-class Model:
+class TunedModel:
     builds: Builds
     recipes: list[Recipe]
     """Those worth a look, the likeliest winner first."""
@@ -90,7 +90,7 @@ class ModelSteps:
     _warnings: list[str] = field(default_factory=list[str])
     """Those that hold for the recipe that is being tried."""
 
-    def read(self) -> Model:
+    def read(self) -> TunedModel:
         """Imports the model and lists its dispatches. Refuses or warns if it is too large."""
         file, request = self.file, self.request
         self.job.report(Progress(phase="reading the model"))
@@ -117,7 +117,7 @@ class ModelSteps:
             if dispatch.signature and (why := excess(dispatch.signature)):
                 raise BadInput(f"{dispatch.name}: {why}", "model")
         if self.runner is None:
-            return Model(builds, recipes, None, reference)
+            return TunedModel(builds, recipes, None, reference)
         if not file.untrusted:
             limits.require_timeable(self._dispatches)
         self._warn_of_short_budget(limits.least_seconds(len(self._dispatches), configuring_s))
@@ -131,9 +131,9 @@ class ModelSteps:
         )
         at_real_sizes = inputs and self._sizes.cases
         self._timed = timed_case(work, self.modules) if at_real_sizes else self._sizes.tuned
-        return Model(builds, recipes, timer_for(self.runner, work, reference), reference)
+        return TunedModel(builds, recipes, timer_for(self.runner, work, reference), reference)
 
-    def race_recipes(self, model: Model, timer: ModelTimer) -> tuple[Plan, ...]:
+    def race_recipes(self, model: TunedModel, timer: ModelTimer) -> tuple[RecipePlan, ...]:
         """Returns the plans to try, best first. A resumed job reuses its earlier race."""
         if self.job.plan:
             ranking = Ranking.model_validate(self.job.plan)
@@ -152,16 +152,16 @@ class ModelSteps:
         self._warn_of_short_budget(timer.seconds_to_compare(1, against_untuned=True))
         return ranking.plans
 
-    def search(self, model: Model, plan: Plan, timer: ModelTimer) -> None:
+    def search(self, model: TunedModel, plan: RecipePlan, timer: ModelTimer) -> None:
         """Searches under the plan's recipe, in the time that the later steps do not need."""
         self._search(model, plan, self._seconds_after_search(model, timer))
 
-    def search_without_check(self, model: Model) -> Report:
-        self._search(model, Plan(recipe=model.recipes[0], proposals_hold=True), reserve=0)
+    def search_without_check(self, model: TunedModel) -> Report:
+        self._search(model, RecipePlan(recipe=model.recipes[0], proposals_hold=True), reserve=0)
         note = "this machine cannot run the model, so it has not had the whole-model check"
         return self.verify(model, self._report(self._picks(), note))
 
-    def check(self, model: Model, timer: ModelTimer) -> Checked:
+    def check(self, model: TunedModel, timer: ModelTimer) -> Checked:
         """Holds the picks against the whole model, and stores which of them it kept."""
         self.job.report(Progress(phase="checking the whole model"))
         checked = self._checked_with(timer, self._picks())
@@ -271,7 +271,7 @@ class ModelSteps:
             measured = rates_for(self.target.backend, report, threads)
         return report.model_copy(update={"rates": measured})
 
-    def verify(self, model: Model, report: Report) -> Report:
+    def verify(self, model: TunedModel, report: Report) -> Report:
         """Adds the reference's verdict on an ONNX model. No tiles come of one that disagrees."""
         if model.reference is None:
             return report
@@ -319,7 +319,7 @@ class ModelSteps:
             lambda: self.job.seconds_left() + spare,
         )
 
-    def _disagrees(self, model: Model, checked: Checked) -> bool:
+    def _disagrees(self, model: TunedModel, checked: Checked) -> bool:
         if not (checked.pays and model.reference):
             return False
         self.job.report(Progress(phase="comparing with the reference"))
@@ -327,7 +327,7 @@ class ModelSteps:
         self._notes += [str(verdict)] if verdict.status == "differs" else []
         return verdict.status == "differs"
 
-    def _search(self, model: Model, plan: Plan, reserve: float) -> None:
+    def _search(self, model: TunedModel, plan: RecipePlan, reserve: float) -> None:
         def left() -> float:
             return self.job.seconds_left() - reserve
 
@@ -339,7 +339,7 @@ class ModelSteps:
         self._recipe, self._dispatches, self._proposals = plan.recipe, dispatches, picks
         self.searcher.run(dispatches, quantizes(dispatches), left)
 
-    def _seconds_after_search(self, model: Model, timer: ModelTimer) -> float:
+    def _seconds_after_search(self, model: TunedModel, timer: ModelTimer) -> float:
         """Estimates the check, the choice of the runtime, and what explains the result.
 
         Most checks need no bisection, so its first step is paid from the overrun where that does.
@@ -351,7 +351,7 @@ class ModelSteps:
         checking += rates.SECONDS + self._seconds_for_reference(model, timer)
         return checking + max(bisection, 0) + self._seconds_for_runtime(timer)
 
-    def _seconds_for_reference(self, model: Model, timer: ModelTimer) -> float:
+    def _seconds_for_reference(self, model: TunedModel, timer: ModelTimer) -> float:
         """Comparing layers takes one more build."""
         if model.reference is None:
             return 0

@@ -26,7 +26,7 @@ _BUILDS_TO_GO = 3
 _CLEARLY_SLOWER = 1.3
 
 
-class Plan(Value):
+class RecipePlan(Value):
     """A recipe to search under, and what the race showed of it."""
 
     recipe: Recipe = ()
@@ -37,7 +37,7 @@ class Plan(Value):
 class Ranking(Value):
     """The race's result. It is kept with the job, so that a restart need not race again."""
 
-    plans: tuple[Plan, ...]
+    plans: tuple[RecipePlan, ...]
     """Best first. IREE's default is the last, as nothing that it beat is worth a search."""
     untuned_s: float
     tuned_s: float
@@ -75,7 +75,7 @@ def race(
     if len(recipes) == 1 and recipes[0] in entries.speedups:
         ranked = list(dict.fromkeys([recipes[0], ()]))
     return Ranking(
-        plans=tuple(Plan(recipe=r, proposals_hold=r in entries.speedups) for r in ranked),
+        plans=tuple(RecipePlan(recipe=r, proposals_hold=r in entries.speedups) for r in ranked),
         untuned_s=timer.untuned_s,
         tuned_s=timer.tuned_s,
         build_s=entries.build_s.get(ranked[0], timer.build_s),

@@ -14,7 +14,7 @@ from ...system.stopping import Stopped
 from ..client import Client
 from .job import RunningJob
 from .request import Effort
-from .searching import Finding
+from .searching import SearchOutcome
 
 
 def follow(client: Client, job: NewJob, report: Callable[[Progress], None]) -> Report:
@@ -37,7 +37,9 @@ class RemoteSearcher:
     platform: Platform
     effort: Effort
     job: RunningJob
-    _findings: dict[Signature, Finding] = field(default_factory=dict[Signature, Finding])
+    _findings: dict[Signature, SearchOutcome] = field(
+        default_factory=dict[Signature, SearchOutcome]
+    )
 
     def run(
         self, dispatches: Sequence[Dispatch], exact_only: bool, left: Callable[[], float]
@@ -61,13 +63,13 @@ class RemoteSearcher:
         rows = follow(self.client, job, self.job.report).rows
         for signature, row in zip(groups, rows, strict=True):
             seconds = row.seconds_before / row.calls if row.seconds_before else None
-            found = Finding(row.pick, row.trials, None, exact_only, seconds)
+            found = SearchOutcome(row.pick, row.trials, None, exact_only, seconds)
             unproved = exact_only and row.pick.source == "predicted"
             self._findings[signature] = (
                 replace(found, pick=None, exact=False) if unproved else found
             )
 
-    def findings(self) -> dict[Signature, Finding]:
+    def findings(self) -> dict[Signature, SearchOutcome]:
         return self._findings
 
     def confirm(self, kept: Sequence[str]) -> None:

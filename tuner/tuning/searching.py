@@ -11,7 +11,7 @@ from ...models.tiles import Pick
 from ..search.loop import Allowance, tune
 from ..search.recovery import forget_doubtful_failures
 from ..search.runner import LocalRunner, Runner
-from ..search.search import Context, Search
+from ..search.search import Search, SearchContext
 from .job import RunningJob
 from .limits import OVERRUN, require_timeable
 from .request import Effort
@@ -21,7 +21,7 @@ _CLEAR_LEAD = 1.15
 
 
 @dataclass(frozen=True)
-class Finding:
+class SearchOutcome:
     """What the search of one signature has to show."""
 
     pick: Pick | None
@@ -39,7 +39,7 @@ class Searcher(Protocol):
         """Searches while `left` gives a positive number of seconds."""
         ...
 
-    def findings(self) -> dict[Signature, Finding]:
+    def findings(self) -> dict[Signature, SearchOutcome]:
         """Returns the best so far, also after `run` was interrupted."""
         ...
 
@@ -53,7 +53,7 @@ class Searcher(Protocol):
 
 @dataclass
 class LocalSearcher:
-    context: Context
+    context: SearchContext
     runner: Runner
     job: RunningJob
     effort: Effort
@@ -73,14 +73,14 @@ class LocalSearcher:
         allowance = Allowance(left, self.effort.trials, self.effort.search_on, overrun_s)
         tune(self._searches, self.runner, allowance, self.job.report)
 
-    def findings(self) -> dict[Signature, Finding]:
+    def findings(self) -> dict[Signature, SearchOutcome]:
         return {search.signature: _finding(search) for search in self._searches}
 
     def confirm(self, kept: Sequence[str]) -> None:
         self.context.store.studies.set_evidence(self.context.target.platform, kept, "model")
 
 
-def _finding(search: Search) -> Finding:
+def _finding(search: Search) -> SearchOutcome:
     search.refresh()
     pick, exact, study = search.pick, search.study.exact, search.study
     if pick is None and search.obstacle:
@@ -99,10 +99,10 @@ def _finding(search: Search) -> Finding:
             exact = leader.exact
     timed = any(trial.timing for trial in search.trials)
     seconds = search.baseline_seconds / search.calls if timed else None
-    return Finding(pick, len(search.trials), study.id, exact, seconds)
+    return SearchOutcome(pick, len(search.trials), study.id, exact, seconds)
 
 
-def row_of(dispatch: Dispatch, number: int, pick: Pick, finding: Finding | None) -> Row:
+def row_of(dispatch: Dispatch, number: int, pick: Pick, finding: SearchOutcome | None) -> Row:
     """Returns the dispatch's row, with the times that its search measured on it alone."""
     row = Row.of(dispatch, number, pick)
     if finding is None:

@@ -20,7 +20,7 @@ from ...system.module_cache import ModuleCache, temporary_cache
 from ..advice.advisor import Advisor
 from ..jobs.request import Effort, JobRequest, submit
 from ..search.runner import LocalRunner
-from ..search.search import Context, Search
+from ..search.search import Search, SearchContext
 from ..targets.registry import resolve, target_for
 from ..targets.target import LocalOptions, Target
 
@@ -28,7 +28,7 @@ _RETUNE_TRIALS = 32
 _SLOWER = 1.02
 
 
-class Result(Value):
+class RevalidatedScheme(Value):
     summary: str
     platform: str
     verdict: Literal["held", "retired", "skipped"]
@@ -39,8 +39,8 @@ class Result(Value):
 
 def revalidate(
     store: Store, target: str | None, retune: bool, quidditch: Path | None, listener: Listener
-) -> list[Result]:
-    winners, results = list(_latest_winners(store, target)), list[Result]()
+) -> list[RevalidatedScheme]:
+    winners, results = list(_latest_winners(store, target)), list[RevalidatedScheme]()
     with temporary_cache() as modules:
         checker = _Checker(store, modules, retune, LocalOptions(quidditch=quidditch))
         for study in winners:
@@ -66,7 +66,7 @@ class _Checker:
     retune: bool
     options: LocalOptions
 
-    def check(self, old: Study) -> Result:
+    def check(self, old: Study) -> RevalidatedScheme:
         assert old.scheme is not None
         before, signature = Platform(**old.platform), Signature(**old.signature)
         label = {"summary": old.summary, "platform": str(before)}
@@ -75,18 +75,18 @@ class _Checker:
             search = self._search(self._target(old, before), signature)
             outcome = self._measure(search, old)
         except TiletuneError as error:
-            return Result(**label, verdict="skipped", was=was, detail=str(error))
+            return RevalidatedScheme(**label, verdict="skipped", was=was, detail=str(error))
         label["platform"] = str(search.context.target.platform)
         now = _figure(outcome.cycles, outcome.timing.speedup if outcome.timing else None)
         if outcome.status in ("unchecked", "disturbed"):
-            return Result(**label, verdict="skipped", was=was, detail=outcome.detail)
+            return RevalidatedScheme(**label, verdict="skipped", was=was, detail=outcome.detail)
         if (loss := _loss(old, outcome)) is None:
             evidence = old.evidence if search.study.id == old.id else "stand-in"
             proof = (old.scheme, outcome.source, evidence, outcome.timing)
             self.store.studies.settle(
                 search.study, *proof, cycles=outcome.cycles, exact=outcome.exact, event="held"
             )
-            return Result(**label, verdict="held", was=was, now=now)
+            return RevalidatedScheme(**label, verdict="held", was=was, now=now)
         self.store.studies.retire(search.study, old.scheme, outcome.timing, loss)
         if self.retune:
             effort = Effort(trials=_RETUNE_TRIALS, search_on=True)
@@ -96,7 +96,7 @@ class _Checker:
                 dispatches=(search.dispatch,),
             )
             submit(self.store, request, for_service=True)
-        return Result(**label, verdict="retired", was=was, now=now, detail=loss)
+        return RevalidatedScheme(**label, verdict="retired", was=was, now=now, detail=loss)
 
     def _target(self, old: Study, before: Platform) -> Target:
         if before.flags:
@@ -110,7 +110,7 @@ class _Checker:
         return target
 
     def _search(self, target: Target, signature: Signature) -> Search:
-        context = Context(self.store, target, Advisor(target, None), None, target.source)
+        context = SearchContext(self.store, target, Advisor(target, None), None, target.source)
         return Search(context, signature, [Dispatch(signature=signature)])
 
     def _measure(self, search: Search, old: Study) -> Outcome:

@@ -2,7 +2,7 @@
 
 from ..builder import Tensor
 from ..mlir import IrValue, integers, made_by
-from .rewriting import Match, comes_from_constants
+from .rewriting import MatchedOp, comes_from_constants
 
 _TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 # For each op, whether it is channels-first, and what takes its filter to height, width, in, out.
@@ -25,7 +25,7 @@ _PER_CHANNEL = {
 }
 
 
-def convolution(match: Match) -> Tensor | None:
+def convolution(match: MatchedOp) -> Tensor | None:
     """IREE fuses an argument's transpose into the convolution, and then cannot vectorize that."""
     op, build = match.op, match.build
     if op.name not in _CONVOLUTIONS or {x.element for x in match.operands} != {"f32"}:
@@ -46,7 +46,7 @@ def convolution(match: Match) -> Tensor | None:
     return build.elementwise([result, init], "f32", "%y = arith.addf %x0, %x1 : f32")
 
 
-def per_channel(match: Match) -> Tensor | None:
+def per_channel(match: MatchedOp) -> Tensor | None:
     """Pools and depthwise convolutions follow, so that no transposes remain between layers."""
     if match.op.name not in _PER_CHANNEL:
         return None

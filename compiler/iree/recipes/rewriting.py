@@ -13,7 +13,7 @@ from ..mlir import IrValue, Operation, block_of, children, ir, maker, parse, wal
 
 
 @dataclass(frozen=True)
-class Match:
+class MatchedOp:
     """An op as a rule sees it. The rule writes its replacement through `build`."""
 
     op: Operation
@@ -21,7 +21,7 @@ class Match:
     build: Builder
 
 
-Rule = Callable[[Match], Tensor | None]
+Rule = Callable[[MatchedOp], Tensor | None]
 
 _ANY = "!transform.any_op"
 _VALUES = "!transform.any_value"
@@ -29,7 +29,7 @@ _VALUES = "!transform.any_value"
 
 def script(model: Operation, rules: Sequence[Rule]) -> str | None:
     """None where no rule applies. The first rule that takes an op gets it."""
-    found: dict[str, tuple[Match, Tensor]] = {}
+    found: dict[str, tuple[MatchedOp, Tensor]] = {}
     for op in walk(model):
         if applied := _apply(op, rules):
             match, _ = applied
@@ -53,14 +53,14 @@ def comes_from_constants(value: IrValue, depth: int = 8) -> bool:
     return all(comes_from_constants(operand, depth - 1) for operand in op.operands)
 
 
-def _apply(op: Operation, rules: Sequence[Rule]) -> tuple[Match, Tensor] | None:
+def _apply(op: Operation, rules: Sequence[Rule]) -> tuple[MatchedOp, Tensor] | None:
     if not op.name.startswith(("linalg.", "math.")) or len(op.results) != 1:
         return None
     operands = tuple(filter(None, (_operand(i, value.type) for i, value in enumerate(op.operands))))
     if len(operands) != len(op.operands):
         return None
     for rule in rules:
-        match = Match(op, operands, Builder())
+        match = MatchedOp(op, operands, Builder())
         if result := rule(match):
             return match, result
     return None
@@ -74,7 +74,7 @@ def _operand(position: int, kind: Any) -> Tensor | None:
     return Tensor(f"%a{position}", tuple(kind.shape), str(kind.element_type))
 
 
-def _identity(match: Match) -> str:
+def _identity(match: MatchedOp) -> str:
     """Equal for ops that one pattern matches."""
     ops = [match.op, *walk(match.op)]
     attributes = [str(op.attributes[i].attr) for op in ops for i in range(len(op.attributes))]
@@ -82,7 +82,7 @@ def _identity(match: Match) -> str:
     return repr(([op.name for op in ops], attributes, types))
 
 
-def _rule_text(number: int, match: Match, result: Tensor) -> str:
+def _rule_text(number: int, match: MatchedOp, result: Tensor) -> str:
     arguments = ", ".join(f"{x.name}: {x.type}" for x in match.operands)
     pattern_arguments = ", ".join(f"%i{n}: {x.type}" for n, x in enumerate(match.op.operands))
     body = "\n".join(match.build.lines)
@@ -124,7 +124,7 @@ module attributes {{transform.with_named_sequence}} {{
 }}"""
 
 
-def _fill_pattern(pattern: Operation, match: Match) -> None:
+def _fill_pattern(pattern: Operation, match: MatchedOp) -> None:
     """Puts a copy of the matched op where the placeholder stands."""
     placeholder = children(pattern)[0]
     copy = match.op.clone(ir.InsertionPoint(placeholder))

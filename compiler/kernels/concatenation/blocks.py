@@ -29,7 +29,7 @@ _INTERLEAVED_BYTES = 16
 
 
 def generate(code: Code, kernel: Concatenation, scheme: KernelScheme, processor: Processor) -> None:
-    parts = _Parts(code, kernel, vector_lanes(scheme, kernel.type))
+    parts = _Sources(code, kernel, vector_lanes(scheme, kernel.type))
     sizes = [code.extent(kernel.rows), code.extent(kernel.total)]
     sides = block_shape(code, sizes, BLOCK_BYTES // width(kernel.type))
     fixed = [x for x in kernel.parts if isinstance(x, int)]
@@ -43,7 +43,7 @@ def generate(code: Code, kernel: Concatenation, scheme: KernelScheme, processor:
             parts.copy_whole(rows)
 
 
-class _Parts:
+class _Sources:
     def __init__(self, code: Code, kernel: Concatenation, lanes: int) -> None:
         self._code, self._lanes = code, lanes
         self._element: ElementType = bits_of(kernel.type)

@@ -32,7 +32,7 @@ class Section:
     bundles: int
 
 
-class Panels:
+class GatePanels:
     """Where a direction's weights lie, and the products of one sequence."""
 
     def __init__(self, kernel: RecurrenceKernel, scheme: KernelScheme, processor: Processor):
@@ -62,7 +62,7 @@ def pack(
 ) -> Arrays:
     if not kernel.constant_weights:
         return {}
-    layout, size, ways = Panels(kernel, scheme, processor), kernel.size, kernel.directions
+    layout, size, ways = GatePanels(kernel, scheme, processor), kernel.size, kernel.directions
     weights = arrays["weights"].reshape(ways, kernel.cell.gates, size, size)
     padded = np.zeros((ways, layout.columns, size), np.float32)
     for gate in range(kernel.cell.gates):
@@ -70,7 +70,7 @@ def pack(
     return {"panels": padded.reshape(ways, -1, layout.width, size).swapaxes(2, 3).ravel()}
 
 
-def pack_at_run_time(code: Code, layout: Panels, weights: Pointer, panels: Pointer) -> None:
+def pack_at_run_time(code: Code, layout: GatePanels, weights: Pointer, panels: Pointer) -> None:
     """The same for one direction. Its last column stands in for the padding."""
     size, width = layout.size, layout.width
     for section in layout.sections:
@@ -91,7 +91,7 @@ def heights_of(kernel: RecurrenceKernel, scheme: KernelScheme) -> list[int]:
 
 def multiply_bundle(
     code: Code,
-    layout: Panels,
+    layout: GatePanels,
     bundle: Pointer,
     states: list[Pointer],
     targets: list[Pointer],

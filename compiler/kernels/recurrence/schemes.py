@@ -15,7 +15,7 @@ from ..costs import (
     Work,
 )
 from ..tiling import TileShape, too_much_scratch
-from .products import Panels, heights_of
+from .products import GatePanels, heights_of
 
 _MOST_TILE_ROWS = 6
 _BLOCK_TILES = (1, 2, 4, 8)
@@ -29,7 +29,7 @@ _PACKING_CYCLES = 2
 def violation(kernel: RecurrenceKernel, scheme: KernelScheme, processor: Processor) -> str | None:
     if not scheme.block_rows or scheme.block_columns or scheme.block_depth:
         return "a recurrent cell takes a block of some rows, with 0 columns and 0 depth"
-    columns = Panels(kernel, scheme, processor).columns
+    columns = GatePanels(kernel, scheme, processor).columns
     packed = 0 if kernel.constant_weights else columns * kernel.size
     return too_much_scratch(scheme.block_rows * (columns + 2 * kernel.size + 2) + packed, scheme)
 
@@ -57,7 +57,7 @@ def blocks(
 
 def work(kernel: RecurrenceKernel, scheme: KernelScheme, processor: Processor) -> Work:
     """In each step, a block reads all its direction's weights, from the cache that holds them."""
-    hardware, layout = processor.hardware, Panels(kernel, scheme, processor)
+    hardware, layout = processor.hardware, GatePanels(kernel, scheme, processor)
     batch, steps, size = typical(kernel.batch), kernel.repeats, kernel.size
     blocks, weights = ceil_div(batch, scheme.block_rows), layout.columns * size
 

@@ -20,7 +20,7 @@ from ..copies import first_true
 from ..fused import vectors
 from ..sharing import share_of
 from .gates import Gates
-from .products import Panels, Section, heights_of, multiply_bundle, pack_at_run_time
+from .products import GatePanels, Section, heights_of, multiply_bundle, pack_at_run_time
 
 _GATE_VECTORS = 2
 """An activation is a long chain of instructions, so those of several vectors take turns."""
@@ -29,7 +29,7 @@ _GATE_VECTORS = 2
 def generate(
     code: Code, kernel: RecurrenceKernel, scheme: KernelScheme, processor: Processor
 ) -> None:
-    layout, rows = Panels(kernel, scheme, processor), scheme.block_rows
+    layout, rows = GatePanels(kernel, scheme, processor), scheme.block_rows
     blocks = ceil_div(code.extent(kernel.batch), rows)
     for unit in share_of(code, kernel.directions * blocks):
         direction, block = digits(unit, [kernel.directions, blocks])
@@ -47,7 +47,7 @@ class _Sequences:
         code: Code,
         kernel: RecurrenceKernel,
         scheme: KernelScheme,
-        layout: Panels,
+        layout: GatePanels,
         direction: Index,
         first: Index,
     ) -> None:

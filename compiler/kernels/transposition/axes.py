@@ -12,7 +12,7 @@ _MOST_BLOCKED_AXES = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Axis:
+class StridedAxis:
     size: Index
     source_stride: Index
     result_stride: Index
@@ -40,7 +40,7 @@ class Place:
     source: Pointer
     result: Pointer
 
-    def along(self, axis: Axis, steps: Index) -> "Place":
+    def along(self, axis: StridedAxis, steps: Index) -> "Place":
         if steps == 0:
             return self
         source, result = steps * axis.source_stride, steps * axis.result_stride
@@ -53,17 +53,19 @@ class Loops:
 
     code: Code
     origin: Place
-    of_source: list[Axis]
-    of_result: list[Axis]
+    of_source: list[StridedAxis]
+    of_result: list[StridedAxis]
 
     @property
     def element_bytes(self) -> int:
         return width(self.origin.source.element)
 
-    def without(self, axes: Sequence[Axis]) -> "Loops":
+    def without(self, axes: Sequence[StridedAxis]) -> "Loops":
         return replace(self, of_result=[x for x in self.of_result if x not in axes])
 
-    def blocks(self, sides: dict[Axis, Index], elements: int) -> Iterator[tuple[Place, list[Span]]]:
+    def blocks(
+        self, sides: dict[StridedAxis, Index], elements: int
+    ) -> Iterator[tuple[Place, list[Span]]]:
         """A loop over this workgroup's blocks, which have these sides and span these positions.
 
         The other axes are walked here. Small blocks make one unit of work, of about `elements`.
@@ -79,7 +81,7 @@ class Loops:
             for place in self._walk(self.origin, [(x, spans[x]) for x in others]):
                 yield place, [spans[x] for x in sides]
 
-    def _walk(self, place: Place, spans: list[tuple[Axis, Span]]) -> Iterator[Place]:
+    def _walk(self, place: Place, spans: list[tuple[StridedAxis, Span]]) -> Iterator[Place]:
         if not spans:
             yield place
             return
@@ -105,7 +107,7 @@ def loops_of(code: Code, kernel: Transposition) -> Loops:
         del sizes[last]
     order = list(sizes)
     axes = {
-        axis: Axis(
+        axis: StridedAxis(
             sizes[axis],
             size_product([sizes[x] for x in order if x > axis]),
             size_product([sizes[x] for x in order[position + 1 :]]),

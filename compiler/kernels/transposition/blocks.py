@@ -25,7 +25,7 @@ from ..copies import (
     vector_lanes,
 )
 from . import squares
-from .axes import Axis, Loops, Place, fitting_lanes, loops_of
+from .axes import Loops, Place, StridedAxis, fitting_lanes, loops_of
 
 _MOST_PLANES = 9
 _RUNS_A_SIDE = 8
@@ -87,7 +87,9 @@ def _split_planes(loops: Loops, lanes: int) -> None:
             plane.result.store(pixels.shuffle(pixels, range(number, pixels.lanes, len(planes))))
 
 
-def _pixels(loops: Loops, axis: Axis, planes: Index, lanes: int) -> Iterator[tuple[Place, int]]:
+def _pixels(
+    loops: Loops, axis: StridedAxis, planes: Index, lanes: int
+) -> Iterator[tuple[Place, int]]:
     """A loop over vectors of pixels along an axis: the first of each, and how many it has."""
     assert isinstance(planes, int)
     code, elements = loops.code, BLOCK_BYTES // loops.element_bytes // planes
@@ -103,7 +105,7 @@ def _pixels(loops: Loops, axis: Axis, planes: Index, lanes: int) -> Iterator[tup
                 yield place.along(axis, pixels.start + step), widths[case]
 
 
-def _planes(first: Place, axes: Sequence[Axis]) -> list[Place]:
+def _planes(first: Place, axes: Sequence[StridedAxis]) -> list[Place]:
     places = [first]
     for axis in axes:
         assert isinstance(axis.size, int)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from ..code import Index, Register
 from ..copies import BLOCK_BYTES, Condition, Span, at_least, block_shape, copy_runs, first_true
-from .axes import Axis, Loops, Place, fitting_lanes
+from .axes import Loops, Place, StridedAxis, fitting_lanes
 
 SEGMENT_BYTES = 16
 """Shuffles are cheapest within such a part of a register."""
@@ -50,7 +50,7 @@ def _transpose_block(
         pitch = _BLOCK_ROW_BYTES // loops.element_bytes
         target = code.scratch(_BLOCK_ROWS * pitch, target.element).otherwise(is_crowded, target)
         stride = is_crowded.select(code.index(pitch), stride)
-    origin, down = Place(corner.source, target), Axis(read.size, read.source_stride, stride)
+    origin, down = Place(corner.source, target), StridedAxis(read.size, read.source_stride, stride)
     for column in written.vectors(code, columns, length):
         for row in read.vectors(code, rows, height):
             first = origin.along(written, column).along(down, row)

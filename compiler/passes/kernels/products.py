@@ -20,7 +20,7 @@ from .quantized import Factor, factor_of
 from .slides import Slides
 from .terms import Term
 from .tracing import VIEWS, Reach, Tracer
-from .weights import Weights, block_diagonal, byte_weights, float_weights
+from .weights import KernelWeights, block_diagonal, byte_weights, float_weights
 
 # With fewer channels than this, a kernel reads a channels-first image where it lies.
 _PLANAR_CHANNELS = 8
@@ -227,7 +227,7 @@ class _Product:
         constant = self.weight_term is not None and self.weight_term.is_constant
         return is_neutral and constant and not self.is_channelwise
 
-    def _add_weights(self) -> Weights:
+    def _add_weights(self) -> KernelWeights:
         order = self.batch + self.groups + self.taps + self.depth + self.columns
         if self.weight_term is None:
             return self._no_weights()
@@ -237,27 +237,27 @@ class _Product:
             return byte_weights(self.operands, self.terms, self.weight_factor, order)
         return float_weights(self.operands, self.weight_term, order, self.depth)
 
-    def _no_weights(self) -> Weights:
+    def _no_weights(self) -> KernelWeights:
         """The largest byte is the largest number only under a positive scale."""
         scale = self.image.scale
         if self.kind == "max" and not (
             scale.is_constant and evaluate(scale, [*scale.free_axes()]).min() > 0
         ):
             raise Unsupported
-        return Weights("f32", True)
+        return KernelWeights("f32", True)
 
-    def _channel_weights(self, order: list[Axis]) -> Weights:
+    def _channel_weights(self, order: list[Axis]) -> KernelWeights:
         assert self.weight_term
         factor = self.weight_factor
         if factor is None:
             self.operands.add("weights", self.weight_term, order)
-            return Weights("f32", True)
+            return KernelWeights("f32", True)
         if not (factor.stored.is_constant and factor.zero.is_constant and factor.kind):
             raise Unsupported
         stored = evaluate(factor.stored, order)
         values = (stored.view(np.uint8) if factor.kind == "u8" else stored).astype(np.int32)
         self.operands.arrays["weights"] = values - evaluate(factor.zero, order)
-        return Weights("i8", True, None, factor.scale)
+        return KernelWeights("i8", True, None, factor.scale)
 
     def _correction(self, axes: Dimension) -> Term:
         """What the zero points add to the sum of the stored bytes' products."""

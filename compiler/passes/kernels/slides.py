@@ -14,7 +14,7 @@ from .tracing import Tracer
 
 
 @dataclass(frozen=True)
-class Slide:
+class TracedSlide:
     inputs: Dimension
     outputs: Dimension
     taps: Dimension
@@ -53,7 +53,7 @@ class Slides:
             for i, x in enumerate(self._steps)
         )
 
-    def found(self) -> list[Slide]:
+    def found(self) -> list[TracedSlide]:
         return [self._slide(self._steps[i], axis) for i, axis in self._positions.items()]
 
     def _axes(self, image: Scalar) -> list[int]:
@@ -66,7 +66,7 @@ class Slides:
         pixels = [i for i in later if any(x < rank and x not in weights for x in self._steps[i])]
         return sorted({*sliding, *pixels})
 
-    def _slide(self, steps: dict[int, int], position: Axis) -> Slide:
+    def _slide(self, steps: dict[int, int], position: Axis) -> TracedSlide:
         rank = self._nest.result.rank
         output, tap = (
             next((x for x in steps if (x >= rank) == reduced), None) for reduced in (False, True)
@@ -74,7 +74,7 @@ class Slides:
         if len(steps) != (output is not None) + (tap is not None):
             raise Unsupported
         margin = self._tracer.margins[position]
-        return Slide(
+        return TracedSlide(
             inputs=(margin.inner if margin else position,),
             outputs=() if output is None else self._loops[output],
             taps=() if tap is None else self._loops[tap],

@@ -23,7 +23,7 @@ _CODES = 16
 
 
 @dataclass(frozen=True)
-class Weights:
+class KernelWeights:
     """The kernel multiplies by `stored`. The model's weights are (stored - zero) * scale."""
 
     kind: WeightType
@@ -34,20 +34,24 @@ class Weights:
     small: bool = False
 
 
-def float_weights(operands: Operands, term: Term, order: list[Axis], depth: list[Axis]) -> Weights:
+def float_weights(
+    operands: Operands, term: Term, order: list[Axis], depth: list[Axis]
+) -> KernelWeights:
     """Constants keep the fewer bits that the model gives them."""
     if term.is_constant and term.op == "arith.extf" and term.args[0].type in ("f16", "bf16"):
         operands.add("weights", term.args[0], order)
-        return Weights("f16" if term.args[0].type == "f16" else "bf16", True)
+        return KernelWeights("f16" if term.args[0].type == "f16" else "bf16", True)
     if term.is_constant and (block := _add_codes(operands, term, order, depth)):
-        return Weights("u4", True, block=block)
+        return KernelWeights("u4", True, block=block)
     if term.type != "f32":
         raise Unsupported
     operands.add("weights", term, order)
-    return Weights("f32", term.is_constant)
+    return KernelWeights("f32", term.is_constant)
 
 
-def byte_weights(operands: Operands, terms: Terms, factor: Factor, order: list[Axis]) -> Weights:
+def byte_weights(
+    operands: Operands, terms: Terms, factor: Factor, order: list[Axis]
+) -> KernelWeights:
     """As signed bytes. A constant zero point is subtracted now, if the result still fits."""
     unsigned = factor.kind == "u8"
     if factor.kind not in ("i8", "u8") or factor.fill:
@@ -55,7 +59,7 @@ def byte_weights(operands: Operands, terms: Terms, factor: Factor, order: list[A
     moved = terms.binary("sub", factor.zero, 128 * unsigned)
     if not factor.stored.is_constant:
         operands.add("weights", factor.stored, order)
-        return Weights(factor.kind, False, moved, factor.scale)
+        return KernelWeights(factor.kind, False, moved, factor.scale)
     stored = evaluate(factor.stored, order)
     values = (stored.view(np.uint8) if unsigned else stored).astype(np.int16)
     values, zero = values - 128 * unsigned, moved
@@ -65,7 +69,7 @@ def byte_weights(operands: Operands, terms: Terms, factor: Factor, order: list[A
             values, zero = centred, None
     operands.arrays["weights"] = values.astype(np.int8)
     small = bool(np.abs(values).max() <= LARGEST_SMALL_WEIGHT)
-    return Weights("i8", True, zero, factor.scale, small=small)
+    return KernelWeights("i8", True, zero, factor.scale, small=small)
 
 
 def with_rounded_inputs(match: Match) -> Match:

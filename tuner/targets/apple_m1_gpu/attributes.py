@@ -2,7 +2,7 @@
 
 from ....compiler.iree.annotations import Annotations, fields_of
 from ....models.gpu.hardware import GpuHardware
-from ....models.gpu.scheme import GpuScheme, Pipeline, TileSizes
+from ....models.gpu.scheme import GpuScheme, GpuTileSizes, Pipeline
 from ....models.signature import Signature
 
 CONFIGURATION_PIPELINE = "iree-codegen-spirv-configuration-pipeline"
@@ -60,7 +60,9 @@ def read_scheme(signature: Signature, annotations: Annotations) -> GpuScheme | N
         counts = dict(zip(reversed(signature.parallel), threads, strict=False))
         thread = tuple(tile // counts.get(loop, 1) for loop, tile in enumerate(workgroup))
     at = {"promote": 0, "subgroup-reduce": 1}.get(pipeline, 2)
-    tiles = TileSizes(workgroup=workgroup, thread=thread, reduction=level(at, signature.reductions))
+    tiles = GpuTileSizes(
+        workgroup=workgroup, thread=thread, reduction=level(at, signature.reductions)
+    )
     return GpuScheme(tile_sizes=tiles, workgroup_size=(*threads, 1, 1)[:3], pipeline=pipeline)
 
 

@@ -3,7 +3,7 @@
 from ....compiler.iree import compiler
 from ....models.errors import BadInput
 from ....models.gpu.hardware import DEVICES, GpuHardware
-from ....models.gpu.scheme import TileSizes, threads_own_results
+from ....models.gpu.scheme import GpuTileSizes, threads_own_results
 from ....models.platform import PartialPlatform, Platform
 from ....models.signature import Signature
 from ....models.values import Json
@@ -49,5 +49,5 @@ class AppleGpuTarget(IreeTarget):
             raise BadInput(f"no workgroup can be made of threads with the tile {list(tiles)}")
         best = min(options, key=lambda s: (s.main_tiles != tiles, self._space.cost(signature, s)))
         steps = tuple(tile - own for tile, own in zip(tiles, thread, strict=True))
-        sizes = TileSizes(workgroup=best.tile_sizes.workgroup, thread=thread, reduction=steps)
+        sizes = GpuTileSizes(workgroup=best.tile_sizes.workgroup, thread=thread, reduction=steps)
         return best.model_copy(update={"tile_sizes": sizes}).to_json() | choices

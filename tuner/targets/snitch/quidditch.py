@@ -37,7 +37,7 @@ _CYCLES = re.compile(r"^dispatch (\d+): (\d+) - (\d+) = (\d+)\s*$", re.MULTILINE
 _OUTPUT = re.compile(r"^(-?(?:\d+\.\d+|nan|inf))\s*$", re.MULTILINE)
 
 
-class Commands(BaseSettings):
+class QuidditchCommands(BaseSettings):
     """Set by TILETUNE_QUIDDITCH_…; `{checkout}` and `{venv}` stand for those folders."""
 
     model_config = SettingsConfigDict(env_prefix="TILETUNE_QUIDDITCH_", env_ignore_empty=True)
@@ -67,7 +67,7 @@ class Run(Value):
 
 
 @dataclass(frozen=True)
-class Sample:
+class SampleProgram:
     """One of Quidditch's programs, set up to time one dispatch."""
 
     folder: str
@@ -77,7 +77,7 @@ class Sample:
     shape: Triple | None = None
 
     @classmethod
-    def timing(cls, name: str | None, shape: Triple) -> "Sample":
+    def timing(cls, name: str | None, shape: Triple) -> "SampleProgram":
         if name in NSNET2:
             return cls("grapeFruit", "GrapeFruit", "grapeFruit", name)
         sizes = "x".join(map(str, shape))
@@ -87,7 +87,7 @@ class Sample:
 
 class Quidditch:
     def __init__(self, checkout: Path) -> None:
-        self.checkout, self.commands = checkout, Commands()
+        self.checkout, self.commands = checkout, QuidditchCommands()
         own = Settings().data.absolute() / "quidditch" / digest(str(checkout))
         self._backups, self._own_venv = own / "backups", own / "venv"
         # The first build takes an hour, so the user's build folder serves if there is one.
@@ -109,7 +109,7 @@ class Quidditch:
         for command in (self.commands.configure, self.commands.build, self.commands.simulator):
             self._tools.require(command, "Quidditch")
 
-    def measure(self, sample: Sample, tiles: Json, tiling: Tiling) -> Run:
+    def measure(self, sample: SampleProgram, tiles: Json, tiling: Tiling) -> Run:
         """Builds with a tiles file, and simulates. `tiling` is that of the timed dispatch.
 
         Raises Failure. Each run has its own folder, since the simulator writes traces into it.
@@ -131,7 +131,7 @@ class Quidditch:
                     "name one in TILETUNE_QUIDDITCH_VENV"
                 )
 
-    def _compile(self, sample: Sample, tiling: Tiling, scratch: Path) -> Path:
+    def _compile(self, sample: SampleProgram, tiling: Tiling, scratch: Path) -> Path:
         relative = Path("runtime", "samples", sample.folder)
         cmake_lists, header = (
             self.checkout / relative / x for x in ("CMakeLists.txt", "fakeNN_util.h")
@@ -161,7 +161,7 @@ class Quidditch:
                 program.unlink(missing_ok=True)
         return scratch / sample.program
 
-    def _simulate(self, sample: Sample, program: Path) -> Run:
+    def _simulate(self, sample: SampleProgram, program: Path) -> Run:
         ending = self._tools.run(self.commands.simulator, program.parent, program)
         if ending.status == "failed":  # It segfaults now and then.
             ending = self._tools.run(self.commands.simulator, program.parent, program)

@@ -8,7 +8,7 @@ import numpy as np
 from ....models.regression import Floats
 from ....models.snitch.schedule import ZEROS, AddBias, Clip, Command, Compute, Wait
 from ....models.snitch.tiling import M, N, Tiling
-from ....models.snitch.transfers import Axis, Transfer
+from ....models.snitch.transfers import DmaTransfer, TransferAxis
 
 
 def gives_product(
@@ -22,10 +22,10 @@ def gives_product(
     random = np.random.default_rng(seed)
     a, b, bias = map(random.standard_normal, ((rows, depth), (columns, depth), columns))
     memory = _uninitialised(tiling) | {"A": a.ravel(), "B": b.ravel(), "bias in memory": bias}
-    under_way = deque[Transfer]()
+    under_way = deque[DmaTransfer]()
     for command in commands:
         match command:
-            case Transfer():
+            case DmaTransfer():
                 under_way.append(command)
             case Compute():
                 _compute(tiling, memory, command)
@@ -52,9 +52,9 @@ def _uninitialised(tiling: Tiling) -> dict[str, Floats]:
     return {name: np.full(size, np.nan) for name, size in sizes.items()}
 
 
-def land(memory: dict[str, Floats], transfer: Transfer) -> None:
+def land(memory: dict[str, Floats], transfer: DmaTransfer) -> None:
     """Carries out a transfer on named, flat arrays."""
-    rows, run = transfer.rows or Axis(1, 0, 0), np.arange(transfer.length)
+    rows, run = transfer.rows or TransferAxis(1, 0, 0), np.arange(transfer.length)
     row = np.arange(rows.size)[:, None]
     sources = transfer.source_offset + row * rows.source_stride + run
     targets = transfer.target_offset + row * rows.target_stride + run

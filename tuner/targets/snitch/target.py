@@ -27,7 +27,7 @@ from ....system.module_cache import ModuleCache
 from ..target import Figure, LocalOptions
 from . import tiles_file
 from .cluster import cluster_platform, l1_figure
-from .quidditch import NSNET2, Quidditch, Run, Sample
+from .quidditch import NSNET2, Quidditch, Run, SampleProgram
 from .toolchain import Failure
 
 _DRAWN_COMMANDS = 100
@@ -132,7 +132,7 @@ class SnitchTarget:
     def _on_quidditch(
         self, quidditch: Quidditch, work: DispatchWork, candidate: Candidate, modules: ModuleCache
     ) -> Outcome:
-        sample = Sample.timing(work.name, shape_of(work.signature))
+        sample = SampleProgram.timing(work.name, shape_of(work.signature))
         names = [sample.dispatch] if sample.shape else NSNET2
         plain = {name: self._fixed.get(name) or self._plain(name) for name in names}
 

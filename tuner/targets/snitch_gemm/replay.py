@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ....models.regression import Floats
-from ....models.snitch_gemm.schedule import Product, Step
+from ....models.snitch_gemm.schedule import PipelineStep, Product
 from ....models.snitch_gemm.tiling import GemmTiling
 from ..snitch.replay import land
 
@@ -25,7 +25,7 @@ def shortened(tiling: GemmTiling) -> GemmTiling:
 
 
 def gives_product(
-    tiling: GemmTiling, steps: Iterable[Step], seed: int, eager: bool = False
+    tiling: GemmTiling, steps: Iterable[PipelineStep], seed: int, eager: bool = False
 ) -> bool:
     """Whether the steps compute the product of random inputs.
 

@@ -21,7 +21,7 @@ KERNEL = Path("sw/kernels/blas/gemm_boundary")
 _TRACE = Path("logs/trace_hart_00008.dasm")
 
 
-class Commands(BaseSettings):
+class GemmCommands(BaseSettings):
     """Set by TILETUNE_SNITCH_GEMM_…; `{checkout}` and `{kernel}` stand for those folders."""
 
     model_config = SettingsConfigDict(env_prefix="TILETUNE_SNITCH_GEMM_", env_ignore_empty=True)
@@ -44,7 +44,7 @@ class _Region(BaseModel):
 
 class GemmWorker:
     def __init__(self, checkout: Path) -> None:
-        self._checkout, self._commands = checkout, Commands()
+        self._checkout, self._commands = checkout, GemmCommands()
         self._params = checkout / KERNEL / "data" / "params.json"
         self._program = checkout / KERNEL / "build" / f"{KERNEL.name}.elf"
         self._backups = Settings().data / "snitch-gemm" / digest(str(checkout)) / "backups"
