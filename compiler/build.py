@@ -17,7 +17,9 @@ from .graph.layers import Graph
 from .graph.verifying import verify
 from .passes.conditions import use_conditions
 from .passes.data_checks import defer_data_checks
+from .passes.halves import select_halves
 from .passes.host_scalars import measure_in_dispatches, measure_on_host
+from .passes.in_place import separate_rooms
 from .passes.kernels.selecting import Selection, select_kernels
 from .passes.routines import replace_routines
 from .passes.simplifying import prune, simplify
@@ -44,10 +46,16 @@ def lowered(
     typical = typical_of(graph, sizes)
     selection = processor and kernels and Selection(typical, processor.lanes, rounds)
     stages: list[Stage] = [
-        partial(replace_routines, typical=typical, by_kernels=processor is not None),
+        partial(
+            replace_routines, typical=typical, by_kernels=bool(processor), selects=bool(selection)
+        ),
         defer_data_checks,
         measure_in_dispatches,
-        *([partial(select_kernels, selection=selection)] if selection else []),
+        *(
+            [select_halves, partial(select_kernels, selection=selection), separate_rooms]
+            if selection
+            else []
+        ),
         prune,
     ]
     return _through(stages, graph)

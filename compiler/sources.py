@@ -26,6 +26,8 @@ from .mlir.entry import EntryPoint, read_entry
 from .mlir.functions import KeptOp, read_function
 from .mlir.interface import interface_of
 from .mlir.splicing import splice
+from .passes.cache_pairs import find_caches
+from .passes.in_place import with_in_place_entry
 from .passes.kernels.kinds import window_axes
 from .traits import Traits
 
@@ -115,8 +117,10 @@ class GraphSource:
         return self._lowered[key]
 
     def mlir(self, processor: Processor | None, kernels: bool, scheme_for: SchemeFor) -> Operation:
-        model = replace(self.model, graph=self.whole_graph(processor, kernels))
-        return write_module([model], ModuleParts(processor, scheme_for))
+        model, graph = self.model, self.whole_graph(processor, kernels)
+        interface = replace(model.interface, caches=find_caches(model.graph, model.interface))
+        entries = with_in_place_entry(replace(model, graph=graph, interface=interface))
+        return write_module(entries, ModuleParts(processor, scheme_for))
 
 
 class MlirSource:

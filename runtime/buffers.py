@@ -52,8 +52,7 @@ class Transfer:
             address = _address(np.frombuffer(array, np.uint8))
             if address % (array.itemsize if unaligned else _ALIGNMENT) == 0:
                 self._spans.append((address, _INPUT, address + array.nbytes))
-                buffer = self._allocator.import_host_allocation(array, _MEMORY, _USAGE)
-                return iree.HalBufferView(buffer, array.shape, element)
+                return shared_view(self._allocator, array)
         return self._allocator.allocate_buffer_copy(_MEMORY, _USAGE, self._device, array, element)
 
     def to_host(
@@ -110,10 +109,20 @@ def _copy(view: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 
 def _aligned_copy(array: Array) -> Array:
     """The next call can use it in place."""
-    memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
-    copy: Array = np.ndarray(array.shape, array.dtype, memory, -_address(memory) % _ALIGNMENT)
+    copy = aligned_empty(array.shape, array.dtype)
     copy[...] = array
     return copy
+
+
+def aligned_empty(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+    memory = np.empty(prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -_address(memory) % _ALIGNMENT)
+
+
+def shared_view(allocator: Any, array: Array) -> Any:
+    """A `HalBufferView` of the array's own memory. The array must be dense, and outlive it."""
+    buffer = allocator.import_host_allocation(array, _MEMORY, _USAGE)
+    return iree.HalBufferView(buffer, array.shape, _element_type(array.dtype))
 
 
 def stored_bytes(array: Array) -> Array:

@@ -1,8 +1,10 @@
 """A module's function on one device: IREE's context, with the buffers of its calls."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from .buffers import Array, Transfer
+from .buffers import Array, ResultKind, Transfer, shared_view
+from .description import IN_PLACE
 from .device import Options, calling, iree
 from .errors import CallError, LoadError
 from .forks import ProcessBound
@@ -18,12 +20,15 @@ class Context(ProcessBound):
     def __init__(self, instance: Any, module: Any, function: Any, options: Options) -> None:
         super().__init__()
         interface, build = interface_of(function), build_of(function)
-        self._inputs = interface.inputs
+        self._scalars = {i for i, spec in enumerate(interface.inputs) if spec.scalar}
         self._results = [(spec.scalar, spec.dtype) for spec in interface.outputs]
         self._unaligned = build.unaligned_inputs if build else ()
         self._share = not interface.stateful
         self._options = options
         self._function = function
+        self._in_place = module.lookup_function(function.name + IN_PLACE)
+        returned = interface.caches.returned if interface.caches else ()
+        self._in_place_results = [*(self._results[i] for i in returned), (False, None)]
         self._still_read: list[Array] = []
         """The inputs of failed calls, where the device may still be at work on them."""
         try:
@@ -35,22 +40,33 @@ class Context(ProcessBound):
         self._lender, self.allocator = lender, lender.allocator
 
     def call(self, arrays: list[Array]) -> list[Array]:
+        return self._invoke(self._function, arrays, self._results, {})
+
+    def call_in_place(self, arrays: list[Array], residents: "Residents") -> list[Array]:
+        """Calls a decoder's second entry point. It gives its results up to the caches' length."""
+        return self._invoke(self._in_place, arrays, self._in_place_results, residents.views)
+
+    def _invoke(
+        self, function: Any, arrays: list[Array], kinds: list[ResultKind], views: Mapping[int, Any]
+    ) -> list[Array]:
         lender = self._lender
         assert lender is not None
         transfer = Transfer(lender.device, self.allocator, self._share)
         arguments, results = iree.VmVariantList(len(arrays)), iree.VmVariantList(len(self._results))
         try:
-            for i, (array, spec) in enumerate(zip(arrays, self._inputs, strict=True)):
-                if not spec.scalar:
+            for i, array in enumerate(arrays):
+                if i in views:
+                    arguments.push_ref(views[i])
+                elif i not in self._scalars:
                     arguments.push_ref(transfer.to_device(array, i in self._unaligned))
                 elif array.dtype.kind == "f":
                     arguments.push_float(float(array))
                 else:
                     arguments.push_int(int(array))
             with calling(self._options):
-                self._context.invoke(self._function, arguments, results)
+                self._context.invoke(function, arguments, results)
             self._still_read.clear()
-            return transfer.to_host(results, self._results, lender.loan)
+            return transfer.to_host(results, kinds, lender.loan)
         except (RuntimeError, ValueError, IndexError) as error:
             # A check that fails does not wait for the work that was queued before it.
             if not lender.wait_until_idle() and self._share:
@@ -64,3 +80,17 @@ class Context(ProcessBound):
         if self._lender is not None:
             del self._context
             self._lender.give_back()
+
+
+class Residents(ProcessBound):
+    """Arrays that one context's calls read and write where they lie, by their input positions."""
+
+    def __init__(self, context: Context, arrays: Mapping[int, Array]) -> None:
+        super().__init__()
+        self.context, self._arrays = context, arrays
+        self.views: dict[int, Any] = {}
+        self.views |= {i: shared_view(context.allocator, x) for i, x in arrays.items()}
+
+    def _close(self) -> None:
+        """The views must go before their memory and their device."""
+        self.views.clear()

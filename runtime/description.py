@@ -12,6 +12,8 @@ from .device import Options
 
 INTERFACE = "tiletune.interface"
 BUILD = "tiletune.build"
+IN_PLACE = "$in_place"
+"""Ends the name of a decoder's second entry point, which grows its caches in place."""
 
 _DECLARED_VALUE = re.compile(r"%\w+: (?:tensor<((?:[\d?]+x)*)(complex<\w+>|\w+)|([\w!.]+))")
 _NUMPY_NAMES = {
@@ -57,6 +59,40 @@ class TensorSpec:
 
 
 @dataclass(frozen=True)
+class Cache:
+    """An input, and the output that is its value in the next call, by their positions."""
+
+    past: int
+    present: int
+    empty: tuple[int | tuple[int, int], ...]
+    """Its sizes before any token: numbers, or an input's position and one of its axes."""
+    axis: int | None = None
+    """The one along which it grows, if the graph shows that."""
+    may_be_left_out: bool = False
+    """Whether an output with no elements means that it stays as it was."""
+
+
+@dataclass(frozen=True)
+class Caches:
+    pairs: tuple[Cache, ...]
+    switch: int | None = None
+    """The input that tells a merged decoder whether there is a past."""
+    in_place: tuple[int, ...] = ()
+    """The inputs that the second entry point takes as buffers."""
+    returned: tuple[int, ...] = ()
+    """The outputs that it gives."""
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        def pair(fields: dict[str, Any]) -> Cache:
+            empty = tuple(x if isinstance(x, int) else tuple(x) for x in fields.pop("empty"))
+            return Cache(empty=empty, **fields)
+
+        known = _known(cls, data)
+        return cls(tuple(pair(_known(Cache, x)) for x in known.pop("pairs")), **known)
+
+
+@dataclass(frozen=True)
 class Interface:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
@@ -64,6 +100,7 @@ class Interface:
     """Whether the function may keep a buffer from one call to the next."""
     chosen: bool = False
     """Whether `--function` named this function."""
+    caches: Caches | None = None
 
     def to_text(self) -> str:
         return json.dumps(asdict(self))
@@ -73,6 +110,7 @@ class Interface:
         data = _known(cls, json.loads(text))
         for side in ("inputs", "outputs"):
             data[side] = tuple(TensorSpec(**_known(TensorSpec, spec)) for spec in data[side])
+        data["caches"] = data.get("caches") and Caches.from_json(data["caches"])
         return cls(**data)
 
     @classmethod

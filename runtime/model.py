@@ -5,6 +5,8 @@ import mmap
 import os
 import pickle
 import threading
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from . import processor, topology
 from .arguments import Binder
 from .buffers import Array
 from .context import Context
+from .decoder import Decoder
 from .description import Build, TensorSpec
 from .device import Options, iree
 from .errors import CallError, LoadError
@@ -87,7 +90,7 @@ class Model:
         self._module = open_module(contents, self._instance)
         self._function = entry_point(self._module, request.function)
         options = _options_here(build_of(self._function), request)
-        interface = interface_of(self._function)
+        self._interface = interface = interface_of(self._function)
         self.inputs: tuple[TensorSpec, ...] = interface.inputs
         self.outputs: tuple[TensorSpec, ...] = interface.outputs
         # Each context has its own copy of a module's state.
@@ -115,6 +118,18 @@ class Model:
             results[position] = results[position].squeeze()
         return results[0] if len(results) == 1 else tuple(results)
 
+    def with_cache(self) -> Decoder:
+        """A decoder that keeps the keys and values of one batch, and has no tokens yet.
+
+        A model may have any number of them, which share its weights and its threads.
+        """
+        if self._interface.caches is None:
+            raise CallError(
+                "the module names no cache: no output of its ONNX model is an input with new "
+                "tokens after it, or is called `present` where an input is called `past`"
+            )
+        return Decoder(self._interface, self, self._turn)
+
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
         return f"<Model ({inputs}) -> ({outputs})>"
@@ -129,6 +144,16 @@ class Model:
     @property
     def _may_hold_state(self) -> bool:
         return self._stateful and bool(self._recent)
+
+    @contextmanager
+    def _turn(self, elements: Sequence[int]) -> Generator[Context]:
+        """For a call whose shapes are new, as each of a decoder's are."""
+        if self._process != os.getpid():
+            self._move_to_this_process()
+        with self._lock:
+            context = self._contexts[self.options.threads_for(elements)]
+            context.allocator.trim()
+            yield context
 
     def _open_contexts(self) -> dict[int, Context]:
         options, code = self.options, (self._instance, self._module, self._function)

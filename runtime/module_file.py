@@ -10,12 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .description import BUILD, INTERFACE, Build, Interface, TensorSpec
+from .description import BUILD, IN_PLACE, INTERFACE, Build, Interface, TensorSpec
 from .device import iree
 from .errors import LoadError
 from .forks import opening
 
 _COMPARED_BYTES = 2**20
+_INNER = re.compile(rf"\$async|{re.escape(IN_PLACE)}$")
 _STATUS_CODE = re.compile(r"^.*?\b[A-Z_]{6,}; ")
 _CALL_STACK = re.compile(r"; while invoking native function |; \n\[ *\d+\] |; \Z")
 
@@ -78,7 +79,7 @@ def open_module(contents: mmap.mmap, instance: Any) -> Any:
 
 
 def entry_point(module: Any, asked: str | None) -> Any:
-    names = [n for n in module.function_names if not n.startswith("__") and "$async" not in n]
+    names = [n for n in module.function_names if not n.startswith("__") and not _INNER.search(n)]
     functions = {name: module.lookup_function(name) for name in names}
     if asked is None:
         chosen = [name for name in names if interface_of(functions[name]).chosen]

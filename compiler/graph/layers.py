@@ -275,10 +275,12 @@ class KernelCall(Layer):
     sizes: Shape
     """Those known only at run time, in the order of the kernel's arguments."""
     arrays: dict[str, Array] = field(default_factory=dict[str, Any])
+    into: Value | None = None
+    """An input of the graph, in whose memory the kernel writes its one result."""
 
     @property
     def inputs(self) -> tuple[Value, ...]:
-        return tuple(value for _, value in self.operands)
+        return (*(value for _, value in self.operands), *([self.into] if self.into else []))
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,8 @@ def transposed(build: Builder, x: Value, order: Sequence[int]) -> Value:
 
 def sliced(build: Builder, x: Value, axis: int, start: Size, length: Size, step: Size = 1) -> Value:
     """The caller has made sure that all these positions exist."""
+    if (start, length, step) == (0, x.shape[axis], 1):
+        return x
     return build.compute(
         replaced(x.shape, axis, length),
         lambda *at: element(build, x, *at[:axis], at[axis] * step + start, *at[axis + 1 :]),

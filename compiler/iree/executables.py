@@ -100,7 +100,7 @@ def dispatch(
     names, types = ", ".join(x.name for x in operands), ", ".join(x.sized_type for x in operands)
     outputs = [
         *(x.name for x in updated),
-        *(x.name if in_place else x.sized_type for x in results),
+        *(x.sized_type.replace(x.type, x.name) if in_place else x.sized_type for x in results),
         *(x.type for x in scratch),
     ]
     text = (

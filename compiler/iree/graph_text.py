@@ -29,6 +29,7 @@ from ..graph.layers import (
 )
 from ..graph.sizes import Shape, as_atom, is_fixed
 from ..graph.values import Scalar, Value
+from ..kernels.family import Arrays
 from .builder import Builder, Tensor
 from .counters import Counters
 from .executables import dispatch, executable, packed
@@ -48,6 +49,10 @@ class ModuleParts:
     """The text of each executable and global, by its name."""
     mapped: dict[Value, str] = field(default_factory=dict[Value, str])
     """The inputs that the host can read where they lie, with their buffer views."""
+    packed: dict[int, tuple[Arrays, Arrays]] = field(
+        default_factory=dict[int, tuple[Arrays, Arrays]]
+    )
+    """A call's constants and what was packed of them, by identity. Entry points share calls."""
 
 
 class BodyWriter:
@@ -178,8 +183,14 @@ class BodyWriter:
         scheme, processor = self.parts.scheme_for(call.kernel), self.parts.processor
         assert processor
         built, operands = executable(call.kernel, scheme, processor), dict(call.operands)
-        arrays = packed(call.arrays, call.kernel, scheme, processor)
-        arrays |= {name: x.data for name, x in operands.items() if x.data is not None}
+        if (key := id(call.arrays)) not in self.parts.packed:
+            self.parts.packed[key] = (
+                call.arrays,
+                packed(call.arrays, call.kernel, scheme, processor),
+            )
+        arrays = self.parts.packed[key][1] | {
+            name: x.data for name, x in operands.items() if x.data is not None
+        }
         self.parts.declarations[built.name] = built.text
         inputs = [
             self.text.blob(np.asarray(arrays[name]))
@@ -188,6 +199,10 @@ class BodyWriter:
             for name in built.inputs
         ]
         sizes = [self.sizes.index(call.sizes[number]) for number in built.sizes]
+        if call.into:
+            return dispatch(
+                self.text, built, inputs, sizes, [self.stored(call.into)], True, self._counters
+            )
         results = [self.typed((x.count,), signless(x.type)) for x in call.results]
         return dispatch(self.text, built, inputs, sizes, results, counters=self._counters)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ...runtime.description import INTERFACE
 from ..graph.elements import signless
-from ..graph.layers import Loop
+from ..graph.layers import KernelCall, Loop
 from ..graph.model import Model
 from ..graph.sizes import as_atom
 from ..graph.values import Value
@@ -29,14 +29,23 @@ def write_module(models: Sequence[Model], parts: ModuleParts) -> Operation:
 def _function(model: Model, parts: ModuleParts) -> str:
     graph, body, text = model.graph, BodyWriter(parts), parts.text
     views = [text.new_name() for _ in graph.inputs]
+    calls = (x for x in graph.layers if isinstance(x, KernelCall))
+    homes = {x.result: views[graph.inputs.index(x.into)] for x in calls if x.into}
     for value, view in zip(graph.inputs, views, strict=True):
-        body.tensors[value] = _imported(body, value, view)
+        body.tensors[value] = _imported(body, value, view, is_written=view in homes.values())
     if parts.processor:
         parts.mapped |= zip(graph.inputs, views, strict=True)
     body.write(graph.layers)
     results: list[str] = []
     for value, spec in zip(graph.outputs, model.interface.outputs, strict=True):
         x = body.shaped(value)
+        if value in homes:
+            x = replace(
+                x,
+                name=text.index(
+                    f"hal.tensor.alias {x.name} : {x.sized_type} to {homes[value]} : {_VIEW}"
+                ),
+            )
         results.append(
             text.index(
                 f"hal.tensor.export {x.name} {quoted(spec.name)} : {x.sized_type} -> {_VIEW}"
@@ -54,8 +63,11 @@ def _function(model: Model, parts: ModuleParts) -> str:
     return "\n".join(lines)
 
 
-def _imported(body: BodyWriter, value: Value, view: str) -> Tensor:
-    """The import checks the type and the fixed sizes. Sizes of one name must be equal."""
+def _imported(body: BodyWriter, value: Value, view: str, is_written: bool) -> Tensor:
+    """The import checks the type and the fixed sizes. Sizes of one name must be equal.
+
+    A buffer that is written must be consumed, or IREE copies it before it exports the result.
+    """
     text, symbols, dims = body.text, body.sizes.symbols, list[str]()
     for axis, size in enumerate(value.shape):
         if atom := as_atom(size):
@@ -66,7 +78,8 @@ def _imported(body: BodyWriter, value: Value, view: str) -> Tensor:
                     same, f"{atom.name} is not the same in {value.name} as in an earlier input"
                 )
     like = body.typed(value.shape, signless(value.type))
+    source = f"consume {view}" if is_written else view
     name = text.index(
-        f"hal.tensor.import {view} {quoted(value.name or '')} : {_VIEW} -> {like.sized_type}"
+        f"hal.tensor.import {source} {quoted(value.name or '')} : {_VIEW} -> {like.sized_type}"
     )
     return replace(like, name=name)

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from ...models.kernels.families import Kernel
 from ...models.kernels.scheme import KernelScheme
 from ...models.signature import Signature, kernel_signature
+from ...runtime.description import IN_PLACE
 from .annotations import Annotations
 from .mlir import Operation, children, load, location_names, symbol, walk
 from .signatures import Untunable, read_signature
@@ -71,7 +72,7 @@ class Program:
         """By function name. Those that only run at load time, to lay out weights, are left out."""
         sites: dict[str, list[Operation]] = defaultdict(list)
         functions = {symbol(op): op for op in children(self.module) if op.name == "util.func"}
-        pending = [entry] if entry else list(functions)
+        pending = [entry] if entry else [x for x in functions if not x.endswith(IN_PLACE)]
         while pending:
             if (function := functions.pop(pending.pop(), None)) is None:
                 continue

@@ -244,6 +244,17 @@ class Code:
         self.scratch_bytes += -(-elements * width(element) // CACHE_LINE) * CACHE_LINE
         return Pointer(self, "%own_scratch", "i8").at(start).to(element)
 
+    def scratch_of(self, workgroup: Index, own: Pointer) -> Pointer:
+        """The same place in another workgroup's scratch."""
+        if self.workgroups == 1:
+            return own
+        distance = (workgroup - self.workgroup) * Register(self, "%scratch_bytes", "i64")
+        return own.to("i8").at(distance).to(own.element)
+
+    def fence(self) -> None:
+        """With an atomic access, it orders this workgroup's loads and stores against another's."""
+        self._lines.append("llvm.fence acq_rel")
+
     def counters(self) -> Pointer:
         """A word for each thread, a cache line apart, which all workgroups share.
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from ...models.kernels.families import Kernel
 from . import (
+    append,
     attention,
     channelwise,
     columns,
@@ -22,6 +23,7 @@ from . import (
 from .family import Family
 
 _FAMILIES: dict[str, Family[Any]] = {
+    "append": append.FAMILY,
     "attention": attention.FAMILY,
     "channelwise": channelwise.FAMILY,
     "columns": columns.FAMILY,

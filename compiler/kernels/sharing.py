@@ -8,7 +8,8 @@ for its own share, and then those of the next workgroups:
         claim half of them: of its own the first, of another the last
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 
 from ...models.kernels.processor import CACHE_LINE
 from .code import Code, Index, Pointer, Register, ceil_div
@@ -35,6 +36,21 @@ def share_of(code: Code, units: Index) -> Iterator[Index]:
         word = counters.to("i8").at(owner * CACHE_LINE).to("i64")
         for first, end in _claims(code, word, is_own, pieces):
             yield from _between(code, units, before + first, before + end, workgroups * pieces)
+
+
+@contextmanager
+def last_to_finish(code: Code) -> Generator[None]:
+    """Code for the last workgroup that gets here. It sees all that the others wrote before."""
+    word, untouched = code.counters(), code.dispatch_number * _DISPATCH
+    arrived = code.variable(code.index(0))
+    code.fence()
+    with code.repeated() as again:
+        seen = word.load_atomically()
+        arrived.set(seen.compare(">=", untouched).select(seen, untouched) + 1)
+        again.set(word.replace_atomically(seen, arrived.get()).compare("==", 0))
+    with code.when((arrived.get() - untouched).compare("==", code.running_workgroups)):
+        code.fence()
+        yield
 
 
 def _pieces(code: Code, units: Index) -> Index:

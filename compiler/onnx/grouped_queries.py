@@ -5,12 +5,13 @@ shorter ones are padded at their ends. In any other call, a row's tokens are its
 """
 
 from dataclasses import dataclass
+from math import inf
 
 from ..graph import sizes
-from ..graph.builder import Builder
 from ..graph.moves import sliced
+from ..graph.routines.append import appended
 from ..graph.sizes import Size
-from ..graph.values import Scalar, Value, clamp, lift, minimum, select
+from ..graph.values import Scalar, Value, lift, minimum, select
 from .heads import (
     HIDDEN,
     attend,
@@ -62,7 +63,8 @@ def _grouped_query_attention(node: Node) -> list[Value | None]:
         k = k if k.shape[2] == 0 else rotated(build, k, angles, interleaved)
     else:
         node.without_effect("rotary_interleaved", 8, 9)
-    k, v = (_present(build, old, new, rows) for old, new in zip(past, (k, v), strict=True))
+    starts = rows.lengths if k.shape[2] == 0 else rows.starts
+    k, v = (appended(build, *pair, starts, rows.slots) for pair in zip(past, (k, v), strict=True))
 
     window, cap = node.attribute("local_window_size", -1), node.attribute("softcap", 0)
     sinks, shows_weights = _sinks(node, q), node.choice("qk_output", 0, 2)
@@ -90,8 +92,9 @@ def _heads(node: Node) -> tuple[Value, Value, Value]:
         k, v = shaped(build, key, shape, "keys"), shaped(build, node.input(2), shape, "values")
     else:
         build.same(width, q_width + 2 * kv_width, message="its packed input is no whole heads")
-        k, v = (sliced(build, query, 2, q_width + i * kv_width, kv_width) for i in (0, 1))
-        query = sliced(build, query, 2, 0, q_width)
+        packed = split_heads(build, query, heads + 2 * kv_heads)
+        k, v = (sliced(build, packed, 1, heads + i * kv_heads, kv_heads) for i in (0, 1))
+        return sliced(build, packed, 1, 0, heads), k, v
     k, v = (split_heads(build, x, kv_heads) for x in (k, v))
     return split_heads(build, query, heads), k, v
 
@@ -154,22 +157,6 @@ def _angles(node: Node, q: Value, rows: _Rows) -> list[Value]:
     return angles_at(build, tables, build.compute((batch, tokens), position), tables[0].shape[1])
 
 
-def _present(build: Builder, past: Value, new: Value, rows: _Rows) -> Value:
-    """Each row's own part of the past, then its new tokens, then zeros.
-
-    Both are read from their concatenation, since the past alone may have no element to read.
-    """
-    (batch, heads, old, size), count = past.shape, new.shape[2]
-    both = build.concat([past, new], 2)
-
-    def at(row: Scalar, head: Scalar, slot: Scalar, feature: Scalar) -> Scalar:
-        start = rows.lengths.at(row) if count == 0 else rows.starts.at(row)
-        source = clamp(select(slot < start, slot, slot - start + old), 0, old + count - 1)
-        return select(slot < start + count, both.at(row, head, source, feature), 0)
-
-    return build.compute((batch, heads, rows.slots, size), at)
-
-
 def _mask(node: Node, q: Value, rows: _Rows, window: int, slides_on: bool) -> Value:
     """Over a row's padding, the window slides on in one of ONNX Runtime's two implementations."""
     is_causal = node.choice("causal", 1, 0)
@@ -181,7 +168,8 @@ def _mask(node: Node, q: Value, rows: _Rows, window: int, slides_on: bool) -> Va
         first = (end if slides_on else minimum(end, length)) - window
         return seen & (slot >= first) if window >= 0 else seen
 
-    return hiding(node.build, (q.shape[0], 1, q.shape[2], rows.slots), visible)
+    shape = (q.shape[0], 1, q.shape[2], rows.slots)
+    return hiding(node.build, shape, visible, -inf if window else HIDDEN)
 
 
 def _bias(node: Node, q: Value, rows: _Rows) -> Value | None:

@@ -48,7 +48,7 @@ def _real(code: Scalar, scale: Scalar, zero: Scalar) -> Scalar:
 
 
 def _matrix(node: Node, columns: int, depth: int) -> Value:
-    """The weights of a MatMulNBits, as [columns, depth]."""
+    """The weights of a MatMulNBits, as [columns, depth], with the depth in whole blocks."""
     build, packed, scales = node.build, node.input(1), node.input(2)
     bits, block = node.choice("bits", 4, 2, 8), node.attribute("block_size")
     blocks = -(-depth // block)
@@ -63,8 +63,7 @@ def _matrix(node: Node, columns: int, depth: int) -> Value:
         order = node.constant(4, "g_idx").reshape(-1)[:depth]
         if not np.array_equal(order, np.arange(depth) // block):
             raise Refused("with blocks reordered by g_idx")
-    real = with_encoding(build, codes, Encoding(scales, zeros, 1, block), _real)
-    return sliced(build, real, 1, 0, depth)
+    return with_encoding(build, codes, Encoding(scales, zeros, 1, block), _real)
 
 
 def _matmul(node: Node) -> Tensor:
@@ -77,7 +76,8 @@ def _matmul(node: Node) -> Tensor:
         node.without_effect("bits", "block_size", 2, 3, 4)
         y = build.full((*x.shape[:-1], columns), 0, x.type)
     else:
-        y = matmul(build, x, transposed(build, _matrix(node, columns, depth), (1, 0)))
+        weights = transposed(build, _matrix(node, columns, depth), (1, 0))
+        y = matmul(build, build.pad(x, [0] * x.rank, (*x.shape[:-1], weights.shape[0])), weights)
     if bias:
         build.same(bias.count, columns, message="its bias does not fit N")
         y = elementwise(build, Scalar.__add__, y, build.reshape(bias, (columns,)))

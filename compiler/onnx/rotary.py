@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ..graph import sizes
 from ..graph.builder import Builder
+from ..graph.layers import Nest
 from ..graph.moves import checked_indices, element, sliced
 from ..graph.sizes import Size
 from ..graph.values import Scalar, Value, select
@@ -17,19 +18,33 @@ def rotated(build: Builder, x: Value, angles: Sequence[Value], interleaved: bool
     pairs = cos.shape[2]
     build.require(sizes.at_most(2 * pairs, size), "it turns more features than a head has")
     step = -1 if interleaved else 1
-    turning = build.reshape(sliced(build, x, 3, 0, 2 * pairs), (*rows, *(2, pairs)[::step]))
+
+    def feature_at(head: Sequence[Scalar], side: Scalar, pair: Scalar) -> Scalar:
+        return _at_source(
+            build, x, [*head, pair * 2 + side if interleaved else side * pairs + pair]
+        )
 
     def at(row: Scalar, head: Scalar, token: Scalar, *feature: Scalar) -> Scalar:
         side, pair = feature[::step]
-        own = turning.at(row, head, token, *feature)
-        other = turning.at(row, head, token, *(1 - side, pair)[::step])
+        own, other = (feature_at((row, head, token), half, pair) for half in (side, 1 - side))
         turned = other * sin.at(row, token, pair)
         return own * cos.at(row, token, pair) + select(side.equals(0), -turned, turned)
 
-    result = build.reshape(build.compute(turning.shape, at), (*rows, 2 * pairs))
+    result = build.reshape(build.compute((*rows, *(2, pairs)[::step]), at), (*rows, 2 * pairs))
     if 2 * pairs == size:
         return result
     return build.concat([result, sliced(build, x, 3, 2 * pairs, size - 2 * pairs)], 3)
+
+
+def _at_source(build: Builder, x: Value, point: list[Scalar]) -> Scalar:
+    """An element, read from behind the slices and transposes that give `x`, to save their copies."""
+    layer = build.contents.makers.get(x)
+    if not isinstance(layer, Nest) or layer.combiner or layer.body.op != "read":
+        return x.at(*point)
+    if len(layer.reads) > 1 or layer.body.detail.type != x.type:
+        return x.at(*point)
+    positions = [build.contents.resolved(position, point) for position in layer.body.args]
+    return _at_source(build, layer.body.detail, positions)
 
 
 def angles_at(

@@ -7,19 +7,25 @@ from itertools import count
 from ..graph.builder import definition
 from ..graph.layers import Graph, KernelCall, Layer, Reshape, Routine
 from ..graph.rewriting import with_bodies
+from ..graph.routines.append import Append
 from ..graph.sizes import Size
 from .kernels.kinds import Flow
 from .kernels.operands import Operands
 from .kernels.routines import routine_kernel
 
 
-def replace_routines(graph: Graph, typical: Callable[[Size], int], by_kernels: bool) -> Graph:
-    """IREE has no good code for these, so even a build with its own dispatches takes the kernels."""
+def replace_routines(
+    graph: Graph, typical: Callable[[Size], int], by_kernels: bool, selects: bool
+) -> Graph:
+    """IREE has no good code for these, so even a build with its own dispatches takes the kernels.
+
+    If a later stage `selects` kernels, it gets the appends, and fuses formulas into them.
+    """
     numbers = count()
 
     def plain(layer: Layer, flow: Flow) -> Iterator[Layer]:
         operands = Operands(flow)
-        if not isinstance(layer, Routine):
+        if not isinstance(layer, Routine) or (selects and isinstance(layer, Append)):
             yield with_bodies(layer, lambda body: within(body, flow))
         elif by_kernels and (found := routine_kernel(layer, operands.extent_of, flow.array)):
             kernel, values, arrays = found

@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from ..values import is_none
 from .description import (
     RESULT_PROGRAM,
     KernelDescription,
@@ -34,6 +35,12 @@ class Attention(KernelDescription):
     masked_rows_are_zero: bool = Field(
         default=False, description="Whether a query with every key masked gives 0, and not NaN."
     )
+    key_room: Extent | None = Field(
+        default=None,
+        exclude_if=is_none,
+        description="The keys that a head of a cache has room for.",
+    )
+    value_room: Extent | None = Field(default=None, exclude_if=is_none)
     epilogue: FusedProgram = Field(description="Its rows are in the order of the queries' layout.")
 
     @property
@@ -68,9 +75,14 @@ class Attention(KernelDescription):
     @property
     def tensors(self) -> Tensors:
         return {
-            name: KernelTensor(tuple(self.loops[i] for i in x), "f32")
+            name: KernelTensor(tuple(self.stored_loops(name)[i] for i in x), "f32")
             for name, x in self.layouts.items()
         }
+
+    def stored_loops(self, name: str) -> tuple[Extent, ...]:
+        """The loops' sizes in one of the tensors, which may have room for more keys."""
+        room = {"keys": self.key_room, "values": self.value_room}.get(name) or self.keys
+        return (*self.heads, self.queries, room, self.depth, self.value_depth)
 
     @property
     def text(self) -> str:
@@ -89,6 +101,8 @@ class Attention(KernelDescription):
             allowed = wanted[name] | set(range(query))
             if len(set(layout)) < len(layout) or not longer <= set(layout) <= allowed:
                 raise ValueError(f"the layout of the {name} names the wrong loops")
+        if any(typical(x) < typical(self.keys) for x in (self.key_room, self.value_room) if x):
+            raise ValueError("a cache must have room for all its keys")
         if self.query_layout[-1:] != (depth,):
             raise ValueError("the queries must have their depth innermost")
         if self.scores.loops != (*self.heads, self.keys, self.queries):

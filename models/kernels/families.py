@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from .append import AppendKernel
 from .attention import Attention
 from .channelwise import Channelwise
 from .columns import Columns
@@ -28,6 +29,7 @@ Kernel = Annotated[
     | Transposition
     | Concatenation
     | Padding
+    | AppendKernel
     | CompactionKernel
     | CumulativeKernel
     | RecurrenceKernel

@@ -73,7 +73,7 @@ class Dense:
     def call(self, random, rows, *_):
         arrays = {"image": values(random, (rows, 128)), "weights": values(random, (128, 128))}
         if self.kernel.weights == "u4":
-            arrays["weights"] = values(random, (128, 128), "u8") % 16
+            arrays["weights"] = values(random, (128, 64), "u8")
             arrays["weight_scales"] = values(random, (4, 128))
             arrays["weight_zero_points"] = np.full((4, 128), 8, np.float32)
         return [rows], arrays

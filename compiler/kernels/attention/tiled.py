@@ -6,7 +6,7 @@ for each head and block of queries in this workgroup's share:
     transpose the queries
     for each block of keys:
         if the block of queries has several tiles: copy the keys and the values
-        for each tile of queries:
+        for each tile of queries, less the keys at the block's ends that its mask hides:
             scores = keys x queries, scaled and masked
             weights = exp(scores - running maximum)
             sums = sums * the change in the maximum + values^T x weights
@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from ....models.kernels.attention import Attention
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme, KernelTileSizes
-from ..code import Code, Index, Pointer, ceil_div, digits
+from ..code import Code, Index, Pointer, Register, ceil_div, digits
 from ..functions import exp_nonpositive, larger, transposed
 from ..fused import vectors
 from ..multipliers import FloatMultiplier
@@ -28,6 +28,7 @@ from ..sharing import share_of
 from ..tiling import block_rows
 from . import one_query
 from .heads import LOWEST, Heads, KeyBlock
+from .scores import hides_all
 
 # As many sums as keep two multiply-add units busy.
 _NARROW_TILE_ROWS = 8
@@ -73,7 +74,7 @@ class _Attention:
     def __init__(self, code: Code, kernel: Attention, scheme: KernelScheme, processor: Processor):
         self.code, self.kernel, self.scheme = code, kernel, scheme
         self.columns = columns = scheme.tile_columns
-        self.lanes, self.heads = processor.lanes_for(columns), Heads(code, kernel)
+        self.lanes, self.heads = processor.lanes_for(columns), Heads(code, kernel, processor.lanes)
         self.block_keys = block_rows(kernel.sizes[0], scheme)
         self.block_queries = scheme.block_columns or columns
         copied = self.block_queries > columns
@@ -101,14 +102,52 @@ class _Attention:
                 self._start(tile)
             for first in code.range(0, heads.keys, self.block_keys):
                 count = code.least(self.block_keys, heads.keys - first)
-                self.keys.move_to(head, first, count)
-                self.values.move_to(head, first, count)
-                for tile in self._tiles(head, block):
-                    self._multiply_keys(tile, count)
-                    self._soften(tile, first, count)
-                    self._multiply_values(tile, count)
+                self._take_keys(head, block, first, count)
             for tile in self._tiles(head, block):
                 self._finish(tile)
+
+    def _take_keys(self, head: list[Index], block: Index, first: Index, count: Index) -> None:
+        """The first tile that sees any of them makes the copies."""
+        code, uncopied = self.code, self.code.variable(self.code.constant(1, "i1"))
+        self.keys.move_to(head, first)
+        self.values.move_to(head, first)
+        for tile in self._tiles(head, block):
+            start, visible = self._visible(tile, first, count)
+            with code.when(code.index(visible).compare(">", 0)):
+                with code.when(uncopied.get()):
+                    self.keys.copy(count)
+                    self.values.copy(count)
+                    uncopied.set(code.constant(0, "i1"))
+                self._multiply_keys(tile, start, visible)
+                self._soften(tile, first + start, visible)
+                self._multiply_values(tile, start, visible)
+
+    def _visible(self, tile: _Tile, first: Index, count: Index) -> tuple[Index, Index]:
+        """The first of a block's keys that the tile sees, and how many lie from it to the last."""
+        code, scores = self.code, self.heads.scores
+        if not scores.has_mask:
+            return 0, count
+
+        def bias(key: Index) -> Register:
+            return scores.bias(
+                [*tile.head, first + key, tile.query], self.columns, self._valid(tile)
+            )
+
+        highest = larger(tile.maximum.load(self.columns), bias(0))
+        start, end = code.variable(code.index(0)), code.variable(code.index(count))
+        with code.repeated() as again:
+            for hidden in code.either(hides_all(bias(start.get()), highest)):
+                start.set(start.get() + int(hidden))
+                again.set(start.get().compare("<", count if hidden else 0))
+        with code.when(start.get().compare("<", count)), code.repeated() as again:
+            end.set(end.get() - 1)
+            again.set(hides_all(bias(end.get()), highest))
+        return start.get(), code.least(end.get() + 1, count) - start.get()
+
+    def _valid(self, tile: _Tile) -> Index | None:
+        queries = self.heads.queries
+        even = isinstance(queries, int) and queries % self.columns == 0
+        return None if even else queries - tile.query
 
     def _tiles(self, head: list[Index], block: Index) -> Iterator[_Tile]:
         first, count = block * self.block_queries, self.block_queries
@@ -138,8 +177,9 @@ class _Attention:
         tile.total.store(zeros)
         tile.maximum.store(zeros.like(LOWEST))
 
-    def _multiply_keys(self, tile: _Tile, count: Index) -> None:
-        code, scheme, all_keys = self.code, self.scheme, self.heads.keys
+    def _multiply_keys(self, tile: _Tile, start: Index, count: Index) -> None:
+        code, scheme = self.code, self.scheme
+        all_keys = count if self.heads.scores.has_mask else self.heads.keys
         for row in code.range(0, count, scheme.tile_rows):
             for height in each_height(code, count - row, all_keys, scheme.tile_rows):
                 numbers = [row + i for i in range(height)]
@@ -147,7 +187,7 @@ class _Attention:
                     numbers = [code.least(number, count - 1) for number in numbers]
                 products = RegisterTile(code, FloatMultiplier(), height, self.columns, self.lanes)
                 products.multiply(
-                    [self.keys.element(key=number) for number in numbers],
+                    [self.keys.element(key=start + number) for number in numbers],
                     tile.turned_queries,
                     self.kernel.depth,
                     stride=self.keys.depth_stride,
@@ -157,14 +197,12 @@ class _Attention:
 
     def _soften(self, tile: _Tile, first: Index, count: Index) -> None:
         """Turns the block's scores into weights."""
-        code, columns, queries = self.code, self.columns, self.heads.queries
-        even = isinstance(queries, int) and queries % columns == 0
-        valid = None if even else queries - tile.query
+        code, columns, valid = self.code, self.columns, self._valid(tile)
         before = tile.maximum.load(columns)
         running = code.variable(before)
         for key in code.range(0, count):
             scores, position = self.scores.at(key * columns), [*tile.head, first + key, tile.query]
-            score = self.heads.scores(position, scores.load(columns), valid)
+            score = self.heads.scores.of(position, scores.load(columns), valid)
             scores.store(score)
             running.set(larger(running.get(), score))
         maximum = running.get()
@@ -179,14 +217,14 @@ class _Attention:
         self.factors.store(factors)
         tile.total.store(total.get())
 
-    def _multiply_values(self, tile: _Tile, count: Index) -> None:
+    def _multiply_values(self, tile: _Tile, start: Index, count: Index) -> None:
         code, scheme, depth = self.code, self.scheme, self.kernel.value_depth
         for row in code.range(0, depth, scheme.tile_rows):
             for height in each_height(code, depth - row, depth, scheme.tile_rows):
                 sums = RegisterTile(code, FloatMultiplier(), height, self.columns, self.lanes)
                 sums.load(tile.sums.at(row * self.columns), self.factors)
                 sums.multiply(
-                    [self.values.element(depth=row + i) for i in range(height)],
+                    [self.values.element(start, row + i) for i in range(height)],
                     self.scores,
                     count,
                     stride=self.values.key_stride,
@@ -204,6 +242,5 @@ class _Attention:
                 for i, vector in enumerate(transposed([row.load(lanes) * share for row in rows])):
                     self.results.at(i * self.value_depth + depth).store(vector)
             for i in code.range(0, code.least(lanes, left - column)):
-                for depth, used in vectors(code, self.kernel.value_depth, 4 * lanes):
-                    sums = self.results.at(i * self.value_depth + depth).load(used)
-                    self.heads.store(tile.head, tile.query + column + i, depth, sums)
+                results = self.results.at(i * self.value_depth)
+                self.heads.store(tile.head, tile.query + column + i, results)

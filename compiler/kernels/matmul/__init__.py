@@ -52,7 +52,7 @@ def _seeded_constants(kernel: Matmul, random: np.random.Generator) -> Arrays:
         return {}
     shape = (kernel.fixed_depth // kernel.weight_block, kernel.fixed_columns)
     return {
-        "weights": random.integers(0, 16, count, np.int8),
+        "weights": random.integers(0, 256, count // 2, np.uint8),
         "weight_scales": random.random(shape, np.float32) / 64,
         "weight_zero_points": np.full(shape, 8, np.float32),
     }

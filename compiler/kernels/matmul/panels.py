@@ -60,13 +60,13 @@ class Panels:
 
     def pack(self, arrays: Arrays) -> Arrays:
         """What the kernel reads in place of constant weights."""
-        weights = self._by_phase(arrays["weights"])
         if self.kernel.weights == "u4":
-            codes = self._in_panels(weights, 2)
+            codes = arrays["weights"].reshape(1, self.kernel.fixed_columns, -1).swapaxes(1, 2)
             scales = arrays["weight_scales"]
             pairs = np.stack([scales, -arrays["weight_zero_points"] * scales], axis=-2)
-            pairs = self._split_columns(pairs.reshape(len(weights), -1, self.kernel.fixed_columns))
-            return {"weights": codes[..., 0] | codes[..., 1] << 4, "weight_scales": pairs}
+            pairs = self._split_columns(pairs.reshape(1, -1, self.kernel.fixed_columns))
+            return {"weights": self._split_columns(codes), "weight_scales": pairs}
+        weights = self._by_phase(arrays["weights"])
         if self.multiplier.sum_type == "f32":
             return {"weights": self._in_panels(weights, 1)}
         sums = weights.sum(axis=(1, 2), dtype=np.int32)[:, None]

@@ -44,20 +44,25 @@ def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Proces
 def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Arrays:
     columns, blocks = scheme.tile_columns, kernel.fixed_depth // kernel.weight_block
 
-    def in_panels(name: str, dtype: type[np.generic]) -> NDArray[Any]:
-        table = arrays[name].astype(dtype).reshape(blocks, -1, kernel.fixed_columns)
-        table = np.pad(table, [(0, 0), (0, 0), (0, -kernel.fixed_columns % columns)])
-        return table.reshape(*table.shape[:2], -1, columns).transpose(2, 0, 1, 3)
+    def in_panels(table: NDArray[Any]) -> NDArray[Any]:
+        """From [column, block, word] to [panel, block, word, column]."""
+        table = np.pad(table, [(0, -len(table) % columns), (0, 0), (0, 0)])
+        return table.reshape(-1, columns, *table.shape[1:]).transpose(0, 2, 3, 1)
 
-    codes = in_panels("weights", np.uint8)
-    halves = codes.reshape(len(codes), blocks, -1, 2, CODES_A_STEP // 2, columns).swapaxes(-1, -2)
-    scales = in_panels("weight_scales", np.float32).view(np.uint32)
-    zero_points = in_panels("weight_zero_points", np.int8).view(np.uint8)
-    parts = [halves[:, :, :, 0] | halves[:, :, :, 1] << 4, (scales + 128) >> 8 << 8 | zero_points]
-    as_bytes = [
-        np.ascontiguousarray(x).reshape(len(codes), blocks, -1).view(np.int8) for x in parts
-    ]
-    return {"weights": np.concatenate(as_bytes, axis=-1)}
+    pairs = np.ascontiguousarray(arrays["weights"]).reshape(kernel.fixed_columns, blocks, -1)
+    codes = _in_step_order(pairs.view("<u4"))
+    scales = arrays["weight_scales"].astype(np.float32).view(np.uint32)
+    zero_points = arrays["weight_zero_points"].astype(np.int8).view(np.uint8)
+    table = ((scales + 128) >> 8 << 8 | zero_points).reshape(blocks, -1, 1).swapaxes(0, 1)
+    return {"weights": np.ascontiguousarray(in_panels(np.concatenate([codes, table], axis=-1)))}
+
+
+def _in_step_order(words: NDArray[Any]) -> NDArray[Any]:
+    """A word's eight codes in the order 0 4 1 5 2 6 3 7, by two exchanges of its middle parts."""
+    for shift, part in ((8, 0x0000FF00), (4, 0x00F000F0)):
+        differing = (words ^ words >> shift) & part
+        words = words ^ differing ^ differing << shift
+    return words
 
 
 class _Rounded:

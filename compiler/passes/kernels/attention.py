@@ -4,15 +4,28 @@ from dataclasses import dataclass
 
 from ....models.kernels.attention import Attention
 from ....models.kernels.program import REDUCTIONS
-from ...graph.layers import Nest
+from ...graph.layers import Layer, Nest
 from ...graph.values import Value
 from .axes import Axis, Subscript, Unsupported, fixed_size, leaves, ordered_like
+from .kinds import is_elementwise
 from .operands import Match, Operands
 from .programs import ProgramWriter, merged_loops
 from .terms import Term
 from .tracing import VIEWS, Reach, Tracer
 
 _UNEQUAL_OR_UNORDERED = (13, 14)
+
+
+def _scales(layer: Layer) -> bool:
+    """Whether it multiplies a tensor by a number of moderate size."""
+    if not (isinstance(layer, Nest) and is_elementwise(layer) and layer.body.op == "arith.mulf"):
+        return False
+    tensor, factor = layer.body.args
+    return tensor.op == "read" and factor.op == "number" and 2**-10 < abs(factor.detail) < 2**10
+
+
+_SCALINGS = Reach(_scales)
+"""PyTorch scales the keys, which would be a pass over the whole cache. We scale the scores."""
 
 
 @dataclass(frozen=True)
@@ -54,8 +67,13 @@ def _parts(tracer: Tracer, first: Nest, last: Nest, at: Subscript, reach: Reach)
 
     def scores(at: Subscript) -> Term:
         loops = tracer.loops(first, at)
-        factors.append([tracer.scalar(x, VIEWS, first, loops) for x in first.body.args])
-        sums = tracer.terms.make("sums", "f32", axes=tuple(leaves(*at)))
+        sums, pair = tracer.terms.make("sums", "f32", axes=tuple(leaves(*at))), list[Term]()
+        for read in first.body.args:
+            term = tracer.scalar(read, _SCALINGS, first, loops)
+            while term.op == "arith.mulf" and term.args[1].op == "number":
+                term, sums = term.args[0], tracer.terms.binary("mul", sums, term.args[1])
+            pair.append(term)
+        factors.append(pair)
         return tracer.started(first, at, sums, reach)
 
     if any(x.op != "read" or x.type != "f32" for nest in (first, last) for x in nest.body.args):

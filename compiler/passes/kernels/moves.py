@@ -15,7 +15,7 @@ from .tracing import VIEWS, Tracer
 
 def match_concat(tracer: Tracer, concat: Concat, subscript: Subscript) -> Match:
     operands = Operands(tracer.flow)
-    order, parts = _in_one_order(tracer, concat.parts, tracer.flow.is_output(concat.result))
+    order, parts = in_one_order(tracer, concat.parts, tracer.flow.is_output(concat.result))
     place = order.index(concat.axis)
     for number, (part, _) in enumerate(parts):
         operands.inputs[f"part{number}"] = part
@@ -30,7 +30,7 @@ def match_concat(tracer: Tracer, concat: Concat, subscript: Subscript) -> Match:
 
 def match_pad(tracer: Tracer, pad: Pad, subscript: Subscript, fill: Value) -> Match:
     operands, sides = Operands(tracer.flow), list[PaddedSide]()
-    order, [(operands.inputs["source"], at)] = _in_one_order(tracer, [pad.source])
+    order, [(operands.inputs["source"], at)] = in_one_order(tracer, [pad.source])
     operands.inputs["fill"] = Input(fill)
     untouched: list[Axis] = []
     for axis in (*order, None):
@@ -62,7 +62,7 @@ def match_transpose(operands: Operands, wanted: Input) -> Match:
     return Match(kernel, operands, list(wanted.wanted))
 
 
-def _in_one_order(
+def in_one_order(
     tracer: Tracer, values: Sequence[Value], in_own_order: bool = False
 ) -> tuple[list[int], list[tuple[Input, Subscript]]]:
     """The order of axes in which the largest is stored, and each value as an input in that."""

@@ -10,10 +10,10 @@ from ....models.kernels.windows import Window
 from ....models.scheme import divisors
 from ...graph.layers import Nest
 from ...graph.sizes import is_fixed
-from ...graph.values import Value
+from ...graph.values import Scalar, Value
 from .axes import Axis, Dimension, Subscript, Unsupported, fixed_size, leaves, ordered_like, size_of
 from .constants import evaluate
-from .kinds import REDUCTION_OF, factors, image_read
+from .kinds import REDUCTION_OF, factors, image_read, window_axes
 from .operands import Match, Operands
 from .programs import ProgramWriter, merged_loops
 from .quantized import Factor, factor_of
@@ -66,6 +66,8 @@ class _Product:
         self.loops, self.operands = tracer.loops(nest, subscript), Operands(tracer.flow)
         read = image_read(nest)
         assert read is not None
+        for weights in () if window_axes(nest) else filter(self._is_encoded, nest.reads):
+            tracer.scalar(weights, reach, nest, self.loops)  # Their blocks split the depth first.
         slides = Slides(tracer, nest, read, self.loops)
         term = tracer.scalar(nest.body, reach, nest, self.loops, {read: slides.subscript})
         self.slides, self.type = slides.found(), term.type
@@ -86,6 +88,9 @@ class _Product:
             and 1 not in shape[2:]
             and self.depth == leaves(slides.subscript[1])
         )
+
+    def _is_encoded(self, read: Scalar) -> bool:
+        return read.detail.data is None and self.tracer.flow.is_constant(read.detail)
 
     @property
     def input(self) -> InputType:

@@ -8,6 +8,7 @@ it, and the next one reads through that, so a transpose is made only where one i
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
@@ -26,8 +27,10 @@ from ...graph.layers import (
 )
 from ...graph.moves import transposed
 from ...graph.rewriting import with_bodies
+from ...graph.routines.append import Append
 from ...graph.sizes import Size
 from ...graph.values import Value
+from .appends import grows_cache, match_append
 from .attention import match_attention
 from .axes import Subscript, Unsupported, leaves, new_subscript
 from .kinds import REDUCTION_OF, Flow, is_formula, is_view
@@ -95,7 +98,9 @@ class _Selector:
 
     def _may_wait(self, layer: Layer) -> bool:
         is_constant = bool(layer.results) and self._flow.is_constant(layer.result)
-        return is_constant or is_formula(layer) or isinstance(layer, Reshape | Pad | Concat)
+        return (
+            is_constant or is_formula(layer) or isinstance(layer, Reshape | Pad | Concat | Append)
+        )
 
     def _replace(self, regions: list[Region]) -> None:
         """By the first region that a kernel takes. The layers that it leaves out follow."""
@@ -228,6 +233,10 @@ class _Selector:
 
     def _plan_alone(self, layer: Layer) -> _Plan:
         tracer, at = Tracer(self._flow), new_subscript(layer.result.shape)
+        if grows_cache(self._flow, layer):
+            for reach in (self._reach(Region("rows", [layer]), _MOST_FEEDING_LAYERS), VIEWS):
+                with suppress(Unsupported, ValidationError):
+                    return _Plan(match_append(tracer, layer, at, reach), at, layer.name)
         try:
             if isinstance(layer, Concat):
                 return _Plan(match_concat(tracer, layer, at), at, layer.name)

@@ -94,7 +94,11 @@ def block_diagonal(weights: Array, count: int) -> Array:
 
 
 def _add_codes(operands: Operands, term: Term, order: list[Axis], depth: list[Axis]) -> int | None:
-    """Stores whole numbers times a scale in 4 bits, if 16 values span each block of the depth."""
+    """Stores whole numbers times a scale in 4 bits, if 16 values span each block of the depth.
+
+    The weights are [column, pair of steps], with the first step in a byte's low half. That is how
+    a MatMulNBits has them, so its weights are neither read nor copied here.
+    """
     if term.op != "arith.mulf" or term.type != "f32" or order[: len(depth)] != depth:
         return None
     scale, whole = sorted(term.args, key=lambda arg: fixed_size(arg.free_axes()))
@@ -102,14 +106,60 @@ def _add_codes(operands: Operands, term: Term, order: list[Axis], depth: list[Ax
     block = fixed_size(within)
     if block % 2 or within != depth[len(depth) - len(within) :]:
         return None
-    shape = (fixed_size(depth) // block, block, -1)
-    values = evaluate(whole, order).reshape(shape)
-    codes = values - (lowest := values.min(axis=1, keepdims=True))
-    if codes.max() >= _CODES or not np.array_equal(codes, np.rint(codes)):
-        return None
-    operands.arrays["weights"] = codes.astype(np.uint8)
-    operands.arrays["weight_scales"] = evaluate(
-        scale, [x for x in order if x not in within]
-    ).reshape(shape[0], -1)
-    operands.arrays["weight_zero_points"] = -lowest[:, 0]
+    columns, blocks = order[len(depth) :], fixed_size(depth) // block
+
+    def by_block(term: Term) -> Array:
+        return evaluate(term, [x for x in order if x not in within]).reshape(blocks, -1)
+
+    codes, zero = _codes_and_zero(whole, set(within))
+    zeros = np.float32(0) if zero is None else _as_floats(by_block(zero))
+    if (pairs := _packed_bytes(codes, depth[-1])) is not None:
+        packed = evaluate(pairs, columns + depth[:-1]).view(np.uint8)
+    else:
+        values = evaluate(codes, columns + depth).reshape(-1, blocks, block)
+        lowest, highest = (x(values, axis=2).astype(np.float32) for x in (np.min, np.max))
+        is_whole = values.dtype.kind == "i" or np.array_equal(values, np.rint(values))
+        if not (is_whole and (highest - lowest).max() < _CODES):
+            return None
+        small = (values - lowest.astype(values.dtype)[..., None]).astype(np.uint8)
+        packed, zeros = small[..., ::2] | small[..., 1::2] << 4, zeros - lowest.T
+    operands.arrays["weights"] = packed.reshape(fixed_size(columns), -1)
+    operands.arrays["weight_scales"] = scales = by_block(scale)
+    operands.arrays["weight_zero_points"] = np.broadcast_to(zeros, scales.shape)
     return block
+
+
+def _codes_and_zero(whole: Term, within: set[Axis]) -> tuple[Term, Term | None]:
+    """`whole` is the first less the second, which is the same throughout a block.
+
+    The first is as narrow as the model has it, so that no weight need become a float.
+    """
+    zero = None
+    while True:
+        is_centred = whole.op in ("arith.subf", "arith.subi") and whole.type in ("f32", "i32")
+        if is_centred and zero is None and not whole.args[1].free_axes() & within:
+            whole, zero = whole.args
+        elif whole.op in ("arith.sitofp", "arith.extsi") or (
+            whole.op in ("arith.uitofp", "arith.extui") and _is_masked(whole.args[0])
+        ):
+            whole = whole.args[0]
+        else:
+            return whole, zero
+
+
+def _as_floats(table: Array) -> Array:
+    """One number that stands for all takes no memory."""
+    return np.asarray(table if any(table.strides) else table.flat[0], np.float32)
+
+
+def _is_masked(term: Term) -> bool:
+    return term.op == "arith.andi" and term.args[1].is_number(_CODES - 1)
+
+
+def _packed_bytes(codes: Term, side: Axis) -> Term | None:
+    """The bytes, if the codes are their low and their high halves, one after the other."""
+    if not (_is_masked(codes) and codes.type == "i8" and codes.args[0].op == "arith.shrui"):
+        return None
+    pairs, shift = codes.args[0].args
+    is_by_side = side not in pairs.free_axes() and shift.free_axes() == {side}
+    return pairs if is_by_side and evaluate(shift, [side]).tolist() == [0, 4] else None

@@ -1,0 +1,149 @@
+"""A model with its keys and values, which it keeps from one call to the next."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+import numpy as np
+
+from .arguments import Binder
+from .buffers import Array, aligned_empty
+from .context import Context, Residents
+from .description import Cache, Caches, Interface, TensorSpec
+from .errors import CallError
+
+_LEAST_ROOM = 256
+
+Turn = Callable[[Sequence[int]], AbstractContextManager[Context]]
+"""From the elements of a call's inputs to the context that it has to itself."""
+
+
+class Decoder:
+    """Call it as the model, less the caches among its inputs and outputs. `reset` starts anew.
+
+    The first call is a plain one, whose caches it moves into buffers with twice the room. Later
+    calls write their tokens there, until the room runs out and the same happens again. A call that
+    raises `CallError` adds no token. Threads may share it, and their calls take turns.
+    """
+
+    def __init__(self, interface: Interface, call: Callable[..., Any], turn: Turn) -> None:
+        assert interface.caches
+        self._interface, self._caches, self._call, self._turn = (
+            interface,
+            interface.caches,
+            call,
+            turn,
+        )
+        self._by_name = {interface.inputs[x.past].name: x for x in self._caches.pairs}
+        self._in_place = [x for x in self._caches.pairs if x.past in self._caches.in_place]
+        self._given, self._shown = _others(interface, self._caches)
+        self.inputs: tuple[TensorSpec, ...] = tuple(interface.inputs[i] for i in self._given)
+        self.outputs: tuple[TensorSpec, ...] = tuple(interface.outputs[i] for i in self._shown)
+        self._binder, self._lock = Binder(self.inputs), threading.RLock()
+        self.reset()
+
+    def reset(self) -> None:
+        """Forgets all tokens. The next call may have another batch."""
+        with self._lock:
+            self._pasts: dict[int, Array] = {}
+            """By input position, those that do not lie in `_buffers`."""
+            self._buffers: dict[int, Array] = {}
+            self._length = 0
+            self._residents: Residents | None = None
+
+    def caches(self) -> dict[str, Array]:
+        """Copies, by the names of the model's inputs. A call that names them starts from those."""
+        with self._lock:
+            names = (x.name for x in self._interface.inputs)
+            pasts = self._kept()
+            return {name: pasts[i].copy() for i, name in enumerate(names) if i in pasts}
+
+    def __call__(self, /, *by_position: Any, **by_name: Any) -> Any:
+        replaced = {self._by_name[x].past: by_name.pop(x) for x in [*by_name] if x in self._by_name}
+        inputs = dict(zip(self._given, self._binder.bind(by_position, by_name), strict=True))
+        self._binder.check_shapes(list(inputs.values()))
+        with self._lock:
+            if (switch := self._caches.switch) is not None:
+                shape = [1] * len(self._interface.inputs[switch].shape or ())
+                inputs[switch] = np.full(shape, bool(self._pasts or self._buffers or replaced))
+            results = None
+            if self._buffers and not replaced:
+                with suppress(CallError):  # The plain call tells why, unless it was a lack of room.
+                    results = self._call_in_place(inputs)
+            results = results or self._call_plainly(inputs, replaced)
+        shown = [results[i] for i in self._shown]
+        return shown[0] if len(shown) == 1 else tuple(shown)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
+        return f"<Decoder ({inputs}) -> ({outputs})>"
+
+    def _kept(self) -> dict[int, Array]:
+        used = {
+            x.past: self._buffers[x.past][_first(x, self._length)]
+            for x in (self._in_place if self._buffers else ())
+        }
+        return self._pasts | used
+
+    def _call_in_place(self, inputs: dict[int, Array]) -> dict[int, Array]:
+        caches, given = self._caches, inputs | self._pasts | self._buffers
+        arrays = [given[i] for i in range(len(given))]
+        elements = [x.size for x in arrays]
+        for x in self._in_place:
+            elements[x.past] = elements[x.past] // arrays[x.past].shape[x.axis or 0] * self._length
+        with self._turn(elements) as context:
+            if self._residents is None or self._residents.context is not context:
+                self._residents = Residents(context, self._buffers)
+            length = np.empty((self._length, 0), np.int8)
+            *returned, length = context.call_in_place([*arrays, length], self._residents)
+        results, self._length = dict(zip(caches.returned, returned, strict=True)), len(length)
+        self._pasts |= {x.past: results[x.present] for x in caches.pairs if x.present in results}
+        return results
+
+    def _call_plainly(self, inputs: dict[int, Array], replaced: dict[int, Any]) -> dict[int, Array]:
+        pasts = self._kept() | {i: np.array(x) for i, x in replaced.items()}
+        had = set(pasts)
+        pasts |= {x.past: self._empty(x, inputs) for x in self._caches.pairs if x.past not in had}
+        given = inputs | pasts
+        returned = self._call(*(given[i] for i in range(len(given))))
+        results = dict(enumerate(returned if len(self._interface.outputs) > 1 else [returned]))
+        self.reset()
+        for x in self._caches.pairs:
+            is_left_out = x.may_be_left_out and x.past in had and results[x.present].size == 0
+            self._pasts[x.past] = pasts[x.past] if is_left_out else results[x.present]
+        self._make_room()
+        return results
+
+    def _empty(self, cache: Cache, inputs: dict[int, Array]) -> Array:
+        shape = [x if isinstance(x, int) else inputs[x[0]].shape[x[1]] for x in cache.empty]
+        return np.zeros(shape, self._interface.inputs[cache.past].dtype)
+
+    def _make_room(self) -> None:
+        """Pages that no token has reached take no memory."""
+        pasts = [(x, self._pasts[x.past]) for x in self._in_place]
+        lengths = {past.shape[x.axis or 0] for x, past in pasts}
+        if len(lengths) != 1 or any(past.size == 0 for _, past in pasts):
+            return
+        [length], buffers = lengths, dict[int, Array]()
+        for cache, past in pasts:
+            shape = list(past.shape)
+            shape[cache.axis or 0] = max(2 * length, _LEAST_ROOM)
+            buffers[cache.past] = aligned_empty(shape, past.dtype)
+            buffers[cache.past][_first(cache, length)] = past
+        self._pasts = {i: x for i, x in self._pasts.items() if i not in buffers}
+        self._buffers, self._length = buffers, length
+
+
+def _others(interface: Interface, caches: Caches) -> tuple[list[int], list[int]]:
+    """The positions of the inputs and of the outputs that are the caller's."""
+    inputs = {caches.switch, *(x.past for x in caches.pairs)}
+    outputs = {x.present for x in caches.pairs}
+    return (
+        [i for i in range(len(interface.inputs)) if i not in inputs],
+        [i for i in range(len(interface.outputs)) if i not in outputs],
+    )
+
+
+def _first(cache: Cache, tokens: int) -> tuple[slice, ...]:
+    return (*[slice(None)] * (cache.axis or 0), slice(tokens))
