@@ -219,7 +219,7 @@ class Builder:
         return x
 
     def named(self, op: str, inputs: Sequence[Tensor], out: Tensor) -> Tensor:
-        return self.emit(out.shape, out.element, linalg.named(op, inputs, [out]))
+        return self.emit(out.shape, out.element, linalg.named(op, inputs, [out]), out.dims)
 
     def number(self, element: str, text: str) -> Tensor:
         """Appends an op that gives a scalar."""

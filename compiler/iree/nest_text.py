@@ -9,12 +9,15 @@ from ..graph.sizes import Shape, is_fixed
 from ..graph.values import Scalar, Value
 from . import linalg
 from .builder import Builder, Tensor
+from .named_ops import NamedOp, named_op
 from .size_text import SizeWriter, write_scalar
 
 
 class Surroundings(Protocol):
     text: Builder
     sizes: SizeWriter
+
+    def stored(self, value: Value) -> Tensor: ...
 
     def shaped(self, value: Value) -> Tensor: ...
 
@@ -24,19 +27,17 @@ class Surroundings(Protocol):
 
 
 def write_nest(around: Surroundings, nest: Nest) -> Tensor:
-    result = around.typed(nest.result.shape, signless(nest.result.type))
-    out = around.text.empty(result.shape, result.element, result.dims)
+    element = signless(nest.result.type)
     if nest.combiner is None or nest.start is None:
-        return _generic(around, nest, nest.body, out)
-    if all(part.op not in ("read", "loop") for part in nest.start.parts):
-        start = Tensor.number(around.on_host(nest.start), out.element)
-        out = around.text.emit(
-            out.shape, out.element, linalg.named("linalg.fill", [start], [out]), out.dims
-        )
+        return _generic(around, nest, nest.body, _empty(around, nest.result.shape, element))
+    if any(part.op in ("read", "loop") for part in nest.start.parts):
+        starts = write_nest(around, Nest(nest.name, nest.results, nest.start))
+    elif named := named_op(nest):
+        return _named(around, named, _filled(around, named.shape, element, nest.start))
     else:
-        out = _generic(around, Nest(nest.name, nest.results, nest.start), nest.start, out)
+        starts = _filled(around, nest.result.shape, element, nest.start)
     total = Scalar("total", nest.body.type)
-    return _generic(around, nest, Scalar(nest.combiner, total.type, (total, nest.body)), out)
+    return _generic(around, nest, Scalar(nest.combiner, total.type, (total, nest.body)), starts)
 
 
 def write_concat(around: Surroundings, concat: Concat) -> Tensor:
@@ -47,20 +48,44 @@ def write_concat(around: Surroundings, concat: Concat) -> Tensor:
 def write_pad(around: Surroundings, pad: Pad) -> Tensor:
     text, source = around.text, around.shaped(pad.source)
     like = around.typed(pad.result.shape, source.element)
-    fill = Tensor.number(around.on_host(pad.fill), source.element)
-    empty = text.empty(like.shape, like.element, like.dims)
-    filled = text.emit(
-        like.shape, like.element, linalg.named("linalg.fill", [fill], [empty]), like.dims
-    )
+    sides = zip(pad.result.shape, pad.source.shape, pad.before, strict=True)
+    after = [whole - own - before for whole, own, before in sides]
 
     def listed(shape: Shape) -> str:
         return f"[{', '.join(str(n) if is_fixed(n) else around.sizes.index(n) for n in shape)}]"
 
+    # IREE moves a change of layout through a `tensor.pad`, but not through an insertion.
+    if set(pad.spacing) == {1} and all(map(is_fixed, (*pad.before, *after))):
+        positions = ", ".join(f"{text.new_name()}: index" for _ in after)
+        fill = f"tensor.yield {around.on_host(pad.fill)} : {source.element}"
+        amounts = f"low{listed(pad.before)} high{listed(tuple(after))}"
+        op = f"tensor.pad {source.name} {amounts} {{\n^bb0({positions}):\n{fill}\n}}"
+        return text.emit(like.shape, like.element, f"{op} : {source.type} to $type", like.dims)
+    filled = _filled(around, pad.result.shape, source.element, pad.fill)
     place = " ".join(map(listed, (pad.before, pad.source.shape, pad.spacing)))
     insertion = (
         f"tensor.insert_slice {source.name} into {filled.name}{place} : {source.type} into $type"
     )
     return text.emit(like.shape, like.element, insertion, like.dims)
+
+
+def _empty(around: Surroundings, shape: Shape, element: str) -> Tensor:
+    like = around.typed(shape, element)
+    return around.text.empty(like.shape, element, like.dims)
+
+
+def _filled(around: Surroundings, shape: Shape, element: str, fill: Scalar) -> Tensor:
+    number = Tensor.number(around.on_host(fill), element)
+    return around.text.named("linalg.fill", [number], _empty(around, shape, element))
+
+
+def _named(around: Surroundings, op: NamedOp, out: Tensor) -> Tensor:
+    operands = [
+        around.text.reshape(around.stored(value), around.typed(shape, out.element))
+        for value, shape in op.operands
+    ]
+    window = [] if op.window is None else [_empty(around, op.window, out.element)]
+    return around.text.named(op.text, [*operands, *window], out)
 
 
 def _generic(around: Surroundings, nest: Nest, body: Scalar, out: Tensor) -> Tensor:
@@ -72,10 +97,8 @@ def _generic(around: Surroundings, nest: Nest, body: Scalar, out: Tensor) -> Ten
     # Linalg takes a loop's size from an operand that runs over it plainly.
     told = {dim for _, dims in operands for dim in dims}
     if untold := [i for i in range(nest.result.rank, len(loops)) if loops[i] not in told]:
-        sized = around.typed(tuple(nest.loops[i] for i in untold), out.element)
-        operands.append(
-            (text.empty(sized.shape, sized.element, sized.dims), [loops[i] for i in untold])
-        )
+        sized = _empty(around, tuple(nest.loops[i] for i in untold), out.element)
+        operands.append((sized, [loops[i] for i in untold]))
     arguments = [
         Tensor.number(text.new_name(), x.element) for x in (*(x for x, _ in operands), out)
     ]

@@ -1,20 +1,22 @@
 """Every recipe keeps a model's results, and its export builds the kernels that its import does."""
 
 import shlex
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
-from scipy.special import erf
 
 from benchmarks import kernels
-from tests.support.networks import RECIPE_CASES, convolutions, quantized, transformer
-from tests.support.samples import KINDS, SMALL_NET, normal, onnx_model, output_of, tiles, write
+from tests.support.networks import RECIPE_CASES
+from tests.support.onnx_graphs import assert_same, parsed, reference
+from tests.support.samples import KINDS, SMALL_NET, normal, output_of, tiles, write
+from tiletune import runtime
 from tiletune.compiler.iree.compiler import CONFIGURED, compile_file
+from tiletune.compiler.iree.mlir import load, walk
 from tiletune.compiler.iree.program import Program
-from tiletune.compiler.iree.recipes.erf import DENOMINATOR, NUMERATOR, SATURATION
-from tiletune.compiler.iree.recipes.steps import STEPS
-from tiletune.compiler.iree.recipes.winograd import matrices
+from tiletune.compiler.iree.recipes.steps import STEPS, SUPERSEDED, normalized
 from tiletune.tuner.api import model_file
 
 
@@ -54,7 +56,7 @@ def test_import_and_export_agree_with_the_untuned_build(recipe, network, tiletun
     )
     assert np.array_equal(imported, exported)
     np.testing.assert_allclose(
-        imported, plain, atol=2e-5 * np.abs(plain).max() * ("integers" not in recipe)
+        imported, plain, atol=2e-5 * np.abs(plain).max() * (recipe != "data-tiling")
     )
 
 
@@ -71,77 +73,62 @@ def test_a_stale_export_changes_no_result(tiletune):
 
 
 def test_a_stale_recipe_changes_no_result(tiletune):
-    file, _ = transformer()
-    tiletune("propose", file, "--recipe", "packed-weights")
-    flags = tiletune("export", "tiles.json", "--model", file, "-o", "spec.mlir", "--json").json[
-        "flags"
-    ]
-    file, x = transformer(depth=160)
-    write({"dispatches": {}}, "none.json")
-    source = tiletune("export", "none.json", "--model", file, "-o", "new.mlir", "--json").json[
-        "source"
-    ]
-    compile_file(Path(source), Path("stale.vmfb"), flags)
-    tiletune("compile", file, "-o", "plain.vmfb")
-    assert np.array_equal(output_of("stale.vmfb", x), output_of("plain.vmfb", x))
+    tiletune("propose", write(KINDS["channels-first convolution"]), "--recipe", "channels-last")
+    words = ("export", "tiles.json", "--model", "model.mlir", "-o", "spec.mlir", "--json")
+    flags = tiletune(*words).json["flags"]
+    assert any(flag.endswith("spec.recipe.mlir") for flag in flags)
+    changed = write(kernels.conv_nchw(12, 4, 16))
+    compile_file(changed, Path("stale.vmfb"), flags)
+    tiletune("compile", changed, "-o", "plain.vmfb")
+    inputs = normal(1, 4, 14, 14), normal(16, 4, 3, 3)
+    stale, plain = (output_of(f"{way}.vmfb", *inputs) for way in ("stale", "plain"))
+    np.testing.assert_allclose(stale, plain, atol=1e-4)
 
 
 @pytest.mark.parametrize(
-    ("make", "step"),
-    [(convolutions, "winograd"), (transformer, "packed-weights"), (quantized, "narrow-integers")],
+    ("kind", "recipes"), [("matmul", [("kernels",), ()]), ("elementwise", [()])]
 )
-def test_the_likeliest_recipe_follows_from_the_models_ops(make, step, tuner):
-    with tuner.builds(model_file(make()[0])) as builds:
-        recipes = builds.recipes()
-    assert recipes[0] == ("kernels",) and step in recipes[1] and recipes[-1] == ()
+def test_kernels_are_tried_first_where_a_model_has_layers_for_them(kind, recipes, tuner):
+    with tuner.builds(model_file(write(KINDS[kind]))) as builds:
+        assert builds.recipes() == recipes
 
 
-@pytest.mark.parametrize(("element", "first"), [("f32", ()), ("i8", ("data-tiling",))])
-def test_a_float_matmul_without_weights_is_first_tried_unpacked(element, first, tuner):
-    text = kernels.matmul(64, 64, 64, element, "i32" if element == "i8" else None)
-    with tuner.builds(model_file(write(text))) as builds:
-        recipes = builds.recipes()
-    assert recipes[:2] == [("kernels",), first] and {(), ("data-tiling",)} <= set(recipes)
+@pytest.mark.parametrize("step", SUPERSEDED)
+def test_a_superseded_step_means_kernels(step):
+    assert normalized(["channels-last", step]) == ("kernels",)
 
 
-def test_transposed_keys_leave_the_panels_innermost(tuner, tiletune):
-    panel = tuner.target.backend.panel
-    nodes = [
-        ("MatMul", "x w", "keys"),
-        ("Reshape", "keys shape", "heads"),
-        ("Transpose", "heads", "y", {"perm": [0, 2, 3, 1]}),
-    ]
-    weights = {"w": normal(256, 4 * panel), "shape": np.array([1, 20, 4, panel])}
-    file, x = onnx_model(nodes, [1, 20, 256], [1, 4, panel, 20], weights), normal(1, 20, 256)
-    with tuner.builds(model_file(file)) as builds:
-        signatures = [dispatch.signature for dispatch in builds.dispatches(("packed-weights",))]
-    assert [s.sizes[-2] for s in signatures if s.is_contraction] == [panel]
-
-    tiletune("propose", file, "--recipe", "packed-weights")
-    tiletune("compile", file, "--import-tiles", "tiles.json", "-o", "packed.vmfb")
-    keys = (x @ weights["w"]).reshape(1, 20, 4, panel).transpose(0, 2, 3, 1)
-    np.testing.assert_allclose(output_of("packed.vmfb", x), keys, atol=1e-3)
-
-
-@pytest.mark.parametrize("m", [2, 4])
-def test_winograds_matrices_give_a_correlation(m):
-    output, kernel, data = matrices(m)
-    d, g = normal(m + 2), normal(3)
-    np.testing.assert_allclose(output @ (kernel @ g * (data @ d)), np.correlate(d, g), atol=1e-6)
-
-
-def test_the_rational_erf_is_within_its_stated_error():
-    x = np.linspace(-6, 6, 100_001)
-    inner = x.clip(-SATURATION, SATURATION)
-    ratio = inner * np.polyval(NUMERATOR, inner**2) / np.polyval(DENOMINATOR, inner**2)
-    assert np.abs(ratio - erf(x)).max() < 5e-7
-
-
-def test_a_patch_embedding_becomes_a_matmul(tuner):
-    nodes, weights = [("Conv", "x w", "y", {"strides": [8, 8]})], {"w": normal(64, 3, 8, 8)}
-    file = model_file(onnx_model(nodes, [1, 3, 32, 32], [1, 64, 4, 4], weights))
-    families = {d.signature.family for d in tuner.inspect(file, ["packed-weights"]) if d.signature}
-    assert "matmul" in families and "convolution" not in families
+@pytest.mark.parametrize("batch", [1, "batch"])
+def test_onnx_layers_reach_iree_under_linalgs_names(batch, tuner):
+    model = parsed(
+        f"""(float[{batch}, 4, 13, 15] x) => (float[{batch}, 6] y) {{
+            wide = Conv<pads = [1, 0, 2, 1], strides = [2, 1], dilations = [1, 2]>(x, a)
+            apart = Conv<group = 8, pads = [1, 1, 1, 1], strides = [1, 2]>(wide, b)
+            mixed = Conv<strides = [1, 2]>(apart, c)
+            largest = MaxPool<kernel_shape = [3, 1], strides = [2, 1], pads = [1, 0, 1, 0]>(mixed)
+            mean = AveragePool<kernel_shape = [2, 2], strides = [2, 1]>(largest)
+            rows = Flatten(mean)
+            y = MatMul(rows, w)
+        }}""",
+        a=normal(8, 4, 3, 3),
+        b=normal(8, 1, 3, 3),
+        c=normal(5, 8, 1, 1),
+        w=normal(20, 6),
+    )
+    onnx.save(model, "model.onnx")
+    feed = {"x": normal(1 if batch == 1 else 3, 4, 13, 15)}
+    with tuner.builds(model_file(Path("model.onnx"))) as builds:
+        names = Counter(op.name.partition(".")[2] for op in walk(load(builds.mlir(()))))
+        for recipe in ((), ("channels-last",)):
+            result = runtime.load(builds.module(recipe, {}))(**feed)
+            assert_same([result], reference(model)(feed))
+    ops = (
+        "conv_2d_nchw_fchw",
+        "depthwise_conv_2d_nchw_chw",
+        "pooling_nchw_max",
+        "pooling_nchw_sum",
+    )
+    assert [names[op] for op in (*ops, "matmul", "pad")] == [2, 1, 1, 1, 1, 3]
 
 
 def test_channels_last_holds_for_arguments(tuner):

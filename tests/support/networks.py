@@ -39,12 +39,25 @@ def dynamic_dense():
     return onnx_model(nodes, ["rows", 32], ["rows", 48], {"w": normal(32, 48)}), normal(5, 32)
 
 
+def classifier():
+    nodes = [
+        ("Conv", "x a bias", "sums", {"pads": [1] * 4}),
+        ("Relu", "sums", "active"),
+        ("MaxPool", "active", "pooled", {"kernel_shape": [2, 2], "strides": [2, 2]}),
+        ("Reshape", "pooled shape", "rows"),
+        ("MatMul", "rows w", "dense"),
+        ("Softmax", "dense", "y"),
+    ]
+    weights = {"a": normal(32, 16, 3, 3) / 12, "bias": normal(32), "w": normal(512, 512) / 22}
+    weights["shape"] = np.array([128, 512])
+    return onnx_model(nodes, [8, 16, 32, 32], [128, 512], weights), normal(8, 16, 32, 32)
+
+
 RECIPE_CASES = [
-    ("channels-last,winograd,packed-weights", convolutions),
+    ("channels-last", convolutions),
     ("channels-last,im2col,data-tiling", convolutions),
-    ("packed-weights,rational-erf,lane-sums", transformer),
     ("padding", transformer),
-    ("narrow-integers,data-tiling", quantized),
+    ("data-tiling", quantized),
     ("kernels", convolutions),
     ("kernels", transformer),
     ("kernels", quantized),

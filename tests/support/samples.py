@@ -95,5 +95,6 @@ def onnx_model(nodes, shape, result, weights, name="model.onnx", **saving):
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, result)],
         [numpy_helper.from_array(np.asarray(array), key) for key, array in weights.items()],
     )
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), name, **saving)
+    opsets = [helper.make_opsetid("", 17)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), name, **saving)
     return Path(name)
