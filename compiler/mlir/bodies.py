@@ -9,7 +9,7 @@ from ...models.elements import ELEMENT_TYPES
 from ...models.kernels.program import SCALAR_OPS
 from ...models.signature import strides_of
 from ..graph.builder import Builder, Point, Reduction
-from ..graph.elements import Type, is_floating
+from ..graph.elements import Type, bits, is_floating
 from ..graph.sizes import Shape, Size
 from ..graph.values import Scalar, Value, apply, clamp, lift, select
 from ..iree.mlir import IrValue, Operation, block_of, children, ir, maker
@@ -46,6 +46,8 @@ def element_of(value: IrValue) -> Type:
 
 def scalar_step(op: Operation, args: Sequence[Scalar]) -> Scalar:
     kind = element_of(op.results[0])
+    if op.name == "arith.index_castui" and bits(args[0].type) < bits(kind):
+        return apply("arith.extui", args[0], to=kind)
     if op.name in ("arith.index_cast", "arith.index_castui"):
         return args[0].to(kind)
     if op.name in ("math.fpowi", "math.powf") and any(map(args[1].is_number, (1, 2, 3))):
@@ -72,6 +74,9 @@ class LoopNest:
         if any(list(axis.values()) not in ([], [1]) for axis in written):
             raise Unrecognised("it writes at computed positions")
         self.written = [next(iter(axis), None) for axis in written]
+        places = zip(self.written, op.results[0].type.shape, strict=True)
+        if any(n != 1 and (x is None or self.written.count(x) > 1) for x, n in places):
+            raise Unrecognised("it writes only a part of its result")
         self.reduced = [x for x in range(maps[0].n_dims) if x not in self.written]
         self._sizes: dict[int, Size] = {}
         order = [self._first_result, *range(len(op.operands))]

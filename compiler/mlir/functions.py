@@ -39,8 +39,9 @@ from .bodies import (
 
 # These cost nothing to keep, so an op that stays goes on using them.
 _SOURCES = ("arith.constant", "util.global.load", "tensor.empty", "linalg.fill")
-_SIZE_ARITHMETIC: dict[str, Callable[[Size, Size], Size]] = {
-    **dict.fromkeys(("arith.divsi", "arith.divui", "arith.floordivsi"), lambda a, b: a // b),
+# What these ops give where no operand is negative.
+_NATURAL_ARITHMETIC: dict[str, Callable[[Size, Size], Size]] = {
+    **dict.fromkeys(("arith.divsi", "arith.divui"), lambda a, b: a // b),
     "arith.maxui": sizes.largest,
     "arith.minui": sizes.smallest,
 }
@@ -56,7 +57,7 @@ class KeptOp:
     results: list[IrValue] = field(default_factory=list[IrValue])
     """Those of its tensors that the graph knows."""
     numbers: dict[str, IrValue] = field(default_factory=dict[str, IrValue])
-    """Its integers, by the symbols that they define."""
+    """Its indices, by the symbols that they define."""
 
 
 def read_function(function: Operation, dynamic: DynamicSizes) -> tuple[Graph, list[KeptOp]]:
@@ -121,7 +122,7 @@ class _Reader:
         )
         kept.operands += dict.fromkeys(x for x in used if x in self._rewritten)
         for value in given:
-            if str(value.type) in ("index", "i64"):
+            if str(value.type) == "index":  # Other integers may exceed every size.
                 name = self._input_size(op) or str(self.build.new_symbol())
                 low = 0 if op and op.name.endswith(".dim") else -sizes.LARGEST
                 self._scalars[value] = lift(sizes.symbol(name, low), "i64")
@@ -255,10 +256,14 @@ class _Reader:
             return lift(
                 _applied(op.attributes["map"].value, list(map(self._size, op.operands))), "i64"
             )
-        if op.name in _SIZE_ARITHMETIC:
-            return lift(
-                _SIZE_ARITHMETIC[op.name](*map(self._size, op.operands)), element_of(op.results[0])
-            )
+        if op.name == "arith.floordivsi":
+            dividend, divisor = map(self._size, op.operands)
+            return lift(dividend // divisor, element_of(op.results[0]))
+        if op.name in _NATURAL_ARITHMETIC:
+            a, b = map(self._size, op.operands)
+            if min(sizes.lowest(a), sizes.lowest(b)) < 0:
+                raise Unrecognised("an operand may be negative")
+            return lift(_NATURAL_ARITHMETIC[op.name](a, b), element_of(op.results[0]))
         if op.name == "arith.constant":
             return self.scalar(op.results[0])
         step = scalar_step(op, list(map(self.scalar, op.operands)))
@@ -309,9 +314,10 @@ class _Reader:
             self.build.contents.makers.get(target),
             [n for n in steps if isinstance(n, int) and n > 0],
         )
-        fill = (
-            layer.body if isinstance(layer, Nest) else target.at(*map(self._anywhere, target.shape))
-        )
+        if isinstance(layer, Nest) and not layer.combiner:
+            fill = layer.body
+        else:
+            fill = target.at(*map(self._anywhere, target.shape))
         if fill.op != "number" or len(spacing) != target.rank:
             raise Unrecognised("it writes into a tensor that is computed")
         return self.build.pad(

@@ -71,10 +71,7 @@ class _PlaceholderWriter(BodyWriter):
             for x, old in zip(layer.operands, kept.operands, strict=True)
         ]
         operands += [Tensor.number(self.sizes.index(size), "index") for size in layer.sizes]
-        kinds = [
-            *map(_type_of, kept.results),
-            *(Tensor.number("", str(x.type)) for x in kept.numbers.values()),
-        ]
+        kinds = [*map(_type_of, kept.results), *[Tensor.number("", "index")] * len(kept.numbers)]
         kinds += [Tensor.number("", "i1")]  # The op needs a result.
         names, types = (", ".join(getattr(x, part) for x in operands) for part in ("name", "type"))
         results = text.emit_several(
@@ -83,10 +80,7 @@ class _PlaceholderWriter(BodyWriter):
             f" : ({types}) -> ({', '.join(x.type for x in kinds)})",
         )
         for name, x in zip(kept.numbers, results[len(kept.results) : -1], strict=True):
-            is_index = x.element == "index"
-            self.sizes.symbols[name] = (
-                x.name if is_index else text.index(f"arith.index_cast {x.name} : i64 to index")
-            )
+            self.sizes.symbols[name] = x.name
         return self.sized(layer.results, results[: len(kept.results)])
 
 
