@@ -63,7 +63,7 @@ def apply_tiles(builds: Builds, tiles: Tiles, propose: Propose | None) -> Applie
     backend, warnings = builds.backend, _platform_warnings(tiles.platform, builds.backend.platform)
     if _has_outlived_its_dispatches(builds, tiles):
         tiles = tiles.model_copy(update={"recipe": (KERNELS,)})
-        warnings.append("most of the file's dispatches no longer exist; kernels take their place")
+        warnings.append("some of the file's dispatches no longer exist; kernels take their place")
     applied = Applied(tiles, builds.dispatches(tiles.recipe), warnings=warnings)
     keys = {x.signature.key for x in applied.dispatches if x.signature}
     orphans = {
@@ -112,7 +112,7 @@ def _has_outlived_its_dispatches(builds: Builds, tiles: Tiles) -> bool:
     if not isinstance(builds.source, GraphSource):
         return False
     present = {x.signature.key for x in builds.dispatches(tiles.recipe) if x.signature}
-    return 2 * len(wanted & present) < len(wanted)
+    return not wanted <= present
 
 
 def _of_the_same_layer(
