@@ -6,8 +6,6 @@ from statistics import median
 import iree.runtime as runtime
 import numpy as np
 
-from tiletune.compiler.iree.mlir import load
-from tiletune.compiler.mlir.entry import read_entry
 from tiletune.tuner.measuring.inputs import model_input
 from tiletune.tuner.measuring.tensors import generate
 
@@ -26,7 +24,7 @@ def iree_runner(module, function, inputs, threads):
 
 def seeded_inputs(builds):
     """The name of a model's entry point, and inputs for it."""
-    entry = read_entry(load(builds.modules.path(builds.model)), None)
+    entry = builds.source.entry(None)
     return entry.name, generate([model_input(*x) for x in entry.inputs], 1, fallback=False)
 
 

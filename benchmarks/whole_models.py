@@ -19,7 +19,6 @@ from benchmarks.tables import print_machine, print_table
 from tiletune import runtime
 from tiletune.compiler.backend import flags_for
 from tiletune.compiler.iree.compiler import CompileError, compile_file
-from tiletune.compiler.iree.mlir import load, walk
 from tiletune.compiler.typical_sizes import dynamic_sizes
 from tiletune.models.job import Report
 from tiletune.models.typical import Case, typical_words
@@ -66,8 +65,7 @@ def tune(model, options, result):
 
 def stock_modules(builds, name, with_flags):
     """IREE's default, and its flags that compile. They are kept for later runs."""
-    source = builds.modules.path(builds.model)
-    convolves = any("conv_2d" in op.name for op in walk(load(source)))
+    source, convolves = builds.mlir(()), builds.source.traits.convolves
     choices = STOCK | (STOCK_FOR_CONVOLUTIONS if convolves else {})
     for label in choices if with_flags else ["default"]:
         path = RESULTS / f"{name} {builds.model[:8]} {builds.backend.platform.device} {label}.vmfb"

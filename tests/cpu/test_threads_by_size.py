@@ -5,7 +5,7 @@ from functools import partial
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tiletune.compiler.mlir.typical_sizes import dynamic_sizes
+from tiletune.compiler.typical_sizes import dynamic_sizes
 from tiletune.models.runtime_options import RuntimeOptions
 from tiletune.models.thread_gain import ThreadGain, cost_of_threads, one_thread_elements
 from tiletune.models.work import ModelWork, Outcome, Timing

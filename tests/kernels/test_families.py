@@ -1,14 +1,19 @@
-"""Every family against IREE's untuned build, on odd shapes and under schemes drawn at random."""
+"""Every family against ONNX Runtime, on odd shapes and under schemes drawn at random."""
 
 import os
 import random
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 
 from tests.kernels import layers
 from tests.kernels.guarded import run_guarded
+from tests.support.onnx_graphs import reference
 from tests.support.programs import require, require_emulator
 from tiletune.compiler.iree.transients import LARGEST_POOLED_BYTES
 from tiletune.compiler.kernels.ranking import ranked
@@ -70,18 +75,42 @@ def random_schemes(tuner, dispatches):
     return chosen
 
 
+class MatMulNBits(OpRun):
+    """For ONNX's evaluator. It rounds no input, and takes blocks of any size."""
+
+    op_domain = "com.microsoft"
+
+    def _run(self, x, packed, scales, **_):
+        codes = np.stack([packed & 15, packed >> 4], -1).reshape(*packed.shape[:2], -1)
+        weights = (codes.astype("f") - 8) * scales.reshape(len(packed), -1, 1)
+        return (x @ weights.reshape(len(packed), -1).T,)
+
+
+def exact_model(path):
+    """ONNX Runtime; or ONNX's evaluator, where that would round inputs or saturate sums of bytes."""
+    model = onnx.load(path)
+    if any(
+        node.op_type == "MatMulInteger" or "accuracy_level" in (x.name for x in node.attribute)
+        for node in model.graph.node
+    ):
+        run = partial(ReferenceEvaluator(model, new_ops=[MatMulNBits]).run, None)
+    else:
+        run = reference(model)
+    return lambda *inputs: run({x.name: y for x, y in zip(model.graph.input, inputs, strict=True)})
+
+
 def build(tuner, file):
-    """The untuned model, the one with kernels, its dispatches, and the kernels' schemes."""
+    """The exact model, the one with kernels, its dispatches, and the kernels' schemes."""
     with tuner.builds(file) as builds:
         dispatches = builds.dispatches(RECIPE)
         chosen = random_schemes(tuner, dispatches)
         schemes = {signature.key: scheme.to_json() for signature, scheme in chosen.items()}
-        modules = builds.module((), {}), builds.module(RECIPE, schemes)
-        return *(load(module, threads=2) for module in modules), dispatches, chosen
+        ours = load(builds.module(RECIPE, schemes), threads=2)
+        return exact_model(file.path), ours, dispatches, chosen
 
 
-def assert_alike(plain, ours, inputs):
-    for got, expected in zip(ours(*inputs), plain(*inputs), strict=True):
+def assert_alike(exact, ours, inputs):
+    for got, expected in zip(ours(*inputs), exact(*inputs), strict=True):
         if expected.dtype.kind == "f":
             np.testing.assert_allclose(got, expected, atol=3e-5 * np.abs(expected).max())
         else:
@@ -93,17 +122,18 @@ def assert_within_buffers(tuner, chosen):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_family_matches_the_untuned_build_and_stays_within_its_buffers(family):
+def test_a_family_matches_onnx_runtime_and_stays_within_its_buffers(family):
     make, count, names = FAMILIES[family]
     graph, path = graph_of((make, count))
     tuner = Tuner(threads=3)
-    plain, ours, dispatches, chosen = build(tuner, model_file(path))
+    exact, ours, dispatches, chosen = build(tuner, model_file(path))
     assert {signature.family for signature in chosen} >= names
     left = [x.signature for x in dispatches if x.signature and not x.signature.kernel]
     assert not [signature.summary for signature in left if signature.reductions]
-    assert "planes" not in family or all(x.kernel.planar for x in chosen)
-    assert family != "strassen" or {x.variant for x in chosen.values()} == {"strassen"}
-    assert_alike(plain, ours, graph.sample_inputs())
+    own = {x: scheme for x, scheme in chosen.items() if x.family in names}
+    assert "planes" not in family or all(x.kernel.planar for x in own)
+    assert family != "strassen" or {x.variant for x in own.values()} == {"strassen"}
+    assert_alike(exact, ours, graph.sample_inputs())
     assert_within_buffers(tuner, chosen)
 
 
@@ -130,9 +160,9 @@ def test_attention_is_right_with_and_without_copies_of_its_keys(queries, tuner):
     scheme = {"variant": "direct", "tile-sizes": sizes, "workgroups": 3}
     with tuner.builds(model_file(path)) as builds:
         keys = [x.signature.key for x in builds.dispatches(RECIPE) if "attention" in x.name]
-        modules = builds.module((), {}), builds.module(RECIPE, dict.fromkeys(keys, scheme))
+        ours = load(builds.module(RECIPE, dict.fromkeys(keys, scheme)), threads=2)
         assert len(keys) == 2
-        assert_alike(*(load(module, threads=2) for module in modules), graph.sample_inputs())
+        assert_alike(exact_model(path), ours, graph.sample_inputs())
 
 
 def exact_as_bytes(graph, length):
@@ -155,12 +185,12 @@ def test_inputs_are_rounded_to_bytes_where_the_model_asks_for_it(device):
     )
     graph, path = graph_of((layers.rounded_matmul, 4))
     tuner = Tuner(device=device, threads=3)
-    plain, ours, _, chosen = build(tuner, model_file(path, typical={"length": [9]}))
-    assert sorted(x.kernel.rounded_run for x in chosen) == [16, 32, 32, 32]
+    exact, ours, _, chosen = build(tuner, model_file(path, typical={"length": [9]}))
+    assert sorted(x.kernel.rounded_run for x in chosen if x.family == "matmul") == [16, 32, 32, 32]
     for length in (1, 2, 67):
-        assert_alike(plain, ours, list(exact_as_bytes(graph, length)))
+        assert_alike(exact, ours, list(exact_as_bytes(graph, length)))
     inputs = graph.sample_inputs(length=5)
-    for got, expected in zip(ours(*inputs), plain(*inputs), strict=True):
+    for got, expected in zip(ours(*inputs), exact(*inputs), strict=True):
         assert 1e-4 < np.linalg.norm(got - expected) / np.linalg.norm(expected) < 0.015
     inputs[-1][1], inputs[-1][3, 40] = 0, np.nan
     result = ours(*inputs)[-1]
@@ -187,12 +217,14 @@ def test_layers_that_outgrow_the_cache_are_right_and_keep_nan_and_infinity(tuner
     image = graph.add("Conv", graph.input(1, 4, 150, 131), graph.values((37, 4, 1, 1)))
     pooled = graph.add("MaxPool", image, kernel_shape=[3, 3], **window)
     path = graph.save([pooled, graph.add("Softmax", graph.input(2003, 301))])
-    plain, ours, _, chosen = build(tuner, model_file(path))
+    _, ours, _, chosen = build(tuner, model_file(path))
+    with tuner.builds(model_file(path)) as builds:  # ONNX Runtime's pools drop a NaN.
+        untuned = load(builds.module((), {}))
     assert {signature.family for signature in chosen} >= {"pooling", "softmax"}
     inputs = graph.sample_inputs()
     inputs[0][0, 0, 7, 9], inputs[0][0, 0, 50, 60] = np.nan, np.inf
     assert np.isnan(ours(*inputs)[0]).sum() == 4 * 37
-    for got, expected in zip(ours(*inputs), plain(*inputs), strict=True):
+    for got, expected in zip(ours(*inputs), untuned(*inputs), strict=True):
         np.testing.assert_allclose(got, expected, atol=1e-5)
     assert_within_buffers(tuner, chosen)
 
@@ -223,7 +255,7 @@ def test_an_input_that_only_kernels_read_may_lie_anywhere(tmp_path):
 def test_one_module_is_right_at_every_size():
     graph, path = graph_of((layers.dynamic, 7))
     tuner = Tuner(threads=3)
-    plain, ours, _, chosen = build(tuner, model_file(path, typical={"batch": [2], "length": [37]}))
+    exact, ours, _, chosen = build(tuner, model_file(path, typical={"batch": [2], "length": [37]}))
     assert {signature.family for signature in chosen} == {
         "attention",
         "softmax",
@@ -231,7 +263,7 @@ def test_one_module_is_right_at_every_size():
         "matmul",
     }
     for batch, length in ((1, 1), (3, 2), (2, 17), (1, 67), (5, 301)):
-        assert_alike(plain, ours, graph.sample_inputs(batch=batch, length=length))
+        assert_alike(exact, ours, graph.sample_inputs(batch=batch, length=length))
     assert_within_buffers(tuner, chosen)
 
 
@@ -276,9 +308,9 @@ def test_integers_stay_exact_without_vnni(device, instructions):
         pytest.xfail("neither this processor nor QEMU has AVX-512")
     graph, path = graph_of((layers.byte_matmul, 4), (layers.quantized_convolution, 1))
     tuner = Tuner(device=device, threads=1)
-    plain, ours, _, chosen = build(tuner, model_file(path))
+    exact, ours, _, chosen = build(tuner, model_file(path))
     assert tuner.target.backend.processor.instructions == instructions
-    assert_alike(plain, ours, graph.sample_inputs())
+    assert_alike(exact, ours, graph.sample_inputs())
     assert_within_buffers(tuner, chosen)
 
 
@@ -286,10 +318,10 @@ def test_sums_of_bytes_stay_exact_in_winograd_and_strassen():
     require(devices.runs_here(devices.named_hardware("x86-64-v3")), "a processor with AVX2")
     graph, path = graph_of((layers.symmetric_bytes, 4))
     tuner = Tuner(device="x86-64-v3", threads=2)
-    plain, ours, _, chosen = build(tuner, model_file(path))
+    exact, ours, _, chosen = build(tuner, model_file(path))
     assert {x.variant for x in chosen.values()} >= {"winograd-2", "strassen"}
     assert [x.variant for y, x in chosen.items() if y.family == "convolution"] == ["winograd-2"] * 2
-    assert_alike(plain, ours, graph.sample_inputs())
+    assert_alike(exact, ours, graph.sample_inputs())
     assert_within_buffers(tuner, chosen)
 
 
@@ -297,11 +329,11 @@ def test_weights_that_are_stored_as_bytes_stay_exact_at_every_size():
     require(devices.runs_here(devices.named_hardware("x86-64-v3")), "a processor with AVX2")
     graph, path = graph_of((layers.few_bytes, 4))
     tuner = Tuner(device="x86-64-v3", threads=2)
-    plain, ours, _, chosen = build(tuner, model_file(path, typical={"length": [40]}))
-    assert sum(x.kernel.small_weights for x in chosen) == 2
+    exact, ours, _, chosen = build(tuner, model_file(path, typical={"length": [40]}))
+    assert sum(x.kernel.small_weights for x in chosen if x.family == "matmul") == 2
     assert "strassen" in {x.variant for x in chosen.values()}
     for length in (1, 8, 31, 32, 101):
-        assert_alike(plain, ours, graph.sample_inputs(length=length))
+        assert_alike(exact, ours, graph.sample_inputs(length=length))
     assert_within_buffers(tuner, chosen)
 
 

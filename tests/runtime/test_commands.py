@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -5,8 +7,6 @@ import pytest
 
 from tests.support.samples import normal, onnx_model, write
 from tiletune.compiler.iree.compiler import compile_file
-from tiletune.compiler.iree.mlir import save
-from tiletune.compiler.mlir.onnx_models import import_onnx
 from tiletune.models.work import Timing
 from tiletune.runtime import CallError, Options, load
 from tiletune.tuner.measuring import open_vino
@@ -130,8 +130,9 @@ def test_a_stock_build_of_an_export_knows_its_names(tiletune):
 
 
 def test_an_onnx_module_that_says_nothing_of_itself_goes_by_position(tuner):
-    save(import_onnx(Path("model.onnx"), {}, True)[0], Path("model.mlirbc"))
-    compile_file(Path("model.mlirbc"), Path("net.vmfb"), tuner.target.backend.device_flags)
+    imported = [sys.executable, "-m", "iree.compiler.tools.import_onnx", "model.onnx"]
+    subprocess.run([*imported, "-o", "model.mlir"], check=True)
+    compile_file(Path("model.mlir"), Path("net.vmfb"), tuner.target.backend.device_flags)
     model = load("net.vmfb")
     np.testing.assert_allclose(model(normal(4, 48)), expected(normal(4, 48)), atol=1e-4)
     for wrong in (normal(4, 47), normal(4, 48).astype(float), np.array(["text"])):
