@@ -16,6 +16,7 @@ from .values import Scalar, Value, lift, rebuilt
 MOST_LISTED = 64
 """A value of up to so many elements is followed one element at a time, as a shape must be."""
 _ALWAYS_FOLDED_BYTES = 2**14
+_NARROW = ("i8", "u8", "f16", "bf16")
 _LARGEST_EXACT_DENOMINATOR = 1024
 
 Span = tuple[Size, Size]
@@ -54,7 +55,8 @@ class Contents:
         if next(sizes_in(layer), None) is not None:
             return None
         sources = frozenset[Value]().union(*(self._sources.get(x, {x}) for x in layer.inputs))
-        if _bytes(layer.results) <= max(_bytes(sources), _ALWAYS_FOLDED_BYTES):
+        widens = any(x.type in _NARROW and _bytes([x]) > MOST_LISTED for x in sources)
+        if _bytes(layer.results) <= max(_bytes(sources), 0 if widens else _ALWAYS_FOLDED_BYTES):
             return self._evaluated(layer)
         self._sources |= dict.fromkeys(layer.results, sources)
         return None

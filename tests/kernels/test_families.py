@@ -51,7 +51,11 @@ FAMILIES = {
         2,
         {"row reduction", "quantization", "matmul"},
     ),
-    "between convolutions": (layers.between_convolutions, 2, {"resize", "pooling"}),
+    "between convolutions": (
+        layers.between_convolutions,
+        2,
+        {"gather", "concatenation", "column reduction"},
+    ),
 }
 
 
@@ -135,6 +139,17 @@ def test_a_family_matches_onnx_runtime_and_stays_within_its_buffers(family):
     assert family != "strassen" or {x.variant for x in own.values()} == {"strassen"}
     assert_alike(exact, ours, graph.sample_inputs())
     assert_within_buffers(tuner, chosen)
+
+
+def test_a_few_quantized_weights_are_right_in_a_depthwise_convolution(tuner):
+    """So few are turned into floats when the model is read, while the image stays bytes."""
+    graph = layers.Graph(SEED)
+    x = graph.input(1, 6, 9, 9, dtype=np.uint8)
+    x = graph.add("DequantizeLinear", x, np.float32(0.02), np.uint8(120))
+    weights = graph.add("DequantizeLinear", graph.values((6, 1, 3, 3), np.int8), np.float32(0.01))
+    path = graph.save([graph.add("Conv", x, weights, group=6)])
+    exact, ours, _, _ = build(tuner, model_file(path))
+    assert_alike(exact, ours, graph.sample_inputs())
 
 
 def test_threads_that_take_each_others_work_give_the_bits_of_one_thread():

@@ -257,7 +257,8 @@ class _Product:
         if factor is None:
             self.operands.add("weights", self.weight_term, order)
             return KernelWeights("f32", True)
-        if not (factor.stored.is_constant and factor.zero.is_constant and factor.kind):
+        is_constant = factor.stored.is_constant and factor.zero.is_constant
+        if not is_constant or factor.kind not in ("i8", "u8"):
             raise Unsupported
         stored = evaluate(factor.stored, order)
         values = (stored.view(np.uint8) if factor.kind == "u8" else stored).astype(np.int32)
