@@ -16,7 +16,7 @@ from typing import BinaryIO
 from ...system.files import replacing
 
 _MAGIC = b"ML\xefR"
-_ALIGNED_SECTION = 0x80
+_RESOURCES, _ALIGNED_SECTION = 5, 0x80
 _HEAP_ALIGNMENT = 16
 _SMALLEST_PAGE = 4096
 _LEAST_MAPPED_BYTES = max(4 * _SMALLEST_PAGE, mmap.PAGESIZE)
@@ -73,13 +73,17 @@ def _skip_header(file: BinaryIO) -> int:
 
 
 def _largest_alignment(file: BinaryIO) -> int:
-    """A section holds its kind, its length, perhaps an alignment and filler, and then its data."""
+    """A section holds its kind, its length, perhaps an alignment and filler, and then its data.
+
+    One that needed no filler names no alignment, though the resources in it rely on one.
+    """
     size, largest = file.seek(0, io.SEEK_END), 1
     _skip_header(file)
     while kind := file.read(1):
         length = _number(file)
         alignment = max(_number(file), 1) if kind[0] & _ALIGNED_SECTION else 1
-        largest = max(largest, alignment)
+        relied_on = file.tell() & -file.tell() if kind[0] == _RESOURCES and length else 1
+        largest = max(largest, alignment, min(relied_on, _SMALLEST_PAGE // 2))
         file.seek(min(file.tell() + -file.tell() % alignment + length, size))
     return largest
 

@@ -12,8 +12,8 @@ from tiletune.compiler.iree import compiler, mlir
 ALIGNMENT = 2048
 
 
-def module_of(count, filler=0):
-    digits = (ALIGNMENT.to_bytes(4, "little") + np.arange(count, dtype="f").tobytes()).hex()
+def module_of(count, filler=0, alignment=ALIGNMENT):
+    digits = (alignment.to_bytes(4, "little") + np.arange(count, dtype="f").tobytes()).hex()
     module = mlir.parse(
         f"""module attributes {{test.filler = "{"x" * (200 + filler)}"}} {{
           util.global @w = dense_resource<w> : tensor<{count}xf32> }}
@@ -42,6 +42,15 @@ def test_stock_iree_reads_what_we_save(awkward):
     mlir.save(module, Path("saved.mlirbc"))
     command = [compiler._PROGRAMS / "iree-compile", "saved.mlirbc", "--compile-to=input"]
     assert digits in subprocess.check_output(command, text=True)
+
+
+def test_resources_that_need_no_filler_are_padded_too():
+    sizes = set()
+    for filler in range(64):
+        module = module_of(64, filler, alignment=64)[0]
+        mlir.save(module, Path("saved.mlirbc"))
+        sizes.add(Path("saved.mlirbc").stat().st_size)
+    assert min(sizes) >= 4 * 4096
 
 
 def test_we_read_what_others_save_and_leave_it_as_it_is(awkward):
