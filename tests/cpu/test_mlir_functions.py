@@ -153,7 +153,7 @@ LINALG = {
           %point = arith.constant 120 : i8
           %room = tensor.empty() : tensor<6x20xi8>
           %bytes = iree_linalg_ext.quantize_affine <indexing_maps = [{SCALED}],
-            quant_min = 0 : i64, quant_max = 255 : i64, storage_unsigned, zp_unsigned>
+            quant_min = 0, quant_max = 255, storage_unsigned, zp_unsigned>
             ins(%x, %scale, %point : {A}, f32, i8) outs(%room : tensor<6x20xi8>) -> tensor<6x20xi8>
           %a = iree_linalg_ext.dequantize_affine <indexing_maps = [{SCALED}],
             input_unsigned, zp_unsigned>

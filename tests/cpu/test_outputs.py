@@ -42,15 +42,15 @@ def test_a_proposed_recipe_that_does_not_compile_gives_way_to_the_next(tiletune,
 
 
 def test_so_does_one_that_fails_only_when_its_code_is_generated(tiletune, monkeypatch):
-    finish, attempts = Builds.finish_model, []
+    module, attempts = Builds.module, []
 
     def fail_at_first(*arguments):
         attempts.append(arguments)
         if len(attempts) == 1:
             raise CompileError(Exit("failed", 1, '<unknown>:0: error: loc("/dense"): too large'))
-        finish(*arguments)
+        return module(*arguments)
 
-    monkeypatch.setattr(Builds, "finish_model", fail_at_first)
+    monkeypatch.setattr(Builds, "module", fail_at_first)
     said = tiletune("compile", transformer()[0], "--auto-tiles", "-o", "out.vmfb").err
     assert "recipe kernels left out: IREE cannot compile it at the layer /dense: too large" in said
     assert len(attempts) == 2
@@ -59,7 +59,7 @@ def test_so_does_one_that_fails_only_when_its_code_is_generated(tiletune, monkey
 
 @pytest.mark.parametrize("target", ["cpu", "apple-m1", "apple-m1-gpu"])
 def test_an_unknown_key_under_hardware_is_refused_with_the_files_name(target, tiletune):
-    platform = Tuner(target).platform.to_json()
+    platform = Tuner(target).platform.partial.to_json()
     platform["hardware"]["l4_bytes"] = 2**20
     words = ["--import-tiles", tiles(platform=platform), "-o", "out.vmfb"]
     said = tiletune("compile", write(KINDS["matmul"]), *words, code=2).err

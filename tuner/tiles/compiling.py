@@ -12,6 +12,7 @@ from ...compiler.iree.compiler import (
     BYTECODE,
     CONFIGURED,
     KEEP_F64,
+    ONLY_KERNELS,
     WITHOUT_WEIGHTS,
     CompileError,
     compile_file,
@@ -134,6 +135,7 @@ def export_spec(
     flags += [f"--iree-parameter-import-maximum-size={2**62}"] if flags else []
     if file.is_onnx or file.dims or recipes.KERNELS in tiles.recipe:
         source, flags = spec.with_suffix(".model.mlirbc"), [KEEP_F64]
+    flags += ONLY_KERNELS if builds.kernel_graph(tiles.recipe) else ()
     beside = spec.with_suffix(".recipe.mlir") if script else None
     for_kernels = recipes.kernel_script(tiles.recipe)
     kernel_copy = spec.with_suffix(".kernels.mlir") if for_kernels else None
