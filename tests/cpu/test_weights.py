@@ -33,7 +33,7 @@ def test_a_large_model_gets_its_weights_and_its_tiles(recipe, tiletune, tuner):
     file = onnx_model(nodes, [8, DEPTH], [8, COLUMNS], {"w": w, "b": b})
     steps = () if recipe == "none" else (recipe,)
     with tuner.builds(model_file(file)) as builds:
-        assert builds.configured(steps).stat().st_size < 1.5 * w.nbytes  # As text, twice.
+        assert builds.mlir(steps).stat().st_size < 1.5 * w.nbytes  # As text, twice.
         [dispatch] = builds.dispatches(steps)
     modules = []
     for scheme in tuner.target.space.schemes(dispatch.signature)[:2]:
@@ -70,9 +70,9 @@ def test_dispatches_fit_whatever_layout_the_last_compile_gives_memory(recipe, tu
     file = onnx_model([*nodes, ("Sin", "t", "y")], [7, DEPTH], [9, 7], {"w": w, "b": b})
     honest = Builds._compile
 
-    def spread_out(self, source, output, stage, *flags, **options):
+    def spread_out(self, source, output, *flags, **options):
         wider = ["--iree-stream-resource-min-offset-alignment=4096"] * (output.suffix == ".vmfb")
-        honest(self, source, output, stage, *flags, *wider, **options)
+        honest(self, source, output, *flags, *wider, **options)
 
     monkeypatch.setattr(Builds, "_compile", spread_out)
     with tuner.builds(model_file(file)) as builds:
