@@ -136,6 +136,7 @@ def test_a_family_matches_onnx_runtime_and_stays_within_its_buffers(family):
     assert not [signature.summary for signature in left if signature.reductions]
     own = {x: scheme for x, scheme in chosen.items() if x.family in names}
     assert "planes" not in family or all(x.kernel.planar for x in own)
+    assert family != "4-bit matmul" or {x.kernel.weights for x in own} == {"u4"}
     assert family != "strassen" or {x.variant for x in own.values()} == {"strassen"}
     assert_alike(exact, ours, graph.sample_inputs())
     assert_within_buffers(tuner, chosen)
@@ -149,7 +150,7 @@ def test_a_few_quantized_weights_are_right_in_a_depthwise_convolution(tuner):
     weights = graph.add("DequantizeLinear", graph.values((6, 1, 3, 3), np.int8), np.float32(0.01))
     path = graph.save([graph.add("Conv", x, weights, group=6)])
     exact, ours, _, _ = build(tuner, model_file(path))
-    assert_alike(exact, ours, graph.sample_inputs())
+    assert_alike(exact, lambda x: [ours(x)], graph.sample_inputs())
 
 
 def test_threads_that_take_each_others_work_give_the_bits_of_one_thread():

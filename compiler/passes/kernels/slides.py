@@ -57,14 +57,20 @@ class Slides:
         return [self._slide(self._steps[i], axis) for i, axis in self._positions.items()]
 
     def _axes(self, image: Scalar) -> list[int]:
-        """Pixels after a sliding axis slide too, with one tap, so that channels stay innermost."""
+        """Pixels after a sliding axis slide too, with one tap, so that channels stay innermost.
+
+        So do the lines of a group's plane, which a kernel may then read where it lies.
+        """
         sliding, pair = window_axes(self._nest), factors(self._nest)
         if not sliding or (pair is None and sliding[0] < 2):
             return sliding
         weights, rank = (loops_of(pair[1]) if pair else None) or set[int](), self._nest.result.rank
-        later = range(sliding[0], len(self._steps))
-        pixels = [i for i in later if any(x < rank and x not in weights for x in self._steps[i])]
-        return sorted({*sliding, *pixels})
+        written = {i: x for i, steps in enumerate(self._steps) for x in steps if x < rank}
+        pixels = [i for i, x in written.items() if x not in weights]
+        group = min((i for i, x in written.items() if x in weights), default=len(self._steps))
+        plane = [i for i in pixels if i > group]
+        later = [i for i in pixels if i > sliding[0]]
+        return sorted({*sliding, *later, *(plane if len(plane) == 2 else ())})
 
     def _slide(self, steps: dict[int, int], position: Axis) -> TracedSlide:
         rank = self._nest.result.rank
