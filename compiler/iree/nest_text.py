@@ -54,8 +54,8 @@ def write_pad(around: Surroundings, pad: Pad) -> Tensor:
     def listed(shape: Shape) -> str:
         return f"[{', '.join(str(n) if is_fixed(n) else around.sizes.index(n) for n in shape)}]"
 
-    # IREE moves a change of layout through a `tensor.pad`, but not through an insertion.
-    if set(pad.spacing) == {1} and all(map(is_fixed, (*pad.before, *after))):
+    # IREE moves a change of layout through a `tensor.pad`, but only if its sizes are fixed.
+    if set(pad.spacing) == {1} and is_fixed(*pad.result.shape, *pad.before, *after):
         positions = ", ".join(f"{text.new_name()}: index" for _ in after)
         fill = f"tensor.yield {around.on_host(pad.fill)} : {source.element}"
         amounts = f"low{listed(pad.before)} high{listed(tuple(after))}"

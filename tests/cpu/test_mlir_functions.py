@@ -62,12 +62,13 @@ LINALG = {
     "an_op_that_stays": (
         f"""(%a: {A}, %b: {B}) -> {C} {{
           {PRODUCT}
-          %sorted = iree_linalg_ext.sort dimension(1) ins(%c : {C}) outs(%zeros : {C}) {{
+          %empty = tensor.empty() : {C}
+          %sorted = iree_linalg_ext.sort dimension(1) ins(%c : {C}) outs(%empty : {C}) {{
             ^bb0(%x: f32, %y: f32):
               %less = arith.cmpf olt, %x, %y : f32
               iree_linalg_ext.yield %less : i1
           }} -> {C}
-          %r = linalg.softmax dimension(1) ins(%sorted : {C}) outs(%zeros : {C}) -> {C}
+          %r = linalg.softmax dimension(1) ins(%sorted : {C}) outs(%empty : {C}) -> {C}
           return %r : {C} }}""",
         [FACTORS],
         {"matmul", "softmax"},

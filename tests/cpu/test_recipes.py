@@ -128,7 +128,8 @@ def test_onnx_layers_reach_iree_under_linalgs_names(batch, tuner):
         "pooling_nchw_max",
         "pooling_nchw_sum",
     )
-    assert [names[op] for op in (*ops, "matmul", "pad")] == [2, 1, 1, 1, 1, 3]
+    assert [names[op] for op in (*ops, "matmul")] == [2, 1, 1, 1, 1]
+    assert names["pad"] == (3 if batch == 1 else 0)
 
 
 def test_channels_last_holds_for_arguments(tuner):
