@@ -108,9 +108,8 @@ def _generic(around: Surroundings, nest: Nest, body: Scalar, out: Tensor) -> Ten
         if part in given or part.op == "total":
             return given.get(part, arguments[-1].name)
         if part.op == "loop":
-            return text.index(
-                f"arith.index_cast {text.index(f'linalg.index {part.detail} : index')} : index to i64"
-            )
+            position = text.index(f"linalg.index {part.detail} : index")
+            return text.index(f"arith.index_cast {position} : index to i64")
         at = [text.index(f"arith.index_cast {name_of(x)} : i64 to index") for x in part.args]
         table = tables[part.detail]
         return text.index(f"tensor.extract {table.name}[{', '.join(at)}] : {table.type}")

@@ -249,8 +249,9 @@ class _Reader:
             axis = self._size(op.operands[1])
             if isinstance(axis, int):
                 return lift(self.tensor(op.operands[0]).shape[axis], "i64")
-        if op.name == "tensor.extract" and (table := self.tensor(op.operands[0])).count == 1:
-            if is_floating(table.type) or table.data is not None:
+        if op.name == "tensor.extract":
+            table = self.tensor(op.operands[0])
+            if table.count == 1 and (is_floating(table.type) or table.data is not None):
                 return table.at(*[0] * table.rank)
         if op.name == "affine.apply":
             return lift(
@@ -353,7 +354,6 @@ def _contents(op: Operation | None) -> Any:
         name = op.attributes["global"].value
         variables = (x for x in children(op.parent.parent) if x.name == "util.global")
         variable = next(x for x in variables if symbol(x) == name)
-        return (
-            variable.attributes["initial_value"] if "initial_value" in variable.attributes else None
-        )
+        is_set = "initial_value" in variable.attributes
+        return variable.attributes["initial_value"] if is_set else None
     return op.attributes["value"] if op is not None and op.name == "arith.constant" else None

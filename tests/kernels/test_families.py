@@ -91,7 +91,7 @@ class MatMulNBits(OpRun):
 
 
 def exact_model(path):
-    """ONNX Runtime; or ONNX's evaluator, where that would round inputs or saturate sums of bytes."""
+    """ONNX Runtime, unless it would round inputs or saturate sums of bytes: then ONNX's own."""
     model = onnx.load(path)
     if any(
         node.op_type == "MatMulInteger" or "accuracy_level" in (x.name for x in node.attribute)

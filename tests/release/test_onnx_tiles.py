@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 
 import onnx
-import pytest
 
-from tests.support.networks import classifier
+from tests.support.networks import classifier, transformer
 from tests.support.onnx_graphs import assert_same, reference
 from tests.support.programs import require
+from tiletune.models.tiles import Entry, Tiles
 from tiletune.runtime import load
 from tiletune.tuner.api import Tuner, model_file
 from tiletune.tuner.targets.cpu import devices
@@ -36,6 +36,13 @@ def test_a_scheme_follows_its_layer_and_a_lost_dispatch_gives_way_to_kernels():
     for family in ("convolution", "pooling", "softmax"):
         assert new[family] == old[family]
     assert (old["matmul"]["variant"], new["matmul"]["variant"]) == ("strassen", "direct")
+
+
+def test_without_kernels_the_cost_model_proposes_for_a_lost_dispatch():
+    tiles = Tiles(dispatches={"gone": Entry(signature="0" * 32, scheme={"tile-sizes": {}})})
+    with Tuner("apple-m1-gpu").builds(model_file(transformer()[0])) as builds:
+        applied = apply_tiles(builds, tiles, None)
+    assert applied.proposed and "proposals take their place" in applied.warnings[0]
 
 
 def test_a_file_with_a_withdrawn_scheme_compiles_to_the_right_results(tiletune):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from ...compiler.backend import Backend
@@ -15,7 +16,9 @@ from ...models.platform import PartialPlatform, Platform
 from ...models.tiles import Entry, Pick, Tiles
 from ...models.values import Json
 from ...system.files import read_json
+from ..advice.advisor import Advisor
 from ..targets.iree_target import parse_tiles
+from ..targets.registry import target_for
 from ..targets.target import Target
 
 Propose = Callable[[Sequence[Dispatch]], Sequence[Pick]]
@@ -62,8 +65,11 @@ def apply_tiles(builds: Builds, tiles: Tiles, propose: Propose | None) -> Applie
     """Entries come first, those that say `default` too. `propose` is asked about the rest."""
     backend, warnings = builds.backend, _platform_warnings(tiles.platform, builds.backend.platform)
     if _has_outlived_its_dispatches(builds, tiles):
-        tiles = tiles.model_copy(update={"recipe": (KERNELS,)})
-        warnings.append("some of the file's dispatches no longer exist; kernels take their place")
+        if (KERNELS,) in builds.recipes():
+            tiles, successors = tiles.model_copy(update={"recipe": (KERNELS,)}), "kernels"
+        else:
+            propose, successors = propose or partial(_predicted, backend.platform), "proposals"
+        warnings.append(f"some of the file's dispatches are gone; {successors} take their place")
     applied = Applied(tiles, builds.dispatches(tiles.recipe), warnings=warnings)
     keys = {x.signature.key for x in applied.dispatches if x.signature}
     orphans = {
@@ -107,18 +113,21 @@ def apply_tiles(builds: Builds, tiles: Tiles, propose: Propose | None) -> Applie
 def _has_outlived_its_dispatches(builds: Builds, tiles: Tiles) -> bool:
     """The linalg of an ONNX model depends on the release that read it, and so do its signatures."""
     wanted = {x.signature for x in tiles.dispatches.values() if x.signature and x.scheme}
-    if KERNELS in tiles.recipe or not wanted or (KERNELS,) not in builds.recipes():
-        return False
-    if not isinstance(builds.source, GraphSource):
+    if KERNELS in tiles.recipe or not wanted or not isinstance(builds.source, GraphSource):
         return False
     present = {x.signature.key for x in builds.dispatches(tiles.recipe) if x.signature}
     return not wanted <= present
 
 
+def _predicted(platform: Platform, dispatches: Sequence[Dispatch]) -> list[Pick]:
+    """By the cost model alone, with no store."""
+    return list(map(Advisor(target_for(platform), None).pick, dispatches))
+
+
 def _of_the_same_layer(
     backend: Backend, dispatch: Dispatch, orphans: dict[str, Entry]
 ) -> list[str]:
-    """A kernel's key changes with what it fuses. Its name still tells its family, sizes and types."""
+    """A kernel's key changes with what it fuses. Its name keeps its family, sizes and types."""
     signature, stem = dispatch.signature, (dispatch.name or "").rpartition("_")[0]
     if signature is None or signature.kernel is None:
         return []
