@@ -66,9 +66,9 @@ def piper(path):
 
 
 def kokoro(path):
-    """The style is seeded noise, and no real voice."""
+    """The style is all zeros, and no real voice."""
     ids_of = json.loads(path.with_name("tokenizer.json").read_text())["model"]["vocab"]
-    style = np.random.default_rng(0).standard_normal((1, 256), np.float32) / 10
+    style = np.zeros((1, 256), np.float32)
     found, by_length = [], sorted(SENTENCES, key=len)
     for sentence in (by_length[2], by_length[20], by_length[80]):
         ids = [ids_of[x] for x in f"${media.phonemes(sentence, 'en-us')}$" if x in ids_of]
