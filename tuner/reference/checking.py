@@ -131,6 +131,7 @@ class Reference:
         except _Died as cause:
             return {"status": "differs", "detail": f"by not running: {cause}"}
         differing = [i for i, x in enumerate(findings) if x.status == "differs"]
+        differing.sort(key=lambda i: request.samples[i].arrays.stat().st_size)
         if differing and not any(x.status == "fault" for x in findings):
             again = request.model_copy(
                 update={"samples": tuple(request.samples[i] for i in differing)}

@@ -11,6 +11,8 @@ OF_OUTPUTS = {"float64": 1e-9, "float32": 1e-3, "float16": 4e-3, "bfloat16": 3e-
 OF_LAYERS = OF_OUTPUTS | {"float32": 2e-4}
 _SAMPLED = 2**14
 _MASK_VALUES = 1e30
+_FAINTEST_ROW = 1e-3
+"""A sigmoid is exact to about 1e-7 of 1, and so its small results have few right digits."""
 
 
 def holds_floats(array: Array) -> bool:
@@ -41,7 +43,8 @@ def wrong_elements(
             return differs & ~((np.abs(ours - theirs) <= slack) & (np.asarray(slack) > 0))
         sizes = np.abs(theirs)
         plain = np.where(sizes < _MASK_VALUES, sizes, 0)
-        rows = np.maximum(plain.max(-1, keepdims=True, initial=0), typical_size(plain))
+        least = max(typical_size(plain), _FAINTEST_ROW * min(plain.max(initial=0), 1))
+        rows = np.maximum(plain.max(-1, keepdims=True, initial=0), least)
         allowed = tolerances.get(wanted.dtype.name, 0) * np.maximum(rows, sizes) + slack + 1e-12
         close = np.abs(ours - theirs) <= allowed
     same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))

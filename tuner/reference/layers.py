@@ -16,13 +16,15 @@ from ...runtime.buffers import Array
 from ..measuring.tensors import relative_error
 from .closeness import OF_LAYERS, first_mismatch, mismatch
 from .engines import NotComputed, Rejected
-from .messages import Arrays, Finding, Findings, LayerRequest, Sample
+from .messages import Arrays, Finding, Findings, LayerRequest
 from .outputs import first_call
 from .segments import Segment
 from .stepping import Key, NodeRun, Stepper, Tensors
 
 _NOISE_FACTOR = 3
 """Two builds whose roundings differ are about equally far from the reference."""
+_MOST_STORED_BYTES = 2**31
+"""All tensors of a call are in memory at once."""
 
 
 class Walk:
@@ -81,10 +83,11 @@ class Walk:
         return Segment(self._stepper, ordered, result, given, self._varying, self._rounds_inputs)
 
 
-def _finding(request: LayerRequest, stepper: Stepper, sample: Sample) -> Finding:
-    arrays = Arrays.of(sample)
+def _finding(
+    request: LayerRequest, stepper: Stepper, arrays: Arrays, results: list[Array]
+) -> Finding:
+    """`results` are those of the build that gives out its tensors."""
     names, shipped = first_call(request.module, request.options, arrays.inputs)
-    results = first_call(request.exposing_module, request.options, arrays.inputs)[1]
     outputs, definitions = results[: len(names)], _definitions(stepper.model.graph)
     stored = {
         x.name: (x.layer, array)
@@ -129,9 +132,20 @@ def _definitions(graph: Any) -> Counter[str]:
 
 
 def main(request: LayerRequest) -> Findings:
-    stepper, findings = Stepper(request.file), list[Finding]()
+    """The samples grow. Once one has shown that rounding alone moves the outputs, those that would
+    fill the memory are left out."""
+    stepper, findings, growth = Stepper(request.file), list[Finding](), 0.0
     for sample in request.samples:
-        findings.append(_finding(request, stepper, sample))
+        size = sample.arrays.stat().st_size
+        if growth * size > _MOST_STORED_BYTES:
+            detail = "rounding moves its outputs, and its layers are too large to compare"
+            findings.append(Finding(status="undecided", detail=detail))
+            continue
+        arrays = Arrays.of(sample)
+        results = first_call(request.exposing_module, request.options, arrays.inputs)[1]
+        growth = sum(x.nbytes for x in results) / size
+        findings.append(_finding(request, stepper, arrays, results))
+        del results
         if findings[-1].status == "fault":
             break
     return Findings(findings=tuple(findings))
