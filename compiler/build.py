@@ -4,8 +4,8 @@
                    ├─► prepared ─► lowered ─► iree/ writes MLIR ─► the stock compiler
     MLIR ─► mlir/ ─┘
 
-`model_file.py` reads a file and prepares its graph, once. `builds.py` takes the other steps for each
-recipe and set of schemes, and keeps what they give.
+`model_file.py` reads a file and prepares its graph, once. `builds.py` takes the other steps for
+each recipe and set of schemes, and keeps what they give.
 """
 
 from collections.abc import Callable, Sequence
@@ -42,7 +42,7 @@ def prepared(graph: Graph) -> Graph:
 def lowered(
     graph: Graph, sizes: DynamicSizes, processor: Processor | None, kernels: bool, rounds: bool
 ) -> Graph:
-    """The stages for one machine. Layers that are left without a kernel become IREE's dispatches."""
+    """The stages for one machine. Layers left without a kernel become IREE's dispatches."""
     typical = typical_of(graph, sizes)
     selection = processor and kernels and Selection(typical, processor.lanes, rounds)
     stages: list[Stage] = [

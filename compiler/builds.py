@@ -140,8 +140,7 @@ class Builds:
     def program(
         self, recipe: Recipe, schemes: Schemes | None = None, with_kernel_schemes: bool = False
     ) -> Program:
-        """The model as IREE configures it, without its weights, with the schemes of its dispatches."""
-
+        """The model as IREE configures it, with its dispatches' schemes and without weights."""
         own = self._of_kernels(recipe, schemes or {}) if with_kernel_schemes else {}
 
         def write(path: Path) -> None:

@@ -40,7 +40,8 @@ class _Printer:
         if isinstance(layer, KernelCall):
             return f"kernel {kernel_signature(layer.kernel).summary} ({self._listed(layer.inputs)})"
         own = (getattr(layer, field.name) for field in fields(layer)[3:])
-        return f"{type(layer).__name__.lower()}({self._listed(x for x in own if not isinstance(x, Graph))})"
+        arguments = self._listed(x for x in own if not isinstance(x, Graph))
+        return f"{type(layer).__name__.lower()}({arguments})"
 
     def _listed(self, items: Iterable[Any]) -> str:
         return ", ".join(map(self._text, items))

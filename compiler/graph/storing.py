@@ -68,7 +68,7 @@ class _GraphPickler(pickle.Pickler):
         if not isinstance(obj, np.ndarray):
             return None
         array: Array = np.asarray(obj)
-        distinct = array[tuple(slice(None if step else 1) for step in array.strides) + (...,)]
+        distinct = array[(*(slice(None if step else 1) for step in array.strides), ...)]
         order = sorted(range(array.ndim), key=lambda axis: -distinct.strides[axis])
         dense = np.asarray(distinct.transpose(order), order="C")
         if (key := (dense.ctypes.data, dense.nbytes)) not in self._written:

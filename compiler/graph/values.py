@@ -25,9 +25,11 @@ from .elements import (
     is_unsigned,
     limits,
 )
+from .size_folding import folded_size
 from .sizes import Expression, Shape, Size
 
 _UNSIGNED_ORDERING = 4
+_UNCHANGED_BY_ZERO = ("addi", "subi", "subf", "ori", "xori", "shli", "shrsi", "shrui")
 
 
 @dataclass(eq=False)
@@ -262,7 +264,7 @@ def apply(op: str, *args: Scalar, to: Type | None = None, predicate: int | None 
     known = [arg.size for arg in args if arg.size is not None]
     if (
         len(known) == len(args)
-        and (size := _of_sizes(op, args[0].type, predicate, known)) is not None
+        and (size := folded_size(op, args[0].type, predicate, known)) is not None
     ):
         return lift(size, kind)
     simpler = _without_identity(op, args)
@@ -330,9 +332,7 @@ def _without_identity(op: str, args: tuple[Scalar, ...]) -> Scalar | None:
     name, first, last = op.removeprefix("arith."), args[0], args[-1]
     if name == "select" and (first.op == "number" or args[1] is last):
         return last if first.is_number(0) else args[1]
-    if name in ("addi", "subi", "subf", "ori", "xori", "shli", "shrsi", "shrui") and last.is_number(
-        0
-    ):
+    if name in _UNCHANGED_BY_ZERO and last.is_number(0):
         return first
     if name in ("muli", "mulf", "divf", "divsi", "divui") and last.is_number(1):
         return first
@@ -343,32 +343,3 @@ def _without_identity(op: str, args: tuple[Scalar, ...]) -> Scalar | None:
     if name == "andi" and first.type == "i1" and any(arg.is_number(1) for arg in args):
         return last if first.is_number(1) else first
     return None
-
-
-def _of_sizes(op: str, kind: Type, predicate: int | None, args: list[Size]) -> Size | None:
-    name, a, b = op.removeprefix("arith."), args[0], args[-1]
-    if name == "select":
-        return sizes.choose(*args)
-    if name == "cmpi" and predicate is not None and predicate <= INTEGER_PREDICATES[">="]:
-        same = sizes.equal(a, b)
-        orderings = sizes.less(a, b), sizes.at_most(a, b), sizes.less(b, a), sizes.at_most(b, a)
-        return (same, 1 - same, *orderings)[predicate]
-    if kind == "i1":
-        logic = {
-            "andi": sizes.all_of(a, b),
-            "ori": sizes.any_of(a, b),
-            "xori": 1 - sizes.equal(a, b),
-        }
-        return logic.get(name)
-    if is_unsigned(kind):
-        return None
-    if name == "divsi" and sizes.lowest(b) >= 0:
-        return sizes.choose(sizes.at_most(0, a), a // b, -(-a // b))
-    functions: dict[str, Callable[[Size, Size], Size]] = {
-        "addi": lambda x, y: x + y,
-        "subi": lambda x, y: x - y,
-        "muli": lambda x, y: x * y,
-        "maxsi": sizes.largest,
-        "minsi": sizes.smallest,
-    }
-    return functions[name](a, b) if name in functions else None

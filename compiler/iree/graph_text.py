@@ -35,7 +35,8 @@ from .counters import Counters
 from .executables import dispatch, executable, packed
 from .mlir import quoted
 from .nest_text import write_concat, write_nest, write_pad
-from .size_text import SizeWriter, write_scalar
+from .scalar_text import write_scalar
+from .size_text import SizeWriter
 
 
 @dataclass
@@ -264,7 +265,8 @@ class BodyWriter:
         _, *results = text.emit_several(
             kinds[:-1],
             f"scf.while ({starts}) : ({types}, i1) -> ({types}) {{\n"
-            f"scf.condition({flag.name}) {_listed(before)}\n}} do {{\n^bb0({arguments}):\n{body}\n}}",
+            f"scf.condition({flag.name}) {_listed(before)}\n"
+            f"}} do {{\n^bb0({arguments}):\n{body}\n}}",
         )
         return self.sized(loop.results, results)
 

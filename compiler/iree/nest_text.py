@@ -10,7 +10,8 @@ from ..graph.values import Scalar, Value
 from . import linalg
 from .builder import Builder, Tensor
 from .named_ops import NamedOp, named_op
-from .size_text import SizeWriter, write_scalar
+from .scalar_text import write_scalar
+from .size_text import SizeWriter
 
 
 class Surroundings(Protocol):

@@ -1,4 +1,4 @@
-"""Turns the checks of data into one number that the host reads at the end, so that it waits once."""
+"""Turns the checks of data into one number, read at the end, so that the host waits once."""
 
 from dataclasses import replace
 from itertools import count

@@ -17,7 +17,7 @@ from .kernels.routines import routine_kernel
 def replace_routines(
     graph: Graph, typical: Callable[[Size], int], by_kernels: bool, selects: bool
 ) -> Graph:
-    """IREE has no good code for these, so even a build with its own dispatches takes the kernels.
+    """IREE has no good code for these, so even a build of its own dispatches takes the kernels.
 
     If a later stage `selects` kernels, it gets the appends, and fuses formulas into them.
     """

@@ -1,4 +1,4 @@
-"""Divides a graph's layers among kernels. Each region is an anchor and the layers that follow it."""
+"""Divides a graph's layers among kernels. A region is an anchor and the layers that follow it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

@@ -123,7 +123,7 @@ class _Selector:
         return self._go_through(every[1:])
 
     def _spread_inputs(self, product: Layer) -> bool:
-        """Stores those that are broadcast, as an enlarged image is. Tells whether there were any."""
+        """Stores those that are broadcast, as an enlarged image is. Tells if there were any."""
         layers = ((x, self._flow.makers.get(x)) for x in product.inputs)
         values = [layer.source if isinstance(layer, Pad) else x for x, layer in layers]
         plain = (self._is_stored, self._flow.is_constant, self._only_rearranged)
