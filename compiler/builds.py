@@ -16,7 +16,7 @@ from ..models.scheme import Scheme
 from ..models.signature import Signature, kernel_signature
 from ..models.typical import DynamicSizes
 from ..models.values import Json
-from ..runtime.description import Build
+from ..runtime.description import BuildInfo
 from ..system.memory import release_freed_memory
 from ..system.module_cache import ModuleCache
 from .backend import Backend, flags_for
@@ -97,7 +97,7 @@ class Builds:
         return None if has_own else graph
 
     def mlir(
-        self, recipe: Recipe, schemes: Schemes | None = None, build: Build | None = None
+        self, recipe: Recipe, schemes: Schemes | None = None, build: BuildInfo | None = None
     ) -> Path:
         """What the compiler is given. `build` is what the module will say of itself."""
         own = self._of_kernels(recipe, schemes or {})
@@ -173,7 +173,7 @@ class Builds:
         listing = self._derived([recipe, self.function, with_probes], ".json", write)
         return _DISPATCHES.validate_json(listing.read_bytes())
 
-    def module(self, recipe: Recipe, schemes: Schemes, build: Build | None = None) -> Path:
+    def module(self, recipe: Recipe, schemes: Schemes, build: BuildInfo | None = None) -> Path:
         own = self._of_kernels(recipe, schemes)
         others = {key: scheme for key, scheme in schemes.items() if "variant" not in scheme}
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from ..models.errors import BadInput, TiletuneError, missing_extra
 from ..models.typical import Typical
-from ..models.values import Value
+from ..models.values import Record
 
 DEEPEST_RECURSION = 20_000
 """Sizes and bounds are followed back through all of a model's layers."""
 
 
-class ImportRequest(Value):
+class ImportRequest(Record):
     source: Path
     output: Path
     is_onnx: bool
@@ -25,7 +25,7 @@ class ImportRequest(Value):
     untrusted: bool
 
 
-class ImportResult(Value):
+class ImportResult(Record):
     error: str | None = None
     field: str | None = None
     bad_input: bool = True

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from ..models.errors import BadInput, missing_extra
 from ..models.typical import Typical, typical_words
-from ..models.values import Value, digest
+from ..models.values import Record, digest
 from ..system.children import run
 from ..system.files import file_digest, read_text, replacing, require_file
 from ..system.module_cache import ModuleCache
@@ -32,7 +32,7 @@ _BYTECODE_MAGIC = b"ML\xefR"
 _EXTERNAL_DATA_KEY = b"\x08location"
 
 
-class ModelFile(Value):
+class ModelFile(Record):
     path: Path
     name: str = Field(description="The file's name as the user knows it; its ending is the format.")
     function: str | None = None

@@ -3,10 +3,10 @@
 from pydantic import Field
 
 from .signature import Signature
-from .values import Digest, Json, Value
+from .values import Digest, Json, Record
 
 
-class Dispatch(Value):
+class Dispatch(Record):
     name: str | None = Field(default=None, max_length=512)
     calls: int = Field(default=1, ge=1, le=10**9)
     signature: Signature | None = None

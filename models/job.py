@@ -12,7 +12,7 @@ from .roofline import Demand, Rates
 from .runtime_options import RuntimeOptions
 from .tiles import Entry, Pick, Tiles
 from .typical import Typical
-from .values import Digest, Value
+from .values import Digest, Record
 from .wording import scheme_text
 from .work import Status, Timing
 
@@ -20,7 +20,7 @@ State = Literal["queued", "running", "done", "failed", "cancelled"]
 ENDED: tuple[State, ...] = ("done", "failed", "cancelled")
 
 
-class Progress(Value):
+class Progress(Record):
     phase: str = "starting"
     gain: float | None = Field(default=None, description="Estimated from dispatches timed alone.")
     waiting_for: str | None = None
@@ -31,7 +31,7 @@ Listener = Callable[[Progress, float | None], None]
 """Hears the progress, and the seconds left if the job has a budget."""
 
 
-class Row(Value):
+class Row(Record):
     """One dispatch of a report. Times are those of all its calls."""
 
     name: str
@@ -79,7 +79,7 @@ class Row(Value):
         return scheme_text(self.pick.scheme) if self.pick.scheme else None
 
 
-class SizeResult(Value):
+class SizeResult(Record):
     """The whole model against IREE's default, at some values of its dynamic sizes."""
 
     sizes: dict[str, int]
@@ -87,7 +87,7 @@ class SizeResult(Value):
     timing: Timing | None = None
 
 
-class TuningStep(Value):
+class TuningStep(Record):
     """The whole model's time, once a step from IREE's default to the result is taken."""
 
     name: str
@@ -95,7 +95,7 @@ class TuningStep(Value):
     source: Literal["measured", "derived"]
 
 
-class Difference(Value):
+class Difference(Record):
     """Of the output that differs most for its size."""
 
     absolute: float | None = Field(description="None if shapes, infinities or NaNs disagree.")
@@ -109,7 +109,7 @@ class Difference(Value):
         return f"{self.absolute:.2g} at most ({self.relative:.2g} of the largest value)"
 
 
-class Verdict(Value):
+class Verdict(Record):
     """How a build compares with its reference."""
 
     status: Literal["agrees", "differs", "unchecked"]
@@ -141,7 +141,7 @@ class Verdict(Value):
         return f"{subject} agrees with {self.reference}{how} {calls}{gap}"
 
 
-class Report(Value):
+class Report(Record):
     platform: Platform
     recipe: tuple[str, ...] = ()
     runtime: RuntimeOptions | None = Field(

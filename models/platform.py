@@ -5,13 +5,13 @@ from typing import Annotated
 
 from pydantic import Field
 
-from .values import Digest, Json, Value, digest
+from .values import Digest, Json, Record, digest
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}$")]
 Threads = Annotated[int, Field(ge=1, le=1024)]
 
 
-class PartialPlatform(Value):
+class PartialPlatform(Record):
     """As much of a platform as a user or a request states. The target fills in the rest."""
 
     target: Name | None = None
@@ -22,7 +22,7 @@ class PartialPlatform(Value):
     hardware: Json | None = None
 
 
-class Platform(Value):
+class Platform(Record):
     target: Name
     device: Name
     threads: Threads

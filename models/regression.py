@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .values import Value
+from .values import Record
 
 Floats = NDArray[np.float64]
 
 
-class Regression(Value):
+class Regression(Record):
     mean: tuple[float, ...]
     scale: tuple[float, ...]
     vectors: tuple[tuple[float, ...], ...]

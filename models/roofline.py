@@ -7,7 +7,7 @@ from pydantic import Field
 
 from .elements import ElementType, is_float, width
 from .signature import Signature
-from .values import Json, Value
+from .values import Json, Record
 
 Bound = Literal["arithmetic", "memory"]
 
@@ -20,7 +20,7 @@ _OVER_DIRECT = {
 }
 
 
-class Demand(Value):
+class Demand(Record):
     """What one call of a dispatch cannot do without, counted from its signature."""
 
     operations: float = Field(description="A multiply-add is one, as is any other scalar step.")
@@ -61,7 +61,7 @@ class Demand(Value):
         return self.weight_bytes + self.other_bytes
 
 
-class Rates(Value):
+class Rates(Record):
     """What a machine does in a second, on the threads that the model runs on."""
 
     multiply_adds: float = Field(gt=0, description="In f32. Measured on one core, times threads.")

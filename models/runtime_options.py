@@ -5,12 +5,12 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from .platform import Threads
-from .values import Value
+from .values import Record
 
 _MOST_INPUTS = 10_000
 
 
-class RuntimeOptions(Value):
+class RuntimeOptions(Record):
     threads: Threads = Field(description="At most the platform's. With 1, the caller works alone.")
     allocator: Literal["heap", "caching"] = Field(
         default="caching", description="Whether freed buffers are kept for the next call."

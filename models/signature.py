@@ -10,7 +10,7 @@ from pydantic import Field, computed_field, model_validator
 
 from .elements import ElementType, width
 from .kernels.families import Kernel
-from .values import Value, digest, is_none
+from .values import Record, digest, is_none
 
 MAX_LOOPS = 12
 MAX_OPS = 32
@@ -36,12 +36,12 @@ def strides_of(index: str) -> dict[int, int]:
     return {int(loop): int(step or 1) for loop, step in re.findall(r"d(\d+)(?: \* (\d+))?", index)}
 
 
-class Loop(Value):
+class Loop(Record):
     size: Size
     kind: Literal["parallel", "reduction"] = "parallel"
 
 
-class Operand(Value):
+class Operand(Record):
     shape: Shape
     type: ElementType
     map: Annotated[tuple[Index, ...], Field(max_length=MAX_LOOPS)] = Field(
@@ -81,7 +81,7 @@ class Operand(Value):
         return int(name) if name != self.map[dimension] and name.isdigit() else None
 
 
-class Step(Value):
+class Step(Record):
     """One scalar operation of an op's body."""
 
     op: str = Field(pattern=r"^[a-z_]{1,24}\.[a-z0-9_.]{1,32}$", examples=["arith.mulf"])
@@ -94,13 +94,13 @@ class Step(Value):
     )
 
 
-class Packing(Value):
+class Packing(Record):
     dimensions: Positions
     tiles: Shape
     permutation: Positions
 
 
-class Op(Value):
+class Op(Record):
     """One loop nest."""
 
     kind: OpKind = "generic"

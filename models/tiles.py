@@ -7,14 +7,14 @@ from pydantic import Field
 from .platform import PartialPlatform
 from .runtime_options import RuntimeOptions
 from .typical import Typical
-from .values import Digest, Json, Value
+from .values import Digest, Json, Record
 from .work import Evidence, Source
 
 VERSION = 2
 """What this release writes. It reads the earlier ones too."""
 
 
-class Pick(Value):
+class Pick(Record):
     """The scheme to use for a dispatch, and why to believe in it."""
 
     scheme: Json | None = Field(default=None, description="None leaves the compiler's default.")
@@ -36,7 +36,7 @@ class Entry(Pick):
     )
 
 
-class Tiles(Value):
+class Tiles(Record):
     version: Literal[1, 2] = VERSION
     platform: PartialPlatform = PartialPlatform()
     recipe: tuple[str, ...] = ()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from .values import Value
+from .values import Record
 
 MAX_CASES = 8
 Typical = dict[
@@ -18,7 +18,7 @@ Typical = dict[
 with fewer values than the others keeps its last one."""
 
 
-class Case(Value):
+class Case(Record):
     """A value for each dynamic size."""
 
     by_name: dict[str, int] = {}
@@ -34,7 +34,7 @@ class Case(Value):
         return " ".join(f"{name}={size}" for name, size in self.by_name.items())
 
 
-class DynamicSizes(Value):
+class DynamicSizes(Record):
     function: str | None = Field(default=None, description="Whose inputs have these sizes.")
     stateful: bool = False
     typical: Typical = {}

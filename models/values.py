@@ -13,7 +13,7 @@ Json = dict[str, Any]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 
 
-class Value(BaseModel):
+class Record(BaseModel):
     """Immutable, hashable, and strict about unknown fields."""
 
     model_config = ConfigDict(
@@ -28,8 +28,8 @@ class Value(BaseModel):
         return self.model_dump(mode="json", exclude_none=True)
 
 
-class Hyphenated(Value):
-    """A value whose JSON spells `tile_sizes` as `tile-sizes`."""
+class Hyphenated(Record):
+    """A record whose JSON spells `tile_sizes` as `tile-sizes`."""
 
     model_config = ConfigDict(alias_generator=lambda name: name.replace("_", "-"))
 

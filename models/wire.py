@@ -12,7 +12,7 @@ from .platform import Name, PartialPlatform, Platform, Threads
 from .signature import Signature
 from .tiles import Pick
 from .typical import Typical
-from .values import Digest, Json, Value
+from .values import Digest, Json, Record
 from .work import Evidence, Outcome, Source, Timing, Work
 
 MAX_BATCH = 1000
@@ -38,7 +38,7 @@ def excess(signature: Signature) -> str | None:
     return None
 
 
-class Addressed(Value):
+class Addressed(Record):
     target: Name = "cpu"
     platform: PartialPlatform | None = Field(
         default=None, description="Without it, the server's own."
@@ -62,7 +62,7 @@ class Answer(Pick):
     note: str | None = None
 
 
-class RecipeQuery(Value):
+class RecipeQuery(Record):
     recipe: tuple[Name, ...] = Field(default=(), max_length=16)
     signatures: tuple[Signature, ...] = Field(max_length=MAX_BATCH)
     calls: tuple[Calls, ...] | None = Field(default=None, max_length=MAX_BATCH)
@@ -77,20 +77,20 @@ class BatchQuery(Addressed):
     tune_misses: bool = False
 
 
-class RecipeAnswer(Value):
+class RecipeAnswer(Record):
     recipe: tuple[str, ...]
     picks: tuple[Pick, ...] = Field(description="One for each signature, in order.")
     predicted_seconds: float
 
 
-class BatchAnswer(Value):
+class BatchAnswer(Record):
     best: tuple[str, ...] = Field(description="The recipe that is predicted to be fastest.")
     recipes: tuple[RecipeAnswer, ...]
     note: str | None = None
     job: str | None = None
 
 
-class Uploaded(Value):
+class Uploaded(Record):
     id: Digest = Field(description="The hash of its content.")
     name: str
     size: int
@@ -121,7 +121,7 @@ class NewJob(Addressed):
     )
 
 
-class JobStatus(Value):
+class JobStatus(Record):
     id: str
     name: str
     state: State
@@ -135,7 +135,7 @@ class JobStatus(Value):
     created: float
 
 
-class StoredScheme(Value):
+class StoredScheme(Record):
     """A winner, with all that another installation needs to use it."""
 
     platform: Platform
@@ -148,7 +148,7 @@ class StoredScheme(Value):
     exact: bool = False
 
 
-class SchemeArchive(Value):
+class SchemeArchive(Record):
     version: Literal[1, 2] = 2
     schemes: tuple[StoredScheme, ...]
 
@@ -162,18 +162,18 @@ class Verdicts(Addressed):
     )
 
 
-class WorkerInfo(Value):
+class WorkerInfo(Record):
     name: Text
     platform: Platform
     cores: Threads = Field(description="It takes work for any thread count up to this.")
     source: Literal["measured", "simulated"]
 
 
-class Claim(Value):
+class Claim(Record):
     worker: Text
 
 
-class Claimed(Value):
+class Claimed(Record):
     job_id: Digest
     work: Work
     outcomes: tuple[Outcome, ...] = Field(description="What earlier workers finished.")
@@ -187,14 +187,14 @@ class Heartbeat(Claim):
     done: bool = False
 
 
-class Heard(Value):
+class Heard(Record):
     go_on: bool = Field(description="False once the batch is another worker's, or cancelled.")
 
 
-class Problem(Value):
+class Problem(Record):
     message: str
     field: str | None = None
 
 
-class ErrorBody(Value):
+class ErrorBody(Record):
     error: Problem

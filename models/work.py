@@ -8,7 +8,7 @@ from .platform import Platform
 from .runtime_options import RuntimeOptions
 from .signature import Signature
 from .typical import Case
-from .values import Digest, Json, Value
+from .values import Digest, Json, Record
 
 Source = Literal["measured", "simulated", "predicted", "imported", "default"]
 Evidence = Literal["none", "stand-in", "dispatch", "model", "taken-back"]
@@ -30,7 +30,7 @@ Stage = Literal["search", "final"]
 LEAST_GAIN = 1.02
 
 
-class Timing(Value):
+class Timing(Record):
     """A candidate against its baseline, usually the untuned build, timed in turn with it."""
 
     seconds: float = Field(gt=0)
@@ -44,12 +44,12 @@ class Timing(Value):
         return self.speedup >= LEAST_GAIN and self.low is not None and self.low > 1
 
 
-class Candidate(Value):
+class Candidate(Record):
     trial: Digest
     scheme: Json | None = Field(default=None, description="None is the compiler's default.")
 
 
-class DispatchWork(Value):
+class DispatchWork(Record):
     """Compile, check and time some schemes of one dispatch."""
 
     kind: Literal["dispatch"] = "dispatch"
@@ -69,7 +69,7 @@ class DispatchWork(Value):
     )
 
 
-class Build(Value):
+class Build(Record):
     """One way to compile a whole model."""
 
     trial: Digest
@@ -80,7 +80,7 @@ class Build(Value):
     )
 
 
-class ModelWork(Value):
+class ModelWork(Record):
     """Build a whole model in some ways, check each against the untuned build, and time it."""
 
     kind: Literal["model"] = "model"
@@ -115,7 +115,7 @@ class ModelWork(Value):
 Work = DispatchWork | ModelWork
 
 
-class ProfiledRun(Value):
+class ProfiledRun(Record):
     """How long the run of a profile took, which lies between these two."""
 
     least_seconds: float = Field(gt=0, description="From its first dispatch to its last.")
@@ -132,7 +132,7 @@ def scaled(
     return {name: factor * own for name, own in profile.items()}
 
 
-class Outcome(Value):
+class Outcome(Record):
     trial: Digest
     status: Status
     source: Literal["measured", "simulated"] = "measured"

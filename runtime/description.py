@@ -126,7 +126,7 @@ class Interface:
 
 
 @dataclass(frozen=True)
-class Build:
+class BuildInfo:
     """What the code needs of a machine, in LLVM's words, and how to run it."""
 
     options: Options | None

@@ -16,7 +16,7 @@ from .arguments import Binder
 from .buffers import Array
 from .context import Context
 from .decoder import Decoder
-from .description import Build, TensorSpec
+from .description import BuildInfo, TensorSpec
 from .device import Options, iree
 from .errors import CallError, LoadError
 from .forks import opening
@@ -64,7 +64,7 @@ def _unpickled(contents: bytes, request: _Request) -> "Model":
     return Model(read_contents(io.BytesIO(contents), len(contents)), request)
 
 
-def _options_here(build: Build | None, request: _Request) -> Options:
+def _options_here(build: BuildInfo | None, request: _Request) -> Options:
     """Raises `LoadError` if this machine cannot run the build."""
     if build and build.options is None:
         raise LoadError("it was built for a GPU; run it with iree-run-module")

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .description import BUILD, IN_PLACE, INTERFACE, Build, Interface, TensorSpec
+from .description import BUILD, IN_PLACE, INTERFACE, BuildInfo, Interface, TensorSpec
 from .device import iree
 from .errors import LoadError
 from .forks import opening
@@ -108,9 +108,9 @@ def interface_of(function: Any) -> Interface:
     )
 
 
-def build_of(function: Any) -> Build | None:
+def build_of(function: Any) -> BuildInfo | None:
     text = function.reflection.get(BUILD)
-    return Build.from_text(text) if text else None
+    return BuildInfo.from_text(text) if text else None
 
 
 def cause(error: Exception) -> str:

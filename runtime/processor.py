@@ -4,7 +4,7 @@ import platform
 from contextlib import suppress
 from pathlib import Path
 
-from .description import Build
+from .description import BuildInfo
 
 # The features that change what LLVM emits for arithmetic, by LLVM's name and then by Linux's.
 # The rest, such as those for cryptography, are often hidden by virtual machines, and unused.
@@ -37,7 +37,7 @@ def architecture() -> str:
     return {"arm64": "aarch64", "amd64": "x86_64"}.get(name, name)
 
 
-def obstacle(build: Build) -> str | None:
+def obstacle(build: BuildInfo) -> str | None:
     """Why the module would die of an illegal instruction here, if it would."""
     if build.architecture not in (None, architecture()):
         return f"it was built for {build.cpu} ({build.architecture}), and this is {architecture()}"

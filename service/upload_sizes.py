@@ -13,14 +13,14 @@ from typing import Any
 
 from ..compiler.iree.mlir import children, ir, load, parse
 from ..models.errors import BadInput, missing_extra
-from ..models.values import Value
+from ..models.values import Record
 from ..system import children as processes
 from ..system.sandbox import Sandbox
 
 _LIMITS = processes.Limits(seconds=300, memory_bytes=16 * processes.GIB)
 
 
-class Sizes(Value):
+class Sizes(Record):
     names: tuple[str, ...] = ()
     error: str | None = None
 

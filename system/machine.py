@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from ..models.values import Value
+from ..models.values import Record
 
 
-class Machine(Value):
+class Machine(Record):
     """The driver that runs a module, and the programs through which it is reached."""
 
     driver: str

@@ -9,7 +9,7 @@ import httpx
 
 from ..models.errors import BadInput, TiletuneError
 from ..models.job import ENDED
-from ..models.values import Json, Value
+from ..models.values import Json, Record
 from ..models.wire import (
     Answer,
     BatchAnswer,
@@ -95,7 +95,7 @@ class Client:
     def report_verdicts(self, verdicts: Verdicts) -> None:
         self.post("/v1/schemes/verdicts", verdicts)
 
-    def post(self, path: str, body: Value) -> Any:
+    def post(self, path: str, body: Record) -> Any:
         response = self.request("POST", path, json=body.to_json())
         return response.json() if response.content else None
 

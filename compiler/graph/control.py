@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from . import sizes
 from .builder import Builder, Invalid
-from .layers import Branch, Loop
+from .layers import Branch, While
 from .sizes import Size, symbols_of
 from .values import Value
 
@@ -87,7 +87,7 @@ def loop(build: Builder, enters: Size, initial: Sequence[Value], step: Step) -> 
             results = like_initial()
             new = tuple(sorted(symbols_of(*(results[i].shape[axis] for i, axis in varying))))
             return build.add(
-                Loop(
+                While(
                     name, results, enters, tuple(initial), str(counter), body, repeats, defines=new
                 )
             )

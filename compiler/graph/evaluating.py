@@ -15,12 +15,12 @@ from .layers import (
     DataCheck,
     Graph,
     Layer,
-    Loop,
     Measure,
     Nest,
     Pad,
     Reshape,
     Routine,
+    While,
 )
 from .sizes import Shape, Size, Substitution, as_atom
 from .values import Scalar, Value
@@ -97,7 +97,7 @@ class Evaluator:
                 return self.run(self._define(layer), []) if quick is None else quick
             case Branch():
                 return self.run(layer.then if self.size(layer.condition) else layer.otherwise, [])
-            case Loop():
+            case While():
                 return self._looped(layer)
             case Measure():
                 self._set(layer.defines[0], int(self._scalar(layer.scalar, ())))
@@ -112,7 +112,7 @@ class Evaluator:
                 raise KeyError(f"NumPy cannot compute the layer {layer.name}")
         return []
 
-    def _looped(self, loop: Loop) -> list[Array]:
+    def _looped(self, loop: While) -> list[Array]:
         carried, runs, goes_on = list(map(self.array, loop.initial)), 0, self.size(loop.enters)
         while goes_on:
             self._set(loop.counter, runs)

@@ -243,7 +243,7 @@ class Branch(Layer):
 
 
 @dataclass(frozen=True, eq=False)
-class Loop(Layer):
+class While(Layer):
     """Runs its body if `enters` holds, and again while `repeats` holds at the body's end.
 
     The body's inputs are `initial` at first, and then its own outputs, the last of which are the

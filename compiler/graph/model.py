@@ -8,7 +8,7 @@ from .layers import Graph
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelGraph:
     function: str
     graph: Graph
     interface: Interface

@@ -17,7 +17,7 @@ from ...models.kernels.cell import Cell
 from ...models.typical import DynamicSizes
 from ...runtime.description import Interface
 from .elements import DTYPES, Array, type_of
-from .model import Model
+from .model import ModelGraph
 
 _MAGIC = b"tiletune graph\n"
 _ALIGNMENT, _OFFSET_BYTES = 64, 8
@@ -29,7 +29,7 @@ def is_stored_graph(path: Path) -> bool:
         return file.read(len(_MAGIC)) == _MAGIC
 
 
-def save_model(model: Model, path: Path) -> None:
+def save_model(model: ModelGraph, path: Path) -> None:
     """The weights come first, then the layers, and last where those begin."""
     with path.open("wb") as file:
         file.write(_MAGIC)
@@ -38,7 +38,7 @@ def save_model(model: Model, path: Path) -> None:
         file.write(layers.getvalue() + start.to_bytes(_OFFSET_BYTES, "little"))
 
 
-def load_model(path: Path) -> Model:
+def load_model(path: Path) -> ModelGraph:
     with path.open("rb") as file:
         contents = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     start = int.from_bytes(contents[-_OFFSET_BYTES:], "little")

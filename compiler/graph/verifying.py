@@ -2,7 +2,7 @@
 
 from ...models.errors import TiletuneError
 from .elements import Type, signless
-from .layers import Branch, Concat, Graph, Layer, Loop, Nest, Pad, Reshape
+from .layers import Branch, Concat, Graph, Layer, Nest, Pad, Reshape, While
 from .rewriting import sizes_in
 from .sizes import is_fixed, symbols_of
 from .values import Value
@@ -22,7 +22,7 @@ def _verify(graph: Graph, values: set[Value], symbols: set[str]) -> None:
             _verify(
                 body,
                 set(values),
-                symbols | ({layer.counter} if isinstance(layer, Loop) else set()),
+                symbols | ({layer.counter} if isinstance(layer, While) else set()),
             )
         symbols.update(layer.defines)
         used = symbols_of(*sizes_in(layer.results if layer.bodies else layer))
@@ -55,7 +55,7 @@ def _fits(layer: Layer) -> bool:
         case Pad() | Concat():
             parts = layer.inputs if isinstance(layer, Concat) else [layer.source]
             return all(x.rank == layer.result.rank and _alike(x.type, layer) for x in parts)
-        case Branch() | Loop():
+        case Branch() | While():
             ranks = [x.rank for x in layer.results]
             return all([x.rank for x in body.outputs] == ranks for body in layer.bodies)
         case _:

@@ -1,6 +1,6 @@
 """Which inputs of a configured model may lie at any address."""
 
-from ..graph.layers import Graph, Loop, Reshape
+from ..graph.layers import Graph, Reshape, While
 from .mlir import IrValue, Operation, block_of, ir, symbol, walk
 from .program import Program
 
@@ -9,7 +9,7 @@ def unaligned_graph_inputs(graph: Graph) -> tuple[int, ...]:
     """Of a graph with no dispatches of IREE's: those that it does not hand on as they are."""
     handed_on = {x for layer in graph.walk() for body in layer.bodies for x in body.outputs}
     handed_on.update(
-        graph.outputs, *(layer.initial for layer in graph.walk() if isinstance(layer, Loop))
+        graph.outputs, *(layer.initial for layer in graph.walk() if isinstance(layer, While))
     )
     for layer in reversed(list(graph.walk())):
         if isinstance(layer, Reshape) and layer.result in handed_on:

@@ -20,7 +20,7 @@ _MOST_TEXT_BYTES = 4096
 
 
 @dataclass(frozen=True)
-class Tensor:
+class MlirValue:
     name: str
     shape: tuple[int, ...]
     """A size that is known only at run time is -1."""
@@ -30,7 +30,7 @@ class Tensor:
     """The names of those sizes."""
 
     @classmethod
-    def number(cls, name: str, element: str) -> "Tensor":
+    def number(cls, name: str, element: str) -> "MlirValue":
         return cls(name, (), element, scalar=True)
 
     @property
@@ -49,7 +49,7 @@ class Tensor:
         return self.dims[sum(size < 0 for size in self.shape[:axis])]
 
 
-class Builder:
+class MlirBuilder:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self._names, self._location = count(), ""
@@ -80,14 +80,14 @@ class Builder:
         finally:
             self._location = outer
 
-    def emit(self, shape: Sequence[int], element: str, text: str, dims: Dims = ()) -> Tensor:
+    def emit(self, shape: Sequence[int], element: str, text: str, dims: Dims = ()) -> MlirValue:
         """Appends an op. `$type` at the end of its text stands for the type of its result."""
-        result = Tensor(self.new_name(), tuple(shape), element, dims=tuple(dims))
+        result = MlirValue(self.new_name(), tuple(shape), element, dims=tuple(dims))
         typed = f"{text.removesuffix('$type')}{result.type}" if text.endswith("$type") else text
         self.line(f"{result.name} = {typed}")
         return result
 
-    def emit_several(self, results: Sequence[Tensor], text: str) -> list[Tensor]:
+    def emit_several(self, results: Sequence[MlirValue], text: str) -> list[MlirValue]:
         """Appends an op with results of these types."""
         name = self.new_name()
         self.line(f"{name}:{len(results)} = {text}" if results else text)
@@ -96,8 +96,8 @@ class Builder:
     def function(
         self,
         name: str,
-        arguments: Sequence[Tensor],
-        results: Sequence[Tensor],
+        arguments: Sequence[MlirValue],
+        results: Sequence[MlirValue],
         public: bool = False,
     ) -> str:
         """The text of a function whose body is all that was appended. The builder starts anew."""
@@ -121,11 +121,11 @@ class Builder:
                 del op.attributes[_BLOB]
         return module
 
-    def blob(self, array: NDArray[Any], copy: int = 0) -> Tensor:
+    def blob(self, array: NDArray[Any], copy: int = 0) -> MlirValue:
         """An array's bytes as a constant. Equal arrays share them, unless their `copy` differs."""
         return self._resource(array if array.size else np.zeros(1, np.uint8), None, "i8", copy)
 
-    def array(self, array: NDArray[Any], element: str) -> Tensor:
+    def array(self, array: NDArray[Any], element: str) -> MlirValue:
         """A constant that IREE's own dispatches can read. A small one is there for it to fold."""
         if element == "i1":  # MLIR would store a bit for each.
             stored = self.array(array.view(np.int8), "i8")
@@ -140,7 +140,7 @@ class Builder:
 
     def _resource(
         self, array: NDArray[Any], shape: Sequence[int] | None, element: str, copy: int
-    ) -> Tensor:
+    ) -> MlirValue:
         """Its bytes never pass through text, and the compiler only maps them."""
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         alike = self._alike.setdefault(
@@ -158,7 +158,7 @@ class Builder:
         """Appends an op that gives an index, and returns its name."""
         return self.emit((), "index", text).name
 
-    def reshape(self, x: Tensor, like: Tensor) -> Tensor:
+    def reshape(self, x: MlirValue, like: MlirValue) -> MlirValue:
         if (x.shape, x.dims) == (like.shape, like.dims):
             return x
         if regrouping := _regrouping(x, like):
@@ -166,18 +166,18 @@ class Builder:
         text = f"flow.tensor.reshape {x.name} : {x.sized_type} -> {like.sized_type}"
         return self.emit(like.shape, like.element, text, like.dims)
 
-    def empty(self, shape: Sequence[int], element: str, dims: Dims = ()) -> Tensor:
+    def empty(self, shape: Sequence[int], element: str, dims: Dims = ()) -> MlirValue:
         return self.emit(shape, element, f"tensor.empty({', '.join(dims)}) : $type", dims)
 
-    def zeros(self, shape: Sequence[int], element: str) -> Tensor:
+    def zeros(self, shape: Sequence[int], element: str) -> MlirValue:
         return self.named("linalg.fill", [self._zero(element)], self.empty(shape, element))
 
-    def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
+    def transpose(self, x: MlirValue, order: Sequence[int]) -> MlirValue:
         dims = [x.dim(axis) for axis in order if x.shape[axis] < 0]
         empty = self.empty([x.shape[axis] for axis in order], x.element, dims)
         return self.emit(empty.shape, x.element, linalg.transpose(x, empty, order), dims)
 
-    def concatenate(self, parts: Sequence[Tensor], axis: int, like: Tensor) -> Tensor:
+    def concatenate(self, parts: Sequence[MlirValue], axis: int, like: MlirValue) -> MlirValue:
         names, types = ", ".join(x.name for x in parts), ", ".join(x.type for x in parts)
         text = f"tensor.concat dim({axis}) {names} : ({types}) -> $type"
         return self.emit(like.shape, like.element, text, like.dims)
@@ -185,15 +185,15 @@ class Builder:
     def generic(
         self,
         loops: Dims,
-        inputs: Sequence[tuple[Tensor, Dims]],
-        out: tuple[Tensor, Dims],
+        inputs: Sequence[tuple[MlirValue, Dims]],
+        out: tuple[MlirValue, Dims],
         body: str,
-    ) -> Tensor:
+    ) -> MlirValue:
         """Loops that `out` lacks are reductions. `body` turns %x0, %x1, … and %out into %y."""
         result, written = out
         tensors = [tensor for tensor, _ in inputs]
-        scalars = [Tensor.number(f"%x{i}", x.element) for i, x in enumerate(tensors)]
-        out_scalar, y = (Tensor.number(name, result.element) for name in ("%out", "%y"))
+        scalars = [MlirValue.number(f"%x{i}", x.element) for i, x in enumerate(tensors)]
+        out_scalar, y = (MlirValue.number(name, result.element) for name in ("%out", "%y"))
         text = linalg.generic(
             linalg.indexing_maps(loops, [dims for _, dims in [*inputs, out]]),
             ["parallel" if loop in written else "reduction" for loop in loops],
@@ -203,12 +203,12 @@ class Builder:
         )
         return self.emit(result.shape, result.element, text, result.dims)
 
-    def elementwise(self, inputs: Sequence[Tensor], element: str, body: str) -> Tensor:
+    def elementwise(self, inputs: Sequence[MlirValue], element: str, body: str) -> MlirValue:
         loops = [f"d{axis}" for axis in range(len(inputs[0].shape))]
         out = self.empty(inputs[0].shape, element, inputs[0].dims)
         return self.generic(loops, [(x, loops) for x in inputs], (out, loops), body)
 
-    def barrier(self, x: Tensor) -> Tensor:
+    def barrier(self, x: MlirValue) -> MlirValue:
         """Keeps IREE from fusing or reshaping across this point.
 
         `util.optimization_barrier` would too, but makes the host wait for the device there.
@@ -218,19 +218,19 @@ class Builder:
             x = self.emit(x.shape, x.element, text)
         return x
 
-    def named(self, op: str, inputs: Sequence[Tensor], out: Tensor) -> Tensor:
+    def named(self, op: str, inputs: Sequence[MlirValue], out: MlirValue) -> MlirValue:
         return self.emit(out.shape, out.element, linalg.named(op, inputs, [out]), out.dims)
 
-    def number(self, element: str, text: str) -> Tensor:
+    def number(self, element: str, text: str) -> MlirValue:
         """Appends an op that gives a scalar."""
-        return Tensor.number(self.emit((), element, text).name, element)
+        return MlirValue.number(self.emit((), element, text).name, element)
 
-    def _zero(self, element: str) -> Tensor:
+    def _zero(self, element: str) -> MlirValue:
         literal = "0" if element.startswith("i") else "0.0"
         return self.number(element, f"arith.constant {literal} : {element}")
 
 
-def _regrouping(x: Tensor, like: Tensor) -> str | None:
+def _regrouping(x: MlirValue, like: MlirValue) -> str | None:
     """A reshape of fixed sizes that only merges axes or only splits them, which IREE can fuse."""
     few, many = sorted((x.shape, like.shape), key=len)
     if x.dims or like.dims or len(few) == len(many) or 0 in many:

@@ -4,7 +4,7 @@ Zeroing a buffer for each dispatch would cost as much as a small kernel. So the 
 share one, which is zeroed once, and each tags what it counts with its own number.
 """
 
-from .builder import Builder, Tensor
+from .builder import MlirBuilder, MlirValue
 
 
 class Counters:
@@ -15,10 +15,10 @@ class Counters:
     """
 
     def __init__(self) -> None:
-        self._buffer: Tensor | None = None
+        self._buffer: MlirValue | None = None
         self._dispatches = 0
 
-    def take(self, build: Builder, size: int) -> tuple[Tensor, Tensor]:
+    def take(self, build: MlirBuilder, size: int) -> tuple[MlirValue, MlirValue]:
         """The next dispatch's number, and the buffer of so many bytes that it must `hand_on`."""
         if self._buffer is None or self._buffer.shape != (size,):
             zero = build.number("i8", "arith.constant 0 : i8")
@@ -26,5 +26,5 @@ class Counters:
         self._dispatches += 1
         return build.number("i32", f"arith.constant {self._dispatches} : i32"), self._buffer
 
-    def hand_on(self, updated: Tensor) -> None:
+    def hand_on(self, updated: MlirValue) -> None:
         self._buffer = updated

@@ -11,7 +11,7 @@ from ...models.values import memoized
 from ..kernels.code import Code
 from ..kernels.families import family_of
 from ..kernels.family import Arrays
-from .builder import Builder, Tensor
+from .builder import MlirBuilder, MlirValue
 from .counters import Counters
 from .mlir import quoted
 from .program import KERNEL_ATTRIBUTE, SCHEME_ATTRIBUTE
@@ -79,14 +79,14 @@ stream.executable private @{name} {{
 
 
 def dispatch(
-    build: Builder,
+    build: MlirBuilder,
     built: Executable,
-    inputs: Sequence[Tensor],
+    inputs: Sequence[MlirValue],
     sizes: Sequence[str],
-    results: Sequence[Tensor],
+    results: Sequence[MlirValue],
     in_place: bool = False,
     counters: Counters | None = None,
-) -> list[Tensor]:
+) -> list[MlirValue]:
     """Calls the executable. `results` give the types; in place, they are also written to.
 
     Without the `counters` of the body that it lies in, a dispatch that needs some zeroes its own.
@@ -94,8 +94,8 @@ def dispatch(
     counters = counters or Counters()
     counting = counters.take(build, built.counter_bytes) if built.counter_bytes else ()
     updated = counting[1:]
-    scratch = [Tensor("", (built.scratch_bytes,), "i8")] * bool(built.scratch_bytes)
-    numbers = (Tensor.number(size, "index") for size in sizes)
+    scratch = [MlirValue("", (built.scratch_bytes,), "i8")] * bool(built.scratch_bytes)
+    numbers = (MlirValue.number(size, "index") for size in sizes)
     operands = [*inputs, *numbers, *counting, *(results if in_place else ())]
     names, types = ", ".join(x.name for x in operands), ", ".join(x.sized_type for x in operands)
     outputs = [

@@ -21,16 +21,16 @@ from ..graph.layers import (
     Graph,
     KernelCall,
     Layer,
-    Loop,
     Measure,
     Nest,
     Pad,
     Reshape,
+    While,
 )
 from ..graph.sizes import Shape, as_atom, is_fixed
 from ..graph.values import Scalar, Value
 from ..kernels.family import Arrays
-from .builder import Builder, Tensor
+from .builder import MlirBuilder, MlirValue
 from .counters import Counters
 from .executables import dispatch, executable, packed
 from .mlir import quoted
@@ -45,7 +45,7 @@ class ModuleParts:
 
     processor: Processor | None
     scheme_for: Callable[[Kernel], KernelScheme]
-    text: Builder = field(default_factory=Builder)
+    text: MlirBuilder = field(default_factory=MlirBuilder)
     declarations: dict[str, str] = field(default_factory=dict[str, str])
     """The text of each executable and global, by its name."""
     mapped: dict[Value, str] = field(default_factory=dict[Value, str])
@@ -62,7 +62,9 @@ class BodyWriter:
     def __init__(self, parts: ModuleParts, around: "BodyWriter | None" = None) -> None:
         self.parts, self.text = parts, parts.text
         self.sizes: SizeWriter = SizeWriter(self.text, around and around.sizes)
-        self.tensors: ChainMap[Value, Tensor] = around.tensors.new_child() if around else ChainMap()
+        self.tensors: ChainMap[Value, MlirValue] = (
+            around.tensors.new_child() if around else ChainMap()
+        )
         self._counters = Counters()
 
     def write(self, layers: Sequence[Layer]) -> None:
@@ -70,7 +72,7 @@ class BodyWriter:
             with self.text.located(layer.name):
                 self.tensors.update(zip(layer.results, self.results(layer), strict=True))
 
-    def results(self, layer: Layer) -> Sequence[Tensor]:
+    def results(self, layer: Layer) -> Sequence[MlirValue]:
         match layer:
             case KernelCall():
                 return self._call(layer)
@@ -84,7 +86,7 @@ class BodyWriter:
                 return [write_pad(self, layer)]
             case Branch():
                 return self._branch(layer)
-            case Loop():
+            case While():
                 return self._loop(layer)
             case Check():
                 self.require(
@@ -101,18 +103,20 @@ class BodyWriter:
     def require(self, holds: str, message: str) -> None:
         self.text.line(f"cf.assert {holds}, {quoted(message)}")
 
-    def typed(self, shape: Shape, element: str) -> Tensor:
+    def typed(self, shape: Shape, element: str) -> MlirValue:
         dims = tuple(self.sizes.index(size) for size in shape if not is_fixed(size))
-        return Tensor("", tuple(n if isinstance(n, int) else -1 for n in shape), element, dims=dims)
+        return MlirValue(
+            "", tuple(n if isinstance(n, int) else -1 for n in shape), element, dims=dims
+        )
 
-    def stored(self, value: Value) -> Tensor:
+    def stored(self, value: Value) -> MlirValue:
         """Its elements, in any shape."""
         if value not in self.tensors:
             assert value.data is not None
             self.tensors[value] = self.text.array(value.data, signless(value.type))
         return self.tensors[value]
 
-    def shaped(self, value: Value) -> Tensor:
+    def shaped(self, value: Value) -> MlirValue:
         stored = self.stored(value)
         self.tensors[value] = self.text.reshape(stored, self.typed(value.shape, stored.element))
         return self.tensors[value]
@@ -135,7 +139,7 @@ class BodyWriter:
 
         return write_scalar(self.text, scalar, leaf)
 
-    def sized(self, values: Sequence[Value], tensors: Sequence[Tensor]) -> list[Tensor]:
+    def sized(self, values: Sequence[Value], tensors: Sequence[MlirValue]) -> list[MlirValue]:
         """Tensors that stand for these values. They tell the symbols that have no value yet."""
         for value, tensor in zip(values, tensors, strict=True):
             for axis, size in enumerate(value.shape):
@@ -180,7 +184,7 @@ class BodyWriter:
         )
         self._define(symbol, runs)
 
-    def _call(self, call: KernelCall) -> Sequence[Tensor]:
+    def _call(self, call: KernelCall) -> Sequence[MlirValue]:
         scheme, processor = self.parts.scheme_for(call.kernel), self.parts.processor
         assert processor
         built, operands = executable(call.kernel, scheme, processor), dict(call.operands)
@@ -207,12 +211,12 @@ class BodyWriter:
         results = [self.typed((x.count,), signless(x.type)) for x in call.results]
         return dispatch(self.text, built, inputs, sizes, results, counters=self._counters)
 
-    def _yielded(self, graph: Graph, like: Sequence[Tensor]) -> list[Tensor]:
+    def _yielded(self, graph: Graph, like: Sequence[MlirValue]) -> list[MlirValue]:
         """Writes a body, and gives its outputs in types that may have more dynamic sizes."""
         self.write(graph.layers)
         return self._handed_over(graph.outputs, like)
 
-    def _handed_over(self, values: Sequence[Value], like: Sequence[Tensor]) -> list[Tensor]:
+    def _handed_over(self, values: Sequence[Value], like: Sequence[MlirValue]) -> list[MlirValue]:
         """IREE packs them in one buffer. Where one path's offsets are fixed and another's follow
         from unbounded sizes, it takes the fixed ones for both. A barrier hides the offsets."""
         tensors = [self.fitted(*pair) for pair in zip(values, like, strict=True)]
@@ -222,12 +226,12 @@ class BodyWriter:
         tied = (self.text.index(f"flow.tensor.tie_shape {x.name} : {x.sized_type}") for x in hidden)
         return [replace(x, name=name) for x, name in zip(hidden, tied, strict=True)]
 
-    def fitted(self, value: Value, kind: Tensor) -> Tensor:
+    def fitted(self, value: Value, kind: MlirValue) -> MlirValue:
         pairs = zip(value.shape, kind.shape, strict=True)
         dims = tuple(self.sizes.index(size) for size, fixed in pairs if fixed < 0)
         return self.text.reshape(self.stored(value), replace(kind, dims=dims))
 
-    def _branch(self, branch: Branch) -> Sequence[Tensor]:
+    def _branch(self, branch: Branch) -> Sequence[MlirValue]:
         like, condition = list(map(_type_of, branch.results)), self.sizes.holds(branch.condition)
         sides: list[str] = []
         for body in branch.bodies:
@@ -238,13 +242,13 @@ class BodyWriter:
         text = f"scf.if {condition} -> ({types}) {{\n{sides[0]}\n}} else {{\n{sides[1]}\n}}"
         return self.sized(branch.results, self.text.emit_several(like, text))
 
-    def _loop(self, loop: Loop) -> Sequence[Tensor]:
+    def _loop(self, loop: While) -> Sequence[MlirValue]:
         """The flag comes last: IREE crashes unless a carried tensor has its result's position."""
         text, inner, like = self.text, self.inner(), list(map(_type_of, loop.body.inputs))
         first = [self.sizes.index(0)]
         first += [x.name for x in self._handed_over(loop.initial, like)]
         first.append(self.sizes.holds(loop.enters))
-        kinds = [Tensor.number("", "index"), *like, Tensor.number("", "i1")]
+        kinds = [MlirValue.number("", "index"), *like, MlirValue.number("", "i1")]
         (*before, flag), (counter, *during) = (
             [replace(x, name=text.new_name()) for x in each] for each in (kinds, kinds[:-1])
         )
@@ -254,8 +258,8 @@ class BodyWriter:
                 zip(loop.body.inputs, inner.sized(loop.body.inputs, during), strict=True)
             )
             following = inner._yielded(loop.body, like)
-            again = Tensor.number(inner.sizes.holds(loop.repeats), "i1")
-            count = Tensor.number(
+            again = MlirValue.number(inner.sizes.holds(loop.repeats), "i1")
+            count = MlirValue.number(
                 text.index(f"arith.addi {counter.name}, {inner.sizes.index(1)} : index"), "index"
             )
             text.line(f"scf.yield {_listed([count, *following, again])}")
@@ -271,12 +275,12 @@ class BodyWriter:
         return self.sized(loop.results, results)
 
 
-def _type_of(value: Value) -> Tensor:
-    return Tensor(
+def _type_of(value: Value) -> MlirValue:
+    return MlirValue(
         "", tuple(n if isinstance(n, int) else -1 for n in value.shape), signless(value.type)
     )
 
 
-def _listed(tensors: Sequence[Tensor]) -> str:
+def _listed(tensors: Sequence[MlirValue]) -> str:
     names, types = (", ".join(getattr(x, part) for x in tensors) for part in ("name", "type"))
     return f"{names} : {types}" if tensors else ""

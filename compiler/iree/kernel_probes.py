@@ -12,7 +12,7 @@ from ...models.kernels.scheme import KernelScheme
 from ..kernels.families import family_of
 from ..kernels.family import Arrays
 from ..kernels.ranking import least_cycles
-from .builder import Builder, Tensor
+from .builder import MlirBuilder, MlirValue
 from .counters import Counters
 from .dtypes import DTYPES
 from .executables import dispatch, executable, packed
@@ -39,16 +39,16 @@ def repeats(kernel: Kernel, processor: Processor) -> int:
 
 
 def probe(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Operation:
-    built, build = executable(kernel, scheme, processor), Builder()
+    built, build = executable(kernel, scheme, processor), MlirBuilder()
     arrays = packed(seeded_constants(kernel), kernel, scheme, processor)
     taken = {
-        name: Tensor(f"%{name}", (x.count,), x.element) for name, x in arguments(kernel).items()
+        name: MlirValue(f"%{name}", (x.count,), x.element) for name, x in arguments(kernel).items()
     }
     sizes = {x.argument: x.typical for x in kernel.run_time_sizes}
     text = built.text
     for name, times in ((CHECK_FUNCTION, 1), (TIME_FUNCTION, repeats(kernel, processor))):
         numbers = [build.index(f"arith.constant {sizes[x]} : index") for x in built.sizes]
-        results = [Tensor("", (x.count,), x.element) for x in kernel.results]
+        results = [MlirValue("", (x.count,), x.element) for x in kernel.results]
         counters = Counters()
         for repeat in range(times):
             inputs = [taken.get(x) or build.blob(arrays[x], repeat) for x in built.inputs]

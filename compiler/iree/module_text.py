@@ -5,28 +5,28 @@ from dataclasses import replace
 
 from ...runtime.description import INTERFACE
 from ..graph.elements import signless
-from ..graph.layers import KernelCall, Loop
-from ..graph.model import Model
+from ..graph.layers import KernelCall, While
+from ..graph.model import ModelGraph
 from ..graph.sizes import as_atom
 from ..graph.values import Value
-from .builder import Tensor
+from .builder import MlirValue
 from .graph_text import BodyWriter, ModuleParts
 from .mlir import Operation, quoted, run_pass
 
 _VIEW = "!hal.buffer_view"
 
 
-def write_module(models: Sequence[Model], parts: ModuleParts) -> Operation:
+def write_module(models: Sequence[ModelGraph], parts: ModuleParts) -> Operation:
     """Each model is a function of its own name. They share their kernels."""
     functions = [_function(model, parts) for model in models]
     module = parts.text.parse("\n".join([*parts.declarations.values(), *functions]))
-    if any(isinstance(layer, Loop) for model in models for layer in model.graph.walk()):
+    if any(isinstance(layer, While) for model in models for layer in model.graph.walk()):
         # IREE drops the unused results of an `scf.while`, and a later pass then crashes on it.
         run_pass(module, "util.func(convert-scf-to-cf)")
     return module
 
 
-def _function(model: Model, parts: ModuleParts) -> str:
+def _function(model: ModelGraph, parts: ModuleParts) -> str:
     graph, body, text = model.graph, BodyWriter(parts), parts.text
     views = [text.new_name() for _ in graph.inputs]
     calls = (x for x in graph.layers if isinstance(x, KernelCall))
@@ -63,7 +63,7 @@ def _function(model: Model, parts: ModuleParts) -> str:
     return "\n".join(lines)
 
 
-def _imported(body: BodyWriter, value: Value, view: str, is_written: bool) -> Tensor:
+def _imported(body: BodyWriter, value: Value, view: str, is_written: bool) -> MlirValue:
     """The import checks the type and the fixed sizes. Sizes of one name must be equal.
 
     A buffer that is written must be consumed, or IREE copies it before it exports the result.

@@ -8,26 +8,26 @@ from ..graph.layers import Concat, Nest, Pad, loop_steps
 from ..graph.sizes import Shape, is_fixed
 from ..graph.values import Scalar, Value
 from . import linalg
-from .builder import Builder, Tensor
+from .builder import MlirBuilder, MlirValue
 from .named_ops import NamedOp, named_op
 from .scalar_text import write_scalar
 from .size_text import SizeWriter
 
 
 class Surroundings(Protocol):
-    text: Builder
+    text: MlirBuilder
     sizes: SizeWriter
 
-    def stored(self, value: Value) -> Tensor: ...
+    def stored(self, value: Value) -> MlirValue: ...
 
-    def shaped(self, value: Value) -> Tensor: ...
+    def shaped(self, value: Value) -> MlirValue: ...
 
-    def typed(self, shape: Shape, element: str) -> Tensor: ...
+    def typed(self, shape: Shape, element: str) -> MlirValue: ...
 
     def on_host(self, scalar: Scalar) -> str: ...
 
 
-def write_nest(around: Surroundings, nest: Nest) -> Tensor:
+def write_nest(around: Surroundings, nest: Nest) -> MlirValue:
     element = signless(nest.result.type)
     if nest.combiner is None or nest.start is None:
         return _generic(around, nest, nest.body, _empty(around, nest.result.shape, element))
@@ -41,12 +41,12 @@ def write_nest(around: Surroundings, nest: Nest) -> Tensor:
     return _generic(around, nest, Scalar(nest.combiner, total.type, (total, nest.body)), starts)
 
 
-def write_concat(around: Surroundings, concat: Concat) -> Tensor:
+def write_concat(around: Surroundings, concat: Concat) -> MlirValue:
     like = around.typed(concat.result.shape, signless(concat.result.type))
     return around.text.concatenate(list(map(around.shaped, concat.parts)), concat.axis, like)
 
 
-def write_pad(around: Surroundings, pad: Pad) -> Tensor:
+def write_pad(around: Surroundings, pad: Pad) -> MlirValue:
     text, source = around.text, around.shaped(pad.source)
     like = around.typed(pad.result.shape, source.element)
     sides = zip(pad.result.shape, pad.source.shape, pad.before, strict=True)
@@ -70,17 +70,17 @@ def write_pad(around: Surroundings, pad: Pad) -> Tensor:
     return text.emit(like.shape, like.element, insertion, like.dims)
 
 
-def _empty(around: Surroundings, shape: Shape, element: str) -> Tensor:
+def _empty(around: Surroundings, shape: Shape, element: str) -> MlirValue:
     like = around.typed(shape, element)
     return around.text.empty(like.shape, element, like.dims)
 
 
-def _filled(around: Surroundings, shape: Shape, element: str, fill: Scalar) -> Tensor:
-    number = Tensor.number(around.on_host(fill), element)
+def _filled(around: Surroundings, shape: Shape, element: str, fill: Scalar) -> MlirValue:
+    number = MlirValue.number(around.on_host(fill), element)
     return around.text.named("linalg.fill", [number], _empty(around, shape, element))
 
 
-def _named(around: Surroundings, op: NamedOp, out: Tensor) -> Tensor:
+def _named(around: Surroundings, op: NamedOp, out: MlirValue) -> MlirValue:
     operands = [
         around.text.reshape(around.stored(value), around.typed(shape, out.element))
         for value, shape in op.operands
@@ -89,7 +89,7 @@ def _named(around: Surroundings, op: NamedOp, out: Tensor) -> Tensor:
     return around.text.named(op.text, [*operands, *window], out)
 
 
-def _generic(around: Surroundings, nest: Nest, body: Scalar, out: Tensor) -> Tensor:
+def _generic(around: Surroundings, nest: Nest, body: Scalar, out: MlirValue) -> MlirValue:
     text, loops = around.text, [f"d{i}" for i in range(len(nest.loops))]
     maps = {read: found for read in nest.reads if (found := _map(nest, read)) is not None}
     operands = [(around.shaped(read.detail), dims) for read, dims in maps.items()]
@@ -101,7 +101,7 @@ def _generic(around: Surroundings, nest: Nest, body: Scalar, out: Tensor) -> Ten
         sized = _empty(around, tuple(nest.loops[i] for i in untold), out.element)
         operands.append((sized, [loops[i] for i in untold]))
     arguments = [
-        Tensor.number(text.new_name(), x.element) for x in (*(x for x, _ in operands), out)
+        MlirValue.number(text.new_name(), x.element) for x in (*(x for x, _ in operands), out)
     ]
     given |= {read: argument.name for read, argument in zip(maps, arguments, strict=False)}
 
@@ -116,7 +116,7 @@ def _generic(around: Surroundings, nest: Nest, body: Scalar, out: Tensor) -> Ten
         return text.index(f"tensor.extract {table.name}[{', '.join(at)}] : {table.type}")
 
     with text.nested() as steps:
-        yielded = Tensor.number(write_scalar(text, body, leaf), out.element)
+        yielded = MlirValue.number(write_scalar(text, body, leaf), out.element)
     rank = nest.result.rank
     generic = linalg.generic(
         linalg.indexing_maps(loops, [*(dims for _, dims in operands), loops[:rank]]),

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from ..graph.elements import is_floating, limits, signless
 from ..graph.values import Scalar
-from .builder import Builder
+from .builder import MlirBuilder
 
 
 def write_scalar(
-    text: Builder, scalar: Scalar, leaf: Callable[[Scalar, Callable[[Scalar], str]], str]
+    text: MlirBuilder, scalar: Scalar, leaf: Callable[[Scalar, Callable[[Scalar], str]], str]
 ) -> str:
     """`leaf` writes a read, a loop's position or a size, and is given a way to write its parts."""
     names: dict[Scalar, str] = {}

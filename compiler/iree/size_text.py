@@ -5,7 +5,7 @@ from functools import reduce
 
 from ..graph import sizes
 from ..graph.sizes import Atom, Size, terms_of
-from .builder import Builder
+from .builder import MlirBuilder
 
 _EXTREMES = {"min": "minsi", "max": "maxsi"}
 
@@ -13,7 +13,7 @@ _EXTREMES = {"min": "minsi", "max": "maxsi"}
 class SizeWriter:
     """Gives the name of an index that holds a size, and computes each only once in a body."""
 
-    def __init__(self, text: Builder, around: "SizeWriter | None" = None) -> None:
+    def __init__(self, text: MlirBuilder, around: "SizeWriter | None" = None) -> None:
         self._text = text
         self.symbols: ChainMap[str, str] = around.symbols.new_child() if around else ChainMap()
         self._names: ChainMap[Size | Atom, str] = (

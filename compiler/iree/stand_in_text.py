@@ -11,7 +11,7 @@ from ...models.errors import BadInput
 from ...models.signature import Argument, Op, Operand, Signature, Step
 from ...models.wire import excess
 from . import linalg
-from .builder import Builder, Tensor
+from .builder import MlirBuilder, MlirValue
 from .probe import Buffer, layout_text
 
 KERNEL = "stand_in"
@@ -55,15 +55,15 @@ def kernel_text(signature: Signature) -> tuple[str, list[Buffer]]:
 
 class _Writer:
     def __init__(self) -> None:
-        self.build = Builder()
+        self.build = MlirBuilder()
         self.buffers: list[Buffer] = []
-        self._results: list[Tensor] = []
+        self._results: list[MlirValue] = []
         self._constants = 0
 
     def add(self, position: int, op: Op, stored: bool) -> None:
         text = self._packing(op) if op.packing else self._structured(position, op)
         outputs = op.operands[len(op.inputs) :]
-        results = self.build.emit_several([Tensor("", x.shape, x.type) for x in outputs], text)
+        results = self.build.emit_several([MlirValue("", x.shape, x.type) for x in outputs], text)
         self._results.append(results[0])
         for output, result in zip(outputs, results, strict=True) if stored else ():
             span, kind = self._span(output.shape, output.type, written=True, weights=False)
@@ -81,7 +81,7 @@ class _Writer:
         maps = linalg.indexing_maps(loops, [x.map for x in op.operands])
         if op.kind != "generic":
             return linalg.named(f"linalg.{op.kind}", inputs, outputs, maps * ("matmul" in op.kind))
-        arguments = [Tensor.number(f"%s{i}", x.type) for i, x in enumerate(op.operands)]
+        arguments = [MlirValue.number(f"%s{i}", x.type) for i, x in enumerate(op.operands)]
         steps = [f"%s{i} = {self._step(op, x)}" for i, x in enumerate(op.body, len(arguments))]
         yielded = [self._argument(op, value, 1) for value in op.yields]
         body = linalg.block(arguments, "\n".join(steps), yielded)
@@ -119,12 +119,12 @@ class _Writer:
             return 3
         return 1.25 + self._constants / 64 if is_float(step.type) else 3 + 2 * (self._constants % 8)
 
-    def _argument(self, op: Op, argument: Argument, constant: float) -> Tensor:
+    def _argument(self, op: Op, argument: Argument, constant: float) -> MlirValue:
         if isinstance(argument, int):
-            return Tensor.number(f"%s{argument}", op.type_of(argument))
+            return MlirValue.number(f"%s{argument}", op.type_of(argument))
         return self._constant(argument, constant)
 
-    def _constant(self, element: ElementType, number: float) -> Tensor:
+    def _constant(self, element: ElementType, number: float) -> MlirValue:
         literal = f"{number:f}" if is_float(element) else str(int(number))
         typed = "true" if element == "i1" else f"{literal} : {element}"
         return self.build.number(element, f"arith.constant {typed}")
@@ -138,14 +138,14 @@ class _Writer:
         tensors = self._value(source), self._value(target)
         return linalg.packing(f"linalg.{op.kind}", *tensors, tiles, packing.permutation, padding)
 
-    def _value(self, operand: Operand) -> Tensor:
+    def _value(self, operand: Operand) -> MlirValue:
         if isinstance(operand.origin, int):
-            return Tensor(self._results[operand.origin].name, operand.shape, operand.type)
+            return MlirValue(self._results[operand.origin].name, operand.shape, operand.type)
         if operand.origin == "empty":
             return self.build.empty(operand.shape, operand.type)
         return self._load(operand.shape, operand.type, weights=operand.origin == "constant")
 
-    def _load(self, shape: tuple[int, ...], element: ElementType, weights: bool) -> Tensor:
+    def _load(self, shape: tuple[int, ...], element: ElementType, weights: bool) -> MlirValue:
         span, kind = self._span(shape, element, written=False, weights=weights)
         text = f"iree_codegen.load_from_buffer {span} : {kind} -> $type"
         return self.build.emit(shape, element, text)

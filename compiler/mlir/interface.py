@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ...runtime.description import BUILD, INTERFACE, Build, Interface, TensorSpec
+from ...runtime.description import BUILD, INTERFACE, BuildInfo, Interface, TensorSpec
 from ..iree.mlir import Operation, block_of, ir, walk
 from .entry import imports_of, is_stateful, public_functions
 
@@ -20,7 +20,7 @@ def describe_functions(model: Operation, chosen: str | None, text: str | None) -
         set_reflection(function, INTERFACE, interface.to_text())
 
 
-def write_build(model: Operation, build: Build, entry: str | None) -> None:
+def write_build(model: Operation, build: BuildInfo, entry: str | None) -> None:
     """A limit on one thread's calls holds only for the function that it was found for."""
     unlimited = build.options and replace(build.options, one_thread_elements=())
     for name, function in callable_functions(model).items():

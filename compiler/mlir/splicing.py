@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..graph.layers import Graph, Kept, Layer
-from ..iree.builder import Tensor
+from ..iree.builder import MlirValue
 from ..iree.graph_text import BodyWriter, ModuleParts
 from ..iree.mlir import IrValue, Operation, children, ir, symbol, walk
 from .assertions import hoist_assertions
@@ -62,7 +62,7 @@ class _PlaceholderWriter(BodyWriter):
         super().__init__(parts)
         self._kept = kept
 
-    def results(self, layer: Layer) -> Sequence[Tensor]:
+    def results(self, layer: Layer) -> Sequence[MlirValue]:
         if not isinstance(layer, Kept):
             return super().results(layer)
         kept, text = self._kept[layer.number], self.text
@@ -70,9 +70,9 @@ class _PlaceholderWriter(BodyWriter):
             self.fitted(x, _type_of(old))
             for x, old in zip(layer.operands, kept.operands, strict=True)
         ]
-        operands += [Tensor.number(self.sizes.index(size), "index") for size in layer.sizes]
-        kinds = [*map(_type_of, kept.results), *[Tensor.number("", "index")] * len(kept.numbers)]
-        kinds += [Tensor.number("", "i1")]  # The op needs a result.
+        operands += [MlirValue.number(self.sizes.index(size), "index") for size in layer.sizes]
+        kinds = [*map(_type_of, kept.results), *[MlirValue.number("", "index")] * len(kept.numbers)]
+        kinds += [MlirValue.number("", "i1")]  # The op needs a result.
         names, types = (", ".join(getattr(x, part) for x in operands) for part in ("name", "type"))
         results = text.emit_several(
             kinds,
@@ -84,7 +84,7 @@ class _PlaceholderWriter(BodyWriter):
         return self.sized(layer.results, results[: len(kept.results)])
 
 
-def _type_of(value: IrValue) -> Tensor:
-    return Tensor(
+def _type_of(value: IrValue) -> MlirValue:
+    return MlirValue(
         "", tuple(max(size, -1) for size in value.type.shape), str(value.type.element_type)
     )

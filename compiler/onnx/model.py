@@ -12,7 +12,7 @@ from ...runtime.description import Interface, TensorSpec, element_of
 from ..graph.builder import Builder, Invalid
 from ..graph.declared import fixed_sizes
 from ..graph.elements import DTYPES, type_of
-from ..graph.model import Model
+from ..graph.model import ModelGraph
 from ..graph.sizes import Size, symbol, symbols_of
 from ..graph.values import Value
 from .scope import Obstacle, Scope, nested_nodes, operator_name
@@ -44,7 +44,7 @@ def load_proto(path: Path) -> Any:
     return proto
 
 
-def read_onnx(proto: Any, dims: Mapping[str, int], folder: Path | None) -> Model:
+def read_onnx(proto: Any, dims: Mapping[str, int], folder: Path | None) -> ModelGraph:
     """`folder` holds the files that the model may name for its weights.
 
     Of all the shapes that the file declares, only its inputs' count: others can be stale.
@@ -72,7 +72,7 @@ def read_onnx(proto: Any, dims: Mapping[str, int], folder: Path | None) -> Model
     )
     interface = Interface(tuple(specs), tuple(described), stateful=False)
     name = proto.graph.name or "main"
-    return Model(name, build.graph(inputs, outputs), interface, _asks_for_rounding(proto))
+    return ModelGraph(name, build.graph(inputs, outputs), interface, _asks_for_rounding(proto))
 
 
 def declared_inputs(proto: Any) -> list[TensorSpec]:

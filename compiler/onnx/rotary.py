@@ -37,7 +37,7 @@ def rotated(build: Builder, x: Value, angles: Sequence[Value], interleaved: bool
 
 
 def _at_source(build: Builder, x: Value, point: list[Scalar]) -> Scalar:
-    """An element, read from behind the slices and transposes that give `x`, to save their copies."""
+    """An element, read from behind the slices and transposes that give `x`, to save copies."""
     layer = build.contents.makers.get(x)
     if not isinstance(layer, Nest) or layer.combiner or layer.body.op != "read":
         return x.at(*point)

@@ -16,7 +16,7 @@ from ...models.kernels.program import MAX_RUN_TIME_SIZES, Extent, RunTimeSize
 from ...runtime.description import IN_PLACE, Cache, TensorSpec
 from ..graph import sizes
 from ..graph.layers import Branch, Check, Graph, KernelCall, Layer, Measure, Reshape
-from ..graph.model import Model
+from ..graph.model import ModelGraph
 from ..graph.moves import replaced
 from ..graph.rewriting import with_bodies
 from ..graph.sizes import Size, as_atom, symbols_of
@@ -55,7 +55,7 @@ def separate_rooms(graph: Graph) -> Graph:
     return within(graph)
 
 
-def with_in_place_entry(model: Model) -> list[Model]:
+def with_in_place_entry(model: ModelGraph) -> list[ModelGraph]:
     """The model, and its second entry point if any cache can grow in place.
 
     That takes the model's inputs, with a buffer for each such cache, and then an empty tensor as

@@ -14,11 +14,11 @@ from ..graph.layers import (
     Graph,
     Kept,
     Layer,
-    Loop,
     Nest,
     Pad,
     Reshape,
     Routine,
+    While,
 )
 from ..graph.rewriting import Rewriter, sizes_in, with_bodies
 from ..graph.sizes import symbols_of
@@ -38,7 +38,7 @@ def prune(graph: Graph, needed_sizes: Iterable[str] = ()) -> Graph:
     for layer in reversed(graph.layers):
         has_effect = isinstance(layer, Check | DataCheck | Kept)
         if has_effect or values.intersection(layer.results) or symbols.intersection(layer.defines):
-            last = symbols_of(layer.repeats) if isinstance(layer, Loop) else set[str]()
+            last = symbols_of(layer.repeats) if isinstance(layer, While) else set[str]()
             kept.append(with_bodies(layer, lambda body, last=last: prune(body, last)))
             values.update(kept[-1].inputs)
             symbols |= symbols_of(*sizes_in(kept[-1]))

@@ -8,7 +8,7 @@ from ..regression import Regression
 from ..scheme import ceil_div, spans
 from ..signature import Signature
 from ..space import Terms
-from ..values import Value, memoized
+from ..values import Record, memoized
 from .hardware import CpuHardware
 from .kernel import Events, Tile, dispatch_events
 from .scheme import CpuScheme, cache_tiles, has_free_vectors, vector_spans
@@ -31,7 +31,7 @@ TERM_OF = {event: term for term, events in _TERMS.items() for event in events.sp
 _THREAD_START_CYCLES = 20_000
 
 
-class CpuFit(Value):
+class CpuFit(Record):
     """`python -m benchmarks.fit_cpu` writes it, from the project's recorded measurements."""
 
     cycles: dict[str, float]

@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from ..platform import Name
-from ..values import Value
+from ..values import Record
 
 Feature = Annotated[str, Field(pattern=r"^[+-][a-z0-9][a-z0-9_.-]{0,31}$")]
 CacheBytes = Annotated[int, Field(ge=1024, le=2**32)]
 
 
-class CpuHardware(Value):
+class CpuHardware(Record):
     name: Name = Field(description="The processor, as LLVM names it.")
     architecture: Literal["x86_64", "aarch64"]
     vector_bytes: Literal[16, 32, 64]

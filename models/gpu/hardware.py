@@ -3,10 +3,10 @@
 from pydantic import Field
 
 from ..platform import Name
-from ..values import Value
+from ..values import Record
 
 
-class GpuHardware(Value):
+class GpuHardware(Record):
     name: Name
     simd_width: int = Field(ge=1, le=128)
     most_threads: int = Field(ge=32, le=4096, description="In one workgroup.")

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ..values import Value
+from ..values import Record
 
 CellKind = Literal["lstm", "gru", "rnn"]
 ActivationName = Literal[
@@ -30,18 +30,18 @@ ACTIVATIONS: dict[CellKind, tuple[ActivationName, ...]] = {
 """The usual ones: for the gates, for the candidate, and for an LSTM's output."""
 
 
-class CellActivation(Value):
+class CellActivation(Record):
     name: ActivationName
     alpha: _Finite = 0
     beta: _Finite = 0
 
 
-class Direction(Value):
+class Direction(Record):
     backward: bool
     activations: tuple[CellActivation, ...] = Field(max_length=3)
 
 
-class Cell(Value):
+class Cell(Record):
     """Its gates are in ONNX's order: input, output, forget, candidate; update, reset, candidate."""
 
     kind: CellKind

@@ -6,7 +6,7 @@ from math import prod
 from typing import Literal
 
 from ..elements import ElementType, width
-from ..values import Value
+from ..values import Record
 from .program import Extent, FusedProgram, FusedStep, RunTimeSize, typical
 
 InputType = Literal["f32", "i8", "u8"]
@@ -41,7 +41,7 @@ RESULT_PROGRAM = "fused"
 """The name of the program that gives a kernel's results, if one does."""
 
 
-class KernelDescription(Value):
+class KernelDescription(Record):
     """A family adds a `family` literal and its own fields, from which a signature's key is made.
 
     It must define the abstract properties. The others have defaults that suit a small family.

@@ -4,13 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ..values import Value
+from ..values import Record
 from .description import KernelTensor, Tensors
 from .move import MAX_AXES, Move
 from .program import Count, Extent, RunTimeSize
 
 
-class PaddedSide(Value):
+class PaddedSide(Record):
     """The source's element i lies at `before + i * spacing` in the result."""
 
     inputs: Extent

@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Field, model_validator
 
 from ..elements import ElementType, width
-from ..values import Value
+from ..values import Record
 
 MAX_LOOPS = 12
 MAX_OPERANDS = 16
@@ -21,7 +21,7 @@ Layout = Annotated[tuple[Annotated[int, Field(ge=0, lt=16)], ...], Field(max_len
 """The loops over which a tensor is dense, the outermost in memory first."""
 
 
-class RunTimeSize(Value):
+class RunTimeSize(Record):
     argument: int = Field(
         ge=0, lt=MAX_RUN_TIME_SIZES, description="Which of the sizes that the caller passes."
     )
@@ -62,7 +62,7 @@ _OPS = SCALAR_OPS.union(get_args(Leaf), REDUCTIONS, get_args(Function))
 _READS = ("read", "lookup", "gather", "overall-max", "overall-min")
 
 
-class FusedOperand(Value):
+class FusedOperand(Record):
     type: ElementType
     layout: Layout
     constant: bool = False
@@ -71,7 +71,7 @@ class FusedOperand(Value):
     )
 
 
-class FusedStep(Value):
+class FusedStep(Record):
     """One value of a program.
 
     | op | value |
@@ -95,7 +95,7 @@ class FusedStep(Value):
     number: int = Field(default=0, ge=-(2**63), lt=2**63)
 
 
-class FusedProgram(Value):
+class FusedProgram(Record):
     """Steps that are evaluated at each point of some loops. Vectors run along the last loop."""
 
     loops: tuple[Extent, ...] = Field(min_length=1, max_length=MAX_LOOPS)

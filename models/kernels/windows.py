@@ -7,14 +7,14 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from ..values import Value
+from ..values import Record
 from .description import sizes_text
 from .program import Count, Extent, RunTimeSize, typical
 
 MAX_UNROLLED_TAPS = 49
 
 
-class Window(Value):
+class Window(Record):
     """How a filter slides along one axis of an image."""
 
     inputs: Extent

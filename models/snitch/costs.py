@@ -7,13 +7,13 @@ from typing import NamedTuple, Self
 
 from ..regression import Regression
 from ..scheme import divisors
-from ..values import Value
+from ..values import Record
 from .hardware import BANKS, FMA_LATENCY, MOST_INTERLEAVED
 from .tiling import M, N, Tiling
 from .transfers import DmaTransfer
 
 
-class Costs(Value):
+class Costs(Record):
     """The fitted constants, in cycles unless said otherwise."""
 
     dispatch: float
@@ -54,7 +54,7 @@ class Costs(Value):
     """The share of their overlap that the cores lose to the DMA engine's use of the banks."""
 
 
-class SnitchFit(Value):
+class SnitchFit(Record):
     """`python -m benchmarks.snitch --fit` writes it."""
 
     credit: str

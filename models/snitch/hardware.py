@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from ..values import Value
+from ..values import Record
 
 CORES = 8
 WORD_BYTES = 8
@@ -15,7 +15,7 @@ FMA_LATENCY = 4
 MOST_INTERLEAVED = 7
 
 
-class SnitchHardware(Value):
+class SnitchHardware(Record):
     l1_bytes: int = Field(
         default=100_000,
         ge=1024,

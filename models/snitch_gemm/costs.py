@@ -7,12 +7,12 @@ from ..regression import Regression
 from ..snitch import costs as cluster
 from ..snitch.hardware import BANKS, CORES
 from ..space import Terms
-from ..values import Value
+from ..values import Record
 from .hardware import UNROLL
 from .schedule import Product
 
 
-class GemmCosts(Value):
+class GemmCosts(Record):
     """In cycles."""
 
     step: float
@@ -32,7 +32,7 @@ class GemmCosts(Value):
     """`contention` in that case."""
 
 
-class GemmFit(Value):
+class GemmFit(Record):
     """`python -m benchmarks.snitch_gemm --fit` writes it."""
 
     credit: str

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from ..values import Value
+from ..values import Record
 
 # A core keeps the sums of this many columns in registers, and has no code for fewer.
 UNROLL = 8
@@ -12,7 +12,7 @@ LEAST_DEPTH = 3
 MEMORY_BYTES = 2**31
 
 
-class GemmHardware(Value):
+class GemmHardware(Record):
     l1_bytes: int = Field(
         default=114_688,
         ge=1024,

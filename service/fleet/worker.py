@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ...models.errors import TiletuneError
-from ...models.values import Value
+from ...models.values import Record
 from ...models.wire import Claim, Claimed, Heard, Heartbeat, WorkerInfo
 from ...models.work import Outcome, Work
 from ...system import sandbox
@@ -166,7 +166,7 @@ class FleetWorker:
             except TiletuneError as error:
                 _log.warning("%s", error)
 
-    def _post(self, path: str, body: Value) -> Any:
+    def _post(self, path: str, body: Record) -> Any:
         return self._retrying(lambda: self._client.post(path, body))
 
     def _retrying(self, call: Callable[[], Any]) -> Any:

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 from ...db.studies import winners_query
 from ...db.tables import Study
 from ...models.platform import Name
-from ...models.values import Digest, Value
+from ...models.values import Digest, Record
 from ...models.wire import SchemeArchive, StoredScheme, Verdicts
 from ...tuner.upkeep.archive import export_archive, import_archive, stored_scheme
 from ..state import Serving
@@ -16,7 +16,7 @@ from .paging import Listing, Window
 router = APIRouter(prefix="/v1/schemes", tags=["schemes"])
 
 
-class Imported(Value):
+class Imported(Record):
     new: int
 
 

@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from ...models.cost import Mode
 from ...models.errors import TiletuneError
 from ...models.platform import Platform
-from ...models.values import Value
+from ...models.values import Record
 from ...models.wire import Addressed, WorkerInfo
 from ...tuner.targets.registry import TARGETS, target_for
 from ..state import Service, Serving
@@ -18,7 +18,7 @@ from .paging import Listing, Window
 router = APIRouter(tags=["status"])
 
 
-class TargetInfo(Value):
+class TargetInfo(Record):
     name: str
     platform: Platform
     modes: tuple[Mode, ...] = get_args(Mode)

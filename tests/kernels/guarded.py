@@ -18,7 +18,7 @@ import numpy as np
 
 from tests.support.programs import ROOT
 from tiletune.compiler.iree import kernel_probes as probes
-from tiletune.compiler.iree.builder import Builder, Tensor
+from tiletune.compiler.iree.builder import MlirBuilder, MlirValue
 from tiletune.compiler.iree.compiler import KEEP_F64, compile_file
 from tiletune.compiler.iree.counters import Counters
 from tiletune.compiler.iree.dtypes import DTYPES
@@ -73,10 +73,10 @@ def compiled(executables, flags):
 
     A size comes as the length of a tensor, less one.
     """
-    build, counters, texts, arguments, results = Builder(), Counters(), [], [], []
+    build, counters, texts, arguments, results = MlirBuilder(), Counters(), [], [], []
 
     def argument(shape):
-        arguments.append(Tensor(f"%cell{len(arguments)}", shape, "i64"))
+        arguments.append(MlirValue(f"%cell{len(arguments)}", shape, "i64"))
         return arguments[-1]
 
     zero, one = (build.index(f"arith.constant {x} : index") for x in (0, 1))

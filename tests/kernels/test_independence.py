@@ -17,7 +17,7 @@ from tests.kernels.cases import (
     values,
     with_schemes,
 )
-from tiletune.compiler.iree.builder import Builder, Tensor
+from tiletune.compiler.iree.builder import MlirBuilder, MlirValue
 from tiletune.compiler.iree.compiler import compile_file
 from tiletune.compiler.iree.counters import Counters
 from tiletune.compiler.iree.executables import dispatch, executable
@@ -122,8 +122,12 @@ def test_a_bodys_dispatches_share_counters_that_each_run_of_it_zeroes_once():
     operands = [FusedOperand(type="i32", layout=(0, 1))]
     kernel = Rows(program=FusedProgram(loops=shape, operands=operands, steps=steps, results=[2]))
     scheme = unshared_scheme("direct", (1, 16, 1)).model_copy(update={"workgroups": 2})
-    built, build, counters = executable(kernel, scheme, backend.processor), Builder(), Counters()
-    x = Tensor("%x", shape, "i32")
+    built, build, counters = (
+        executable(kernel, scheme, backend.processor),
+        MlirBuilder(),
+        Counters(),
+    )
+    x = MlirValue("%x", shape, "i32")
     for _ in range(3):
         [x] = dispatch(build, built, [x], [], [x], counters=counters)
     body = "\n".join(build.lines)

@@ -6,12 +6,12 @@ from typing import Literal
 from ...models.cost import Mode
 from ...models.dispatch import Dispatch
 from ...models.errors import BadInput
-from ...models.values import Json, Value
+from ...models.values import Json, Record
 from ..advice.advisor import Advisor
 from .choosing import one_dispatch, scheme_of
 
 
-class Estimate(Value):
+class Estimate(Record):
     tiles: tuple[int, ...]
     fits: bool
     cycles: int | None = None

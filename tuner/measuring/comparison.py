@@ -5,12 +5,12 @@ from pathlib import Path
 
 from ...models.elements import ElementType, width
 from ...models.runtime_options import RuntimeOptions
-from ...models.values import Value
+from ...models.values import Record
 from ...models.work import ProfiledRun, Status, Timing
 from ...system.machine import Machine
 
 
-class InputTensor(Value):
+class InputTensor(Record):
     """An input: the contents of a .npy file, or seeded values in a valid range."""
 
     shape: tuple[int, ...]
@@ -29,7 +29,7 @@ class InputTensor(Value):
         return prod(self.shape) * width(self.type)
 
 
-class Tolerance(Value):
+class Tolerance(Record):
     relative: float
     rounded_share: float = 0
     """The share of integer results that may be off by one, because they were floats before."""
@@ -37,7 +37,7 @@ class Tolerance(Value):
     """Failing that, how large the difference may be as a share of the result, both by norm."""
 
 
-class Runnable(Value):
+class Runnable(Record):
     """A compiled module, and the options under which a CPU runs it."""
 
     module: Path
@@ -48,7 +48,7 @@ class Runnable(Value):
     """Whether it is known to be right, so that its calls need only agree with each other."""
 
 
-class Comparison(Value):
+class Comparison(Record):
     """Check each candidate against `reference`, and time it against `baseline`."""
 
     machine: Machine
@@ -77,7 +77,7 @@ class Comparison(Value):
     profile: bool = False
 
 
-class Result(Value):
+class Result(Record):
     """How one candidate of a comparison did."""
 
     status: Status

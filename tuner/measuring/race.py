@@ -15,7 +15,7 @@ from pydantic import Field
 from ...models.errors import BadInput
 from ...models.job import Difference, Report
 from ...models.typical import Case
-from ...models.values import Value
+from ...models.values import Record
 from ...models.wording import threads_text
 from ...models.work import Timing
 from ...runtime import CallError, LoadError, Model, Options, load
@@ -33,7 +33,7 @@ _IDLE_POLL_S = 0.005
 _MOST_IDLE_POLLS = 100
 
 
-class Entrant(Value):
+class Entrant(Record):
     module: Path
     options: Options
 
@@ -44,7 +44,7 @@ class Entrant(Value):
         return cls(module=module, options=options)
 
 
-class Race(Value):
+class Race(Record):
     tuned: Entrant
     default: Entrant | None = None
     function: str | None = None
@@ -56,7 +56,7 @@ class Race(Value):
     seconds: float = Field(default=0, description="With none, only outputs are compared.")
 
 
-class Contender(Value):
+class Contender(Record):
     name: str
     settings: str
     seconds: float | None = None
@@ -64,7 +64,7 @@ class Contender(Value):
     difference: Difference | None = Field(default=None, description="From the tuned build.")
 
 
-class RaceResult(Value):
+class RaceResult(Record):
     tuned: Contender
     others: tuple[Contender, ...]
     notes: tuple[str, ...] = ()

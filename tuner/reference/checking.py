@@ -23,9 +23,9 @@ from ...compiler.model_file import ModelFile, real_inputs
 from ...models.errors import TiletuneError
 from ...models.job import Verdict
 from ...models.typical import Case
-from ...models.values import Value
+from ...models.values import Record
 from ...runtime import Options
-from ...runtime.description import Build
+from ...runtime.description import BuildInfo
 from ...system import host
 from ...system.children import GIB, Limits, run
 from ...system.faults import raise_machine_fault
@@ -43,7 +43,7 @@ from .messages import (
     Samples,
 )
 
-Answer = TypeVar("Answer", bound=Value)
+Answer = TypeVar("Answer", bound=Record)
 
 _SECONDS = 600
 
@@ -105,7 +105,7 @@ class Reference:
             return {} if case else dict(self.real)
         return {position: modules.copy(path) for position, path in enumerate(paths)}
 
-    def verdict(self, recipe: Recipe, schemes: Schemes, build: Build | None = None) -> Verdict:
+    def verdict(self, recipe: Recipe, schemes: Schemes, build: BuildInfo | None = None) -> Verdict:
         """On the module that `Builds.module` gives for the same arguments."""
         builds, found = self.builds, Verdict(status="unchecked", reference=self.samples.reference)
         if not self.samples.samples:
@@ -161,7 +161,7 @@ class Reference:
         except (_Died, CompileError) as cause:
             return (Finding(status="differs", detail=f"its layers could not be compared: {cause}"),)
 
-    def _ask(self, module: str, request: Value, kind: type[Answer]) -> Answer:
+    def _ask(self, module: str, request: Record, kind: type[Answer]) -> Answer:
         folder = self.builds.modules.folder
         weights = self.builds.modules.path(self.builds.model).stat().st_size
         limits = Limits(_SECONDS, 8 * GIB + 16 * weights if self.file.untrusted else float("inf"))

@@ -11,7 +11,7 @@ from ...compiler.exposing import ExposingBuilds
 from ...compiler.iree.recipes.steps import Recipe
 from ...compiler.model_file import ModelFile, real_inputs
 from ...models.job import Verdict
-from ...runtime.description import Build
+from ...runtime.description import BuildInfo
 from ...system import host
 from ...system.stopping import thread_pool
 from ..measuring.whole_models import is_large
@@ -19,7 +19,7 @@ from .checking import Reference
 from .host import runs_here
 from .stock import stock_verdict
 
-Judge = Callable[[Recipe, Schemes, Build], Verdict | None]
+Judge = Callable[[Recipe, Schemes, BuildInfo], Verdict | None]
 """Builds the module that `Builds.module` gives for the same arguments, and checks it."""
 
 
@@ -35,7 +35,7 @@ def judging(builds: Builds, file: ModelFile) -> Generator[Judge]:
     with thread_pool(2) as pool:
         sampled = pool.submit(lambda: reference.samples)
 
-        def judge(recipe: Recipe, schemes: Schemes, build: Build) -> Verdict:
+        def judge(recipe: Recipe, schemes: Schemes, build: BuildInfo) -> Verdict:
             pending: list[Future[Any]] = [sampled]
             if builds_both and runs_here(builds):
                 exposing = ExposingBuilds.of(builds, recipe)
@@ -48,7 +48,7 @@ def judging(builds: Builds, file: ModelFile) -> Generator[Judge]:
 
 
 def _after_building(
-    builds: Builds, judge: Judge, recipe: Recipe, schemes: Schemes, build: Build
+    builds: Builds, judge: Judge, recipe: Recipe, schemes: Schemes, build: BuildInfo
 ) -> Verdict | None:
     """A module that does not compile is an error, and no reason to leave it unchecked."""
     builds.module(recipe, schemes, build)

@@ -10,19 +10,19 @@ from pydantic import Field
 from ...compiler.passes.exposing import Exposed
 from ...models.job import Difference
 from ...models.typical import Case
-from ...models.values import Value
+from ...models.values import Record
 from ...runtime import Options, TensorSpec
 from ...runtime.buffers import Array
 
 REAL = "on your inputs"
 
 
-class OnnxFile(Value):
+class OnnxFile(Record):
     path: Path
     untrusted: bool
 
 
-class SampleRequest(Value):
+class SampleRequest(Record):
     """Make valid calls, and have the reference answer them."""
 
     file: OnnxFile
@@ -35,7 +35,7 @@ class SampleRequest(Value):
     saves_inputs: bool
 
 
-class Sample(Value):
+class Sample(Record):
     """A call, and what the reference made of it."""
 
     label: str = Field(description="It completes a sentence, as 'at batch=1' does.")
@@ -46,7 +46,7 @@ class Sample(Value):
     informative: bool = False
 
 
-class Samples(Value):
+class Samples(Record):
     reference: str = "ONNX Runtime"
     samples: tuple[Sample, ...] = ()
     inputs: dict[str, tuple[Path, ...]] = Field(
@@ -55,7 +55,7 @@ class Samples(Value):
     obstacle: str | None = Field(default=None, description="Why a call could not be answered.")
 
 
-class RunRequest(Value):
+class RunRequest(Record):
     """Run a module on the samples, and compare its outputs."""
 
     module: Path
@@ -75,7 +75,7 @@ class LayerRequest(RunRequest):
     """Whether both modules are known to run the same code, and so give the same bits."""
 
 
-class Finding(Value):
+class Finding(Record):
     """How a module did on one sample."""
 
     status: Literal["agrees", "differs", "fault", "refused", "undecided"]
@@ -84,7 +84,7 @@ class Finding(Value):
     difference: Difference | None = None
 
 
-class Findings(Value):
+class Findings(Record):
     findings: tuple[Finding, ...]
 
 

@@ -8,7 +8,7 @@ from ...compiler.iree.recipes.steps import Recipe
 from ...compiler.model_file import ModelFile
 from ...models.errors import BadInput
 from ...models.job import Verdict
-from ...runtime.description import Build
+from ...runtime.description import BuildInfo
 from ..measuring.whole_models import check_module
 from .host import on_the_host, runs_here
 
@@ -23,7 +23,7 @@ def stock_verdict(
     real: Mapping[int, str],
     recipe: Recipe,
     schemes: Schemes,
-    build: Build | None,
+    build: BuildInfo | None,
 ) -> Verdict | None:
     """None for the untuned build itself. It costs a second compile, so large models go without."""
     if not recipe and not schemes:

@@ -11,12 +11,12 @@ from ...models.scheme import Scheme
 from ...models.signature import Signature
 from ...models.space import Space
 from ...models.tiles import Tiles
-from ...models.values import Json, Value
+from ...models.values import Json, Record
 from ...models.work import Outcome, Work
 from ...system.module_cache import ModuleCache
 
 
-class LocalOptions(Value):
+class LocalOptions(Record):
     """Choices of whoever runs this process. They never cross the network."""
 
     flags: tuple[str, ...] = ()

@@ -7,16 +7,16 @@ from ...compiler.builds import Builds
 from ...compiler.iree.alignment import unaligned_graph_inputs, unaligned_inputs
 from ...compiler.iree.code_target import code_target
 from ...models.runtime_options import RuntimeOptions
-from ...runtime.description import Build
+from ...runtime.description import BuildInfo
 from ..measuring.devices import options_of
 from .applying import Applied
 from .thread_estimate import estimated_runtime
 
 
-def build_for(builds: Builds, applied: Applied) -> Build:
+def build_for(builds: Builds, applied: Applied) -> BuildInfo:
     recipe = applied.tiles.recipe
     if (needs := code_target(tuple(flags_for(builds.backend)))) is None:
-        return Build(None)
+        return BuildInfo(None)
     graph = builds.kernel_graph(recipe)
     unaligned = unaligned_graph_inputs(graph) if graph else unaligned_inputs(builds.program(recipe))
     return replace(needs, options=options_of(_runtime(builds, applied)), unaligned_inputs=unaligned)

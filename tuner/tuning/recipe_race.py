@@ -11,7 +11,7 @@ from ...models.elements import is_float
 from ...models.errors import BadInput
 from ...models.job import Progress
 from ...models.tiles import Pick
-from ...models.values import Value
+from ...models.values import Record
 from ...models.work import Build
 from ...system.machine_lock import machine_lock
 from ..advice.advisor import Advisor
@@ -26,7 +26,7 @@ _BUILDS_TO_GO = 3
 _CLEARLY_SLOWER = 1.3
 
 
-class RecipePlan(Value):
+class RecipePlan(Record):
     """A recipe to search under, and what the race showed of it."""
 
     recipe: Recipe = ()
@@ -34,7 +34,7 @@ class RecipePlan(Value):
     """Whether the model gave right results with the proposed tiles."""
 
 
-class Ranking(Value):
+class Ranking(Record):
     """The race's result. It is kept with the job, so that a restart need not race again."""
 
     plans: tuple[RecipePlan, ...]

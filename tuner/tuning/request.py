@@ -5,14 +5,14 @@ from pydantic import Field
 from ...compiler.model_file import ModelFile
 from ...models.dispatch import Dispatch
 from ...models.platform import Platform
-from ...models.values import Value
+from ...models.values import Record
 from ..targets.target import LocalOptions
 
 DEFAULT_BUDGET_S = 300
 _SLOW_TRIALS = 8
 
 
-class Effort(Value):
+class Effort(Record):
     budget_s: float | None = Field(default=None, gt=0, description="Wall time of the whole job.")
     trials: int | None = Field(default=None, ge=1, description="For each dispatch.")
     seed: int = Field(default=0, ge=0, lt=2**31)
@@ -32,7 +32,7 @@ class Effort(Value):
         return self.model_copy(update={"trials": _SLOW_TRIALS}) if slow and unset else self
 
 
-class JobRequest(Value):
+class JobRequest(Record):
     platform: Platform
     effort: Effort = Effort()
     model: ModelFile | None = None

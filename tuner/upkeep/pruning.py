@@ -10,11 +10,11 @@ from typing import Literal
 
 from ...db.pruning import Pruning
 from ...db.store import Store
-from ...models.values import Value
+from ...models.values import Record
 from ...system.settings import Settings
 
 
-class Pruned(Value):
+class Pruned(Record):
     kind: Literal["upload", "cached modules", "losing trials"]
     name: str
     bytes: int | None = None

@@ -14,7 +14,7 @@ from ...models.errors import BadInput, TiletuneError
 from ...models.job import Listener, Progress
 from ...models.platform import Platform
 from ...models.signature import Signature
-from ...models.values import Value
+from ...models.values import Record
 from ...models.work import Candidate, Outcome
 from ...system.module_cache import ModuleCache, temporary_cache
 from ..advice.advisor import Advisor
@@ -28,7 +28,7 @@ _RETUNE_TRIALS = 32
 _SLOWER = 1.02
 
 
-class RevalidatedScheme(Value):
+class RevalidatedScheme(Record):
     summary: str
     platform: str
     verdict: Literal["held", "retired", "skipped"]

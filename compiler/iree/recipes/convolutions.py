@@ -1,6 +1,6 @@
 """Moves convolutions and pools to channels-last."""
 
-from ..builder import Tensor
+from ..builder import MlirValue
 from ..mlir import IrValue, integers, made_by
 from .rewriting import MatchedOp, comes_from_constants
 
@@ -25,7 +25,7 @@ _PER_CHANNEL = {
 }
 
 
-def convolution(match: MatchedOp) -> Tensor | None:
+def convolution(match: MatchedOp) -> MlirValue | None:
     """IREE fuses an argument's transpose into the convolution, and then cannot vectorize that."""
     op, build = match.op, match.build
     if op.name not in _CONVOLUTIONS or {x.element for x in match.operands} != {"f32"}:
@@ -46,7 +46,7 @@ def convolution(match: MatchedOp) -> Tensor | None:
     return build.elementwise([result, init], "f32", "%y = arith.addf %x0, %x1 : f32")
 
 
-def per_channel(match: MatchedOp) -> Tensor | None:
+def per_channel(match: MatchedOp) -> MlirValue | None:
     """Pools and depthwise convolutions follow, so that no transposes remain between layers."""
     if match.op.name not in _PER_CHANNEL:
         return None

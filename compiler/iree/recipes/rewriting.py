@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..builder import Builder, Tensor
+from ..builder import MlirBuilder, MlirValue
 from ..mlir import IrValue, Operation, block_of, children, ir, maker, parse, walk
 
 
@@ -17,11 +17,11 @@ class MatchedOp:
     """An op as a rule sees it. The rule writes its replacement through `build`."""
 
     op: Operation
-    operands: tuple[Tensor, ...]
-    build: Builder
+    operands: tuple[MlirValue, ...]
+    build: MlirBuilder
 
 
-Rule = Callable[[MatchedOp], Tensor | None]
+Rule = Callable[[MatchedOp], MlirValue | None]
 
 _ANY = "!transform.any_op"
 _VALUES = "!transform.any_value"
@@ -29,7 +29,7 @@ _VALUES = "!transform.any_value"
 
 def script(model: Operation, rules: Sequence[Rule]) -> str | None:
     """None where no rule applies. The first rule that takes an op gets it."""
-    found: dict[str, tuple[MatchedOp, Tensor]] = {}
+    found: dict[str, tuple[MatchedOp, MlirValue]] = {}
     for op in walk(model):
         if applied := _apply(op, rules):
             match, _ = applied
@@ -53,25 +53,25 @@ def comes_from_constants(value: IrValue, depth: int = 8) -> bool:
     return all(comes_from_constants(operand, depth - 1) for operand in op.operands)
 
 
-def _apply(op: Operation, rules: Sequence[Rule]) -> tuple[MatchedOp, Tensor] | None:
+def _apply(op: Operation, rules: Sequence[Rule]) -> tuple[MatchedOp, MlirValue] | None:
     if not op.name.startswith(("linalg.", "math.")) or len(op.results) != 1:
         return None
     operands = tuple(filter(None, (_operand(i, value.type) for i, value in enumerate(op.operands))))
     if len(operands) != len(op.operands):
         return None
     for rule in rules:
-        match = MatchedOp(op, operands, Builder())
+        match = MatchedOp(op, operands, MlirBuilder())
         if result := rule(match):
             return match, result
     return None
 
 
-def _operand(position: int, kind: Any) -> Tensor | None:
+def _operand(position: int, kind: Any) -> MlirValue | None:
     if not isinstance(kind, ir.ShapedType):
-        return Tensor(f"%a{position}", (), str(kind), scalar=True)
+        return MlirValue(f"%a{position}", (), str(kind), scalar=True)
     if not kind.has_static_shape:
         return None
-    return Tensor(f"%a{position}", tuple(kind.shape), str(kind.element_type))
+    return MlirValue(f"%a{position}", tuple(kind.shape), str(kind.element_type))
 
 
 def _identity(match: MatchedOp) -> str:
@@ -82,7 +82,7 @@ def _identity(match: MatchedOp) -> str:
     return repr(([op.name for op in ops], attributes, types))
 
 
-def _rule_text(number: int, match: MatchedOp, result: Tensor) -> str:
+def _rule_text(number: int, match: MatchedOp, result: MlirValue) -> str:
     arguments = ", ".join(f"{x.name}: {x.type}" for x in match.operands)
     pattern_arguments = ", ".join(f"%i{n}: {x.type}" for n, x in enumerate(match.op.operands))
     body = "\n".join(match.build.lines)

@@ -20,10 +20,10 @@ from ...graph.layers import (
     Graph,
     KernelCall,
     Layer,
-    Loop,
     Nest,
     Pad,
     Reshape,
+    While,
 )
 from ...graph.moves import transposed
 from ...graph.rewriting import with_bodies
@@ -275,7 +275,7 @@ class _Selector:
 
     def _place(self, layer: Layer) -> None:
         if layer.bodies:
-            for value in layer.initial if isinstance(layer, Loop) else ():
+            for value in layer.initial if isinstance(layer, While) else ():
                 self._store(value)
             for value in map(self._flow.source, layer.inputs):
                 if not (self._is_stored(value) or self._flow.is_constant(value)):

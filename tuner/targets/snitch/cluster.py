@@ -4,14 +4,14 @@ from collections.abc import Mapping
 
 from ....models.errors import BadInput
 from ....models.platform import PartialPlatform, Platform
-from ....models.values import Value
+from ....models.values import Record
 from ..target import Figure
 
 _DEVICE = "snitch-cluster"
 
 
 def cluster_platform(
-    asked: PartialPlatform, target: str, compiler: str, hardware: type[Value]
+    asked: PartialPlatform, target: str, compiler: str, hardware: type[Record]
 ) -> Platform:
     """Completes a platform. The cluster always uses its eight cores, so `threads` is no choice."""
     if asked.device not in (None, _DEVICE):

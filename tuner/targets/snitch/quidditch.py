@@ -13,7 +13,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from ....models.errors import BadInput, TiletuneError
 from ....models.snitch.tiling import Tiling, Triple
-from ....models.values import Json, Value, digest
+from ....models.values import Json, Record, digest
 from ....system.children import Limits, run
 from ....system.settings import Settings
 from . import checkout as editing
@@ -55,7 +55,7 @@ class QuidditchCommands(BaseSettings):
     """Where Quidditch's CMake installs its Python packages."""
 
 
-class Run(Value):
+class Run(Record):
     cycles: int
     outputs: tuple[str, ...]
 
