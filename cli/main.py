@@ -9,7 +9,7 @@ import typer
 
 from ..models.errors import BadInput, TiletuneError
 from ..system.operating_system import require_posix
-from . import analysis, building, pruning, running, serving, stored, tuning
+from . import analysis, building, executing, pruning, running, serving, stored, tuning
 from .options import expand_groups, iree_flags
 
 app = typer.Typer(
@@ -38,6 +38,7 @@ for command in (
     serving.workers,
 ):
     app.command()(expand_groups(command))
+app.command("exec", context_settings=executing.PASSES_WORDS_ON)(executing.execute)
 app.add_typer(stored.schemes, name="schemes")
 app.add_typer(serving.token, name="token")
 
@@ -59,7 +60,8 @@ def _options(  # pyright: ignore[reportUnusedFunction]
 
 def main() -> None:
     arguments = sys.argv[1:]
-    cut = arguments.index("--") if "--" in arguments else len(arguments)
+    has_flags = "--" in arguments and arguments[0] != "exec"
+    cut = arguments.index("--") if has_flags else len(arguments)
     iree_flags.set(tuple(arguments[cut + 1 :]))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -1,6 +1,7 @@
 """`prune`."""
 
 import re
+import time
 from typing import Annotated
 
 import typer
@@ -27,13 +28,16 @@ def prune(
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
-    """Delete old uploads, cached modules and losing trials. Winners always stay."""
+    """Delete old uploads, cached modules, sessions' builds and losing trials. Winners stay."""
     from rich.filesize import decimal
 
+    from ..session import cache
     from ..tuner.upkeep import pruning
     from .printing import print_json, print_table
 
     pruned = pruning.prune(open_store(db), older_than, dry_run)
+    for name, size in cache.prune(time.time() - older_than, dry_run):
+        pruned.append(pruning.Pruned(kind="session's build", name=name, bytes=size))
     if as_json:
         print_json([item.to_json() for item in pruned])
         return

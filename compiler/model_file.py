@@ -46,7 +46,8 @@ class ModelFile(Record):
 
     @property
     def is_onnx(self) -> bool:
-        return self.name.lower().endswith(".onnx")
+        """A PyTorch program keeps its name, while `path` is the ONNX file that was made of it."""
+        return self.name.lower().endswith((".onnx", ".pt2"))
 
     def arguments(self) -> list[str]:
         """The same, as words of a command."""

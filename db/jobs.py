@@ -61,6 +61,11 @@ class Jobs:
         query = select(Job).where(Job.subject == subject, Job.state == "done")
         return self._db.first(query.order_by(Job.created.desc()))
 
+    def done_on_models(self, platform_key: str, most: int) -> list[Job]:
+        """The latest finished jobs on any model for this platform, the newest first."""
+        here = (Job.is_model, Job.platform_key == platform_key, Job.state == "done")
+        return self._db.all(select(Job).where(*here).order_by(Job.created.desc()).limit(most))
+
     def take(self, job: Job, holder: str) -> bool:
         """Takes the lease, unless it has changed hands or been renewed since `job` was read."""
         unchanged = (Job.id == job.id, _OPEN, Job.heartbeat == job.heartbeat)

@@ -130,6 +130,10 @@ class Model:
             )
         return Decoder(self._interface, self, self._turn)
 
+    def twin(self) -> "Model":
+        """The same module loaded again, for calls side by side. They share the weights."""
+        return Model(self._contents, self._request)
+
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
         return f"<Model ({inputs}) -> ({outputs})>"

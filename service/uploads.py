@@ -26,6 +26,8 @@ def store_upload(
     """Stores the file under the hash of its content. Its name is only a label."""
     require_models_accepted(service)
     require_right_to_run(service, secret)
+    if (name or "").strip().lower().endswith(".pt2"):
+        raise BadInput("a .pt2 file can hold code, so the service takes none; send ONNX", "file")
     if not content.read(1):
         raise BadInput("the file is empty", "file")
     content.seek(0)

@@ -145,7 +145,7 @@ def _installation() -> list[Path]:
     parts = ("bin", "lib", "lib64", "pyvenv.cfg")
     python = [Path(prefix, part) for prefix in (sys.base_prefix, sys.prefix) for part in parts]
     packages = map(Path, [*site.getsitepackages(), site.getusersitepackages()])
-    folders = ("compiler", "db", "models", "runtime", "service", "system", "tuner")
+    folders = ("compiler", "db", "models", "runtime", "service", "session", "system", "tuner")
     ours = [_SOURCE / name for name in folders]
     paths = dict.fromkeys([*python, *packages, *ours])
     return [path for path in paths if not any(map(path.is_relative_to, _SYSTEM))]

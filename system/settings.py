@@ -35,3 +35,8 @@ class Settings(BaseSettings):
     @property
     def uploads(self) -> Path:
         return self.data / "models"
+
+    @property
+    def exports(self) -> Path:
+        """The ONNX files that were made from PyTorch's programs."""
+        return self.data / "exports"

@@ -19,6 +19,7 @@ from ..compiler.iree.compiler import CompileError
 from ..compiler.iree.failures import explained
 from ..compiler.iree.recipes.steps import KERNELS, normalized
 from ..compiler.model_file import ModelFile, read_model
+from ..compiler.pytorch import exported_to_onnx
 from ..db.store import Store
 from ..models.cost import Mode
 from ..models.dispatch import Dispatch
@@ -80,8 +81,10 @@ def model_file(
     inputs: Mapping[str, Path] | None = None,
     typical: Mapping[str, Sequence[int]] | None = None,
 ) -> ModelFile:
+    """A `.pt2` file is exported to ONNX here, which can run code that it holds."""
+    file = Path(path).absolute()
     return ModelFile(
-        path=Path(path).absolute(),
+        path=exported_to_onnx(file) if file.suffix.lower() == ".pt2" else file,
         name=Path(path).name,
         function=function,
         dims=dict(dims or {}),

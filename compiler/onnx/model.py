@@ -39,7 +39,7 @@ def load_proto(path: Path) -> Any:
         raise BadInput("not an ONNX model, or a truncated one") from None
     if not proto.graph.output or not proto.opset_import:
         raise BadInput("not an ONNX model, or one without outputs")
-    for position, node in enumerate(_all_nodes(proto)):
+    for position, node in enumerate(all_nodes(proto)):
         node.name = node.name or f"{node.op_type}_{position}"
     return proto
 
@@ -92,12 +92,12 @@ def _scope(proto: Any, folder: Path | None) -> Scope:
     opsets = {"" if x.domain == "ai.onnx" else x.domain: x.version for x in proto.opset_import}
     functions = {(f"{x.domain}.{x.name}".lstrip("."), x.overload): x for x in proto.functions}
     scope = Scope(Weights(folder), opsets, functions, [])
-    missing = (node for node in _all_nodes(proto) if not scope.knows(node))
+    missing = (node for node in all_nodes(proto) if not scope.knows(node))
     scope.obstacles.extend(Obstacle(operator_name(node), node.name) for node in missing)
     return scope
 
 
-def _all_nodes(proto: Any) -> Iterator[Any]:
+def all_nodes(proto: Any) -> Iterator[Any]:
     return nested_nodes([*proto.graph.node, *(x for f in proto.functions for x in f.node)])
 
 
@@ -155,7 +155,7 @@ def _spec(name: str, value: Value, named: set[str]) -> TensorSpec:
 def _asks_for_rounding(proto: Any) -> bool:
     """Whether all layers with weights in blocks have the accuracy level of int8 inputs."""
     levels: set[int] = set()
-    for node in _all_nodes(proto):
+    for node in all_nodes(proto):
         numbers = {attribute.name: attribute.i for attribute in node.attribute}
         if node.op_type in ("MatMulNBits", "DequantizeLinear") and numbers.get("block_size"):
             levels.add(numbers.get("accuracy_level", 0))

@@ -15,7 +15,7 @@ from tests.support.samples import SMALL_NET, SNITCH, write
 from tiletune.models.errors import TiletuneError
 from tiletune.system import children, operating_system
 
-FOLDERS = ("cli", "service", "tuner", "compiler", "db", "system", "runtime", "models")
+FOLDERS = ("cli", "service", "session", "tuner", "compiler", "db", "system", "runtime", "models")
 
 
 def run(*command, **variables):

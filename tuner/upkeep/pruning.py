@@ -15,7 +15,7 @@ from ...system.settings import Settings
 
 
 class Pruned(Record):
-    kind: Literal["upload", "cached modules", "losing trials"]
+    kind: Literal["upload", "cached modules", "ONNX export", "session's build", "losing trials"]
     name: str
     bytes: int | None = None
     trials: int | None = None
@@ -39,6 +39,10 @@ def prune(store: Store, older_than_s: float, dry_run: bool) -> list[Pruned]:
             pruned.append(Pruned(kind="cached modules", name=path.name, bytes=_size(path)))
             if not dry_run:
                 _delete(path)
+    for path in _older(Settings().exports, before):
+        pruned.append(Pruned(kind="ONNX export", name=path.name, bytes=_size(path)))
+        if not dry_run:
+            _delete(path)
     for study, trials in rows.losing_trials(before):
         pruned.append(Pruned(kind="losing trials", name=study.summary, trials=len(trials)))
         if not dry_run:

@@ -1,0 +1,1 @@
+"""The folder that `tiletune exec` puts on a program's PYTHONPATH."""
