@@ -70,7 +70,9 @@ class SessionArguments:
     @functools.cached_property
     def key(self) -> str:
         values = [str(getattr(self.options, name, None)) for name in _PLAIN_OPTIONS]
-        more = {k: sorted(v) if isinstance(v, set) else v for k, v in self._more.items()}  # pyright: ignore
+        more = {
+            k: sorted(v) if k == "disabled_optimizers" and v else v for k, v in self._more.items()
+        }
         entries, available = _calls.get(self.options), onnxruntime.get_available_providers()
         return key_of(values, entries, available, repr(self._providers), repr(more))
 

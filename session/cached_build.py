@@ -3,6 +3,7 @@
 import itertools
 import os
 import time
+from contextlib import suppress
 from dataclasses import astuple
 from typing import Any
 
@@ -63,7 +64,6 @@ class CachedBuild:
         try:
             model, is_ours = idle.pop(), True
         except IndexError:
-            self.load()
             model, is_ours = self._another_model()
             idle = self._idle
         try:
@@ -74,6 +74,9 @@ class CachedBuild:
         return list(results) if type(results) is tuple else [results]  # pyright: ignore
 
     def _another_model(self) -> tuple[Any, bool]:
+        self.load()
+        with suppress(IndexError):
+            return self._idle.pop(), True
         if len(self._models) >= self._most_models:
             return self._models[next(self._turns) % len(self._models)], False
         with exclusive:

@@ -49,9 +49,11 @@ class ModelSource:
         """A digest of the model and its weights. Raises `OSError` if they are no longer there."""
         if self._content is None and self.path:
             path = self.path
-            names = _remembered("weights", path, weight_names) if self.is_unchanged() else []
+            if not self.is_unchanged():
+                raise ModelChanged
+            names: list[str] = _remembered("weights", path, weight_names)
             self._weights = {name: stamp_of(path.parent / name) for name in names}
-            content = content_of(path, names, digest_of) if self.is_unchanged() else None
+            content = content_of(path, names, digest_of)
             stamps = filter(None, self._weights.values())
             if not self.is_unchanged() or any(stamp[4] > self._made for stamp in stamps):
                 raise ModelChanged

@@ -10,9 +10,10 @@ from collections.abc import Callable
 from typing import Any
 
 from . import EXEC_VARIABLE
-from .arguments import CPU_PROVIDERS, OriginalSession, SessionArguments, onnxruntime
-from .metadata import ModelMetadata, NodeArg, describe
-from .switch import SessionStatus, Switch
+from .arguments import OriginalSession, SessionArguments, onnxruntime
+from .metadata import ModelMetadata, NodeArg, describe, obstacle_in
+from .status import SessionStatus
+from .switch import Switch
 
 __all__ = ["InferenceSession", "SessionStatus", "install"]
 
@@ -24,7 +25,7 @@ class _AlsoOriginals(type):
     """A session from before `install` stays an instance of `onnxruntime.InferenceSession`."""
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        stands_in = cls is InferenceSession and cls is onnxruntime.InferenceSession
+        stands_in = cls is onnxruntime.InferenceSession and cls.__module__ == __name__
         return type.__instancecheck__(OriginalSession if stands_in else cls, instance)
 
 
@@ -100,8 +101,8 @@ class InferenceSession(OriginalSession, metaclass=_AlsoOriginals):
         session = _original(self)
         session.set_providers(providers, provider_options)
         self._tiletune.description = describe(session)
-        if others := [name for name in session.get_providers() if name not in CPU_PROVIDERS]:
-            self._tiletune.retire(f"it runs on {others[0]}")
+        if obstacle := obstacle_in(self._tiletune.description):
+            self._tiletune.retire(obstacle)
 
     def __getattr__(self, name: str) -> Any:
         """ONNX Runtime's private attributes, which its `IOBinding` and some libraries read."""
@@ -153,8 +154,5 @@ if os.environ.get(EXEC_VARIABLE):
 @atexit.register
 def _report() -> None:  # pyright: ignore[reportUnusedFunction]
     for switch in _reported.values():
-        status = switch.status
-        speed = f" ({status.speedup:.2f}x, measured)" if status.speedup else ""
         share = f"tiletune answered {switch.our_calls:,} of {switch.calls:,} calls"
-        line = f"{switch.source.name}: {status.engine}: {status.reason}{speed}; {share}"
-        print(f"tiletune: {line}", file=sys.stderr)
+        print(f"tiletune: {switch.source.name}: {switch.status}; {share}", file=sys.stderr)

@@ -7,7 +7,7 @@ same attributes, pass `isinstance`, and can be cached.
 import copy
 from typing import Any
 
-from .arguments import onnxruntime
+from .arguments import CPU_PROVIDERS, onnxruntime
 
 Description = dict[str, Any]
 
@@ -27,14 +27,14 @@ class NodeArg(_Fields):
     type: str
     shape: list[int | str | None]
 
-    __class__ = onnxruntime.NodeArg  # pyright: ignore[reportAssignmentType]
+    __class__ = onnxruntime.NodeArg  # pyright: ignore[reportIncompatibleMethodOverride]
 
     def __repr__(self) -> str:
         return f"NodeArg(name='{self.name}', type='{self.type}', shape={self.shape})"
 
 
 class ModelMetadata(_Fields):
-    __class__ = onnxruntime.ModelMetadata  # pyright: ignore[reportAssignmentType]
+    __class__ = onnxruntime.ModelMetadata  # pyright: ignore[reportIncompatibleMethodOverride]
 
 
 def describe(session: Any) -> Description:
@@ -49,3 +49,13 @@ def describe(session: Any) -> Description:
         "providers": list(session.get_providers()),
         "provider_options": session.get_provider_options(),
     }
+
+
+def obstacle_in(description: Description) -> str | None:
+    """Why no build of ours could serve the session, if that is plain without reading the model."""
+    if others := [name for name in description["providers"] if name not in CPU_PROVIDERS]:
+        return f"it runs on {others[0]}"
+    for value in (*description["inputs"], *description["outputs"]):
+        if not value["type"].startswith("tensor(") or value["type"] == "tensor(string)":
+            return f"{value['name']} is a {value['type']}, and tiletune takes tensors of numbers"
+    return None

@@ -1,8 +1,10 @@
 """The dynamic sizes of an application's calls: which it sends, and who is faster at each."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -102,8 +104,8 @@ class Traffic:
         """The smallest call, the one at the middle of the time spent, and the largest."""
         seconds = self._seconds.copy()
         ordered = sorted(seconds, key=lambda sizes: math.prod(max(n, 1) for n in sizes))
-        totals = np.cumsum([seconds[sizes] for sizes in ordered])
-        middle = ordered[int(np.searchsorted(totals, totals[-1] / 2))]
+        totals = list(accumulate(seconds[sizes] for sizes in ordered))
+        middle = ordered[bisect_left(totals, totals[-1] / 2)]
         # A build is tuned for the middle one of its cases, or for the later of two.
         if middle == ordered[0]:
             return [middle] if len(ordered) == 1 else [ordered[-1], middle]

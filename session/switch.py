@@ -12,21 +12,21 @@ import threading
 import time
 import weakref
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from . import trial
-from .arguments import CPU_PROVIDERS, SessionArguments
+from .arguments import SessionArguments
 from .cache import BuildRecord, CacheEntry, read, write
 from .cached_build import CachedBuild
 from .child import BuildOrder, build_in_child
 from .fallback import Fallback
 from .identity import ModelSource, store_version
-from .metadata import Description, describe
+from .metadata import Description, describe, obstacle_in
 from .process import cache_lock, exclusive, exiting
 from .sizes import Arrays, CallSizes, SizeVerdict, Traffic, dynamic_axes, nearest
+from .status import SessionStatus, status_of_build
 
 _GATHER_S = 1
 """How long the sizes of calls are gathered before a build starts."""
@@ -37,17 +37,6 @@ _LONGEST_QUEUE_S = 30
 _ARRAY = frozenset({np.ndarray})
 
 _switches: "weakref.WeakSet[Switch]" = weakref.WeakSet()
-
-
-@dataclass(frozen=True)
-class SessionStatus:
-    """How calls like the latest one are answered."""
-
-    engine: str
-    """`tiletune` or `onnxruntime`."""
-    reason: str
-    speedup: float | None = None
-    """Of our build over ONNX Runtime, as measured at those sizes."""
 
 
 class Switch:
@@ -72,7 +61,7 @@ class Switch:
         self._inputs: list[str] = [x["name"] for x in inputs]
         self._outputs = {x["name"]: position for position, x in enumerate(outputs)}
         self._axes = dynamic_axes(inputs)
-        if obstacle := self.obstacle or _obstacle(self.description):
+        if obstacle := self.obstacle or obstacle_in(self.description):
             self.retire(obstacle)
         _switches.add(self)
 
@@ -109,14 +98,7 @@ class Switch:
             waiting = "it is being built" if self._thread else "no call has asked for a build yet"
             return SessionStatus("onnxruntime", self.obstacle or waiting)
         verdict = build.verdicts.best if sizes is None else build.verdicts.at(sizes)
-        if verdict is None:
-            return SessionStatus("onnxruntime", "it is built, and not yet timed at these sizes")
-        if verdict.speedup is None:
-            return SessionStatus("onnxruntime", "our build does not take these inputs")
-        reason = "our build is faster" if verdict.won else "our build is not clearly faster"
-        reason += " at these sizes" * bool(self._axes)
-        reason += f"; looking for better tiles failed: {self._problem}" * bool(self._problem)
-        return SessionStatus("tiletune" if verdict.won else "onnxruntime", reason, verdict.speedup)
+        return status_of_build(verdict, self._problem)
 
     def retire(self, obstacle: str) -> None:
         self.obstacle, self.build, self._needs_builder = obstacle, None, False
@@ -136,7 +118,7 @@ class Switch:
         """Leaves ONNX Runtime closed if the cache has a build that won under these arguments."""
         described = None
         if not self.obstacle:
-            with suppress(OSError):
+            with suppress(Exception):  # The first call meets the same trouble, and reports it.
                 if self.source.may_be_cached():
                     entry = self.source.entry(self._arguments.threads)
                     described = read(entry.folder / f"{self._arguments.key}.json")
@@ -247,7 +229,9 @@ class Switch:
             return self.retire(record.refusal)
         self._held = entry.hold() if self._held is None else self._held
         self.fallback.model_copy = entry.model_copy
-        if not (self.build and self.build.record.module == record.module):
+        if self.build and self.build.record.module == record.module:
+            self.build.record = record
+        else:
             self.build = CachedBuild(entry, record, self._arguments.key)
         return None
 
@@ -333,15 +317,6 @@ class Switch:
 
 def _is_current(record: BuildRecord) -> bool:
     return bool(record.refusal) or record.store_version == store_version()
-
-
-def _obstacle(description: Description) -> str | None:
-    if others := [name for name in description["providers"] if name not in CPU_PROVIDERS]:
-        return f"it runs on {others[0]}"
-    for value in (*description["inputs"], *description["outputs"]):
-        if not value["type"].startswith("tensor(") or value["type"] == "tensor(string)":
-            return f"{value['name']} is a {value['type']}, and tiletune takes tensors of numbers"
-    return None
 
 
 def _after_fork() -> None:

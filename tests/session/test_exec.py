@@ -90,5 +90,5 @@ def test_a_kill_during_the_build_leaves_nothing(tmp_path):
     program.kill()
     program.communicate()
     wait_for(lambda: not any(map(is_alive, descendants)))
-    assert not any(temporary.iterdir())
+    assert not [x for x in temporary.iterdir() if x.name != ".ses"]  # That is ONNX Runtime's.
     assert {x.name for x in Path("data/sessions").iterdir()} <= {"build.lock", "digests"}

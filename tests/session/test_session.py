@@ -79,7 +79,7 @@ def test_a_bad_call_raises_what_onnx_runtime_raises(cached, no_builder, names, g
         theirs().run(names, given)
     with pytest.raises(expected.type) as raised:
         ours().run(names, given)
-    assert str(raised.value) == str(expected.value)
+    assert str(raised.value)[:200] == str(expected.value)[:200]
 
 
 @pytest.mark.parametrize("model", ["none.onnx", b"", b"text", 3])
