@@ -10,7 +10,6 @@ from tiletune.db.store import Store
 from tiletune.session import InferenceSession
 from tiletune.session.identity import store_version
 from tiletune.session.winners import find_winners
-from tiletune.tuner.advice.advisor import Advisor
 from tiletune.tuner.api import Effort, model_file
 from tiletune.tuner.jobs.request import JobRequest
 
@@ -44,9 +43,8 @@ def test_the_service_gets_signatures_and_gives_winners(model, start, tuner, monk
     assert request.model is None and first.winners is None and first.store_version is None
 
     [signature] = [dispatch.signature for dispatch in request.dispatches]
-    scheme = Advisor(tuner.target, None).model.rank(
-        signature, tuner.target.space.shortlist(signature)
-    )[-1]
+    space = tuner.target.space
+    scheme = next(x for x in space.schemes(signature) if x not in space.shortlist(signature))
     plant_winner(store, tuner.platform, signature, scheme.to_json())
     second = build_of_a_start(model)
     assert second.winners and second.module != first.module
