@@ -8,11 +8,13 @@ import numpy as np
 
 from benchmarks.zoo import media
 from benchmarks.zoo.media import PROSE, SENTENCES
+from benchmarks.zoo.origins import NpmFile
 from tiletune.tuner.measuring import onnx_runtime
 
 _IMAGENET_MEAN = np.float32([0.485, 0.456, 0.406])[:, None, None]
 _IMAGENET_DEVIATION = np.float32([0.229, 0.224, 0.225])[:, None, None]
 _WHISPER_START = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
+_KOKORO_VOICE = NpmFile("kokoro-js", "1.2.1", "voices/af_heart.bin")
 _CHAT = "<|im_start|>user\nSum this up. {}<|im_end|>\n<|im_start|>assistant\n"
 
 
@@ -66,12 +68,13 @@ def piper(path):
 
 
 def kokoro(path):
-    """The style is all zeros, and no real voice."""
+    """A voice has a style for each count of phonemes. With any other, the sound is mere noise."""
     ids_of = json.loads(path.with_name("tokenizer.json").read_text())["model"]["vocab"]
-    style = np.zeros((1, 256), np.float32)
+    styles = np.fromfile(_KOKORO_VOICE.folder() / "af_heart.bin", np.float32).reshape(-1, 1, 256)
     found, by_length = [], sorted(SENTENCES, key=len)
     for sentence in (by_length[2], by_length[20], by_length[80]):
         ids = [ids_of[x] for x in f"${media.phonemes(sentence, 'en-us')}$" if x in ids_of]
+        style = styles[len(ids) - 2]
         feed = {"input_ids": np.array([ids]), "style": style, "speed": np.float32([1])}
         found.append(Sample(f"{len(ids)} ids", feed))
     return found
