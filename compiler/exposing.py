@@ -6,7 +6,7 @@ Outputs are added once kernels are selected, so the same kernels run as in the b
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from ..models.dispatch import Dispatch
 from ..models.kernels.processor import Processor
@@ -50,7 +50,7 @@ class ExposingBuilds(Builds):
 
     @property
     def source(self) -> Source:
-        return cast(Source, self.exposing)
+        return self.exposing
 
     @property
     def exposed(self) -> tuple[Exposed, ...]:

@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Protocol
 
+from ..models.elements import ElementType
 from ..models.errors import BadInput
 from ..models.kernels.families import Kernel
 from ..models.kernels.processor import Processor
@@ -36,10 +37,10 @@ _TO_INTEGERS = ("arith.fptosi", "arith.fptoui", "iree_linalg_ext.quantize_affine
 
 
 class Source(Protocol):
-    @property
+    @cached_property
     def sizes(self) -> DynamicSizes: ...
 
-    @property
+    @cached_property
     def traits(self) -> Traits: ...
 
     def entry(self, function: str | None) -> EntryPoint: ...
@@ -71,7 +72,7 @@ class GraphSource:
         self.model = load_model(path)
         self._lowered: dict[tuple[Processor | None, bool], Graph] = {}
 
-    @property
+    @cached_property
     def sizes(self) -> DynamicSizes:
         return self.model.sizes
 
@@ -94,7 +95,7 @@ class GraphSource:
                 f"the model has no function {function!r}; pass --function with one of {name}",
                 "function",
             )
-        inputs = [
+        inputs: list[tuple[tuple[int, ...], ElementType]] = [
             (tuple(n if isinstance(n, int) else -1 for n in x.shape), signless(x.type))
             for x in graph.inputs
         ]

@@ -113,7 +113,7 @@ class Builder:
         loops = _loops([*shape, *over])
         body = self.contents.resolved(term(loops[: len(shape)], loops[len(shape) :]))
         if body.type == "i1":  # Kernels reduce no booleans.
-            flags = self.reduce(reduction, shape, over, lambda *_: body.to("i32"))
+            flags = self.reduce(reduction, shape, over, lambda _at, _over: body.to("i32"))
             return self.compute(shape, lambda *at: flags.at(*at) > 0)
         kind, (lowest, highest) = body.type, limits(body.type)
         start = lift({"sum": 0, "product": 1, "max": lowest, "min": highest}[reduction], kind)
@@ -121,7 +121,7 @@ class Builder:
         nest = Nest(self.name, (Value(kind, tuple(shape)),), body, tuple(over), name, start)
         if (listed := self._unrolled(nest)) is not None:
             return self.listing(listed, shape, kind)
-        return self.accumulate(name, shape, over, lambda *_: body, lambda _: start)
+        return self.accumulate(name, shape, over, lambda _at, _over: body, lambda _: start)
 
     def accumulate(
         self,

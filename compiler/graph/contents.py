@@ -72,7 +72,7 @@ class Contents:
 
         def leaf(part: Scalar, args: list[Scalar]) -> Scalar:
             if part.op == "loop" and loops is not None:
-                return loops[part.detail]
+                return loops[part.loop]
             if part.op != "read":
                 return part
             value: Value = part.detail
@@ -113,7 +113,7 @@ class Contents:
         if part.size is not None:
             return part.size, part.size
         if part.op == "loop":
-            return 0, nest.loops[part.detail] - 1
+            return 0, nest.loops[part.loop] - 1
         if part.op == "read":
             return self.span(part.detail)
         if part.op == "arith.select":

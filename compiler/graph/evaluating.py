@@ -171,8 +171,8 @@ class Evaluator:
         if part.op == "size":
             return np.full(ones, self.size(part.detail)).astype(dtype)
         if part.op == "loop":
-            ones[part.detail] = loops[part.detail]
-            return np.arange(loops[part.detail]).reshape(ones).view(dtype)
+            ones[part.loop] = loops[part.loop]
+            return np.arange(loops[part.loop]).reshape(ones).view(dtype)
         if part.op == "read":
             return _elements(self.array(part.detail), part, known, loops).view(dtype)
         return compute(part.op, part.type, [known[arg] for arg in part.args], part.detail)

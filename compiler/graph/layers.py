@@ -114,7 +114,7 @@ class Nest(Layer):
         """
         found: list[int | None] = []
         for position, size in zip(read.args, read.detail.shape, strict=True):
-            whole = position.op == "loop" and self.loops[position.detail] == size
+            whole = position.op == "loop" and self.loops[position.loop] == size
             if size != 1 and (not whole or position.detail in found):
                 return None
             found.append(None if size == 1 else position.detail)

@@ -103,7 +103,7 @@ def element(build: Builder, x: Value, *positions: Operand) -> Scalar:
     def leaf(part: Scalar, args: list[Scalar]) -> Scalar:
         if part.op == "read":
             return element(build, part.detail, *args)
-        return point[part.detail] if part.op == "loop" else part
+        return point[part.loop] if part.op == "loop" else part
 
     return rebuilt(layer.body, leaf)
 

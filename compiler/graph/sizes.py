@@ -5,9 +5,9 @@ equals `(height + 1) // 2`. A condition is a size that is 1 where it holds and 0
 the bounds of its symbols decide is a plain 0 or 1.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from hashlib import blake2b
 from math import gcd, inf
 from typing import Any, Literal
@@ -382,14 +382,14 @@ def _floor_quotient(size: Size, divisor: Size) -> Size:
 
 
 _OPENED = ("//", "min", "max", "broadcast", "if")
-_REBUILT: dict[Operator, Any] = {
+_REBUILT: dict[Operator, Callable[..., Size]] = {
     "//": _floor_quotient,
     "min": smallest,
     "max": largest,
     "broadcast": broadcast,
     "if": choose,
-    ">=0": lambda slack: at_most(0, slack),
-    "==0": lambda difference: equal(difference, 0),
+    ">=0": partial(at_most, 0),
+    "==0": partial(equal, b=0),
 }
 _PRINTED_DEPTH = 4
 

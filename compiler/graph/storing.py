@@ -9,7 +9,7 @@ import mmap
 import pickle
 from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
@@ -67,7 +67,7 @@ class _GraphPickler(pickle.Pickler):
         """Transposes of one array, as tied weights are, share its bytes. Repeats take none."""
         if not isinstance(obj, np.ndarray):
             return None
-        array: Array = np.asarray(obj)
+        array = np.asarray(cast(Array, obj))
         distinct = array[(*(slice(None if step else 1) for step in array.strides), ...)]
         order = sorted(range(array.ndim), key=lambda axis: -distinct.strides[axis])
         dense = np.asarray(distinct.transpose(order), order="C")

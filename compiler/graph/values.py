@@ -99,6 +99,12 @@ class Scalar:
         """The whole number that it is at every point, if that follows from sizes alone."""
         return self.detail if self.op in ("number", "size") and not is_floating(self.type) else None
 
+    @property
+    def loop(self) -> int:
+        """Which of the layer's loops it is the position along."""
+        assert self.op == "loop"
+        return self.detail
+
     def is_number(self, number: float) -> bool:
         return self.op == "number" and self.detail == number
 
@@ -273,7 +279,8 @@ def apply(op: str, *args: Scalar, to: Type | None = None, predicate: int | None 
 
 def select(condition: Scalar, yes: Operand, no: Operand) -> Scalar:
     """Both sides are computed. Where neither is a scalar, they are i64."""
-    kind = next((x.type for x in (yes, no) if isinstance(x, Scalar)), "i64")
+    kinds: list[Type] = [x.type for x in (yes, no) if isinstance(x, Scalar)]
+    kind = kinds[0] if kinds else "i64"
     return apply("arith.select", condition, lift(yes, kind), lift(no, kind), to=kind)
 
 

@@ -134,7 +134,7 @@ def _map(nest: Nest, read: Scalar) -> list[str] | None:
     dims: list[str] = []
     for position, size in zip(read.args, read.detail.shape, strict=True):
         steps = loop_steps(position)
-        is_plain = position.op == "loop" and nest.loops[position.detail] == size
+        is_plain = position.op == "loop" and nest.loops[position.loop] == size
         is_window = nest.combiner is not None and position.op != "loop" and bool(steps)
         if size == 1:
             dims.append(f"d{spare.pop(0)}" if spare else "0")

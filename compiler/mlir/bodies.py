@@ -23,6 +23,10 @@ _COMBINERS = {
 _LINEAR = re.compile(r"0|d\d+( \* \d+)?( \+ d\d+( \* \d+)?)?")
 
 
+LoopPoint = dict[int | None, Scalar]
+"""The position along each loop. None stands for an axis of 1 that no loop runs over."""
+
+
 class Unrecognised(Exception):
     """The op stays as it is. The text says why."""
 
@@ -89,7 +93,7 @@ class LoopNest:
     def loops_of(self, operand: int) -> list[int]:
         return [loop for axis in self._maps[operand] for loop in axis]
 
-    def operand(self, number: int, at: dict[int | None, Scalar]) -> Scalar:
+    def operand(self, number: int, at: LoopPoint) -> Scalar:
         if isinstance(value := self._operands[number], Scalar):
             return value
         zero = lift(0, "i64")
@@ -121,10 +125,10 @@ class LoopNest:
 
         return self.build.accumulate(step.name, self.shape, self.sizes(self.reduced), body, start)
 
-    def _point(self, at: Point) -> dict[int | None, Scalar]:
+    def _point(self, at: Point) -> LoopPoint:
         return dict(zip(self.written, at, strict=True))
 
-    def _computed(self, element: Callable[[dict[int | None, Scalar]], Scalar]) -> Value:
+    def _computed(self, element: Callable[[LoopPoint], Scalar]) -> Value:
         return self.build.compute(self.shape, lambda *at: element(self._point(at)))
 
     def _fitted(self, number: int) -> Value | Scalar:
@@ -141,7 +145,7 @@ class LoopNest:
             shape.append(size)
         return self.build.reshape(value, shape)
 
-    def _in_body(self, root: IrValue, at: dict[int | None, Scalar]) -> Scalar:
+    def _in_body(self, root: IrValue, at: LoopPoint) -> Scalar:
         block, known = block_of(self._op), dict[IrValue, Scalar]()
         arguments = list(block.arguments)
 
@@ -179,7 +183,7 @@ class LoopNest:
         for number in range(3):
             x = self._operands[number]
             assert isinstance(x, Value)
-            self._operands[number] = build.compute(x.shape, lambda *at, x=x: x.at(*at).to("f32"))
+            self._operands[number] = _as_f32(build, x)
         depth = [x for x in self.reduced if x in self.loops_of(0)]
         keys = [x for x in self.reduced if x not in depth]
         rows = [x for x in self.written if x in self.loops_of(0)]
@@ -187,7 +191,7 @@ class LoopNest:
         def over(
             loops: Sequence[int | None],
             summed: list[int],
-            term: Callable[[dict[int | None, Scalar]], Scalar],
+            term: Callable[[LoopPoint], Scalar],
         ) -> Value:
             return build.reduce(
                 "sum",
@@ -197,7 +201,7 @@ class LoopNest:
             )
 
         def score(*at: Scalar) -> Scalar:
-            point = dict(zip([*rows, *keys], at, strict=True))
+            point: LoopPoint = dict(zip([*rows, *keys], at, strict=True))
             scaled = products.at(*at) * self.operand(3, point).to("f32")
             for mask in (self.operand(number, point) for number in masks):
                 if mask.type != "i1" and not is_floating(mask.type):
@@ -241,6 +245,10 @@ def softmax(build: Builder, x: Value, axes: Sequence[int]) -> Value:
     powers = build.compute(x.shape, lambda *at: apply("math.exp", x.at(*at) - top(at)))
     total = along("sum", powers)
     return build.compute(x.shape, lambda *at: powers.at(*at) / total(at))
+
+
+def _as_f32(build: Builder, x: Value) -> Value:
+    return build.compute(x.shape, lambda *at: x.at(*at).to("f32"))
 
 
 def _nan_as_zero(x: Scalar) -> Scalar:

@@ -334,9 +334,8 @@ def _applied(affine_map: Any, operands: list[Size]) -> Size:
         if isinstance(part, ir.AffineConstantExpr):
             return part.value
         if isinstance(part, ir.AffineDimExpr | ir.AffineSymbolExpr):
-            return operands[
-                part.position + affine_map.n_dims * isinstance(part, ir.AffineSymbolExpr)
-            ]
+            first: int = affine_map.n_dims if isinstance(part, ir.AffineSymbolExpr) else 0
+            return operands[first + int(part.position)]
         a, b = value(part.lhs), value(part.rhs)
         results = {
             ir.AffineAddExpr: a + b,

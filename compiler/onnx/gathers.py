@@ -27,7 +27,7 @@ def _gather_elements(node: Node) -> Value:
 
 def _gather_nd(node: Node) -> Value:
     build, x, indices = node.build, node.input(0), node.input(1)
-    batch, last = node.attribute("batch_dims", 0), indices.rank - 1
+    batch, last = int(node.attribute("batch_dims", 0)), indices.rank - 1
     length = node.fixed(indices.shape[last], "indices have a length that")
     for sides in zip(x.shape[:batch], indices.shape[:batch], strict=True):
         build.same(*sides, message="its data and its indices differ in their batches")
@@ -57,7 +57,7 @@ def _one_hot(node: Node) -> Value:
 
 def _reverse_sequence(node: Node) -> Value:
     build, x, lengths = node.build, node.input(0), node.input(1)
-    batch, time = node.choice("batch_axis", 1, 0), node.choice("time_axis", 0, 1)
+    batch, time = int(node.choice("batch_axis", 1, 0)), int(node.choice("time_axis", 0, 1))
     node.require(batch != time and lengths.rank == 1, "it needs one length for each sequence")
     build.same(lengths.shape[0], x.shape[batch], message="it needs one length for each sequence")
     length = checked_indices(build, lengths, x.shape[time] + 1, negative=False)

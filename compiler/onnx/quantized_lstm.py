@@ -59,7 +59,7 @@ def _direction(node: Node, number: int, count: int) -> Sequence[Value]:
     bias = None
     if node.optional(3):
         both = own(3, "B", 8 * size)
-        bias = build.compute([4 * size], lambda i: both.at(i) + both.at(i + 4 * size))
+        bias = build.compute([4 * size], lambda *at: both.at(*at) + both.at(at[0] + 4 * size))
     rows = build.reshape(x, [steps * batch, features])
     projected = _product(build, rows, matrix(1, "W", features, 8), bias)
     operands = {"projected": build.reshape(projected, [steps, batch, 1, 4, size])}

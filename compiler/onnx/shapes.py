@@ -6,7 +6,7 @@ from ..graph import sizes
 from ..graph.elements import is_floating
 from ..graph.moves import broadcast_shape, broadcast_to, elementwise, transposed
 from ..graph.sizes import Size, product
-from ..graph.values import Value, lift, select
+from ..graph.values import Scalar, Value, lift, select
 from . import axes
 from .casts import as_type
 from .functions import ceil
@@ -61,8 +61,11 @@ def _constant_of_shape(node: Node) -> Tensor:
 def _eye_like(node: Node) -> Tensor:
     x, shift = node.input(), node.attribute("k", 0)
     dtype = dtype_of(number) if (number := node.attribute("dtype", 0)) else node.dtype(0)
-    eye = node.build.compute(x.shape, lambda i, j: j.equals(i + shift).to(held_as(dtype)))
-    return Tensor(eye, dtype)
+
+    def at(row: Scalar, column: Scalar) -> Scalar:
+        return column.equals(row + shift).to(held_as(dtype))
+
+    return Tensor(node.build.compute(x.shape, at), dtype)
 
 
 def _range(node: Node) -> Value:
@@ -76,8 +79,11 @@ def _range(node: Node) -> Value:
         first, last, by = (build.measure(x) for x in (start, limit, step))
         node.require(1 - sizes.equal(by, 0), "its step is 0")
         count = -((first - last) // by)
-    shape = [sizes.largest(count, 0)]
-    return build.compute(shape, lambda i: i.to(start.type) * step + start)
+
+    def at(position: Scalar) -> Scalar:
+        return position.to(start.type) * step + start
+
+    return build.compute([sizes.largest(count, 0)], at)
 
 
 def _reshape(node: Node) -> Value:
@@ -204,7 +210,11 @@ def _space_to_depth(node: Node) -> Value:
 def _trilu(node: Node) -> Value:
     build, x, upper = node.build, node.input(), node.attribute("upper", 1)
     shift = lift(0, "i64") if (k := node.optional(1)) is None else build.scalars(k)[0]
-    kept = build.compute(x.shape[-2:], lambda i, j: j - i >= shift if upper else j - i <= shift)
+
+    def is_in_triangle(row: Scalar, column: Scalar) -> Scalar:
+        return column - row >= shift if upper else column - row <= shift
+
+    kept = build.compute(x.shape[-2:], is_in_triangle)
     return elementwise(build, lambda is_kept, element: select(is_kept, element, 0), kept, x)
 
 

@@ -7,7 +7,7 @@ from ..graph import sizes
 from ..graph.builder import Builder
 from ..graph.layers import DataCheck, Graph
 from ..graph.rewriting import with_bodies
-from ..graph.values import lift, select
+from ..graph.values import Scalar, lift, select
 
 _CHECKS_A_LAYER = 12
 
@@ -32,9 +32,14 @@ def _checked_together(checks: list[DataCheck], prefix: str) -> Builder:
         build.name = check.name
         first = select(check.holds.at(), first, lift(number, "i32"))
         if number % _CHECKS_A_LAYER == 1:
-            first = build.compute((), lambda first=first: first).at()
+            first = _stored(build, first)
     failed = build.measure(first, 0, len(checks))
     for number, check in enumerate(checks, 1):
         build.name = check.name
         build.require(1 - sizes.equal(failed, number), check.message)
     return build
+
+
+def _stored(build: Builder, scalar: Scalar) -> Scalar:
+    """The same, read from a layer of its own."""
+    return build.compute((), lambda: scalar).at()

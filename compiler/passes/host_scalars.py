@@ -21,7 +21,7 @@ def measure_on_host(graph: Graph) -> Graph:
     def from_inputs(scalar: Scalar, depth: int, loops: list[Scalar]) -> Scalar:
         def leaf(part: Scalar, args: list[Scalar]) -> Scalar:
             if part.op != "read":
-                return loops[part.detail] if part.op == "loop" else part
+                return loops[part.loop] if part.op == "loop" else part
             value: Value = part.detail
             layer = makers.get(value) if depth else None
             if isinstance(layer, Reshape):

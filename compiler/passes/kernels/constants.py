@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...graph.elements import DTYPES, Array, compute
+from ...graph.sizes import Size
 from .axes import Axis, Unsupported, fixed_size, leaves
 from .terms import Term
 
@@ -29,14 +30,18 @@ def _evaluate(term: Term, args: list[Array], order: Sequence[Axis]) -> Array:
     if term.op == "read":
         return _arranged(term.detail, leaves(term.axes), order).view(dtype)
     if term.op == "position":
-        steps = ((np.arange(fixed_size([x])) * n, x) for x, n in term.strides.items())
-        return np.asarray(sum(_arranged(array, [axis], order) for array, axis in steps))
+        return np.asarray(sum(_offsets(axis, n, order) for axis, n in term.strides.items()))
     if term.op == "element":
         return np.asarray(np.take(term.detail, sum(args), mode="clip")).view(dtype)
     try:
         return compute(term.op, term.type, args, term.detail)
     except KeyError:
         raise Unsupported from None
+
+
+def _offsets(axis: Axis, stride: Size, order: Sequence[Axis]) -> Array:
+    assert isinstance(stride, int), "a constant term has fixed strides"
+    return _arranged(np.arange(fixed_size([axis])) * stride, [axis], order)
 
 
 def _arranged(array: Array, axes: list[Axis], order: Sequence[Axis]) -> Array:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ....models.elements import ElementType
 from ....models.kernels.channelwise import Channelwise, suits_planes
 from ....models.kernels.description import InputType
 from ....models.kernels.matmul import Matmul, suits_grouped_planes
@@ -70,7 +71,8 @@ class _Product:
             tracer.scalar(weights, reach, nest, self.loops)  # Their blocks split the depth first.
         slides = Slides(tracer, nest, read, self.loops)
         term = tracer.scalar(nest.body, reach, nest, self.loops, {read: slides.subscript})
-        self.slides, self.type = slides.found(), term.type
+        self.slides = slides.found()
+        self.type: ElementType = term.type
         is_second = factors(nest) is not None and read in nest.body.args[1].parts
         image, self.weight_term = self._factors(term, is_second)
         self.reduced = leaves(*self.loops[nest.result.rank :])

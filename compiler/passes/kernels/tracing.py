@@ -123,7 +123,7 @@ class Tracer:
                     size if element == "i64" else terms.make("arith.trunci", element, size)
                 )
             elif part.op == "loop":
-                known[part] = terms.position(dense_strides((loops or [])[part.detail]))
+                known[part] = terms.position(dense_strides((loops or [])[part.loop]))
             elif part.op != "read":
                 known[part] = terms.make(part.op, element, *args, detail=part.detail)
             elif (subscript := (at or {}).get(part) or _plain(part, nest, loops)) is not None:
@@ -181,9 +181,9 @@ class Tracer:
         value: Value = read.detail
         subscript, computed = list[Dimension](), dict[Axis, Term]()
         for axis, (at, size) in enumerate(zip(read.args, value.shape, strict=True)):
-            is_plain = nest is not None and at.op == "loop" and nest.loops[at.detail] == size
-            if is_plain and loops[at.detail] not in subscript:
-                subscript.append(loops[at.detail])
+            is_plain = nest is not None and at.op == "loop" and nest.loops[at.loop] == size
+            if is_plain and loops[at.loop] not in subscript:
+                subscript.append(loops[at.loop])
             else:
                 subscript.append((self.bound_axis(read, axis, size),))
                 computed[subscript[-1][0]] = positions[axis]
