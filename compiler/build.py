@@ -23,6 +23,7 @@ from .passes.in_place import separate_rooms
 from .passes.kernels.selecting import Selection, select_kernels
 from .passes.routines import replace_routines
 from .passes.simplifying import prune, simplify
+from .passes.staying_in_bytes import stay_in_bytes
 from .typical_sizes import typical_of
 
 Stage = Callable[[Graph], Graph]
@@ -52,7 +53,12 @@ def lowered(
         defer_data_checks,
         measure_in_dispatches,
         *(
-            [select_halves, partial(select_kernels, selection=selection), separate_rooms]
+            [
+                stay_in_bytes,
+                select_halves,
+                partial(select_kernels, selection=selection),
+                separate_rooms,
+            ]
             if selection
             else []
         ),

@@ -78,6 +78,8 @@ class Fused:
                 elif step.op == "lookup":
                     start = self._looked_up(step, [value_of(arg) for arg in step.args])
                     values[number] = _loaded(start.at(position[-1]), lanes, valid_lanes)
+                elif step.op == "gather" and (byte := self._byte_offset(step)) is not None:
+                    values[number] = self._at_each(step, value_of(byte))
                 elif step.op == "position":
                     values[number] = self._position(step.number, position, lanes)
                 elif step.op == "spread":
@@ -128,17 +130,28 @@ class Fused:
         offset = self.code.index(sum(offsets))
         return self._operand(step).at(_within(offset, self._elements(step) - self.sizes[-1]))
 
-    def _gathered(self, step: FusedStep, offsets: Register) -> Register:
-        code, start = self.code, self._operand(step)
-        offsets = _within(offsets, self._elements(step) - 1)
-        if not offsets.lanes:
-            return start.at(offsets).load()
-        lanes = (
-            code.op("vector.extract", [offsets], "i64", 0, f"static_position = array<i64: {lane}>")
-            for lane in range(offsets.lanes)
+    def _byte_offset(self, step: FusedStep) -> int | None:
+        """The step that gives a gather's offset, if that is a byte, which needs no bound."""
+        offset, steps = self.program.steps[step.args[0]], self.program.steps
+        is_byte = offset.op == "arith.extui" and steps[offset.args[0]].type == "i8"
+        return (
+            offset.args[0]
+            if is_byte and self.program.operands[step.number].elements == 256
+            else None
         )
-        elements = [start.at(offset).load() for offset in lanes]
-        return code.op("vector.from_elements", elements, step.type, offsets.lanes)
+
+    def _at_each(self, step: FusedStep, offsets: Register) -> Register:
+        code, start = self.code, self._operand(step)
+
+        def element(offset: Register) -> Register:
+            wide = offset if offset.element == "i64" else offset.apply("arith.extui", to="i64")
+            return start.at(wide).load()
+
+        if not offsets.lanes:
+            return element(offsets)
+        places = (f"static_position = array<i64: {lane}>" for lane in range(offsets.lanes))
+        lanes = (code.op("vector.extract", [offsets], offsets.element, 0, x) for x in places)
+        return code.op("vector.from_elements", list(map(element, lanes)), step.type, offsets.lanes)
 
     def _elements(self, step: FusedStep) -> Index:
         return self.code.extent(*self.program.operand_extents(self.program.operands[step.number]))
@@ -151,7 +164,7 @@ class Fused:
         if step.op == "size":
             return self.code.index(self.code.extent(self.program.sizes[step.number]))
         if step.op == "gather":
-            return self._gathered(step, args[0])
+            return self._at_each(step, _within(args[0], self._elements(step) - 1))
         if step.op == "arith.bitcast":
             return self.code.op("llvm.bitcast", args, step.type, args[0].lanes)
         if step.op.startswith("overall-"):

@@ -19,6 +19,8 @@ from .sliding import (
     tap_positions,
 )
 
+_FEW_OUTPUTS = range(1, 5)
+
 
 def convolution(node: Node, x: Value, weights: Value) -> Value:
     """Conv by the node's attributes, with no bias. The operands have one type, and pads are 0."""
@@ -88,9 +90,21 @@ def _conv_transpose(node: Node) -> Value:
     groups, filters = grouped_filters(node, x, weights)
     x = with_channels(node, x, groups * filters.shape[1])
     slides = _transposed_slides(node, x.shape[2:], weights.shape[2:])
-    is_depthwise = groups > 1 and filters.shape[1] == 1
-    spread = _by_phases if is_depthwise and any(s.stride > 1 for s in slides) else _by_spacing
-    return with_bias(node, spread(node.build, x, filters, slides), node.optional(2))
+    is_narrow = (groups > 1 and filters.shape[1] == 1) or filters.shape[2] in _FEW_OUTPUTS
+    if is_narrow and any(s.stride > 1 for s in slides):
+        y = _by_phases(node.build, x, filters, slides)
+    else:
+        flipped = node.build.reshape(_flipped(node.build, weights), filters.shape)
+        y = _by_spacing(node.build, x, flipped, slides)
+    return with_bias(node, y, node.optional(2))
+
+
+def _flipped(build: Builder, weights: Value) -> Value:
+    def weight(channel: Scalar, output: Scalar, *at: Scalar) -> Scalar:
+        taps = zip(weights.shape[2:], at, strict=True)
+        return weights.at(channel, output, *(n - 1 - i for n, i in taps))
+
+    return build.compute(weights.shape, weight)
 
 
 def _transposed_slides(node: Node, sides: Sequence[Size], taps: Sequence[Size]) -> list[Slide]:
@@ -113,48 +127,42 @@ def _transposed_slides(node: Node, sides: Sequence[Size], taps: Sequence[Size]) 
     return found
 
 
-def _by_spacing(build: Builder, x: Value, filters: Value, slides: Sequence[Slide]) -> Value:
+def _by_spacing(build: Builder, x: Value, flipped: Value, slides: Sequence[Slide]) -> Value:
     """A convolution with flipped filters, over the input with zeros between its elements."""
-    groups, inputs, outputs, *taps = filters.shape
-
-    def weight(group: Scalar, output: Scalar, channel: Scalar, *at: Scalar) -> Scalar:
-        return filters.at(
-            group, channel, output, *(n - 1 - i for n, i in zip(taps, at, strict=True))
-        )
-
-    flipped = build.compute((groups, outputs, inputs, *taps), weight)
+    filters = transposed(build, flipped, [0, 2, 1, *range(3, flipped.rank)])
     cuts = [sizes.largest(s.before - (s.span - 1), 0) for s in slides]
     dense = [
         Slide(s.taps, 1, s.dilation, before=s.span - 1 - s.before + cut, stops=s.stops + cut)
         for s, cut in zip(slides, cuts, strict=True)
     ]
-    y = correlated(build, x, flipped, dense, [s.stride for s in slides])
+    y = correlated(build, x, filters, dense, [s.stride for s in slides])
     return _cropped(build, y, cuts, [s.stops for s in slides])
 
 
 def _by_phases(build: Builder, x: Value, filters: Value, slides: Sequence[Slide]) -> Value:
     """Results whose positions agree modulo the stride share their taps, and get a filter of them.
 
-    No work goes to the zeros between inputs. This is for groups of one input channel.
+    No work goes to the zeros between inputs. This is for groups of one input channel, and for
+    groups whose few outputs would leave most of a vector empty.
     """
-    (groups, _, outputs), rank = filters.shape[:3], len(slides)
+    (groups, inputs, outputs), rank = filters.shape[:3], len(slides)
     strides = [s.stride for s in slides]
     taps = [sizes.ceil_quotient(s.span, s.stride) for s in slides]
     whole = build.pad(
         filters,
         [0] * filters.rank,
-        (groups, 1, outputs, *(n * stride for n, stride in zip(taps, strides, strict=True))),
+        (groups, inputs, outputs, *(n * stride for n, stride in zip(taps, strides, strict=True))),
         spacing=(1, 1, 1, *(s.dilation for s in slides)),
     )
 
     def weight(group: Scalar, output: Scalar, *at: Scalar) -> Scalar:
-        axes = zip(at[:rank], at[rank:], taps, strides, strict=True)
+        axes = zip(at[:rank], at[rank + 1 :], taps, strides, strict=True)
         return whole.at(
-            group, 0, output, *((n - 1 - i) * step + phase for phase, i, n, step in axes)
+            group, at[rank], output, *((n - 1 - i) * step + phase for phase, i, n, step in axes)
         )
 
-    phased = build.compute((groups, outputs, *strides, *taps), weight)
-    phased = build.reshape(phased, (groups, outputs * sizes.product(strides), 1, *taps))
+    phased = build.compute((groups, outputs, *strides, inputs, *taps), weight)
+    phased = build.reshape(phased, (groups, outputs * sizes.product(strides), inputs, *taps))
     stops = [sizes.ceil_quotient(s.before + s.stops, s.stride) for s in slides]
     dense = [Slide(n, before=n - 1, stops=count) for n, count in zip(taps, stops, strict=True)]
     leading = (x.shape[0], groups * outputs)

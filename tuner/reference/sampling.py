@@ -22,6 +22,8 @@ _SECONDS = 4
 """Of the processor. Once a call is answered, none starts that is expected to end later."""
 _SMALL = 8
 """But a case that is so many times smaller than the first is always run."""
+_SECONDS_FOR_THE_FIRST = 30
+"""The first case is the one that is tuned. A small one runs before it, and foretells its time."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,9 @@ class _Sampler:
     def samples(self) -> Samples:
         request, inputs = self._request, dict[str, tuple[Path, ...]]()
         real = {request.specs[i].name: np.load(path) for i, path in request.real.items()}
-        calls = [(0, real)] * bool(real) + [(i, {}) for i in range(len(request.cases))]
+        first = min(range(request.typical), key=lambda i: request.cases[i].scale)
+        order = dict.fromkeys([first, *range(len(request.cases))])
+        calls = [(0, real)] * bool(real) + [(i, {}) for i in order]
         for number, given in calls:
             case, best = request.cases[number], None
             for choice in range(self._feeds.choices(given)):
@@ -80,10 +84,12 @@ class _Sampler:
         )
 
     def _has_time(self, case: Case) -> bool:
-        if not self._timed or _SMALL * case.scale <= self._timed[0][0]:
+        tuned = self._request.cases[0]
+        if not self._timed or _SMALL * case.scale <= tuned.scale:
             return True
         expected = min(seconds * max(case.scale / scale, 1) for scale, seconds in self._timed)
-        return time.process_time() - self._start + expected < _SECONDS
+        limit = _SECONDS_FOR_THE_FIRST if case == tuned else _SECONDS
+        return time.process_time() - self._start + expected < limit
 
     def _best_attempt(self, case: Case, choice: int, given: Mapping[str, Array]) -> _Attempt:
         """Once a way has proved good, a case that it fails at is invalid for its sizes."""

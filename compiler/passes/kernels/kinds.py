@@ -101,6 +101,17 @@ def is_elementwise(layer: Layer) -> bool:
     return all(layer.plain_loops(read) is not None for read in layer.reads)
 
 
+def is_lookup(layer: Layer) -> bool:
+    """Whether each element is the entry of a constant table that one byte of a tensor chooses."""
+    if not isinstance(layer, Nest) or layer.combiner or layer.body.op != "read":
+        return False
+    return (
+        layer.body.detail.data is not None
+        and [x.op for x in layer.body.args] == ["arith.extui"]
+        and [layer.plain_loops(x) is None for x in layer.reads] == [False, True]
+    )
+
+
 def is_view(layer: Layer) -> bool:
     """Whether it only reshapes, transposes or broadcasts."""
     copies = isinstance(layer, Nest) and layer.body.op == "read" and is_elementwise(layer)

@@ -12,6 +12,7 @@ from .kinds import (
     Flow,
     factors,
     is_elementwise,
+    is_lookup,
     is_view,
     window_axes,
 )
@@ -136,7 +137,7 @@ class Regions:
 
 
 def _is_pointwise(layer: Layer) -> bool:
-    return is_view(layer) or is_elementwise(layer)
+    return is_view(layer) or is_elementwise(layer) or is_lookup(layer)
 
 
 def _distinct(regions: list[Region]) -> list[Region]:
