@@ -5,7 +5,7 @@
 Scalars fold as they are built: numbers give numbers, and integer arithmetic on sizes gives sizes.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -27,6 +27,7 @@ from .elements import (
 )
 from .size_folding import folded_size
 from .sizes import Expression, Shape, Size
+from .traversal import after_arguments
 
 _UNSIGNED_ORDERING = 4
 _UNCHANGED_BY_ZERO = ("addi", "subi", "subf", "ori", "xori", "shli", "shrsi", "shrui")
@@ -92,7 +93,7 @@ class Scalar:
     @cached_property
     def parts(self) -> tuple["Scalar", ...]:
         """All scalars within it, each once and after its arguments."""
-        return tuple(_after_arguments(self))
+        return tuple(after_arguments(self))
 
     @property
     def size(self) -> Size | None:
@@ -316,17 +317,6 @@ def rebuilt(scalar: Scalar, leaf: Callable[[Scalar, list[Scalar]], Scalar]) -> S
         else:
             new[part] = apply(part.op, *args, to=part.type, predicate=part.detail)
     return new[scalar]
-
-
-def _after_arguments(root: Scalar) -> Iterator[Scalar]:
-    seen, pending = set[Scalar](), [(root, False)]
-    while pending:
-        scalar, is_ready = pending.pop()
-        if is_ready:
-            yield scalar
-        elif scalar not in seen:
-            seen.add(scalar)
-            pending += [(scalar, True), *((arg, False) for arg in reversed(scalar.args))]
 
 
 def _binary(floats: str, signed: str, unsigned: str, a: Scalar, b: Operand) -> Scalar:

@@ -9,6 +9,7 @@ from ....models.elements import ElementType
 from ....models.kernels.program import REDUCTIONS
 from ...graph.elements import Array
 from ...graph.sizes import Size, is_fixed
+from ...graph.traversal import after_arguments
 from ...graph.values import Value
 from .axes import Axis, Strides, dense_strides, leaves, size_of
 
@@ -69,14 +70,7 @@ class Term:
 
     def parts(self) -> Iterator["Term"]:
         """All terms within it, each once and after its arguments."""
-        seen, pending = set[Term](), [(self, False)]
-        while pending:
-            term, is_ready = pending.pop()
-            if is_ready:
-                yield term
-            elif term not in seen:
-                seen.add(term)
-                pending += [(term, True), *((arg, False) for arg in reversed(term.args))]
+        return after_arguments(self)
 
     def free_axes(self) -> set[Axis]:
         """The axes along which its value changes."""
