@@ -51,6 +51,9 @@ MODELS = {
         Hub("kokoro", "onnx-community/Kokoro-82M-v1.0-ONNX", _WITH_TOKENIZER),
         "model.onnx",
         samples.kokoro,
+        # Its vocoder takes in the phases of bins that hold only rounding noise, so only the check
+        # by layer can be strict. docs/benchmarks.md has the figures.
+        tolerance=0.5,
     ),
     "silero-vad": ZooModel(Wheel("silero-vad", "6.3"), "silero_vad.onnx", samples.voice_activity),
     "wav2vec2": ZooModel(

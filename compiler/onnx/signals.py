@@ -22,6 +22,13 @@ from .tensors import Tensor, converted, dtype_of, held_as
 _LARGEST_STORED_MATRIX = 2**25
 """In elements. A matrix grows with the square of the length, so a larger one is never held."""
 _ROUNDING_OF_ZERO = 1e-14
+_TILT = 1e-18
+"""What stands for the sine of 0, unless the length is a power of two.
+
+Models take a bin's phase with `atan2`, which PyTorch exports so that a negative real bin gets -pi
+where its imaginary part is exactly 0, and NaN where both parts are. With this it gets pi, as in
+training. ONNX Runtime gives an exact 0 only at those lengths, and rounding noise at others.
+"""
 _MEL_BREAK_HERTZ = 700
 
 
@@ -81,10 +88,13 @@ class _Fourier:
 def _unit_circle(build: Builder, count: Size, kind: Type) -> Value:
     """The cosine and the sine of each of `count` equal steps around it."""
 
+    tilt = _TILT if isinstance(count, int) and count & (count - 1) else 0.0
+
     def coordinate(step: Scalar, part: Scalar) -> Scalar:
         angle = step.to("f64") * (2 * pi) / count
         found = select(part.equals(0), cos(angle), sin(angle))
-        return select(abs(found) < _ROUNDING_OF_ZERO, 0, found).to(kind)
+        zero = select(part.equals(0), 0, cos(angle) * tilt)
+        return select(abs(found) < _ROUNDING_OF_ZERO, zero, found).to(kind)
 
     return _stored(build, build.compute((count, 2), coordinate))
 

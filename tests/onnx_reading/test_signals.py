@@ -60,3 +60,24 @@ def test_mel_weight_matrix():
         for n, a, b in settings
     ]
     assert_like_onnx_runtime(parsed(text, l=400, r=16000), *feeds)
+
+
+def test_a_negative_mean_has_the_phase_pi_as_pytorch_exports_atan2():
+    model = parsed(
+        """(float[1,n,1] x) => (float[] phase) {
+            bins = STFT(x, step, window)
+            real, imaginary = Split<axis=3, num_outputs=2>(bins)
+            ratio = Div(imaginary, real)  angle = Atan(ratio)
+            more = Add(angle, pi)  less = Sub(angle, pi)
+            is_above = Greater(imaginary, zero)  is_left = Less(real, zero)
+            turned = Where(is_above, more, less)  phase = Where(is_left, turned, angle)
+        }""",
+        step=np.int64(3),
+        window=np.float32(np.hanning(12)),
+        pi=np.float32(np.pi),
+        zero=np.float32(0),
+    )
+    signal = normal(1, 30, 1) - 1
+    frames = np.lib.stride_tricks.sliding_window_view(signal.ravel(), 12)[::3] * np.hanning(12)
+    [phases] = in_numpy(model)({"x": signal})
+    np.testing.assert_allclose(phases[0, :, :, 0], np.angle(np.fft.rfft(frames)), atol=1e-4)
