@@ -101,3 +101,13 @@ def test_seeded_inputs_suit_their_roles():
     assert feed["position_ids"][1].tolist() == list(range(3, 43))
     assert feed["lengths"].tolist() == [40, 40]
     assert (feed["sr"], other["sr"]) == (16000, 8000)
+
+
+def test_an_empty_bin_may_hold_the_rounding_of_a_strong_one():
+    body = "bins = STFT(x, step, window) y = Gather<axis=3>(bins, imaginary)"
+    window = np.float32(np.hanning(21)[:20])
+    text = f"(float[1,n,1] x) => (float[1,m,11] y) {{ {body} }}"
+    model = parsed(text, step=np.int64(5), window=window, imaginary=np.int64(1))
+    feed, y = {"x": np.full((1, 60, 1), 0.3, np.float32)}, np.zeros((1, 9, 11), np.float32)
+    assert fault(model, feed, y) is None
+    assert fault(model, feed, y + np.float32(1e-3))

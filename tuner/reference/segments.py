@@ -22,20 +22,10 @@ _SHAKE = {"float64": 1e-12, "float32": 5e-5, "float16": 2e-3, "bfloat16": 1.6e-2
 """As a share of a value."""
 _PAIRS = 4
 """Of shaken runs. The two of a pair move each value in opposite directions."""
-_SUMS = (
-    "Conv",
-    "MatMul",
-    "Gemm",
-    "Einsum",
-    "Norm",
-    "Sum",
-    "Mean",
-    "Pool",
-    "Attention",
-    "DFT",
-    "STFT",
-)
+_SUMS = ("Conv", "MatMul", "Gemm", "Einsum", "Norm", "Sum", "Mean", "Pool", "Attention")
 """Their errors follow the size of their terms, even where those cancel."""
+_TRANSFORMS, _OF_STRONGEST_BIN = ("DFT", "STFT"), 0.05
+"""Most of their bins can be empty, and then hold only the error of the strongest one."""
 _DEPARTURES = frozenset(
     "Resize Conv ConvTranspose MaxPool AveragePool LpPool MatMulInteger ConvInteger QLinearConv "
     "QLinearMatMul".split()
@@ -82,15 +72,14 @@ class Segment:
         values = ChainMap(dict[Key, Any](), dict(self.given))
         for key in self.given if sign else ():
             if key in self.varying:
-                values[key] = _shaken(values[key], random, sign, of_sums=False)
+                values[key] = _shaken(values[key], random, sign)
         try:
             for step in self.steps:
                 inputs = values.new_child(self._rounded(step, values, random, sign) if sign else {})
-                of_sums = any(word in step.node.op_type for word in _SUMS)
                 for key, x in self.stepper.results(step, inputs, by_evaluator).items():
                     if key not in self.given:
                         moves = sign and key in self.varying
-                        values[key] = _shaken(x, random, sign, of_sums) if moves else x
+                        values[key] = _shaken(x, random, sign, step.node.op_type) if moves else x
         except (Rejected, NotComputed):
             return None
         return values[self.result]
@@ -101,7 +90,7 @@ class Segment:
         """Inputs that stand for the rounding inside a quantized operator."""
         op, reads = step.node.op_type, step.reads
         if op.startswith(("QLinear", "QGemm")):
-            return {key: _shaken(values[key], random, sign, of_sums=False) for key in reads}
+            return {key: _shaken(values[key], random, sign) for key in reads}
         is_weighted = op in _ROUNDED_PRODUCTS and reads[1] not in self.varying
         if not (self.rounds_inputs and is_weighted):
             return {}
@@ -111,7 +100,7 @@ class Segment:
         return {reads[0]: np.asarray(moved, x.dtype)}
 
 
-def _shaken(value: Any, random: np.random.Generator, sign: int, of_sums: bool) -> Any:
+def _shaken(value: Any, random: np.random.Generator, sign: int, operator: str = "") -> Any:
     """Tensors of whole numbers stay as they are: masks, positions and sizes are exact."""
     if not hasattr(value, "dtype") or value.dtype.name not in _SHAKE:
         return value
@@ -121,8 +110,14 @@ def _shaken(value: Any, random: np.random.Generator, sign: int, of_sums: bool) -
     draws = random.random(x.shape, np.float32) - 0.5
     share = (draws + np.copysign(np.float32(0.5), draws)) * (sign * _SHAKE[value.dtype.name])
     with np.errstate(all="ignore"):
-        moved = (x + share * (np.abs(x) + (typical_size(x) if of_sums else 0))).astype(value.dtype)
+        moved = (x + share * (np.abs(x) + _size_of_terms(x, operator))).astype(value.dtype)
     return np.where(np.isfinite(moved), moved, value).reshape(value.shape)
+
+
+def _size_of_terms(result: Array, operator: str) -> float:
+    if operator in _TRANSFORMS:
+        return _OF_STRONGEST_BIN * float(np.abs(result).max(initial=0))
+    return typical_size(result) if any(word in operator for word in _SUMS) else 0
 
 
 def _reach(runs: Sequence[Array]) -> Array | float:
