@@ -34,11 +34,6 @@ def layer_norm(
     return _scaled(build, result.value, scale, bias)
 
 
-def rms_norm(build: Builder, x: Value, scale: Value, epsilon: float, axis: int = -1) -> Value:
-    result = _standardized(_trailing(build, x, axis), x, epsilon, centres=False)
-    return _scaled(build, result.value, scale, None)
-
-
 def _trailing(build: Builder, x: Value, axis: int) -> Along:
     return Along.axes(build, x, range(axis % x.rank, x.rank))
 
