@@ -211,7 +211,7 @@ def _in_place(graph: Graph, appends: dict[Cache, KernelCall], returned: Sequence
             sizes.equal(totals[-1], totals[0]),
         ]
         calls[call] = replace(
-            _with_values(call, {kernel.copied: 0, kernel.room: _ROOM}),
+            _with_values(call, [(kernel.copied, 0), (kernel.room, _ROOM)]),
             results=(grown[call.result],),
             operands=tuple((name, _NOTHING if name == "past" else x) for name, x in call.operands),
             into=buffer,
@@ -223,15 +223,14 @@ def _in_place(graph: Graph, appends: dict[Cache, KernelCall], returned: Sequence
         caches = {
             name: grown[y] for name, x in layer.operands if (y := makers.unshaped(x)) in grown
         }
-        rooms = {getattr(layer.kernel, _ROOM_FIELDS[name]): _ROOM for name in caches}
+        rooms = [(getattr(layer.kernel, _ROOM_FIELDS[name]), _ROOM) for name in caches]
         return replace(
             _with_values(layer, rooms), operands=tuple((dict(layer.operands) | caches).items())
         )
 
     given = Value("i8", (lengths[0], 0), name="length")
-    following = Value(
-        "i8", (totals[0], 0, 0)
-    )  # With the same rank, IREE would hand back the input.
+    # With the same rank, IREE would hand back the input.
+    following = Value("i8", (totals[0], 0, 0))
     layers = [
         *_as_long_as(given, lengths),
         *map(changed, graph.layers),
@@ -245,8 +244,8 @@ def _in_place(graph: Graph, appends: dict[Cache, KernelCall], returned: Sequence
     return verify(prune(Graph((*inputs, given), tuple(layers), outputs)))
 
 
-def _with_values(call: KernelCall, values: dict[Extent, Size]) -> KernelCall:
-    by_number = {x.argument: size for x, size in values.items() if isinstance(x, RunTimeSize)}
+def _with_values(call: KernelCall, values: Sequence[tuple[Extent, Size]]) -> KernelCall:
+    by_number = {x.argument: size for x, size in values if isinstance(x, RunTimeSize)}
     return replace(call, sizes=tuple(by_number.get(i, x) for i, x in enumerate(call.sizes)))
 
 

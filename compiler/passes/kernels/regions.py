@@ -1,6 +1,6 @@
 """Divides a graph's layers among kernels. A region is an anchor and the layers that follow it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -46,7 +46,8 @@ class Regions:
             return []
         if flow.is_constant(layer.result):
             return []
-        alone, count = [layer], layer.result.count
+        alone: list[Layer] = [layer]
+        count = layer.result.count
         fused = self._grown(layer, lambda x: _is_pointwise(x) and x.result.count == count)
         if self._is_product(layer):
             attention = [] if window_axes(layer) else self._attention(layer)
@@ -121,19 +122,27 @@ class Regions:
 
     def _prefixes(self, anchor: Layer, joins: Joins) -> Iterator[list[Layer]]:
         """Ever longer runs from the anchor, of which only the last layer has users outside."""
-        run, waiting = [anchor], dict[Layer, list[Layer]]()
+        run = [anchor]
+        waiting: dict[Layer, list[Layer]] = {}
         yield [anchor]
         while len(run) < _MOST_LAYERS and (users := self._flow.users(run[-1])):
             waiting[run[-1]] = users
-            layer = min(
-                (x for each in waiting.values() for x in each), key=self._flow.position.__getitem__
-            )
+            layer = self._earliest(x for each in waiting.values() for x in each)
             if layer in self.claimed or not joins(layer):
                 return
             run.append(layer)
-            remaining = {x: [y for y in each if y is not layer] for x, each in waiting.items()}
-            if not (waiting := {x: each for x, each in remaining.items() if each}):
+            waiting = _without(layer, waiting)
+            if not waiting:
                 yield list(run)
+
+    def _earliest(self, layers: Iterable[Layer]) -> Layer:
+        return min(layers, key=self._flow.position.__getitem__)
+
+
+def _without(user: Layer, users: dict[Layer, list[Layer]]) -> dict[Layer, list[Layer]]:
+    """The layers that have other users, with those."""
+    others = {x: [y for y in each if y is not user] for x, each in users.items()}
+    return {x: each for x, each in others.items() if each}
 
 
 def _is_pointwise(layer: Layer) -> bool:
