@@ -1,0 +1,1 @@
+"""The multiplying inner loops of generated kernels, judged without running them."""
