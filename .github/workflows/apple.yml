@@ -11,7 +11,7 @@ permissions:
 jobs:
   apple:
     runs-on: macos-15
-    timeout-minutes: 90
+    timeout-minutes: 240
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -35,3 +35,11 @@ jobs:
         if: steps.metal.outputs.present == 'true'
         run: .venv/bin/tiletune tune --target apple-m1-gpu .cache/models/resnet18.onnx --budget 10m | tee -a "$GITHUB_STEP_SUMMARY"
         shell: bash
+      - name: Check and race the zoo
+        run: .venv/bin/python -m benchmarks.zoo --json zoo.json | tee -a "$GITHUB_STEP_SUMMARY"
+        shell: bash
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: zoo-apple
+          path: zoo.json

@@ -10,7 +10,7 @@ from math import inf
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks.tables import print_machine, print_table
+from benchmarks.tables import machine, print_machine, print_table
 from benchmarks.zoo import measuring
 from benchmarks.zoo.catalog import MODELS
 from benchmarks.zoo.origins import Unavailable
@@ -88,7 +88,7 @@ def main():
     parser.add_argument("--no-timing", action="store_true")
     parser.add_argument("--keep", action="store_true", help="use the modules of an earlier run")
     parser.add_argument("--fetch", action="store_true", help="only fetch and export the files")
-    parser.add_argument("--json", type=Path, help="write the results here too")
+    parser.add_argument("--json", type=Path, help="write the results and the machine here too")
     options = parser.parse_args()
     if unknown := set(options.names) - set(MODELS):
         parser.error(f"the zoo has no {', '.join(sorted(unknown))}; it has {', '.join(MODELS)}")
@@ -104,7 +104,8 @@ def main():
         for name in names:
             results.append(measure_apart(name, threads, options))
             if options.json:
-                options.json.write_text(json.dumps(results, indent=1))
+                report = {"machine": machine(), "results": results}
+                options.json.write_text(json.dumps(report, indent=1))
         print(f"### {threads_text(threads)}\n")
         print_checks(results[-len(names) :])
         print_speeds(results[-len(names) :])
