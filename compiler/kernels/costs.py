@@ -83,15 +83,26 @@ def tile_cycles(
     processor: Processor,
     product_cost: float,
     panel_bytes: int,
+    paired: bool = False,
 ) -> float:
-    """The register tiles that take so many rows through one panel, in `loops` inner loops."""
+    """The register tiles that take so many rows through one panel, in `loops` inner loops.
+
+    Rows are `paired` for an instruction that multiplies matrices.
+    """
     hardware, vectors = processor.hardware, tile_vectors(scheme, processor)
     rate = L2_BYTES_A_CYCLE if panel_bytes < hardware.l2_bytes / 2 else L3_BYTES_A_CYCLE
     streaming = 4 * scheme.tile_columns / rate * (panel_bytes > hardware.l1_bytes * 0.75)
+    steps_a_load = processor.lanes if processor.multiplies_by_lane else 1
+    # Arm has twice the general registers of x86.
+    address_registers = _ADDRESS_REGISTERS * (2 if processor.multiplies_by_lane else 1)
 
     def tile(height: int) -> float:
-        products, loads = height * vectors * product_cost, height + vectors
+        products, loads = height * vectors * product_cost, height / steps_a_load + vectors
+        if paired:  # Each pair is also interleaved, once for two steps.
+            products = ceil_div(height, 2) * (2 * vectors * product_cost + 0.5)
         instructions = products + loads + _LOOP_INSTRUCTIONS / scheme.unrolled
+        # Matrix instructions leave few issue slots, and a load of weights takes more than one.
+        instructions += paired * vectors
         limits = sorted(
             [
                 products / hardware.vector_pipes,
@@ -102,7 +113,7 @@ def tile_cycles(
             ]
         )
         step = limits[-1] + UNHIDDEN * limits[-2] ** 2 / limits[-1]
-        addresses = height + _SPILLED_ADDRESS * max(height - _ADDRESS_REGISTERS, 0) * (loops > 1)
+        addresses = height + _SPILLED_ADDRESS * max(height - address_registers, 0) * (loops > 1)
         return steps * step + loops * (_LOOP_EXIT + addresses) + height * vectors
 
     whole, rest = divmod(rows, scheme.tile_rows)

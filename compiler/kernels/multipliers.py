@@ -9,6 +9,8 @@ from .code import Pointer, Register
 from .functions import fma
 from .instructions.instruction_set import InstructionSet
 
+_SIGN_BITS = 0x80808080 - 2**32
+
 
 class Multiplier(Protocol):
     @property
@@ -19,8 +21,17 @@ class Multiplier(Protocol):
     @property
     def sum_type(self) -> ElementType: ...
 
+    @property
+    def multiplies_matrices(self) -> bool:
+        """Whether a column's weights lie together for two steps, and not for one."""
+        ...
+
     def inputs(self, row: Pointer, count: int, lanes: int) -> Register:
         """The next `count` inputs of a row, in every lane."""
+        ...
+
+    def steps(self, row: Pointer, count: int) -> Register:
+        """A row's inputs for the next `count` steps, each step in a lane."""
         ...
 
     def multiply_add(self, sums: Register, inputs: Register, weights: Register) -> Register: ...
@@ -29,9 +40,13 @@ class Multiplier(Protocol):
 class FloatMultiplier:
     depth = 1
     sum_type: ElementType = "f32"
+    multiplies_matrices = False
 
     def inputs(self, row: Pointer, count: int, lanes: int) -> Register:
         return row.load().broadcast(lanes)
+
+    def steps(self, row: Pointer, count: int) -> Register:
+        return row.load(count)
 
     def multiply_add(self, sums: Register, inputs: Register, weights: Register) -> Register:
         is_narrow = weights.element != "f32"
@@ -47,10 +62,15 @@ class _IntegerMultiplier:
     def sum_type(self) -> ElementType:
         return "i32"
 
+    @property
+    def multiplies_matrices(self) -> bool:
+        return self.instructions.multiplies_matrices
+
+    def steps(self, row: Pointer, count: int) -> Register:
+        return row.to("i32").load(count)
+
     def multiply_add(self, sums: Register, inputs: Register, weights: Register) -> Register:
-        return self.instructions.multiply_add(
-            sums, inputs, weights.bitcast(self.instructions.weights)
-        )
+        return self.instructions.multiply_add(sums, inputs, weights.bitcast(inputs.element))
 
 
 class ByteMultiplier(_IntegerMultiplier):
@@ -62,6 +82,15 @@ class ByteMultiplier(_IntegerMultiplier):
         return {("i8", "u8"): 128, ("u8", "i8"): -128}.get(
             (self.input, self.instructions.inputs), 0
         )
+
+    @property
+    def weight_offset(self) -> int:
+        """Likewise for each weight."""
+        return 128 if self.instructions.weights == "u8" else 0
+
+    def steps(self, row: Pointer, count: int) -> Register:
+        words = super().steps(row, count)
+        return words.apply("arith.xori", _SIGN_BITS) if self.input_offset else words
 
     def inputs(self, row: Pointer, count: int, lanes: int) -> Register:
         """Fewer bytes are joined as a scalar. In a vector, LLVM would share their zeros with the

@@ -97,6 +97,20 @@ class RegisterTile:
         if isinstance(depth, int) and depth % each:
             take(steps, depth % each)
 
+    def multiply_neighbours(
+        self,
+        rows: Sequence[Pointer],
+        panel: Pointer,
+        depth: Index,
+        stride: Index,
+        panel_stride: int = 0,
+        unrolled: int = 1,
+    ) -> None:
+        """The same for floats, where each row's input lies right after the previous row's."""
+        self.multiply(
+            rows, panel, depth, stride=stride, panel_stride=panel_stride, unrolled=unrolled
+        )
+
     def _step(self, rows: Sequence[Pointer], count: int, panel: Pointer) -> None:
         weights = [panel.at(column).load(self._lanes) for column in self._starts]
         for row, sums in zip(rows, self._sums, strict=True):

@@ -61,14 +61,16 @@ def tile_widths(columns: int, is_fixed: bool, processor: Processor) -> tuple[int
 
 
 def product_tiles(
-    rows: int | None, lanes: int, widths: Sequence[int], registers: int
+    rows: int | None, lanes: int, widths: Sequence[int], registers: int, by_lane: bool = False
 ) -> list[TileShape]:
     """The tiles whose sums and one step's weights fit so many registers.
 
-    `rows` is the length of the loop, or None if only the run time tells.
+    `rows` is the length of the loop, or None if only the run time tells. A tile that multiplies
+    `by_lane` holds a vector of inputs for each row besides.
     """
     heights = range(1, min(_MOST_TILE_ROWS, rows or _MOST_TILE_ROWS) + 1)
-    return [(x, v * lanes, 4) for x, v in product(heights, widths) if (x + 1) * v <= registers]
+    fitting = ((x, v) for x, v in product(heights, widths) if x * (v + by_lane) + v <= registers)
+    return [(x, v * lanes, 4) for x, v in fitting]
 
 
 def quickest_tiles(

@@ -7,9 +7,15 @@ from ..cpu.hardware import CpuHardware
 from .description import KernelDescription
 
 CACHE_LINE = 64
-InstructionSetName = Literal["vnni", "pmadd", "pmaddubs", "sdot", "portable"]
+InstructionSetName = Literal[
+    "vnni", "pmadd", "pmaddubs", "sdot", "udot", "usdot", "smmla", "usmmla", "portable"
+]
 _LEAST_LANES = 4
-BYTES_A_STEP = {"vnni": 4, "sdot": 4, "pmaddubs": 4, "pmadd": 2, "portable": 2}
+BYTES_A_STEP = {
+    **dict.fromkeys(("pmadd", "portable"), 2),
+    **dict.fromkeys(("vnni", "pmaddubs", "sdot", "udot", "usdot"), 4),
+    **dict.fromkeys(("smmla", "usmmla"), 8),
+}
 
 
 def instruction_set(features: frozenset[str]) -> InstructionSetName:
@@ -19,7 +25,9 @@ def instruction_set(features: frozenset[str]) -> InstructionSetName:
         return "vnni"
     if "avx512bw" in features or ("avx2" in features and not wide):
         return "pmadd"
-    return "sdot" if "dotprod" in features else "portable"
+    if "dotprod" in features:
+        return "smmla" if "i8mm" in features else "sdot"
+    return "portable"
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,11 @@ class Processor:
     def lanes(self) -> int:
         """How many 32-bit values a vector register holds."""
         return self.hardware.vector_bytes // 4
+
+    @property
+    def multiplies_by_lane(self) -> bool:
+        """Whether a product can take one operand from any lane of a register, as on NEON."""
+        return self.hardware.architecture == "aarch64"
 
     def lanes_for(self, columns: int) -> int:
         """The lanes of the narrowest register that holds so many columns, or of the widest."""

@@ -44,9 +44,11 @@ def tiles(kernel: Attention, variant: Variant, processor: Processor) -> list[Til
     lanes, widths = tile_widths(kernel.sizes[1], isinstance(kernel.queries, int), processor)
     # The softmax keeps whole rows of scores in variables, which LLVM splits in halves only.
     widths = [v for v in widths if v.bit_count() == 1]
+    by_lane = processor.multiplies_by_lane
     return quickest_tiles(
-        product_tiles(None, lanes, widths, processor.hardware.registers - 1),
+        product_tiles(None, lanes, widths, processor.hardware.registers - 1, by_lane),
         lambda tile: work(kernel, unshared_scheme(variant, tile), processor).arithmetic,
+        (4,) if by_lane else (2, 4),
     )
 
 

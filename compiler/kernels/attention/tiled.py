@@ -22,8 +22,9 @@ from ....models.kernels.scheme import KernelScheme, KernelTileSizes
 from ..code import Code, Index, Pointer, Register, ceil_div, digits
 from ..functions import exp_nonpositive, larger, transposed
 from ..fused import vectors
+from ..lane_tiles import tile_for
 from ..multipliers import FloatMultiplier
-from ..register_tile import RegisterTile, each_height
+from ..register_tile import each_height
 from ..sharing import share_of
 from ..tiling import block_rows
 from . import one_query
@@ -72,7 +73,7 @@ class _Tile:
 
 class _Attention:
     def __init__(self, code: Code, kernel: Attention, scheme: KernelScheme, processor: Processor):
-        self.code, self.kernel, self.scheme = code, kernel, scheme
+        self.code, self.kernel, self.scheme, self.processor = code, kernel, scheme, processor
         self.columns = columns = scheme.tile_columns
         self.lanes, self.heads = processor.lanes_for(columns), Heads(code, kernel, processor.lanes)
         self.block_keys = block_rows(kernel.sizes[0], scheme)
@@ -185,7 +186,7 @@ class _Attention:
                 numbers = [row + i for i in range(height)]
                 if not isinstance(all_keys, int):
                     numbers = [code.least(number, count - 1) for number in numbers]
-                products = RegisterTile(code, FloatMultiplier(), height, self.columns, self.lanes)
+                products = tile_for(code, self.processor, FloatMultiplier(), height, self.columns)
                 products.multiply(
                     [self.keys.element(key=start + number) for number in numbers],
                     tile.turned_queries,
@@ -221,9 +222,10 @@ class _Attention:
         code, scheme, depth = self.code, self.scheme, self.kernel.value_depth
         for row in code.range(0, depth, scheme.tile_rows):
             for height in each_height(code, depth - row, depth, scheme.tile_rows):
-                sums = RegisterTile(code, FloatMultiplier(), height, self.columns, self.lanes)
+                sums = tile_for(code, self.processor, FloatMultiplier(), height, self.columns)
                 sums.load(tile.sums.at(row * self.columns), self.factors)
-                sums.multiply(
+                are_neighbours = self.values.depth_stride == 1
+                (sums.multiply_neighbours if are_neighbours else sums.multiply)(
                     [self.values.element(start, row + i) for i in range(height)],
                     self.scores,
                     count,

@@ -38,5 +38,7 @@ def _byte_pairs(sums: Register, unsigned: Register, signed: Register) -> Registe
     return sums.code.intrinsic(_OF_BYTES[sums.lanes], [unsigned, signed], like=sums.bitcast("i16"))
 
 
-INSTRUCTIONS = InstructionSet("i16", "i16", _multiply_add, _add_code_products, _code_sums)
-FOR_SMALL_WEIGHTS = InstructionSet("u8", "i8", _multiply_add_small, _add_code_products, _code_sums)
+INSTRUCTIONS = InstructionSet("i16", "i16", _multiply_add, _add_code_products, _code_sums, cost=1.5)
+FOR_SMALL_WEIGHTS = InstructionSet(
+    "u8", "i8", _multiply_add_small, _add_code_products, _code_sums, cost=2.25, spare_registers=3
+)

@@ -11,4 +11,4 @@ def _multiply_add(sums: Register, inputs: Register, weights: Register) -> Regist
     return sum(parts, sums)
 
 
-INSTRUCTIONS = InstructionSet("i16", "i16", _multiply_add, _multiply_add)
+INSTRUCTIONS = InstructionSet("i16", "i16", _multiply_add, _multiply_add, cost=4)

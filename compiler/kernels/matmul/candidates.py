@@ -8,6 +8,7 @@ from ....models.kernels.program import FusedProgram, typical
 from ....models.kernels.scheme import KernelScheme, Variant
 from ....models.scheme import divisors
 from ..costs import shared_cycles
+from ..instructions import INSTRUCTION_SETS
 from ..tiling import (
     NO_BLOCKS,
     TileShape,
@@ -18,7 +19,7 @@ from ..tiling import (
     unshared_scheme,
 )
 from .cost import work
-from .layout import instructions_for, product_rows, step_depth, strassen_depth
+from .layout import instructions_for, product_rows, step_depth, strassen_depth, takes_lanes
 from .rules import adds_operands, suits_strassen, suits_winograd
 
 _LEAST_WINOGRAD_CHANNELS = 8
@@ -32,11 +33,17 @@ def tiles(kernel: Matmul, variant: Variant, processor: Processor) -> list[TileSh
         return []
     lanes, widths = tile_widths(kernel.sizes[1], isinstance(kernel.columns, int), processor)
     rows = product_rows(kernel, variant) if kernel.has_fixed_rows else None
-    registers = processor.hardware.registers - _spare_registers(kernel, processor)
+    if INSTRUCTION_SETS[instructions_for(kernel, processor)].multiplies_matrices:
+        fitting, steps = _matrix_tiles(rows, lanes, widths, processor), (4, 8)
+    else:
+        by_lane = takes_lanes(kernel, processor)
+        registers = processor.hardware.registers - _spare_registers(kernel, processor)
+        fitting = product_tiles(rows, lanes, widths, registers, by_lane)
+        steps = (1,) if kernel.rounded_run else (4, 8) if by_lane else (2, 4)
     return quickest_tiles(
-        product_tiles(rows, lanes, widths, registers),
+        fitting,
         lambda tile: work(kernel, unshared_scheme(variant, tile), processor).arithmetic,
-        (1,) if kernel.rounded_run else (2, 4),
+        steps,
     )
 
 
@@ -88,11 +95,27 @@ def _variants(kernel: Matmul, processor: Processor) -> list[Variant]:
     return ["direct"]
 
 
+def _matrix_tiles(
+    rows: int | None, lanes: int, widths: list[int], processor: Processor
+) -> list[TileShape]:
+    """An odd row takes the registers of a pair. The weights pass through two registers."""
+    registers = processor.hardware.registers
+    return [
+        (x, columns, steps)
+        for x, columns, steps in product_tiles(rows, lanes, widths, registers)
+        if (x + x % 2) * (columns // lanes + 1) + 2 <= registers
+    ]
+
+
 def _spare_registers(kernel: Matmul, processor: Processor) -> int:
     """For the broadcast input, and with integers for constants and a product besides."""
     if kernel.rounded_run:
         return 4
-    return 1 if kernel.input == "f32" else 2 + (instructions_for(kernel, processor) == "pmaddubs")
+    return (
+        1
+        if kernel.input == "f32"
+        else INSTRUCTION_SETS[instructions_for(kernel, processor)].spare_registers
+    )
 
 
 def _cache_depths(

@@ -20,6 +20,8 @@ from ..costs import (
     tile_vectors,
     weight_cycles,
 )
+from ..instructions import INSTRUCTION_SETS
+from ..instructions.instruction_set import InstructionSet
 from ..tiling import block_rows
 from .layout import (
     MOST_UNSTAGED_ROWS,
@@ -32,7 +34,6 @@ from .layout import (
 )
 
 _PAGE_BYTES, _ROWS_A_SET = 4096, 6
-_INSTRUCTIONS_A_PRODUCT = {"vnni": 1, "sdot": 1, "pmadd": 1.5, "pmaddubs": 2.25, "portable": 4}
 _ROUNDING_A_VALUE = 0.75
 """Cycles, most of them to find a run's largest value and its sum."""
 _WEIGHT_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "u4": 0.5}
@@ -49,7 +50,8 @@ def work(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Work:
 
 
 def products_a_lane(kernel: Matmul, processor: Processor) -> int:
-    return 4 if kernel.rounded_run else step_depth(kernel, processor)
+    matrices = _instructions(kernel, processor).multiplies_matrices
+    return 4 if kernel.rounded_run else step_depth(kernel, processor) * (1 + matrices)
 
 
 def _matmul(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Work:
@@ -66,7 +68,8 @@ def _matmul(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Work:
     # Rows that lie a multiple of a page apart compete for the same few lines of the first cache.
     crowded = scheme.tile_rows * gcd(row_bytes, _PAGE_BYTES) > _ROWS_A_SET * _PAGE_BYTES
     cost *= 1 + UNHIDDEN * crowded
-    tiles = tile_cycles(rows, steps, kernel.taps, scheme, processor, cost, panel_bytes)
+    paired = _instructions(kernel, processor).multiplies_matrices
+    tiles = tile_cycles(rows, steps, kernel.taps, scheme, processor, cost, panel_bytes, paired)
     staged = not kernel.constant_weights or kernel.weights in NARROW_WEIGHTS
     widened = widens_bytes(kernel, processor)
     staging = (staged * each * 3 + widened) * row_blocks * steps * tile_vectors(scheme, processor)
@@ -91,7 +94,7 @@ def _rounded(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Work
     block, run = block_rows(rows, scheme), kernel.rounded_run
     blocks, panels = ceil_div(rows, block), ceil_div(columns, scheme.tile_columns)
     # For each run and vector: a row multiplies and scales, and a tile unpacks the weights.
-    a_row, a_tile = run / 4 * _INSTRUCTIONS_A_PRODUCT[processor.instructions] + 4, run * 3 / 8 + 4
+    a_row, a_tile = run / 4 * _instructions(kernel, processor).cost + 4, run * 3 / 8 + 4
     vectors = tile_vectors(scheme, processor)
     instructions = (rows * a_row + ceil_div(rows, scheme.tile_rows) * a_tile) * vectors
     a_run = instructions / processor.hardware.vector_pipes + rows * run / 4 / LOADS_A_CYCLE
@@ -178,5 +181,9 @@ def _grouped_planes(kernel: Matmul, scheme: KernelScheme, processor: Processor) 
 
 def _step(kernel: Matmul, processor: Processor) -> tuple[int, float]:
     """How much of the depth one step takes, and its instructions for each vector of sums."""
-    cost = _INSTRUCTIONS_A_PRODUCT[instructions_for(kernel, processor)]
+    cost = _instructions(kernel, processor).cost
     return step_depth(kernel, processor), 1 if kernel.input == "f32" else cost
+
+
+def _instructions(kernel: Matmul, processor: Processor) -> InstructionSet:
+    return INSTRUCTION_SETS[instructions_for(kernel, processor)]

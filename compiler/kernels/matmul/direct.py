@@ -17,20 +17,24 @@ from ....models.kernels.scheme import KernelScheme
 from ....models.kernels.windows import Window
 from ..code import Code, Index, Pointer, Register, ceil_div, digits, flat, size_product
 from ..family import Arrays
-from ..fused import Fused, reduced
+from ..fused import Fused
 from ..images import Image, corner_of, each_tap
+from ..lane_tiles import tile_for
 from ..multipliers import ByteMultiplier, WordMultiplier
 from ..register_tile import RegisterTile, each_height, multiply_together
 from ..sharing import share_of
 from ..tiling import block_rows
 from .layout import MOST_UNSTAGED_ROWS, block_depth, multiplier_for, widens_bytes
 from .panels import PanelReader, Panels
+from .row_sums import row_sum, row_sum_by_products
 from .words import Words
 
 _SHORT_TAP_STEPS = 32
 _UNROLLED_TAP_STEPS = 4
 _MOST_UNROLLED_TAPS = 16
 _ONE_ROW_PARTS = 4
+_MOST_NEON_PART_COLUMNS = 20
+"""The sums of four wider parts would leave too few registers for their operands."""
 
 
 def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
@@ -50,7 +54,7 @@ def image_of(code: Code, kernel: Matmul, epilogue: Fused, windows: Sequence[Wind
 
 
 def _panels(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Panels:
-    multiplier = multiplier_for(kernel, processor)
+    multiplier = multiplier_for(kernel, processor, scheme.block_depth)
     narrow = kernel.weights in NARROW_WEIGHTS or widens_bytes(kernel, processor)
     depth = block_depth(kernel, scheme)
     return Panels(kernel, multiplier, scheme.tile_columns, depth, narrow)
@@ -82,7 +86,7 @@ class _Place:
 
 class _Matmul:
     def __init__(self, code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor):
-        self.code, self.kernel, self.scheme = code, kernel, scheme
+        self.code, self.kernel, self.scheme, self.processor = code, kernel, scheme, processor
         self.lanes = processor.lanes_for(scheme.tile_columns)
         self.cache_bytes = processor.hardware.l2_bytes // 2
         self.panels = _panels(kernel, scheme, processor)
@@ -103,6 +107,11 @@ class _Matmul:
         self.words: Words | None = None
         if isinstance(multiplier := self.panels.multiplier, WordMultiplier):
             self.words = Words(code, self.panels, multiplier, scheme.tile_rows, self.lanes)
+        self.row_sums: Pointer | None = None
+        """Of a block's rows, kept for all its panels."""
+        if isinstance(multiplier, ByteMultiplier) and multiplier.weight_offset:
+            self.row_sums = code.scratch(self.block_rows, "i32")
+            self.summed_block = code.variable(code.index(-1))
 
     def write(self) -> None:
         code, kernel = self.code, self.kernel
@@ -115,8 +124,20 @@ class _Matmul:
             unit = _Unit(
                 batch, group, phase, flat([batch, group, phase], matrices), panel, first, end
             )
+            if self.row_sums:
+                self._sum_rows(unit, number // self.weights.count, self.row_sums)
             for by_row in self._ways():
                 (self._row_by_row if by_row else self._tile_by_tile)(unit)
+
+    def _sum_rows(self, unit: _Unit, block: Index, target: Pointer) -> None:
+        code, multiplier = self.code, self.panels.multiplier
+        assert isinstance(multiplier, ByteMultiplier)
+        with code.when(self.summed_block.get().compare("!=", block)):
+            self.summed_block.set(code.index(block))
+            for row in code.range(unit.first_row, unit.end_row):
+                taps = self._taps(unit, self._place(unit, row))
+                total = row_sum_by_products(code, self.kernel, taps, self.lanes, multiplier)
+                target.at(row - unit.first_row).store(total)
 
     def _ways(self) -> Iterable[bool]:
         """Whether each row takes a whole panel as it is stored, for each case that can occur."""
@@ -140,12 +161,12 @@ class _Matmul:
                 self._finish(unit, row, place.result_row, at, self.sums.at(at).load(lanes))
 
     def _multiply_in_parts(self, row: Pointer, panel: Pointer) -> None:
-        columns, (steps, rest) = (
-            self.scheme.tile_columns,
-            divmod(self.kernel.fixed_depth, _ONE_ROW_PARTS),
-        )
+        columns, count = self.scheme.tile_columns, _ONE_ROW_PARTS
+        if self.processor.multiplies_by_lane and columns > _MOST_NEON_PART_COLUMNS:
+            count //= 2
+        steps, rest = divmod(self.kernel.fixed_depth, count)
         *parts, (last_inputs, last_weights) = (
-            (row.at(i * steps), panel.at(i * steps * columns)) for i in range(_ONE_ROW_PARTS + 1)
+            (row.at(i * steps), panel.at(i * steps * columns)) for i in range(count + 1)
         )
         first, *others = multiply_together(
             self.code, self.panels.multiplier, parts, steps, columns, self.lanes
@@ -171,8 +192,8 @@ class _Matmul:
                 for _, result_row in self._result_rows(unit, row, count):
                     self.epilogue.prefetch(result_row, self._column(unit), scheme.tile_columns)
         for height in each_height(code, unit.end_row - row, self.rows, scheme.tile_rows):
-            tile = RegisterTile(
-                code, self.panels.multiplier, height, scheme.tile_columns, self.lanes
+            tile = tile_for(
+                code, self.processor, self.panels.multiplier, height, scheme.tile_columns
             )
             self._multiply(tile, height, unit, block, row, weights)
             tile.store(sums, code.index(block).compare(">", 0) if self.has_blocks else None)
@@ -311,8 +332,10 @@ class _Matmul:
             computed["column-sums"] = column_sums
             if isinstance(multiplier, ByteMultiplier) and multiplier.input_offset:
                 computed["sums"] = sums - column_sums * multiplier.input_offset
+            if isinstance(multiplier, ByteMultiplier) and multiplier.weight_offset:
+                computed["sums"] = sums - self._row_sum(unit, row) * multiplier.weight_offset
             if self.kernel.epilogue.has("row-sums"):
-                computed["row-sums"] = self._row_sum(unit, self._place(unit, row))
+                computed["row-sums"] = self._row_sum(unit, row)
         self.epilogue.store(result_row, self._column(unit) + column, sums.lanes, computed)
 
     def _column(self, unit: _Unit) -> Index:
@@ -321,19 +344,11 @@ class _Matmul:
             + unit.panel * self.scheme.tile_columns
         )
 
-    def _row_sum(self, unit: _Unit, place: _Place) -> Register:
-        """The sum of a row's inputs, which weights with a zero point need."""
-        code, kernel = self.code, self.kernel
-        widen = "arith.extui" if kernel.input == "u8" else "arith.extsi"
-        total = code.variable(code.constant(0, "i32"))
-        for _, offsets in each_tap(code, kernel.windows):
-            inputs = self.image.pixel(place.image, place.corner, offsets).at(
-                unit.group * self.depth
-            )
+    def _row_sum(self, unit: _Unit, row: Index) -> Register:
+        if self.row_sums:
+            return self.row_sums.at(row - unit.first_row).load()
+        return row_sum(self.code, self.kernel, self._taps(unit, self._place(unit, row)), self.lanes)
 
-            def terms(at: Index, lanes: int, inputs: Pointer = inputs) -> list[Register]:
-                return [inputs.at(at).load(lanes).apply(widen, to="i32")]
-
-            [part] = reduced(code, ["sum"], self.depth, 2 * self.lanes, terms, "i32")
-            total.set(total.get() + part)
-        return total.get()
+    def _taps(self, unit: _Unit, place: _Place) -> Iterator[Pointer]:
+        for _, offsets in each_tap(self.code, self.kernel.windows):
+            yield self.image.pixel(place.image, place.corner, offsets).at(unit.group * self.depth)

@@ -16,9 +16,10 @@ from ....models.kernels.scheme import KernelScheme
 from ..code import Code, digits, flat
 from ..fused import Fused, vectors
 from ..images import each_tap
+from ..lane_tiles import tile_for
 from ..multipliers import FloatMultiplier
 from ..padded_planes import PaddedPlanes
-from ..register_tile import RegisterTile, each_height
+from ..register_tile import each_height
 from ..sharing import share_of
 from .layout import padded_pixels
 
@@ -37,11 +38,11 @@ def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Proces
         for first in code.range(0, channels, tile_rows):
             for height in each_height(code, channels - first, channels, tile_rows):
                 for pixel in code.range(0, pixels, tile_pixels):
-                    tile = RegisterTile(code, FloatMultiplier(), height, tile_pixels, lanes)
+                    tile = tile_for(code, processor, FloatMultiplier(), height, tile_pixels)
                     for tap, offsets in each_tap(code, kernel.windows):
                         matrix = (group * kernel.taps + tap) * (kernel.fixed_depth * channels)
                         weights = code.input("weights", "f32").at(matrix + first)
-                        tile.multiply(
+                        tile.multiply_neighbours(
                             [weights.at(i) for i in range(height)],
                             planes.start.at(pixel + flat(offsets, [1, width])),
                             kernel.fixed_depth,

@@ -7,24 +7,51 @@ from ....models.kernels.processor import BYTES_A_STEP, InstructionSetName, Proce
 from ....models.kernels.program import typical
 from ....models.kernels.scheme import KernelScheme, Variant
 from ....models.scheme import ceil_div
-from ..instructions.__init__ import INSTRUCTION_SETS
+from ..instructions import INSTRUCTION_SETS
 from ..multipliers import ByteMultiplier, FloatMultiplier, Multiplier, WordMultiplier
 
 MOST_UNSTAGED_ROWS = 3
 """Up to so many rows each read 4-bit weights as they are stored."""
 LEAST_PAIRED_ROWS = 32
 """Fewer rows wait for their weights to be read, and gain nothing from fewer multiplications."""
+_LEAST_UNSIGNED_COLUMNS = 32
 
 
-def instructions_for(kernel: Matmul, processor: Processor) -> InstructionSetName:
-    """A plain 3x3 convolution keeps to words, with which Winograd's variant saves more."""
+def instructions_for(kernel: Matmul, processor: Processor, block: int = 0) -> InstructionSetName:
+    """Which of the processor's instructions suit a product, whose depth may come in blocks.
+
+    A plain 3x3 convolution keeps to words, with which Winograd's variant saves more.
+    """
+    if processor.instructions in ("sdot", "smmla"):
+        return _neon_instructions(kernel, processor.instructions == "smmla", block)
     small = kernel.small_weights and processor.instructions == "pmadd" and not kernel.is_plain_3x3
     return "pmaddubs" if small else processor.instructions
 
 
+def _neon_instructions(kernel: Matmul, has_i8mm: bool, block: int) -> InstructionSetName:
+    """Where it can, one that takes the inputs with the sign that they have.
+
+    `udot` needs each row's sum instead, which pays once several panels share it.
+    """
+    is_packed, unsigned = kernel.weights == "i8" and kernel.constant_weights, kernel.input == "u8"
+    if has_i8mm and is_packed and kernel.sizes[0] > 1 and (block or kernel.fixed_depth) % 8 == 0:
+        return "usmmla" if unsigned else "smmla"
+    if not unsigned:
+        return "sdot"
+    if has_i8mm:
+        return "usdot"
+    is_wide = kernel.fixed_columns >= _LEAST_UNSIGNED_COLUMNS
+    return "udot" if is_packed and is_wide and kernel.fixed_depth % 16 == 0 else "sdot"
+
+
 def step_depth(kernel: Matmul, processor: Processor) -> int:
-    """How much of a product's depth one step of a register tile takes."""
-    return 1 if kernel.input == "f32" else BYTES_A_STEP[instructions_for(kernel, processor)]
+    """How much of a product's depth one step of a register tile takes: 32 bits of inputs."""
+    return 1 if kernel.input == "f32" else min(BYTES_A_STEP[instructions_for(kernel, processor)], 4)
+
+
+def takes_lanes(kernel: Matmul, processor: Processor) -> bool:
+    """Whether its tiles load four steps of a row at once, and multiply by lane."""
+    return processor.multiplies_by_lane and step_depth(kernel, processor) != 2
 
 
 def widens_bytes(kernel: Matmul, processor: Processor) -> bool:
@@ -61,8 +88,8 @@ def strassen_depth(kernel: Matmul) -> int:
     return kernel.taps * kernel.fixed_depth // 2
 
 
-def multiplier_for(kernel: Matmul, processor: Processor) -> Multiplier:
+def multiplier_for(kernel: Matmul, processor: Processor, block: int = 0) -> Multiplier:
     if kernel.input == "f32":
         return FloatMultiplier()
     kind = ByteMultiplier if step_depth(kernel, processor) == 4 else WordMultiplier
-    return kind(INSTRUCTION_SETS[instructions_for(kernel, processor)], kernel.input)
+    return kind(INSTRUCTION_SETS[instructions_for(kernel, processor, block)], kernel.input)

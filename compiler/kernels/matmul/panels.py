@@ -18,7 +18,7 @@ from ....models.scheme import ceil_div
 from ..code import Code, Index, Pointer, Register, flat
 from ..family import Arrays
 from ..fused import vectors
-from ..multipliers import Multiplier
+from ..multipliers import ByteMultiplier, Multiplier
 from ..register_tile import Prefetch
 from .four_bits import FourBitWeights
 
@@ -71,7 +71,10 @@ class Panels:
             return {"weights": self._in_panels(weights, 1)}
         sums = weights.sum(axis=(1, 2), dtype=np.int32)[:, None]
         words = weights.astype(np.int8 if self.multiplier.depth == 4 or self.narrow else np.int16)
-        packed = self._in_panels(words, self.multiplier.depth)
+        if isinstance(self.multiplier, ByteMultiplier) and self.multiplier.weight_offset:
+            words = words ^ np.int8(-128)
+        together = self.multiplier.depth * (2 if self.multiplier.multiplies_matrices else 1)
+        packed = self._in_panels(words, together)
         return {"weights": packed, "column_sums": self._split_columns(sums)}
 
     def _by_phase(self, weights: NDArray[Any]) -> NDArray[Any]:

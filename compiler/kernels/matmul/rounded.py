@@ -71,6 +71,7 @@ class _Rounded:
         self.lanes, self.columns = processor.lanes_for(scheme.tile_columns), scheme.tile_columns
         self.starts = range(0, self.columns, self.lanes)
         self.instructions = INSTRUCTION_SETS[processor.instructions]
+        self.by_lane = processor.multiplies_by_lane
         self.epilogue, self.rows = Fused(code, kernel.epilogue), code.extent(kernel.rows)
         self.block = block_rows(kernel.sizes[0], scheme)
         self.run, self.runs = kernel.rounded_run, kernel.fixed_depth // kernel.rounded_run
@@ -136,11 +137,17 @@ class _Rounded:
                 )
                 weights = [x.apply("arith.andi", 0x0F0F0F0F).bitcast("i8") for x in halves]
                 for row, variables in enumerate(sums):
-                    four = inputs.at(row * self.run // 4 + 2 * step + half).load()
-                    spread = four.broadcast(lanes).bitcast("i8")
+                    spread = self._spread(inputs, row * self.run // 4 + 2 * step, half)
                     for x, vector in zip(variables, weights, strict=True):
                         x.set(instructions.add_code_products(x.get(), spread, vector))
         return [[instructions.code_sums(x.get()) for x in variables] for variables in sums]
+
+    def _spread(self, words: Pointer, step: Index, half: int) -> Register:
+        """Four of a step's eight inputs, in every lane."""
+        if not self.by_lane:
+            return words.at(step + half).load().broadcast(self.lanes).bitcast("i8")
+        both = words.at(step).load(2)
+        return both.shuffle(both, [half] * self.lanes).bitcast("i8")
 
     def _add_scaled(self, sums: Sequence[Sequence[Register]], table: Pointer, place: Index) -> None:
         for vector, column in enumerate(self.starts):

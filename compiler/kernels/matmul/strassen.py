@@ -24,7 +24,8 @@ from ..family import Arrays
 from ..functions import combinations
 from ..fused import Fused
 from ..images import corner_of, each_tap
-from ..register_tile import Prefetch, RegisterTile, each_height
+from ..lane_tiles import tile_for
+from ..register_tile import Prefetch, each_height
 from ..tiling import block_rows
 from . import direct
 from .direct import image_of
@@ -109,7 +110,7 @@ def _run_length(depth: int) -> int:
 
 class _Strassen:
     def __init__(self, code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor):
-        self.code, self.kernel, self.scheme = code, kernel, scheme
+        self.code, self.kernel, self.scheme, self.processor = code, kernel, scheme, processor
         self.lanes, self.columns = processor.lanes_for(scheme.tile_columns), scheme.tile_columns
         self.epilogue, self.operands = Fused(code, kernel.epilogue), Summands(kernel, processor)
         self.image = image_of(code, kernel, self.epilogue, kernel.windows)
@@ -194,7 +195,7 @@ class _Strassen:
         length = depth if self.operands.are_words else _run_length(depth)
         for height in each_height(code, count - pair, self.pairs, scheme.tile_rows):
             for start in code.range(0, depth, length):
-                tile = RegisterTile(code, self.operands.multiplier, height, columns, self.lanes)
+                tile = tile_for(code, self.processor, self.operands.multiplier, height, columns)
                 tile.multiply(
                     [inputs.at(i * self.row_stride + start) for i in range(height)],
                     weights.at(start * columns),

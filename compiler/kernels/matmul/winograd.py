@@ -24,7 +24,8 @@ from ..code import Code, Index, Pointer, Register, ceil_div, digits, flat, size_
 from ..family import Arrays
 from ..functions import combinations
 from ..fused import Fused, vectors
-from ..register_tile import Prefetch, RegisterTile, each_height
+from ..lane_tiles import tile_for
+from ..register_tile import Prefetch, each_height
 from ..tiling import block_rows
 from .direct import image_of
 from .layout import product_rows
@@ -79,6 +80,7 @@ class _Winograd:
     def __init__(self, code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor):
         assert scheme.winograd_side
         self.code, self.kernel, self.scheme, self.side = code, kernel, scheme, scheme.winograd_side
+        self.processor = processor
         self.lanes, self.points = processor.lanes_for(scheme.tile_columns), (self.side + 2) ** 2
         self.epilogue, self.operands = Fused(code, kernel.epilogue), Summands(kernel, processor)
         self.sides = [ceil_div(code.extent(w.outputs), self.side) for w in kernel.windows]
@@ -128,7 +130,7 @@ class _Winograd:
         next_point = Prefetch(weights.at(steps * columns), -(-4 * columns // tiles))
         for row in code.range(0, count, scheme.tile_rows):
             for height in each_height(code, count - row, self.squares, scheme.tile_rows):
-                tile = RegisterTile(code, self.operands.multiplier, height, columns, self.lanes)
+                tile = tile_for(code, self.processor, self.operands.multiplier, height, columns)
                 first = self.patches.at(point * self.patch_stride + row * depth)
                 tile.multiply(
                     [first.at(i * depth) for i in range(height)],

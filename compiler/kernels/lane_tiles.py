@@ -1,0 +1,157 @@
+"""NEON's register tiles. They load a vector of inputs at once, and multiply by each of its lanes.
+
+x86 broadcasts an input as it loads it. On NEON that takes a turn of a vector pipe, or a load of
+its own for each input, but a product can take one operand from any lane for free.
+
+Between unrolled loads of inputs, the tiles make LLVM forget memory. It would otherwise load the
+next inputs early, and spill sums to make room for them.
+"""
+
+from collections.abc import Sequence
+from itertools import product
+
+from ...models.kernels.processor import Processor
+from ...models.scheme import ceil_div
+from .code import Code, Index, Pointer, Register, Variable
+from .multipliers import Multiplier, WordMultiplier
+from .register_tile import Prefetch, RegisterTile
+
+LANES = 4
+"""Of 32 bits, so a vector of a row's inputs lasts for so many steps."""
+
+
+def tile_for(
+    code: Code, processor: Processor, multiplier: Multiplier, rows: int, columns: int
+) -> RegisterTile:
+    """The kind of tile that suits the processor's instructions."""
+    kind = RegisterTile
+    if processor.multiplies_by_lane and not isinstance(multiplier, WordMultiplier):
+        kind = MatrixTile if multiplier.multiplies_matrices else LaneTile
+    return kind(code, multiplier, rows, columns, processor.lanes_for(columns))
+
+
+class LaneTile(RegisterTile):
+    """Takes four steps at a time from rows whose inputs lie side by side."""
+
+    def multiply(
+        self,
+        rows: Sequence[Pointer],
+        panel: Pointer,
+        depth: Index,
+        *,
+        stride: Index | list[Index] = 1,
+        panel_stride: int = 0,
+        unrolled: int = 1,
+        prefetches: Sequence[Prefetch] = (),
+    ) -> None:
+        each, apart = self._multiplier.depth, panel_stride or self._columns
+        if any(x != 1 for x in (stride if isinstance(stride, list) else [stride])):
+            # A step at a time, or LLVM would load the inputs of several and run out of registers.
+            super().multiply(rows, panel, depth, stride=stride, panel_stride=apart)
+            return
+        a_turn = ceil_div(unrolled, LANES) * LANES
+        turns, whole = (depth // (steps * each) * steps for steps in (a_turn, LANES))
+
+        def take(step: Index) -> None:
+            self._take([row.at(step * each) for row in rows], LANES, panel.at(step * apart), apart)
+
+        for first in self._code.range(0, turns, a_turn):
+            for prefetch in prefetches:
+                prefetch.after(first).fetch(a_turn)
+            for step in range(0, a_turn, LANES):
+                if step:
+                    self._code.forget_memory()
+                take(first + step)
+        for step in self._code.range(turns, whole, LANES) if a_turn > LANES else ():
+            take(step)
+        if (rest := depth - whole * each) != 0:
+            ends = [row.at(whole * each) for row in rows]
+            self._take_rest(ends, rest, panel.at(whole * apart), apart)
+
+    def multiply_neighbours(
+        self,
+        rows: Sequence[Pointer],
+        panel: Pointer,
+        depth: Index,
+        stride: Index,
+        panel_stride: int = 0,
+        unrolled: int = 1,
+    ) -> None:
+        """A vector holds one step of four rows."""
+        code, height, apart = self._code, len(rows), panel_stride or self._columns
+        loads = [(row, LANES) for row in range(0, height - LANES + 1, LANES)]
+        loads += [(row, 1) for row in range(len(loads) * LANES, height)]
+
+        def take(step: Index) -> None:
+            loaded = [rows[0].at(step * stride).at(row).load(count) for row, count in loads]
+            inputs = [x.shuffle(x, [lane] * LANES) for x in loaded for lane in range(x.lanes)]
+            for vector, column in enumerate(self._starts):
+                weights = panel.at(step * apart).at(column).load(LANES)
+                for sums, spread in zip(self._sums, inputs, strict=True):
+                    self._add_product(sums[vector], spread, weights)
+
+        whole = depth // unrolled * unrolled
+        for first in code.range(0, whole, unrolled):
+            for step in range(unrolled):
+                if step:
+                    code.forget_memory()
+                take(first + step)
+        for step in code.range(whole, depth) if unrolled > 1 else ():
+            take(step)
+
+    def _take(self, rows: Sequence[Pointer], steps: int, panel: Pointer, apart: int) -> None:
+        multiplier = self._multiplier
+        inputs = [multiplier.steps(row, steps) for row in rows]
+        for step, (vector, column) in product(range(steps), enumerate(self._starts)):
+            weights = panel.at(step * apart + column).load(LANES)
+            for sums, of_row in zip(self._sums, inputs, strict=True):
+                self._add_product(sums[vector], of_row.shuffle(of_row, [step] * LANES), weights)
+
+    def _take_rest(self, rows: Sequence[Pointer], depth: Index, panel: Pointer, apart: int) -> None:
+        super().multiply(rows, panel, depth, panel_stride=apart)
+
+    def _add_product(self, sums: Variable, inputs: Register, weights: Register) -> None:
+        operand = inputs if inputs.element == "f32" else inputs.bitcast("i8")
+        sums.set(self._multiplier.multiply_add(sums.get(), operand, weights))
+
+
+class MatrixTile(LaneTile):
+    """Multiplies two rows by two columns at once, over two steps. The depth has no odd step.
+
+    Until they are stored, the two vectors of a pair of rows hold its left and its right 2x2 sums.
+    An odd row is paired with itself.
+    """
+
+    def __init__(
+        self, code: Code, multiplier: Multiplier, rows: int, columns: int, lanes: int
+    ) -> None:
+        super().__init__(code, multiplier, rows + rows % 2, columns, lanes)
+        self._rows = rows
+
+    def store(self, target: Pointer, adding: Register | None = None, stride: int = 0) -> None:
+        for upper, lower in zip(self._sums[::2], self._sums[1::2], strict=True):
+            for first, second in zip(upper, lower, strict=True):
+                left, right = first.get(), second.get()
+                first.set(_halves(left, right, 0))
+                second.set(_halves(left, right, 2))
+        del self._sums[self._rows :]
+        super().store(target, adding, stride)
+
+    def _take(self, rows: Sequence[Pointer], steps: int, panel: Pointer, apart: int) -> None:
+        inputs = [self._multiplier.steps(row, steps) for row in rows]
+        inputs += inputs[-1:] * (len(rows) % 2)
+        for step in range(0, steps, 2):
+            pairs = [_halves(*inputs[row : row + 2], step) for row in range(0, len(inputs), 2)]
+            for (vector, column), side in product(enumerate(self._starts), (0, 1)):
+                weights = panel.at(step * apart + 2 * column + side * LANES).load(LANES)
+                for sums, pair in zip(self._sums[side::2], pairs, strict=True):
+                    self._add_product(sums[vector], pair, weights)
+
+    def _take_rest(self, rows: Sequence[Pointer], depth: Index, panel: Pointer, apart: int) -> None:
+        assert depth == 2 * self._multiplier.depth
+        self._take(rows, 2, panel, apart)
+
+
+def _halves(first: Register, second: Register, lane: int) -> Register:
+    """Two lanes of each vector, from this one on."""
+    return first.shuffle(second, [x + lane + i for x in (0, first.lanes) for i in (0, 1)])
