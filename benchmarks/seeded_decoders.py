@@ -125,23 +125,23 @@ def _caches(of):
     return {f"{kind}{layer}": shape for layer in range(of.layers) for kind in "kv"}
 
 
-def _rotary_tables(of, positions=POSITIONS):
-    angles = np.outer(np.arange(positions), 10000 ** -np.linspace(0, 1, of.size // 2))
+def _rotary_tables(of):
+    angles = np.outer(np.arange(POSITIONS), 10000 ** -np.linspace(0, 1, of.size // 2))
     return np.float32([np.cos(angles), np.sin(angles)])
 
 
-def as_optimum(of=Dimensions(), hidden=-np.inf, window=None):
-    """Plain operators, as `torch.onnx.export` writes Llama. `hidden` is a masked key's bias."""
+def as_optimum(
+    of=Dimensions(),
+):
+    """Plain operators, as `torch.onnx.export` writes Llama."""
     w, half = _Writer(of), of.size // 2
     past = w.length("past_k0", 2)
     total = w.op("Add", past, w.length("input_ids", 1))
     own, slots = w.positions(past, total), w.positions(np.int64(0), total)
     cos, sin = (w.op("Gather", np.tile(x, 2), own) for x in _rotary_tables(of))
-    distance = w.op("Sub", w.op("Unsqueeze", own, [1]), slots)
-    near = w.op("Less", distance, np.int64(window or POSITIONS))
-    causal = w.op("And", w.op("GreaterOrEqual", distance, np.int64(0)), near)
+    causal = w.op("LessOrEqual", slots, w.op("Unsqueeze", own, [1]))
     unpadded = w.op("Unsqueeze", w.op("Cast<to=9>", "attention_mask"), [1, 2])
-    bias = w.op("Where", w.op("And", causal, unpadded), np.float32(0), np.float32(hidden))
+    bias = w.op("Where", w.op("And", causal, unpadded), np.float32(0), np.float32(-np.inf))
 
     def rotated(x):
         first, second = (w.op("Slice", x, [at], [at + half], [3]) for at in (0, half))
@@ -236,6 +236,20 @@ def as_merged(of=Dimensions(layers=1, heads=2)):
         f"If<{branches}>", "use_cache_branch", outputs=["logits", *(f"present_{x}" for x in caches)]
     )
     return w.model([f"float[batch,frames,{of.width}] encoded", "bool[1] use_cache_branch"], caches)
+
+
+def one_grouped_attention():
+    """That of one layer of SmolLM2-135M."""
+    model = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]> main
+        (float[1,n,960] joined, float[1,3,p,64] past_k, float[1,3,p,64] past_v, int32[1] last,
+         int32 total) => (float[1,n,576] y, float[1,3,t,64] k, float[1,3,t,64] v) {
+        y, k, v = com.microsoft.GroupQueryAttention<num_heads=9, kv_num_heads=3, do_rotary=1>
+            (joined, "", "", past_k, past_v, last, total, cos, sin) }"""
+    )
+    tables = _rotary_tables(Dimensions(size=64))
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, tables, ("cos", "sin")))
+    return model
 
 
 if __name__ == "__main__":
