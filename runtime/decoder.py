@@ -71,7 +71,8 @@ class Decoder:
             if self._buffers and not replaced:
                 with suppress(CallError):  # The plain call tells why, unless it was a lack of room.
                     results = self._call_in_place(inputs)
-            results = results or self._call_plainly(inputs, replaced)
+            if results is None:
+                results = self._call_plainly(inputs, replaced)
         shown = [results[i] for i in self._shown]
         return shown[0] if len(shown) == 1 else tuple(shown)
 
