@@ -25,6 +25,9 @@ from .module_file import build_of, entry_point, interface_of, open_module, read_
 MAX_THREADS = 1024
 # IREE's cache evicts nothing. It keeps buffers only for so many sets of input shapes that recur.
 _RECENT_SHAPES = 8
+# A decoder's shapes never recur, but the block of its caches does. Each call leaves a few buffers
+# of no further use beside that, and so many calls do not fill the cache with those.
+_DECODER_CALLS_A_TRIM = 16
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -101,6 +104,7 @@ class Model:
         self._squeezed = [i for i, spec in enumerate(self.outputs) if spec.squeezed]
         self._stateful = interface.stateful
         self._recent: dict[Shapes, Context] = {}
+        self._calls_untrimmed = 0
         self._contexts = self._open_contexts()
         self._lock = threading.Lock()
         self._process = os.getpid()
@@ -183,7 +187,9 @@ class Model:
         """Shapes that recur skip this. After a long call Python's own code is out of the caches."""
         self._binder.check_shapes(arrays)
         context = self._contexts[self.options.threads_for(array.size for array in arrays)]
-        context.allocator.trim()
+        self._calls_untrimmed = (self._calls_untrimmed + 1) % _DECODER_CALLS_A_TRIM
+        if self._interface.caches is None or not self._calls_untrimmed:
+            context.allocator.trim()
         if len(self._recent) == _RECENT_SHAPES:
             self._recent.clear()
         self._recent[shapes] = context

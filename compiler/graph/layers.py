@@ -10,8 +10,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ...models.kernels.families import Kernel
+from ...models.kernels.program import Extent
 from .elements import Array
-from .sizes import Shape, Size
+from .sizes import Shape, Size, product
 from .values import Scalar, Value
 
 if TYPE_CHECKING:
@@ -276,7 +277,11 @@ class KernelCall(Layer):
     """Those known only at run time, in the order of the kernel's arguments."""
     arrays: dict[str, Array] = field(default_factory=dict[str, Any])
     into: Value | None = None
-    """An input of the graph, in whose memory the kernel writes its one result."""
+    """A value that nothing else uses, in whose memory the kernel writes its one result."""
+
+    def size_of(self, *extents: Extent) -> Size:
+        """The product of some of the kernel's extents."""
+        return product(x if isinstance(x, int) else self.sizes[x.argument] for x in extents)
 
     @property
     def inputs(self) -> tuple[Value, ...]:

@@ -65,6 +65,10 @@ class BodyWriter:
         self.tensors: ChainMap[Value, MlirValue] = (
             around.tensors.new_child() if around else ChainMap()
         )
+        self.buffers: dict[Value, str] = {}
+        """The imported values' buffers, each with its type."""
+        self.homes: dict[str, str] = {}
+        """Those that kernels wrote to, by the result's name. IREE copies one with no alias."""
         self._counters = Counters()
 
     def write(self, layers: Sequence[Layer]) -> None:
@@ -205,9 +209,10 @@ class BodyWriter:
         ]
         sizes = [self.sizes.index(call.sizes[number]) for number in built.sizes]
         if call.into:
-            return dispatch(
-                self.text, built, inputs, sizes, [self.stored(call.into)], True, self._counters
-            )
+            home = [self.stored(call.into)]
+            [result] = dispatch(self.text, built, inputs, sizes, home, True, self._counters)
+            self.homes[result.name] = self.buffers[call.into]
+            return [result]
         results = [self.typed((x.count,), signless(x.type)) for x in call.results]
         return dispatch(self.text, built, inputs, sizes, results, counters=self._counters)
 

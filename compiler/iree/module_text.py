@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from ...runtime.description import INTERFACE
 from ..graph.elements import signless
-from ..graph.layers import KernelCall, While
+from ..graph.layers import Check, KernelCall, Measure, Reshape, While
 from ..graph.model import ModelGraph
 from ..graph.sizes import as_atom
 from ..graph.values import Value
 from .builder import MlirValue
+from .cache_memory import with_cache_memory
 from .graph_text import BodyWriter, ModuleParts
 from .mlir import Operation, quoted, run_pass
 
@@ -29,23 +31,20 @@ def write_module(models: Sequence[ModelGraph], parts: ModuleParts) -> Operation:
 def _function(model: ModelGraph, parts: ModuleParts) -> str:
     graph, body, text = model.graph, BodyWriter(parts), parts.text
     views = [text.new_name() for _ in graph.inputs]
-    calls = (x for x in graph.layers if isinstance(x, KernelCall))
-    homes = {x.result: views[graph.inputs.index(x.into)] for x in calls if x.into}
+    written = {x.into for x in graph.layers if isinstance(x, KernelCall)}
     for value, view in zip(graph.inputs, views, strict=True):
-        body.tensors[value] = _imported(body, value, view, is_written=view in homes.values())
+        body.tensors[value] = _imported(body, value, view, value in written)
+        body.buffers[value] = f"{view} : {_VIEW}"
     if parts.processor:
         parts.mapped |= zip(graph.inputs, views, strict=True)
-    body.write(graph.layers)
+    on_host = list(takewhile(lambda x: isinstance(x, Check | Measure | Reshape), graph.layers))
+    body.write(on_host)
+    body.write(with_cache_memory(body, graph.layers[len(on_host) :]))
     results: list[str] = []
     for value, spec in zip(graph.outputs, model.interface.outputs, strict=True):
-        x = body.shaped(value)
-        if value in homes:
-            x = replace(
-                x,
-                name=text.index(
-                    f"hal.tensor.alias {x.name} : {x.sized_type} to {homes[value]} : {_VIEW}"
-                ),
-            )
+        home, x = body.homes.pop(body.stored(value).name, None), body.shaped(value)
+        if home:
+            x = replace(x, name=text.index(f"hal.tensor.alias {x.name} : {x.sized_type} to {home}"))
         results.append(
             text.index(
                 f"hal.tensor.export {x.name} {quoted(spec.name)} : {x.sized_type} -> {_VIEW}"

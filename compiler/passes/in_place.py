@@ -93,10 +93,6 @@ def with_in_place_entry(model: ModelGraph) -> list[ModelGraph]:
     ]
 
 
-def _size(call: KernelCall, *extents: Extent) -> Size:
-    return sizes.product(x if isinstance(x, int) else call.sizes[x.argument] for x in extents)
-
-
 def _with_own_sizes(call: KernelCall, fields: dict[str, Extent]) -> KernelCall:
     varying = {name: x for name, x in fields.items() if isinstance(x, RunTimeSize)}
     own = {
@@ -105,7 +101,7 @@ def _with_own_sizes(call: KernelCall, fields: dict[str, Extent]) -> KernelCall:
     }
     kernel = call.kernel.model_copy(update=own)
     return replace(
-        call, kernel=kernel, sizes=(*call.sizes, *(_size(call, x) for x in varying.values()))
+        call, kernel=kernel, sizes=(*call.sizes, *(call.size_of(x) for x in varying.values()))
     )
 
 
@@ -119,8 +115,8 @@ def _reads_cache(call: KernelCall, name: str, maker: Layer | None) -> bool:
     if key not in layout:
         return False
     features = (kernel.loops[x] for x in layout[layout.index(key) + 1 :])
-    theirs = _size(maker, append.slots), _size(maker, *append.features)
-    return (_size(call, kernel.keys), _size(call, *features)) == theirs
+    theirs = maker.size_of(append.slots), maker.size_of(*append.features)
+    return (call.size_of(kernel.keys), call.size_of(*features)) == theirs
 
 
 def _continuing(graph: Graph) -> Graph:
@@ -203,10 +199,10 @@ def _in_place(graph: Graph, appends: dict[Cache, KernelCall], returned: Sequence
         inputs[cache.past] = buffer = replace(past, shape=replaced(past.shape, axis, _ROOM))
         grown[call.result] = Value(buffer.type, buffer.shape)
         lengths.append(past.shape[axis])
-        totals.append(_size(call, kernel.slots))
+        totals.append(call.size_of(kernel.slots))
         conditions += [
-            sizes.equal(_size(call, kernel.batch, kernel.heads), sizes.product(past.shape[:axis])),
-            sizes.equal(_size(call, *kernel.features), sizes.product(past.shape[axis + 1 :])),
+            sizes.equal(call.size_of(kernel.batch, kernel.heads), sizes.product(past.shape[:axis])),
+            sizes.equal(call.size_of(*kernel.features), sizes.product(past.shape[axis + 1 :])),
             *map(sizes.equal, present.shape, replaced(past.shape, axis, totals[0])),
             sizes.equal(totals[-1], totals[0]),
         ]
