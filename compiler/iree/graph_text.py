@@ -68,7 +68,7 @@ class BodyWriter:
         self.buffers: dict[Value, str] = {}
         """The imported values' buffers, each with its type."""
         self.homes: dict[str, str] = {}
-        """Those that kernels wrote to, by the result's name. IREE copies one with no alias."""
+        """Those that kernels wrote to, by result. IREE copies a result that has no alias."""
         self._counters = Counters()
 
     def write(self, layers: Sequence[Layer]) -> None:
