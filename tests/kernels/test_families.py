@@ -277,6 +277,7 @@ def test_one_module_is_right_at_every_size():
         "softmax",
         "convolution",
         "matmul",
+        "transpose",
     }
     for batch, length in ((1, 1), (3, 2), (2, 17), (1, 67), (5, 301)):
         assert_alike(exact, ours, graph.sample_inputs(batch=batch, length=length))
@@ -289,7 +290,8 @@ def test_a_dynamic_batch_gets_no_variant_whose_weights_a_single_image_cannot_rep
         image, weights = graph.input(batch, 320, side, side), graph.values((384, 320, 3, 3))
         path = graph.save([graph.add("Conv", image, weights, pads=[1] * 4)])
         with tuner.builds(model_file(path, **options)) as builds:
-            [signature] = kernel_signatures(builds.dispatches(RECIPE))
+            signatures = kernel_signatures(builds.dispatches(RECIPE))
+        [signature] = (x for x in signatures if x.family == "convolution")
         return {x.variant for x in ranked(signature.kernel, tuner.target.backend.processor)}
 
     assert "winograd-4" in variants(2, 6)
