@@ -8,7 +8,7 @@ import tempfile
 import typer
 
 from tiletune.cli.main import app
-from tiletune.compiler.iree.recipes.steps import STEPS
+from tiletune.compiler.iree.recipes.steps import STEPS, SUPERSEDED
 from tiletune.db.store import Store
 from tiletune.service.app import create_app
 from tiletune.service.state import Service
@@ -57,7 +57,7 @@ def names():
     return {
         "commands": list(commands(typer.main.get_command(app))),
         "functions": list(functions()),
-        "recipes": list(STEPS),
+        "recipes": [*STEPS, *SUPERSEDED],
         "targets": list(TARGETS),
     }
 

@@ -142,7 +142,11 @@ def test_its_tiles_still_match_and_compile(release, tiletune):
         tiles = json.loads(file.read_text())
         built = tiletune("compile", model, "--import-tiles", file, "-o", "out.vmfb", "--json").json
         assert tiles["version"] == int(release.name)
-        assert built["tiled"] == sum("scheme" in x for x in tiles["dispatches"].values()) > 0
+        named = [name for name, x in tiles["dispatches"].items() if "scheme" in x]
+        # Among kernels, a transpose is no longer one of IREE's dispatches.
+        gone = [x for x in named if "_transpose_" in x and "kernels" in tiles.get("recipe", ())]
+        assert built["tiled"] == len(named) - len(gone) > 0
+        assert all(name in " ".join(built["warnings"]) for name in gone)
         assert tiles.get("runtime", {}).items() <= built["runtime"].items()
 
 
