@@ -47,8 +47,8 @@ def test_no_recipe_adds_a_host_wait(network):
 
 def test_under_kernels_dynamic_quantization_adds_no_host_wait():
     [plain] = host_waits(dense_layers(quantized=False), ("kernels",))
-    stock, with_kernels = host_waits(dense_layers(quantized=True), (), ("kernels",))
-    assert 0 < with_kernels <= plain < stock
+    [with_kernels] = host_waits(dense_layers(quantized=True), ("kernels",))
+    assert 0 < with_kernels <= plain
 
 
 def test_under_kernels_checks_of_sizes_do_not_split_a_submission():

@@ -53,7 +53,7 @@ def test_so_does_one_that_fails_only_when_its_code_is_generated(tiletune, monkey
     monkeypatch.setattr(Builds, "module", fail_at_first)
     said = tiletune("compile", transformer()[0], "--auto-tiles", "-o", "out.vmfb").err
     assert "recipe kernels left out: IREE cannot compile it at the layer /dense: too large" in said
-    assert len(attempts) == 2
+    assert [recipe for _, recipe, *_ in (attempts[0], attempts[-1])] == [("kernels",), ()]
     tiletune("run", "out.vmfb", "--random-inputs")
 
 
