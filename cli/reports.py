@@ -152,7 +152,8 @@ def _print_layers(report: Report, every_row: bool, where: str = "") -> None:
         cycles, reached = line.row.pick.cycles, line.of_limit
         more = {
             "cycles": f"{cycles:,}" if cycles else None,
-            "of limit": f"{reached:.0%} {line.bound}" if reached else None,
+            "of limit": f"{reached:.0%} {line.limit_remark}" if reached else None,
+            "to win": duration_text(line.to_win) if line.to_win else None,
         }
         own = figures(line.share, line.before, line.after)
         entries.append(({**own, **more}, _texts(line.row, every_row)))

@@ -164,7 +164,8 @@ def tune(
     except Interrupted as interruption:
         if interruption.report:
             tuner.write_tiles(interruption.report.tiles, output)
-            warn(f"wrote the best so far to {output}, without the whole-model check")
+            unchecked = "" if interruption.report.check else ", without the whole-model check"
+            warn(f"wrote the best so far to {output}{unchecked}")
         raise
     tuner.write_tiles(report.tiles, output)
     command = build_command(tuner, _model_words(subject, subjects), output)

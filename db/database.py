@@ -28,7 +28,7 @@ from sqlalchemy.orm import Session
 from ..models.errors import BadInput, TiletuneError, missing_extra
 from .tables import Base
 
-HEAD = "0002"
+HEAD = "0003"
 T = TypeVar("T")
 
 

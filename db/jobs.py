@@ -46,10 +46,8 @@ class Jobs:
             return {row[0]: row[1] for row in rows}
 
     def add_upload(self, upload: Upload) -> None:
-        """Stores an upload's row. Equal content takes the name that it was last sent under."""
         values = {"name": upload.name, "size": upload.size}
         self._db.change(self._db.insert_new(Upload, id=upload.id, **values))
-        self._db.change(update(Upload).where(Upload.id == upload.id).values(values))
 
     def note(self, job: Job, progress: Progress) -> None:
         """Stores the progress of a job that no process holds, such as what it waits for."""
@@ -93,7 +91,7 @@ class Jobs:
         values: dict[str, Any] = {"state": state, "open_key": None, "error": error}
         if report:
             speedup = report.timing.speedup if report.timing else None
-            values |= {"report": report.to_json(), "speedup": speedup}
+            values |= {"report": report.to_json(), "speedup": speedup, "draft": None}
         held = [Job.holder == holder] if holder else []
         with self._db.transaction() as session:
             ended = touched(session, update(Job).where(Job.id == job, _OPEN, *held).values(values))
@@ -104,4 +102,4 @@ class Jobs:
     def keep_partial(self, job: str, report: Report) -> None:
         """Stores the best result so far as the report of a cancelled job."""
         cancelled = update(Job).where(Job.id == job, Job.state == "cancelled")
-        self._db.change(cancelled.values(report=report.to_json()))
+        self._db.change(cancelled.values(report=report.to_json(), draft=None))

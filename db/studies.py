@@ -1,7 +1,7 @@
 """Trials, winners and their history."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from sqlalchemy import Select, bindparam, delete, func, or_, select, update
@@ -63,6 +63,12 @@ class Studies:
 
     def get(self, key: str) -> Study | None:
         return self._db.get(Study, key)
+
+    def winners_by_id(self, keys: Collection[str]) -> dict[str, Json | None]:
+        """The winning scheme of each of these studies that is stored, or None where none is."""
+        with self._db.transaction() as session:
+            rows = session.execute(select(Study.id, Study.scheme).where(Study.id.in_(keys)))
+            return {row[0]: row[1] for row in rows}
 
     def by_signature_keys(self, platform: Platform, keys: Sequence[str]) -> list[Study]:
         """Returns the platform's studies of these signatures, without other generators'."""
@@ -176,9 +182,11 @@ class Studies:
         with self._db.transaction() as session:
             session.execute(update(Study).where(Study.id == study.id).values(values))
             if scheme:
-                session.add(_event(study, event, scheme, source, timing, None))
+                session.add(_event(study, event, scheme, source, timing, cycles=cycles))
 
-    def retire(self, study: Study, scheme: Json, timing: Timing | None, why: str) -> None:
+    def retire(
+        self, study: Study, scheme: Json, timing: Timing | None, why: str, cycles: int | None = None
+    ) -> None:
         """Clears the winner. Models on its platform then no longer count as tuned already."""
         cleared = {
             "scheme": None,
@@ -192,7 +200,9 @@ class Studies:
             session.execute(
                 update(Job).where(Job.platform_key == study.platform_key).values(subject=None)
             )
-            session.add(_event(study, "retired", scheme, "measured", timing, why))
+            session.add(
+                _event(study, "retired", scheme, "measured", timing, cycles=cycles, detail=why)
+            )
 
     def set_evidence(
         self, platform: Platform, signatures: Sequence[str], evidence: Evidence
@@ -229,7 +239,14 @@ class Studies:
 
 
 def _event(
-    study: Study, kind: str, scheme: Json, source: Source, timing: Timing | None, detail: str | None
+    study: Study,
+    kind: str,
+    scheme: Json,
+    source: Source,
+    timing: Timing | None,
+    *,
+    cycles: int | None = None,
+    detail: str | None = None,
 ) -> Event:
     return Event(
         lineage=lineage(study),
@@ -241,5 +258,6 @@ def _event(
         scheme=scheme,
         source=source,
         speedup=timing.speedup if timing else None,
+        cycles=cycles,
         detail=detail,
     )

@@ -94,6 +94,7 @@ class Event(Base):
     scheme: Mapped[Json | None]
     source: Mapped[Source]
     speedup: Mapped[float | None]
+    cycles: Mapped[int | None] = mapped_column(BigInteger)
     detail: Mapped[str | None]
     created: Mapped[float] = mapped_column(default=time.time)
 
@@ -126,6 +127,8 @@ class Job(Base):
     trials: Mapped[int] = mapped_column(default=0)
     progress: Mapped[Json | None]
     plan: Mapped[Json | None]
+    draft: Mapped[Json | None]
+    """The best report so far, for a cancel that comes while no process runs the job."""
     report: Mapped[Json | None]
     speedup: Mapped[float | None]
     error: Mapped[str | None]

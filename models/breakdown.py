@@ -8,6 +8,7 @@ from .wording import duration_text
 
 # Scaling by less than this is within the rounding of the figures, and is not worth a sentence.
 _NOTABLE_SCALING = 0.98
+LIMIT_TOO_LOW = "limit too low"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,13 @@ class Line:
     @property
     def to_win(self) -> float | None:
         return max(self.after - self.least, 0) if self.least and self.after else None
+
+    @property
+    def limit_remark(self) -> str | None:
+        """What sets the limit; or, for a figure that reads as more than 100%, why it can."""
+        if self.of_limit is None:
+            return None
+        return LIMIT_TOO_LOW if round(self.of_limit, 2) > 1 else self.bound
 
 
 @dataclass(frozen=True)
@@ -95,5 +103,10 @@ def _notes(report: Report, lines: list[Line], scale: float) -> list[str]:
             f"{rates.weight_bytes / 1e9:.0f} GB/s for weights and "
             f"{rates.cache_bytes / 1e9:.0f} GB/s from the cache. "
             f"With every layer at its limit, the model would take {left} less."
+        )
+    if any(line.limit_remark == LIMIT_TOO_LOW for line in lines):
+        notes.append(
+            "A layer over 100% ran faster than those rates allow, so its limit was estimated "
+            "too low. It counts as having nothing left to win."
         )
     return notes

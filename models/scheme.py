@@ -34,13 +34,6 @@ class Scheme(Hyphenated):
     def key(self) -> str:
         return digest(self.to_json())
 
-    def spans(self, signature: Signature) -> dict[str, tuple[int, ...]]:
-        """By level, how many iterations a tile covers within the one around it."""
-        found, around = dict[str, tuple[int, ...]](), signature.sizes
-        for level, tiles in self.levels().items():
-            found[level] = around = spans(tiles, around)
-        return found
-
     def knobs(self, signature: Signature) -> dict[str, float]:
         """The tiles as coordinates for a search, in which a doubling is one step."""
         return {

@@ -9,6 +9,7 @@ from .cost import Mode
 from .elements import width
 from .job import Progress, Report, State
 from .platform import Name, PartialPlatform, Platform, Threads
+from .roofline import Bound
 from .signature import Signature
 from .tiles import Pick
 from .typical import Typical
@@ -91,7 +92,7 @@ class BatchAnswer(Record):
 
 
 class Uploaded(Record):
-    id: Digest = Field(description="The hash of its content.")
+    id: Digest = Field(description="The same for the same content under the same name.")
     name: str
     size: int
 
@@ -133,6 +134,19 @@ class JobStatus(Record):
     error: str | None
     report: Report | None
     created: float
+
+
+class LayerFigures(Record):
+    """One row of a report, as the terminal and the dashboard show it. Times cover all calls."""
+
+    dispatch: str
+    layers: tuple[str, ...]
+    share: float | None = Field(description="Of the time; failing that, of cycles or operations.")
+    seconds_before: float | None
+    seconds_after: float | None
+    of_limit: float | None = Field(description="Estimated. Over 1, the estimate was too low.")
+    bound: Bound | None
+    seconds_to_win: float | None
 
 
 class StoredScheme(Record):

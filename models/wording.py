@@ -5,8 +5,13 @@ from .values import Json
 from .work import Timing
 
 
+def time_unit(seconds: float) -> tuple[float, str]:
+    """The unit in which such a time is shown: its length in seconds, and its name."""
+    return next(((s, u) for s, u in ((1, "s"), (1e-3, "ms")) if seconds >= s), (1e-6, "us"))
+
+
 def duration_text(seconds: float) -> str:
-    scale, unit = next(((s, u) for s, u in ((1, "s"), (1e-3, "ms")) if seconds >= s), (1e-6, "us"))
+    scale, unit = time_unit(seconds)
     value = seconds / scale
     return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f} {unit}"
 

@@ -19,7 +19,7 @@ from ..tuner.jobs.request import JobRequest
 from ..tuner.search.runner import LocalRunner
 
 # Queries go first. A timing that they disturb is taken again.
-_NICENESS = 15
+NICENESS = 15
 
 
 def run(job_id: str, sandboxed: bool) -> None:
@@ -27,11 +27,11 @@ def run(job_id: str, sandboxed: bool) -> None:
     job = store.jobs.get(job_id)
     if job and (lease := Lease(store, job, lambda progress, left: None)).take():
         # The job's row has the cause of an error.
-        with _sandbox(job) if sandboxed else nullcontext(), suppress(TiletuneError):
+        with sandbox_of(job) if sandboxed else nullcontext(), suppress(TiletuneError):
             execute(lease, _runner(store, job_id))
 
 
-def _sandbox(job: Job) -> AbstractContextManager[None]:
+def sandbox_of(job: Job) -> AbstractContextManager[None]:
     """Lets the job's children see its own folder and its own upload, and no other."""
     model = JobRequest.model_validate(job.request).model
     upload = (model.path,) if model else ()
@@ -47,7 +47,7 @@ def _runner(store: Store, job: str) -> MakeRunner:
 
 
 if __name__ == "__main__":
-    os.nice(_NICENESS)
+    os.nice(NICENESS)
     try:
         run(sys.argv[1], "--sandbox" in sys.argv[2:])
     except (OperationalError, Unavailable):

@@ -19,8 +19,10 @@ class Use:
     """A job's report has a dispatch of this name."""
 
     job: str
+    model: str
     dispatch: str
     layers: tuple[str, ...]
+    operation: str | None
 
 
 class ReportIndex:
@@ -60,6 +62,7 @@ class ReportIndex:
         self._unchanged[job.id] = report.is_unchanged
         for row in report.rows:
             if row.study:
-                self._uses.setdefault(row.study, []).append(Use(job.id, row.name, row.layers))
+                use = Use(job.id, job.name, row.name, row.layers, row.operation)
+                self._uses.setdefault(row.study, []).append(use)
                 if job.created >= self._picks.get(row.study, (0,))[0]:
                     self._picks[row.study] = job.created, row.pick

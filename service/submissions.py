@@ -19,6 +19,7 @@ from ..tuner.targets.registry import target_for
 from ..tuner.targets.target import Target
 from .state import Service
 from .uploads import (
+    inputs_of,
     is_storage_full,
     require_models_accepted,
     require_right_to_run,
@@ -92,6 +93,8 @@ def _model(service: Service, job: NewJob, target: Target, secret: str | None) ->
         raise BadInput(
             f"the service reads models with IREE {compiler.VERSION}", "platform.compiler"
         )
+    if job.function or job.dims or job.typical:
+        inputs_of(service, upload).check(job.function, job.dims, job.typical or {})
     path = Settings().uploads / upload.id
     return ModelFile(
         path=path,

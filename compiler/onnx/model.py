@@ -81,6 +81,14 @@ def declared_inputs(proto: Any) -> list[TensorSpec]:
     return [_declared(value) for value in proto.graph.input if value.name not in stored]
 
 
+def require_self_contained(proto: Any) -> None:
+    """Refuses, without reading a node, a model with unknown operators or weights in other files."""
+    if obstacles := _scope(proto, None).obstacles:
+        raise BadInput(_refusal(obstacles))
+    for tensor in _external_tensors(proto):
+        Weights(None).array(tensor)  # With no folder, it refuses.
+
+
 def weight_files(path: Path) -> list[Path]:
     """The files beside a model that hold its weights."""
     entries = (entry for x in _external_tensors(load_proto(path)) for entry in x.external_data)

@@ -65,6 +65,10 @@ class Attention(KernelDescription):
         return typical(self.keys), typical(self.queries), self.depth + self.value_depth
 
     @property
+    def loop_names(self) -> tuple[str, str, str]:
+        return "keys", "queries", "depth"
+
+    @property
     def repeats(self) -> int:
         return typical(*self.heads)
 

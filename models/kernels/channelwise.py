@@ -67,6 +67,10 @@ class Channelwise(KernelDescription):
         return pixels, self.channels, down.taps * across.taps
 
     @property
+    def loop_names(self) -> tuple[str, str, str]:
+        return "pixels", "channels", "taps"
+
+    @property
     def tensors(self) -> Tensors:
         sides = [window.inputs for window in self.windows]
         found = {"image": KernelTensor((self.images, *sides, self.channels), self.element)}

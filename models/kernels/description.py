@@ -58,6 +58,11 @@ class KernelDescription(Record):
         """The typical rows, columns and depth that a scheme tiles."""
 
     @property
+    def loop_names(self) -> tuple[str, str, str]:
+        """What `sizes` counts."""
+        return "rows", "columns", "depth"
+
+    @property
     @abstractmethod
     def tensors(self) -> Tensors:
         """What it reads besides its programs' operands, by the names that `Code.input` takes."""

@@ -138,6 +138,14 @@ class Matmul(KernelDescription):
         return (columns, pixels, depth) if self.has_planar_result else (pixels, columns, depth)
 
     @property
+    def loop_names(self) -> tuple[str, str, str]:
+        if self.has_planar_result:
+            return "output channels", "pixels", "input channels"
+        if self.windows or self.one_image:
+            return "pixels", "output channels", "input channels"
+        return super().loop_names
+
+    @property
     def repeats(self) -> int:
         """How often those loops run."""
         return typical(self.batch) * self.groups * self.phases * self.taps

@@ -4,10 +4,12 @@ import html
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from statistics import median
 from typing import Any
 
 from ...db.tables import Event
 from ...models.values import Json
+from ...models.wording import time_unit
 from ...tuner.analysis.insight import MOST_TRIALS, Insight, Point, Prediction
 from ...tuner.targets.target import Figure
 
@@ -72,18 +74,22 @@ def heat_map(insight: Insight) -> Chart:
     won = [tile for tile, point in tiles if point.scheme == insight.winner]
     star = _star(*([str(tile[loop] or "all") for tile in won] for loop in (across, down)))
     plain = {"type": "category", "showgrid": False}
-    layout = axes(f"tile of loop d{across}", f"tile of loop d{down}", x=plain, y=plain)
+    names = insight.loop_names
+    layout = axes(f"tile of {names[across]}", f"tile of {names[down]}", x=plain, y=plain)
     note = "Each cell is the best trial with those two sizes."
     if not counted and points[0].scheme != insight.winner:
-        note += f" The best cell, trial {points[0].number}, is not the winner: one timing can be"
+        verdict = "is not the winner" if insight.winner else "has won no final"
+        note += f" The best cell, trial {points[0].number}, {verdict}: one timing can be"
         note += " lucky, so only a clear gain in the finals wins."
     title = f"{_figure_name(insight).capitalize()} by tile sizes"
     return Chart(title, insight.source, [cells, star], layout | {"showlegend": True}, note=note)
 
 
 def predicted_against_measured(insight: Insight, prediction: Prediction) -> Chart:
-    observed, unit = list(prediction.observed.values()), prediction.unit
-    predicted = [prediction.predicted[number] for number in prediction.observed]
+    is_time, usual = prediction.unit == "seconds", median(prediction.observed.values())
+    length, unit = time_unit(usual) if is_time else (1, prediction.unit)
+    observed = [value / length for value in prediction.observed.values()]
+    predicted = [prediction.predicted[number] / length for number in prediction.observed]
     labels = [f"trial {number}" for number in prediction.observed]
     dots = {"mode": "markers", "name": "trial", "x": predicted, "y": observed, "text": labels}
     ends = [min(*predicted, *observed), max(*predicted, *observed)]
@@ -115,17 +121,19 @@ def lanes(figure: Figure) -> Chart:
 
 
 def across_compilers(events: Sequence[Event]) -> Chart:
+    counted = any(event.cycles for event in events)
+
     def trace(name: str, chosen: Sequence[Event]) -> Json:
-        speedups = [event.speedup or (0 if event.kind == "retired" else None) for event in chosen]
-        return {"name": name, "x": [label(event.compiler) for event in chosen], "y": speedups}
+        figures = [x.cycles or x.speedup or (0 if x.kind == "retired" else None) for x in chosen]
+        return {"name": name, "x": [label(event.compiler) for event in chosen], "y": figures}
 
     lost = trace("regression", [event for event in events if event.kind == "retired"])
     cross = {"mode": "markers", "marker": {"symbol": "x", "size": 14, "color": "#d1453b"}}
-    layout = axes(
-        "compiler", "speed-up over its default", x={"type": "category"}, y={"rangemode": "tozero"}
-    )
-    data = [trace("speed-up", events) | {"mode": "lines+markers"}, lost | cross]
-    return Chart("Speed-up across compiler versions", events[-1].source, data, layout, wide=True)
+    name, title = ("cycles", "cycles") if counted else ("speed-up", "speed-up over its default")
+    layout = axes("compiler", title, x={"type": "category"}, y={"rangemode": "tozero"})
+    data = [trace(name, events) | {"mode": "lines+markers"}, lost | cross]
+    heading = f"{name.capitalize()} across compiler versions"
+    return Chart(heading, events[-1].source, data, layout, wide=True)
 
 
 def _figure(point: Point) -> float:

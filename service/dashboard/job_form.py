@@ -8,17 +8,18 @@ from typing import Any, Self, cast
 from fastapi import UploadFile
 from pydantic import BaseModel, ValidationError
 
+from ...compiler.graph.declared import places_of
+from ...compiler.size_roles import usual_values
 from ...db.tables import Job, Upload
 from ...models.errors import BadInput
 from ...models.spelling import dims_of, typical_of
 from ...models.typical import typical_words
 from ...models.values import Json
 from ...models.wire import NewJob
-from ...system.settings import Settings
 from ...tuner.jobs.request import JobRequest
 from ..state import Service
-from ..upload_sizes import dynamic_sizes
-from ..uploads import require_models_accepted
+from ..upload_inputs import UploadInputs
+from ..uploads import inputs_of, require_models_accepted
 
 ACCEPTED = (
     "The form takes ONNX (.onnx), or MLIR as text or bytecode. From PyTorch, export with "
@@ -26,6 +27,8 @@ ACCEPTED = (
     "from TensorFlow or Keras, with tf2onnx."
 )
 _MODEL_ENDINGS = (".onnx", ".mlir", ".mlirbc")
+# A size's name may hold spaces and commas, as `past + 1` and `max(a, b)` do.
+_NAME = r"[^\s,;=][^=]*=\s*"
 _LABELS = {
     "signatures": "Signatures",
     "target": "Target",
@@ -81,8 +84,8 @@ class JobForm(BaseModel):
             raise BadInput(both if self.model else "Choose a model, or paste signatures.")
         typed = self.model_dump(exclude={"file", "signatures", "dims", "typical"})
         fields: Json = {name: text.strip() for name, text in typed.items() if text.strip()}
-        fields["dims"] = dims_of(re.findall(r"[^\s,;=]+\s*=\s*[^\s,;]*|[^\s,;]+", self.dims))
-        lists = re.findall(r"[^\s,;=]+\s*=\s*\d+(?:\s*,\s*\d+)*|[^\s,;]+", self.typical)
+        fields["dims"] = dims_of(re.findall(_NAME + r"[^\s,;]*|[^\s,;]+", self.dims))
+        lists = re.findall(_NAME + r"(?:\d+(?:\s*,\s*\d+\b)*|[^\s,;]*)|[^\s,;]+", self.typical)
         fields["typical"] = typical_of(lists)
         if not self.model:
             fields["signatures"] = _pasted(self.signatures.strip())
@@ -92,15 +95,32 @@ class JobForm(BaseModel):
             raise BadInput(_first_problem(error)) from None
 
 
-def sizes_of(service: Service, upload: Upload) -> tuple[str, ...]:
-    """Returns the names of a model's dynamic sizes, and refuses a file that is no model."""
+def tunable_inputs(service: Service, upload: Upload) -> UploadInputs:
+    """Refuses a file that is no model, and a model that no job could read."""
     require_models_accepted(service)
-    ending = PurePath(upload.name).suffix.lower()
-    sizes = dynamic_sizes(Settings().uploads / upload.id, ending == ".onnx", service.is_sandboxed)
-    if sizes.error:
-        cause = f": {sizes.error}" if ending in _MODEL_ENDINGS else ""
+    inputs = inputs_of(service, upload)
+    if inputs.unreadable:
+        is_named_as_one = PurePath(upload.name).suffix.lower() in _MODEL_ENDINGS
+        cause = f": {inputs.unreadable}" if is_named_as_one else ""
         raise BadInput(f"{upload.name} cannot be read as a model{cause}. {ACCEPTED}")
-    return sizes.names
+    if inputs.refusal:
+        raise BadInput(f"{upload.name}: {inputs.refusal}")
+    return inputs
+
+
+def size_hints(inputs: UploadInputs) -> Json:
+    """What the form says of a model's dynamic sizes, and an example for each of their fields."""
+    functions = inputs.by_function
+    names = {x: ", ".join(dict.fromkeys(places_of(functions[x]).values())) for x in functions}
+    if len(functions) > 1:
+        each = " ".join(f"Function {x} has {names[x] or 'none'}." for x in functions)
+        return {"sizes": each, "dims": "", "typical": ""}
+    usual = usual_values(next(iter(functions.values()), ()))
+    return {
+        "sizes": f"This model has {''.join(names.values()) or 'none'}.",
+        "dims": ", ".join(f"{name}={sizes[0]}" for name, sizes in usual.items()),
+        "typical": " ".join(typical_words(usual)),
+    }
 
 
 def _first_problem(error: ValidationError) -> str:

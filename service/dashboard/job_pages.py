@@ -1,6 +1,7 @@
 """Starting, watching and cancelling a job."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Form, Request, Response, UploadFile
@@ -10,16 +11,19 @@ from ...db.tables import Job
 from ...models.errors import BadInput, TiletuneError
 from ...models.job import ENDED, Progress, Report
 from ...models.values import Json
+from ...tuner.jobs.cancelling import cancel
 from ...tuner.jobs.request import JobRequest, QueueFull
 from ...tuner.targets.registry import TARGETS
 from ..errors import RETRY_AFTER_S, Refusal
 from ..event_streams import is_stopping
+from ..modules import upload_of
+from ..routes.jobs import job_module
 from ..state import Service, Serving
 from ..submissions import submit_job
 from ..uploads import store_upload, stored_upload
 from . import columns, outcomes
 from .form_words import in_form_words
-from .job_form import JobForm, sizes_of
+from .job_form import JobForm, size_hints, tunable_inputs
 from .rendering import page
 from .result_pages import jobs_in_brief
 from .tables import Table, page_or_csv
@@ -37,19 +41,24 @@ def jobs(request: Request, service: Serving, like: str = "") -> Response:
 @router.post("/jobs/model")
 def choose_model(file: UploadFile, request: Request, service: Serving) -> Json:
     """Takes the file as soon as it is chosen, so that the form can list its dynamic sizes."""
-    uploaded = store_upload(service, file.filename, file.file, request.state.secret)
-    return uploaded.to_json() | {"sizes": sizes_of(service, stored_upload(service, uploaded.id))}
+    accept = partial(tunable_inputs, service)
+    uploaded = store_upload(service, file.filename, file.file, request.state.secret, accept)
+    return uploaded.to_json() | size_hints(accept(stored_upload(service, uploaded.id)))
 
 
 @router.post("/jobs")
 def start(form: Annotated[JobForm, Form()], request: Request, service: Serving) -> Response:
     secret: str | None = request.state.secret
+    accept = partial(tunable_inputs, service)
     try:
         if not isinstance(form.file, str) and form.file.filename:
-            form.model = store_upload(service, form.file.filename, form.file.file, secret).id
+            form.model = store_upload(
+                service, form.file.filename, form.file.file, secret, accept
+            ).id
+        asked = form.new_job()
         if form.model:
-            sizes_of(service, stored_upload(service, form.model))
-        job = submit_job(service, form.new_job(), secret)
+            accept(stored_upload(service, form.model)).check(asked.function, {}, {})
+        job = submit_job(service, asked, secret)
     except Refusal as error:
         return _jobs_page(request, service, form, error.status_code, error.detail)
     except QueueFull as error:
@@ -76,27 +85,24 @@ def watch(job: str, request: Request, service: Serving) -> Response:
         progress=Progress.model_validate(found.progress or {"phase": "waiting for its turn"}),
         ended=found.state in ENDED and not stopping,
         report=report,
-        sizes=_unset_sizes(service, found),
+        model=JobRequest.model_validate(found.request).model if found.is_model else None,
+        has_module=bool(report and upload_of(found)),
         unchanged=report and report.is_unchanged,
-        explanation=report and outcomes.explanation(found, report),
+        notes=outcomes.notes(service.store, found, report) if report else [],
     )
 
 
 @router.post("/jobs/{job}/cancel")
-def cancel(job: str, service: Serving) -> Response:
+def cancel_job(job: str, service: Serving) -> Response:
     found = service.job(job)
-    service.store.jobs.end(found.id, "cancelled")
+    cancel(service.store, found.id)
     return RedirectResponse(f"/jobs/{found.id}", 303)
 
 
-def _unset_sizes(service: Service, job: Job) -> list[str]:
-    """The dynamic sizes that a finished job's upload was given no value for."""
-    model = JobRequest.model_validate(job.request).model
-    if model and model.untrusted and job.state == "done":
-        with suppress(BadInput, TiletuneError, Refusal):
-            names = sizes_of(service, stored_upload(service, model.path.name))
-            return [name for name in names if name.lower() not in map(str.lower, model.dims)]
-    return []
+@router.post("/jobs/{job}/module")
+def download_module(job: str, request: Request, service: Serving) -> Response:
+    """The API's route, but with its errors as pages."""
+    return job_module(service.job(job), service, request)
 
 
 def _jobs_page(
@@ -111,9 +117,9 @@ def _jobs_page(
     table = Table(request, "jobs", columns.jobs(service.reports.refresh()), "-Date (UTC)")
     table.of_query(service.store.database, jobs_in_brief())
     values: Json = {"form": form, "problem": problem, "targets": list(TARGETS)}
-    values |= {"like": like, "tuned": tuned, "upload": None, "sizes": ()}
+    values |= {"like": like, "tuned": tuned, "upload": None, "hints": None}
     if form.model and request.state.access == "write":
         with suppress(BadInput, TiletuneError, Refusal):  # Then the form offers no file.
             upload = stored_upload(service, form.model)
-            values |= {"upload": upload, "sizes": sizes_of(service, upload)}
+            values |= {"upload": upload, "hints": size_hints(tunable_inputs(service, upload))}
     return page_or_csv(request, "jobs.html", table, status=status, **values)

@@ -1,14 +1,17 @@
 """The charts of a model's page: where its time goes, and how near the machine's limits it runs."""
 
+from collections.abc import Sequence
+from itertools import takewhile
 from math import log10
 
 from ...models.breakdown import Breakdown
 from ...models.job import Report
 from ...models.values import Json
+from ...models.wording import time_unit
 from .charts import Chart, axes, label
 
 _MOST_BARS = 7
-_LABEL_LENGTH = 44
+_LABEL_LENGTH = 36
 _HEIGHT = 340
 _GIGA = 1e9
 
@@ -17,22 +20,24 @@ def time_by_layer(report: Report, parts: Breakdown) -> Chart | None:
     lines = [x for x in parts.lines[:_MOST_BARS] if x.after or x.row.pick.cycles][::-1]
     if not lines:
         return None
-    names = [label(line.row.title[-_LABEL_LENGTH:]) for line in lines]
+    names = [label(name) for name in bar_labels([line.row.title for line in lines[::-1]])[::-1]]
+    length, time = time_unit(max(line.after or 0 for line in lines))
     series: dict[str, list[float | None]] = {
-        "tuned": [x.after and x.after * 1e3 for x in lines],
+        "tuned": [x.after and x.after / length for x in lines],
         "default tiles" + ", under the recipe" * bool(report.recipe): [
-            x.before and x.before * 1e3 for x in lines
+            x.before and x.before / length for x in lines
         ],
     }
     if all(x.before in (None, x.after) for x in lines):
         series = {"tuned": series["tuned"]}
-    unit, source = "ms, all calls", "measured" if report.timed_in_model else "derived"
+    unit, source = f"{time}, all calls", "measured" if report.timed_in_model else "derived"
     if parts.share_of == "cycles":
         series = {"tuned": [x.row.pick.cycles for x in lines]}
         unit, source = "cycles", " and ".join(sorted({x.row.pick.source for x in lines}))
     places = list(range(len(lines)))
+    in_full: Json = {"hovertext": [label(x.row.title) for x in lines], "hoverinfo": "text+x"}
     bars = [
-        {"type": "bar", "orientation": "h", "name": name, "x": values, "y": places}
+        {"type": "bar", "orientation": "h", "name": name, "x": values, "y": places} | in_full
         for name, values in series.items()
     ]
     layout = axes(unit, None, y={"visible": False, "range": [-0.5, len(lines) - 0.3]})
@@ -43,6 +48,21 @@ def time_by_layer(report: Report, parts: Breakdown) -> Chart | None:
     where = "in the whole model" if report.timed_in_model else "each alone"
     title = f"The slowest layers, {where}"
     return Chart(title, source, bars, layout | {"height": height, "bargap": 0.55})
+
+
+def bar_labels(names: Sequence[str]) -> list[str]:
+    """Numbers the names, and cuts a long one around where it leaves the most similar other."""
+
+    def shared_start(one: str, other: str) -> int:
+        return len([*takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))])
+
+    def cut(name: str) -> str:
+        shared = max((shared_start(name, x) for x in names if x != name), default=0)
+        start = max(0, min(shared - _LABEL_LENGTH // 2, len(name) - _LABEL_LENGTH))
+        end = start + _LABEL_LENGTH
+        return "…" * (start > 0) + name[start:end] + "…" * (end < len(name))
+
+    return [f"{place}. {cut(name)}" for place, name in enumerate(names, 1)]
 
 
 def roofline(report: Report, parts: Breakdown) -> Chart | None:

@@ -8,8 +8,9 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ...models.platform import Platform
+from ...models.typical import typical_words
 from ...models.values import Json
-from ...models.wording import duration_text, runtime_text, speedup_text
+from ...models.wording import duration_text, runtime_text, sizes_text, speedup_text
 from .form_words import in_form_words
 
 _HEADERS = {
@@ -38,14 +39,17 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {
+_FILTERS: dict[str, Any] = {
     "date": date_text,
     "duration": duration_text,
     "form_words": in_form_words,
     "platform": platform_text,
     "runtime": runtime_text,
+    "sizes": sizes_text,
     "speedup": speedup_text,
+    "typical": typical_words,
 }
+_TEMPLATES.filters.update(_FILTERS)
 
 
 def wants_page(request: Request) -> bool:

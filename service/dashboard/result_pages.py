@@ -13,6 +13,7 @@ from ...models.values import Digest
 from ...tuner.jobs.request import JobRequest
 from ...tuner.targets.registry import target_for
 from ..errors import Refusal
+from ..modules import upload_of
 from ..state import Serving
 from . import charts, columns, layer_charts, outcomes
 from .tables import Table, page_or_csv
@@ -21,7 +22,7 @@ router = APIRouter()
 
 
 def jobs_in_brief() -> Select[Job]:
-    return select(Job).options(defer(Job.report), defer(Job.request))
+    return select(Job).options(defer(Job.report), defer(Job.draft), defer(Job.request))
 
 
 @router.get("/")
@@ -50,17 +51,18 @@ def model(job: str, request: Request, service: Serving) -> Response:
     command = target_for(report.platform).import_command(words)
     flags = ["--", *asked.options.flags] if asked.options.flags else []
     parts = breakdown(report)
+    outdated = {row.name for row in outcomes.outdated_rows(service.store, report)}
+    shown = columns.layers(found.id, parts.share_of, outdated)
     return page_or_csv(
         request,
         "model.html",
-        Table(request, "layers", columns.layers(parts.share_of), f"-Of {parts.share_of}").of_list(
-            parts.lines
-        ),
+        Table(request, "layers", shown, f"-Of {parts.share_of}").of_list(parts.lines),
         Table(request, "sizes", columns.SIZES, "After").of_list(report.by_size or ()),
         job=found,
         report=report,
         unchanged=report.is_unchanged,
-        explanation=outcomes.explanation(found, report),
+        notes=outcomes.notes(service.store, found, report),
+        has_module=bool(upload_of(found)),
         command=shlex.join([*command, *flags]),
         breakdown=parts,
         charts=[layer_charts.time_by_layer(report, parts), layer_charts.roofline(report, parts)],
@@ -81,5 +83,6 @@ def scheme_history(lineage: Digest, request: Request, service: Serving) -> Respo
         raise Refusal(404, "no scheme has won for this dispatch yet, so it has no history")
     table = Table(request, "events", columns.EVENTS, "-Date (UTC)")
     table.of_query(service.store.database, columns.EVENT_FIELDS.where(Event.lineage == lineage))
-    chart = charts.across_compilers(events) if any(event.speedup for event in events) else None
+    has_figures = any(event.speedup or event.cycles for event in events)
+    chart = charts.across_compilers(events) if has_figures else None
     return page_or_csv(request, "history.html", table, latest=events[-1], chart=chart)

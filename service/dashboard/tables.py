@@ -27,13 +27,19 @@ class Column(Generic[Row]):
     text: Callable[[Any], str] = str
     link: Callable[[Row], str | None] = lambda _: None
     style: str = ""
-    """`number`, `code` or `label`."""
+    """`number`, `code`, `names` or `label`."""
     sql: Any = None
     """What the database sorts by. Without it, sorting reads every row."""
     aliases: Callable[[Row], str] = lambda _: ""
     """More text by which a filter finds the row."""
     detail: Callable[[Row], str | None] = lambda _: None
     """A second line in the cell, in small type."""
+    unit: str = ""
+    """That of `value`, for a CSV file's header."""
+
+    @property
+    def csv_title(self) -> str:
+        return f"{self.title} ({self.unit})" if self.unit else self.title
 
     def shown(self, row: Row) -> str:
         value = self.value(row)
@@ -53,6 +59,8 @@ class Table(Generic[Row]):
         self.number = max(int(number), 1) if number.isdecimal() and len(number) < 8 else 1
         self.exporting = self._parameters.get("csv") == name
         self.page = Page[Row]([], 0)
+        self.shown_columns = list(columns)
+        """The same on every page and under every filter."""
 
     def of_query(self, database: Database, query: _Query) -> "Table[Row]":
         """Takes a query for whole rows of one table, or for some fields.
@@ -60,16 +68,23 @@ class Table(Generic[Row]):
         A filter reads every row, because it matches the text as shown, which SQL cannot spell.
         """
         query = query.order_by(*self._sql_order(query))
-        if self.filter or self.sorted_by.sql is None:
-            return self.of_list(_rows(database, query))
         total = database.count(query)
+        if total <= PAGE_ROWS:
+            return self.of_list(_rows(database, query))
+        if self.filter or self.sorted_by.sql is None:
+            return self._arrange(_rows(database, query))
         offset, limit = self._window(total)
         self.page = Page(_rows(database, query.offset(offset).limit(limit)), total)
         return self
 
     def of_list(self, rows: Sequence[Row]) -> "Table[Row]":
-        wanted = _plain(self.filter)
-        kept = [row for row in rows if not wanted or wanted in self._searchable(row)]
+        """With all rows at hand, it leaves out the columns that are empty in each."""
+        self.shown_columns = [c for c in self.columns if any(c.shown(row) for row in rows)]
+        return self._arrange(rows)
+
+    def _arrange(self, rows: Sequence[Row]) -> "Table[Row]":
+        words = self.filter.casefold().split()
+        kept = [row for row in rows if not words or self._has_all(row, words)]
         values = [(self.sorted_by.value(row), row) for row in kept]
         filled = (pair for pair in values if pair[0] is not None)
         ordered = [row for _, row in sorted(filled, key=lambda x: x[0], reverse=self.descending)]
@@ -89,19 +104,15 @@ class Table(Generic[Row]):
         self.number = max(1, min(self.number, ceil_div(total, PAGE_ROWS)))
         return (0, _MOST_CSV_ROWS) if self.exporting else ((self.number - 1) * PAGE_ROWS, PAGE_ROWS)
 
-    def _searchable(self, row: Row) -> str:
+    def _has_all(self, row: Row, words: Sequence[str]) -> bool:
         shown = [column.shown(row) for column in self.columns]
         more = (f"{column.detail(row) or ''} {column.aliases(row)}" for column in self.columns)
-        return _plain(" ".join([*shown, *more]))
+        text = " ".join([*shown, *more]).casefold()
+        return all(word in text for word in words)
 
     @property
     def pages(self) -> int:
         return ceil_div(self.page.total, PAGE_ROWS)
-
-    @property
-    def filled_columns(self) -> list[Column[Row]]:
-        rows = self.page.items
-        return [c for c in self.columns if not rows or any(c.shown(row) for row in rows)]
 
     @property
     def kept_parameters(self) -> dict[str, str]:
@@ -123,7 +134,7 @@ class Table(Generic[Row]):
 
     def csv(self) -> Response:
         rows = ([column.value(row) for column in self.columns] for row in self.page.items)
-        text = csv_text([column.title for column in self.columns], rows)
+        text = csv_text([column.csv_title for column in self.columns], rows)
         saved_as = {"Content-Disposition": f'attachment; filename="{self.name}.csv"'}
         return Response(text.encode("utf-8-sig"), headers=saved_as, media_type="text/csv")
 
@@ -132,10 +143,6 @@ def _rows(database: Database, query: _Query) -> list[Any]:
     with database.transaction() as session:
         result = session.execute(query)
         return list(result.scalars() if len(query.column_descriptions) == 1 else result)
-
-
-def _plain(text: str) -> str:
-    return " ".join(text.casefold().split())
 
 
 def page_or_csv(request: Request, template: str, *tables: Table[Any], **values: Any) -> Response:

@@ -15,9 +15,11 @@ from ...models.signature import Signature
 from ...models.values import Json
 from ..targets.registry import target_for
 from ..targets.target import Figure
+from .tiled_loops import loop_names
 
 MOST_TRIALS = 1000
 _MOST_PREDICTED = 48
+_USUAL_NOISE = 1.15
 
 
 @dataclass(frozen=True)
@@ -64,18 +66,23 @@ class Insight:
         # Measurements and simulations never share a chart.
         self.source = min((t.source for t in trials if t.status == "ok"), default=study.source)
         self._trials = {n: t for n, t in enumerate(trials, 1) if t.source == self.source}
-        self.unit = "cycles" if self._target.unit == "cycles" else "ms"
+        self.unit = self._target.unit
         self.winner, self.default = self.parse(study.scheme), self.parse(study.default_scheme)
         self.operation = operation_text(self.signature)
+        self.loop_names = loop_names(self.signature)
         self.has_default = not self._target.space.needs_scheme
 
     @cached_property
     def points(self) -> list[Point]:
         return [
-            Point(number, self.parse(t.scheme), t.cycles or (t.seconds or 0) * 1e3, t.speedup)
+            Point(number, self.parse(t.scheme), t.cycles or t.seconds or 0, t.speedup)
             for number, t in self._trials.items()
             if t.status == "ok" and (t.cycles or t.seconds)
         ]
+
+    def number_of(self, scheme: Json | None) -> int | None:
+        """The number of the search's trial of this scheme, if it had one."""
+        return next((n for n, trial in self._trials.items() if trial.scheme == scheme), None)
 
     @cached_property
     def compared(self) -> list[Point]:
@@ -84,18 +91,27 @@ class Insight:
         return points[:: 1 + len(points) // _MOST_PREDICTED]
 
     @cached_property
-    def limit(self) -> tuple[str, float] | None:
-        """What bounds the dispatch, and the share of that nominal limit that it reaches."""
+    def default_against_itself(self) -> float | None:
+        """The speed-up that a trial of the default gave, if it is too far from 1 to be usual."""
+        own = (p.speedup for p in self.points if p.speedup and p.scheme in (None, self.default))
+        return next((x for x in own if max(x, 1 / x) > _USUAL_NOISE), None)
+
+    def nominal_limit(self, scheme: Json | None) -> tuple[str, float] | None:
+        """What bounds the dispatch, and the share of that limit which it reaches when run alone.
+
+        It is for dispatches that no report gives a limit. None unless `scheme` has been timed.
+        """
+        if scheme != self._study.scheme and (
+            self._study.scheme or scheme != self._study.default_scheme
+        ):
+            return None
         space, timing = self._target.space, self._study.timing
         baselines = [t.timing["baseline_seconds"] for t in self._trials.values() if t.timing]
         seconds = timing["seconds"] if timing else median(baselines or [0])
         cycles = self._study.cycles or seconds * space.cycles_a_second
         terms = space.least_cycles(self.signature)
         if self.signature.kernel:  # The space counts the direct variant's products.
-            direct, scheme = (
-                Demand.of(self.signature),
-                self._study.scheme or self._study.default_scheme,
-            )
+            direct, scheme = Demand.of(self.signature), scheme or self._study.default_scheme
             terms["arithmetic"] *= direct.under(scheme).operations / (direct.operations or 1)
         cause, least = max(terms.items(), key=lambda term: term[1])
         return (cause, least / cycles) if cycles else None
@@ -108,7 +124,7 @@ class Insight:
         """What each cost model predicts as it is shipped, without learning from this store."""
         numbers = {point.scheme: point.number for point in self.compared if point.scheme}
         times = {point.number: point.time for point in self.compared}
-        scale = 1 if self.unit == "cycles" else 1e3 / self._target.space.cycles_a_second
+        scale = 1 if self.unit == "cycles" else 1 / self._target.space.cycles_a_second
         found: list[Prediction] = []
         for mode in ("sflt", "scyc", "svrcyc") if numbers else ():
             model = cost_model(self._target.space, mode, [])

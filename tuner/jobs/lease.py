@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 
 from ...db.store import Store
 from ...db.tables import Job
-from ...models.job import Listener, Progress
+from ...models.job import Listener, Progress, Report
 from ...models.values import Json
 from ...system.settings import Settings
 from ...system.stopping import Stopped, stopped_by
@@ -59,6 +59,7 @@ class Lease:
         self.holder = _this_process()
         self._start = time.monotonic() - job.spent_s - head_start_s
         self._progress = Progress()
+        self.draft = Report.model_validate(job.draft) if job.draft else None
         self._ended, self._stop, self._scope = threading.Event(), threading.Event(), ExitStack()
         self._thread = threading.Thread(target=self._beat, daemon=True)
 
@@ -98,6 +99,11 @@ class Lease:
 
     def save_plan(self, plan: Json) -> None:
         if not self.store.jobs.renew(self.job.id, self.holder, plan=plan):
+            raise Stopped
+
+    def save_draft(self, draft: Report) -> None:
+        self.draft = draft
+        if not self.store.jobs.renew(self.job.id, self.holder, draft=draft.to_json()):
             raise Stopped
 
     def _beat(self) -> None:

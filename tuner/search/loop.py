@@ -65,16 +65,22 @@ def tune(
                 break
         undecided = [search for search in searches if _needs_finals(search)]
         undecided.sort(key=lambda search: -search.seconds)
-        for _ in range(_FINAL_ATTEMPTS):
+        try:
+            _run_finals(undecided, batches, allowance)
+        finally:  # An interrupt keeps the verdicts of the finals that have ended.
             for search in undecided:
-                batches.wait_for_room("timing the finalists")
-                if allowance.seconds_left() > -allowance.overrun_s and (finals := search.finals()):
-                    batches.start(search, finals)
-            while batches.wait("timing the finalists"):
-                pass
-    for search in undecided:
-        if not search.finals():
-            search.settle()
+                if not search.finals():
+                    search.settle()
+
+
+def _run_finals(searches: Sequence[Search], batches: "_Batches", allowance: Allowance) -> None:
+    for _ in range(_FINAL_ATTEMPTS):
+        for search in searches:
+            batches.wait_for_room("timing the finalists")
+            if allowance.seconds_left() > -allowance.overrun_s and (finals := search.finals()):
+                batches.start(search, finals)
+        while batches.wait("timing the finalists"):
+            pass
 
 
 def _neediest(

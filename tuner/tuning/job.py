@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from ...models.job import Progress
+from ...models.job import Progress, Report
 from ...models.values import Json
 
 
@@ -20,9 +20,18 @@ class RunningJob(Protocol):
         """What `save_plan` was last given, perhaps by an earlier process."""
         ...
 
+    @property
+    def draft(self) -> Report | None:
+        """What `save_draft` was last given, perhaps by an earlier process."""
+        ...
+
     def seconds_left(self) -> float: ...
 
     def save_plan(self, plan: Json) -> None: ...
+
+    def save_draft(self, draft: Report) -> None:
+        """Stores the best result so far, which a cancel leaves as the job's."""
+        ...
 
     def report(self, progress: Progress) -> None: ...
 

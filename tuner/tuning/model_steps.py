@@ -1,6 +1,7 @@
 """The steps of a model's run, and what they hand on. `run.py` calls them in order."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -31,7 +32,7 @@ from .baseline import stand_in_recipe, timer_for, verdict_on, without_untuned
 from .explaining import rates_for, steps_of
 from .final_check import Checked
 from .job import RunningJob
-from .recipe_race import Ranking, RecipePlan, proposals, race
+from .recipe_race import Ranking, RecipePlan, proposals, proposed_rows, race
 from .request import JobRequest
 from .runtime_choice import (
     choose_runtime,
@@ -48,6 +49,7 @@ _REQUANTIZED = (
     "the model quantizes activations, so its outputs agree only up to that rounding noise; "
     "judge its accuracy on your own data"
 )
+_UNCHECKED = "these tiles have not had the whole-model check"
 # A bisection step is planned for only where it takes under this share of the budget.
 _BISECTION_SHARE = 0.15
 _REFERENCE_S = 2
@@ -84,6 +86,8 @@ class ModelSteps:
     _by_size: tuple[SizeResult, ...] = ()
     _steps: tuple[TuningStep, ...] = ()
     _warned: bool = False
+    _searching: bool = False
+    """Whether the searches know better than the job's draft."""
     _typical: Typical = field(default_factory=dict[str, tuple[int, ...]])
     _untuned_fault: str | None = None
     _stand_in: Recipe | None = None
@@ -102,6 +106,9 @@ class ModelSteps:
             self._notes += assumed_sizes_note(self._sizes)
             self._typical = typical_as_given(file, builds)
             recipes = builds.recipes() if request.recipe is None else [request.recipe]
+        if recipes[0]:
+            self._draft_proposal(builds, recipes[0])
+        with machine_lock():
             start = time.monotonic()
             try:
                 self._dispatches = builds.dispatches(())
@@ -111,6 +118,7 @@ class ModelSteps:
                 self._untuned_fault = f"cannot be compiled ({error.ending.cause})"
                 self._dispatches = builds.dispatches(recipe)
             configuring_s = time.monotonic() - start
+        self._draft_proposal(builds, recipes[0])
         seed = request.effort.seed
         reference = Reference(builds, file, seed, for_timing=True) if file.is_onnx else None
         for dispatch in self._dispatches if file.untrusted else ():
@@ -139,10 +147,10 @@ class ModelSteps:
             ranking = Ranking.model_validate(self.job.plan)
         else:
             recipe = stand_in_recipe(model.recipes) if model.reference else None
-            fault = self._untuned_fault
+            fault, on_lead = self._untuned_fault, partial(self._draft, model.builds)
             ranking = (
                 without_untuned(recipe, fault, timer, self._sizes, self.job) if recipe else None
-            ) or race(model.recipes, model.builds, self.advisor, timer, self.job)
+            ) or race(model.recipes, model.builds, self.advisor, timer, self.job, on_lead)
             self.job.save_plan(ranking.to_json())
         timer.untuned_s, timer.tuned_s = ranking.untuned_s, ranking.tuned_s
         timer.build_s, self._stand_in = ranking.build_s, ranking.stand_in
@@ -183,6 +191,11 @@ class ModelSteps:
                 self._notes.append(_REQUANTIZED)
         elif self._recipe and not self._stand_in:
             self._notes.append(f"recipe {'+'.join(self._recipe)} was not shown to pay")
+        self._searching = False
+        if checked.pays:
+            self.job.save_draft(self.report(checked, None))
+        else:
+            self._draft(model.builds, RecipePlan(recipe=timer.untuned.recipe))
         return checked
 
     def keep_untuned(self, timer: ModelTimer) -> Checked:
@@ -284,9 +297,23 @@ class ModelSteps:
         return report.model_copy(update=found | {"notes": (*report.notes, *verdict.notes)})
 
     def so_far(self) -> Report | None:
-        if not self._dispatches:
-            return None
-        return self._report(self._picks(), "these tiles have not had the whole-model check")
+        return self._report(self._picks(), _UNCHECKED) if self._searching else self.job.draft
+
+    def _draft_proposal(self, builds: Builds, recipe: Recipe) -> None:
+        """A resumed job has a better draft. The race reports a recipe that does not compile."""
+        if self.job.draft is None:
+            with suppress(CompileError, BadInput):
+                self._draft(builds, RecipePlan(recipe=recipe, proposals_hold=True))
+
+    def _draft(self, builds: Builds, plan: RecipePlan) -> None:
+        draft = Report(
+            platform=self.target.platform,
+            recipe=plan.recipe,
+            typical=self._typical or None,
+            rows=proposed_rows(plan, builds, self.advisor),
+            notes=(*self._notes, _UNCHECKED),
+        )
+        self.job.save_draft(draft)
 
     def _best_runtime(
         self, timer: ModelTimer, checked: Checked, default: RuntimeOptions
@@ -337,6 +364,8 @@ class ModelSteps:
             picks = proposals(self.advisor, dispatches) if plan.proposals_hold else {}
             self._warnings = [f"warning: {x}" for x in kernel_warnings(model.builds, plan.recipe)]
         self._recipe, self._dispatches, self._proposals = plan.recipe, dispatches, picks
+        self._searching = True
+        self.job.save_draft(self._report(self._picks(), _UNCHECKED))
         self.searcher.run(dispatches, quantizes(dispatches), left)
 
     def _seconds_after_search(self, model: TunedModel, timer: ModelTimer) -> float:

@@ -1,6 +1,6 @@
 """Ranks a model's recipes, by building the likely ones with proposed tiles and timing them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from ...compiler.builds import Builds
@@ -9,7 +9,7 @@ from ...compiler.iree.recipes.steps import KERNELS, Recipe
 from ...models.dispatch import Dispatch
 from ...models.elements import is_float
 from ...models.errors import BadInput
-from ...models.job import Progress
+from ...models.job import Progress, Row
 from ...models.tiles import Pick
 from ...models.values import Record
 from ...models.work import Build
@@ -63,19 +63,46 @@ def proposals(advisor: Advisor, dispatches: Sequence[Dispatch]) -> Picks:
     return picks
 
 
+def proposed_rows(plan: RecipePlan, builds: Builds, advisor: Advisor) -> tuple[Row, ...]:
+    """Returns the rows of a report on a plan that has not been searched."""
+    with machine_lock():
+        dispatches = builds.dispatches(plan.recipe)
+    picks = proposals(advisor, dispatches) if plan.proposals_hold else {}
+    return tuple(
+        Row.of(
+            x, number, (picks.get(x.tunable.key) if x.tunable else None) or Pick(reason=x.reason)
+        )
+        for number, x in enumerate(dispatches)
+    )
+
+
 def race(
-    recipes: Sequence[Recipe], builds: Builds, advisor: Advisor, timer: ModelTimer, job: RunningJob
+    recipes: Sequence[Recipe],
+    builds: Builds,
+    advisor: Advisor,
+    timer: ModelTimer,
+    job: RunningJob,
+    on_lead: Callable[[RecipePlan], None] = lambda _: None,
 ) -> Ranking:
-    """`recipes` has the likeliest winner first. If it is the only one, it stays the first plan."""
+    """`recipes` has the likeliest winner first. If it is the only one, it stays the first plan.
+
+    After each entry, `on_lead` hears of the best that has been timed.
+    """
     entries = _Race(builds, advisor, timer, job)
     for recipe in recipes:
         if entries.is_worth_building(recipe):
             entries.enter(recipe)
+            on_lead(entries.plan(entries.ranked()[0]))
     ranked = entries.ranked()
     if len(recipes) == 1 and recipes[0] in entries.speedups:
         ranked = list(dict.fromkeys([recipes[0], ()]))
+    entries.notes += [
+        f"recipe {'+'.join(recipe)} left out: it ran at {speedup:.2f}x of IREE's default build"
+        for recipe, speedup in entries.speedups.items()
+        if KERNELS in recipe and recipe not in ranked
+    ]
     return Ranking(
-        plans=tuple(RecipePlan(recipe=r, proposals_hold=r in entries.speedups) for r in ranked),
+        plans=tuple(map(entries.plan, ranked)),
         untuned_s=timer.untuned_s,
         tuned_s=timer.tuned_s,
         build_s=entries.build_s.get(ranked[0], timer.build_s),
@@ -137,6 +164,9 @@ class _Race:
             self._leader = build if outcome.timing.speedup > 1 else self._leader
         elif recipe:
             self.notes.append(f"recipe {label} left out: {outcome.status}: {outcome.detail}")
+
+    def plan(self, recipe: Recipe) -> RecipePlan:
+        return RecipePlan(recipe=recipe, proposals_hold=recipe in self.speedups)
 
     def ranked(self) -> list[Recipe]:
         """The recipes that beat IREE's default, best first, and then that default."""

@@ -1,14 +1,16 @@
 """The two kinds of run, step by step."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
 from ...models.job import Report, Row
+from ...models.signature import Signature
 from ..advice.advisor import Advisor
 from .job import RunningJob
 from .model_steps import ModelSteps
 from .request import JobRequest
-from .searching import Searcher, row_of
+from .searching import Searcher, SearchOutcome, row_of
 
 
 class Tuning(Protocol):
@@ -58,13 +60,19 @@ class SignatureTuning:
         return self.so_far()
 
     def so_far(self) -> Report:
-        findings = self.searcher.findings()
-        rows: list[Row] = []
-        for number, dispatch in enumerate(self.request.dispatches):
-            finding = findings.get(dispatch.signature) if dispatch.signature else None
-            if dispatch.signature and finding and finding.pick:
-                pick = self.advisor.with_caveat(dispatch.signature, finding.pick)
-            else:
-                pick = self.advisor.pick(dispatch)
-            rows.append(row_of(dispatch, number, pick, finding))
-        return Report(platform=self.request.platform, rows=tuple(rows))
+        return report_on_signatures(self.request, self.advisor, self.searcher.findings())
+
+
+def report_on_signatures(
+    request: JobRequest, advisor: Advisor, findings: Mapping[Signature, SearchOutcome]
+) -> Report:
+    """What no search has settled gets the cost model's pick."""
+    rows: list[Row] = []
+    for number, dispatch in enumerate(request.dispatches):
+        finding = findings.get(dispatch.signature) if dispatch.signature else None
+        if dispatch.signature and finding and finding.pick:
+            pick = advisor.with_caveat(dispatch.signature, finding.pick)
+        else:
+            pick = advisor.pick(dispatch)
+        rows.append(row_of(dispatch, number, pick, finding))
+    return Report(platform=request.platform, rows=tuple(rows))

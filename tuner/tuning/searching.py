@@ -16,9 +16,6 @@ from .job import RunningJob
 from .limits import OVERRUN, require_timeable
 from .request import Effort
 
-# Before its final, a leader counts only with a lead that noise cannot explain.
-_CLEAR_LEAD = 1.15
-
 
 @dataclass(frozen=True)
 class SearchOutcome:
@@ -74,29 +71,25 @@ class LocalSearcher:
         tune(self._searches, self.runner, allowance, self.job.report)
 
     def findings(self) -> dict[Signature, SearchOutcome]:
-        return {search.signature: _finding(search) for search in self._searches}
+        return {search.signature: finding_of(search) for search in self._searches}
 
     def confirm(self, kept: Sequence[str]) -> None:
         self.context.store.studies.set_evidence(self.context.target.platform, kept, "model")
 
 
-def _finding(search: Search) -> SearchOutcome:
+def finding_of(search: Search) -> SearchOutcome:
+    """One timing can be lucky by any factor, so only a final makes a scheme the pick.
+
+    A cycle count repeats exactly, so there the leader of an unfinished search counts.
+    """
     search.refresh()
     pick, exact, study = search.pick, search.study.exact, search.study
     if pick is None and search.obstacle:
         pick = Pick(reason=search.obstacle)
-    if pick is None and search.leaders:
-        leader = search.leaders[0]
-        if (leader.speedup or 0) > _CLEAR_LEAD or search.context.target.space.needs_scheme:
-            reason = "timed once, and not again as a finalist"
-            pick = Pick(
-                scheme=leader.scheme,
-                source=leader.source,
-                speedup=leader.speedup,
-                cycles=leader.cycles,
-                reason=reason,
-            )
-            exact = leader.exact
+    if pick is None and search.leaders and search.context.target.unit == "cycles":
+        leader, reason = search.leaders[0], "it led when the search was stopped"
+        pick = Pick(scheme=leader.scheme, source=leader.source, cycles=leader.cycles, reason=reason)
+        exact = leader.exact
     timed = any(trial.timing for trial in search.trials)
     seconds = search.baseline_seconds / search.calls if timed else None
     return SearchOutcome(pick, len(search.trials), study.id, exact, seconds)

@@ -71,7 +71,8 @@ def _size(path: Path) -> int:
     total = 0
     for file in inside if path.is_dir() else [path]:
         with suppress(FileNotFoundError):
-            total += file.lstat().st_size
+            status = file.lstat()
+            total += status.st_size // status.st_nlink  # Equal uploads are links to one file.
     return total
 
 

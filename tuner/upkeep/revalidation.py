@@ -87,7 +87,7 @@ class _Checker:
                 search.study, *proof, cycles=outcome.cycles, exact=outcome.exact, event="held"
             )
             return RevalidatedScheme(**label, verdict="held", was=was, now=now)
-        self.store.studies.retire(search.study, old.scheme, outcome.timing, loss)
+        self.store.studies.retire(search.study, old.scheme, outcome.timing, loss, outcome.cycles)
         if self.retune:
             effort = Effort(trials=_RETUNE_TRIALS, search_on=True)
             request = JobRequest(

@@ -1,4 +1,5 @@
 const REFRESH_MS = 3000;
+const FOLLOW_MS = 1000;
 const dark = matchMedia("(prefers-color-scheme: dark)");
 
 function draw(element) {
@@ -34,70 +35,53 @@ function setOffline(offline) {
   document.getElementById("offline").hidden = !offline;
 }
 
-function follow(url) {
-  const show = (id, text) => {
-    const element = document.getElementById(id);
-    if (element.textContent !== String(text)) element.textContent = text;
-  };
-  const events = new EventSource(url);
-  let known = document.getElementById("state").textContent;
-  events.onopen = () => {
-    setOffline(false);
-    show("state", known);
-  };
-  events.onerror = () => {
-    setOffline(true);
-    show("state", "unknown");
-    // The browser retries by itself, unless it got an answer: a refusal, or a proxy's error.
-    if (events.readyState === EventSource.CLOSED) reloadOnceBack();
-  };
-  events.onmessage = ({ data }) => {
-    const { state, trials, spent_s, budget_s, progress } = JSON.parse(data);
-    if (state !== "queued" && state !== "running") {
-      events.close();
-      return location.reload();
-    }
-    show("state", (known = state));
-    show("count", trials);
-    show("spent", Math.round(spent_s));
-    if (progress) show("phase", progress.waiting_for ? `waiting for ${progress.waiting_for}` : progress.phase);
-    if (progress?.gain) show("gain", `${progress.gain.toFixed(2)}x`);
-    if (budget_s) document.querySelector("progress").value = spent_s;
-  };
+// The page as the service would send it now, or null. A browser has six connections to a host, so
+// no page holds one open.
+async function freshPage() {
+  if (document.hidden) return null;
+  const answer = await fetch(location.href, { headers: { Accept: "text/html" } }).catch(() => null);
+  if (answer?.status === 401) location.assign(location.pathname + location.search);
+  const text = answer?.ok ? await answer.text().catch(() => null) : null;
+  setOffline(!text);
+  return text && new DOMParser().parseFromString(text, "text/html");
 }
 
-async function reloadOnceBack() {
-  const health = await fetch("/healthz").catch(() => null);
-  setTimeout(health?.ok ? () => location.reload() : reloadOnceBack, 1000);
+async function followJob(figures) {
+  const fresh = await freshPage();
+  if (fresh && fresh.querySelector("[data-follow]")?.dataset.follow !== figures.dataset.follow) return location.reload();
+  for (const element of fresh ? figures.querySelectorAll("[id]") : []) {
+    const text = fresh.getElementById(element.id).textContent;
+    if (element.textContent !== text) element.textContent = text;
+  }
+  const spent = fresh?.querySelector("progress[value]");
+  if (spent) document.querySelector("progress").value = spent.value;
+  if (!fresh && !document.hidden) document.getElementById("state").textContent = "unknown";
+  setTimeout(followJob, FOLLOW_MS, figures);
 }
 
 async function refreshTables() {
-  const answer = document.hidden || (await fetch(location.href, { headers: { Accept: "text/html" } }).catch(() => null));
-  if (answer?.status === 401) return location.assign(location.pathname + location.search);
-  if (answer !== true) setOffline(!answer?.ok);
-  if (answer?.ok) {
-    const fresh = new DOMParser().parseFromString(await answer.text().catch(() => ""), "text/html");
-    for (const table of document.querySelectorAll("[data-live]")) {
-      const next = fresh.getElementById(table.id);
-      const inUse = table.contains(document.activeElement) && document.activeElement.matches(":focus-visible");
-      if (next && !inUse && next.innerHTML !== table.innerHTML) table.replaceWith(next);
-    }
+  const fresh = await freshPage();
+  for (const table of fresh ? document.querySelectorAll("[data-live]") : []) {
+    const next = fresh.getElementById(table.id);
+    const inUse = table.contains(document.activeElement) && document.activeElement.matches(":focus-visible");
+    if (next && !inUse && next.innerHTML !== table.innerHTML) table.replaceWith(next);
   }
   setTimeout(refreshTables, REFRESH_MS);
 }
 
 // Sends the model as soon as it is chosen, to list its dynamic sizes while the form is filled in.
 function takeModels(form) {
-  const { file, model, dims } = form.elements;
+  const { file, model, dims, typical } = form.elements;
   const [problem, chosen, sizes, forget] = ["problem", "chosen", "sizes", "forget"].map((id) => document.getElementById(id));
-  const show = ({ id = "", name, sizes: names = [], error }) => {
+  const show = ({ id = "", name, error, ...hints }) => {
     model.value = id;
     forget.hidden = !id;
     problem.hidden = !error;
     problem.textContent = error?.message ?? "";
     chosen.textContent = id ? `Using ${name}.` : "";
-    sizes.textContent = id ? `This model has ${names.join(", ") || "none"}.` : "";
-    dims.placeholder = names.map((size) => `${size}=1`).join(", ");
+    sizes.textContent = hints.sizes ?? "";
+    dims.placeholder = hints.dims ?? "";
+    typical.placeholder = hints.typical ?? "";
   };
   forget.onclick = () => show({});
   file.onchange = async () => {
@@ -126,5 +110,5 @@ const charts = document.querySelectorAll("[data-chart]");
 if (charts.length) drawCharts(charts);
 if (document.querySelector("[data-live]")) setTimeout(refreshTables, REFRESH_MS);
 document.querySelectorAll("form:has([type=file])").forEach(takeModels);
-document.querySelectorAll("[data-events]").forEach((element) => follow(element.dataset.events));
+document.querySelectorAll("[data-follow]").forEach((figures) => setTimeout(followJob, FOLLOW_MS, figures));
 document.querySelectorAll("[data-copy]").forEach((button) => (button.onclick = () => copy(button)));
