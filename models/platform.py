@@ -20,6 +20,9 @@ class PartialPlatform(Record):
     compiler: Name | None = None
     flags: Digest | None = Field(default=None, description="A digest of any extra IREE flags.")
     hardware: Json | None = None
+    generator: Digest | None = Field(
+        default=None, exclude=True, description="Ignored, so that an answer's can be sent back."
+    )
 
 
 class Platform(Record):

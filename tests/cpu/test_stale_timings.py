@@ -10,12 +10,13 @@ from tests.support.samples import KINDS, SCHEME, model, plant_winner, signature_
 from tiletune.compiler.generator_version import generator_version
 from tiletune.db.store import Store
 from tiletune.models.dispatch import Dispatch
+from tiletune.models.platform import PartialPlatform
 from tiletune.models.work import Outcome
 from tiletune.service.fleet.roster import pool_of
 from tiletune.tuner.advice.advisor import Advisor
 from tiletune.tuner.jobs.request import subject_of
 from tiletune.tuner.search.search import Search, SearchContext
-from tiletune.tuner.targets.registry import target_for
+from tiletune.tuner.targets.registry import resolve, target_for
 from tiletune.tuner.upkeep.archive import export_archive, import_archive
 
 
@@ -64,3 +65,7 @@ def test_jobs_and_workers_of_another_version_do_not_stand_in(tuner, earlier):
     assert subject_of(model(), earlier) != subject_of(model(), tuner.platform)
     assert pool_of(earlier, "measured") != pool_of(tuner.platform, "measured")
     assert target_for(earlier).platform == tuner.platform
+
+
+def test_the_platform_of_an_answer_can_be_sent_back(tuner, earlier):
+    assert resolve(PartialPlatform.model_validate(earlier.to_json())) == tuner.platform
