@@ -46,7 +46,7 @@ def _swapped(move: Nest, dequantizer: Nest) -> list[Layer]:
 
     def moved(leaf: Scalar, positions: list[Scalar]) -> Scalar:
         if leaf.op != "read":
-            return move.body.args[leaf.detail] if leaf.op == "loop" else leaf
+            return move.body.args[leaf.loop] if leaf.op == "loop" else leaf
         read = leaf.detail.at(*positions)
         if read.op != "read" or move.plain_loops(read) is not None:
             return read

@@ -162,8 +162,9 @@ class _Tabulator:
 def _cheapest(layer: Layer, function: _OfBytes) -> list[Layer]:
     """The layers that give the bytes."""
     source, result, build = function.source, layer.result, _builder(layer)
-    table = function.table
-    if source.type == result.type and np.array_equal(table, _CODES[source.type].data):
+    table, codes = function.table, _CODES[source.type].data
+    assert codes is not None
+    if source.type == result.type and np.array_equal(table, codes):
         made = source
     elif function.is_slow:
         entries = Value(result.type, (256,), table)

@@ -94,9 +94,9 @@ class Segment:
         is_weighted = op in _ROUNDED_PRODUCTS and reads[1] not in self.varying
         if not (self.rounds_inputs and is_weighted):
             return {}
-        x = values[reads[0]]
-        step_size: Any = np.abs(x).max(-1, keepdims=True, initial=0) / _BYTE_STEPS
-        moved: Any = x + sign * step_size * random.uniform(-0.5, 0.5, x.shape)
+        x: Array = values[reads[0]]
+        step_size = np.abs(x).max(-1, keepdims=True, initial=0) / _BYTE_STEPS
+        moved = x + sign * step_size * random.uniform(-0.5, 0.5, x.shape)
         return {reads[0]: np.asarray(moved, x.dtype)}
 
 
