@@ -231,7 +231,7 @@ def as_merged(of=Dimensions(layers=1, heads=2)):
         return f"side () => ({', '.join(outputs)}) {{ {' '.join(w.lines)} }}"
 
     branches, w.lines = f"then_branch={side(True)}, else_branch={side(False)}", []
-    caches = _caches(of) | dict.fromkeys(cross, f"batch,{of.heads},kept,{of.size}")
+    caches = _caches(of) | dict.fromkeys(cross, f"batch,{of.heads},frames,{of.size}")
     w.op(
         f"If<{branches}>", "use_cache_branch", outputs=["logits", *(f"present_{x}" for x in caches)]
     )

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
-from ..models.size_names import is_expression, size_name, value_of
+from ..models.size_names import CACHED, is_expression, size_name, value_of
 from ..models.typical import Typical
 from ..runtime.description import TensorSpec
 from .graph.layers import Check, Graph
@@ -31,7 +31,9 @@ def usual_values(inputs: Sequence[TensorSpec]) -> Typical:
     usual: Typical = {}
     for name, (spec, axis) in places.items():
         rank, holds_floats = len(spec.shape or ()), "f" in (spec.element or "")
-        if name in pasts:
+        if name.endswith(CACHED):
+            usual[name] = LENGTH
+        elif name in pasts:
             usual[name] = _PAST
         elif _is_batch(name, spec, axis):
             usual[name] = BATCH

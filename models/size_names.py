@@ -12,6 +12,8 @@ _ARITHMETIC: dict[type, Callable[[int, int], int]] = {
     ast.Mult: operator.mul,
     ast.FloorDiv: int.__floordiv__,
 }
+CACHED = "_cached"
+"""Ends the name of a cache's length, where the model gives it that of the encoder's output."""
 
 
 def key_of(name: str) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...models.errors import BadInput
-from ...models.size_names import size_name
+from ...models.size_names import CACHED, size_name
 from ...runtime.description import Interface, TensorSpec, element_of
 from ..graph.builder import Builder, Invalid
 from ..graph.declared import fixed_sizes
@@ -78,7 +78,22 @@ def read_onnx(proto: Any, dims: Mapping[str, int], folder: Path | None) -> Model
 def declared_inputs(proto: Any) -> list[TensorSpec]:
     stored = {x.name for x in proto.graph.initializer}
     stored |= {x.values.name for x in proto.graph.sparse_initializer}
-    return [_declared(value) for value in proto.graph.input if value.name not in stored]
+    specs = [_declared(value) for value in proto.graph.input if value.name not in stored]
+    return _with_own_cache_lengths(specs, {x for node in proto.graph.node for x in node.input})
+
+
+def _with_own_cache_lengths(specs: list[TensorSpec], read: set[str]) -> list[TensorSpec]:
+    """A merged decoder declares the keys of cross-attention as long as the encoder's output.
+
+    Only a branch reads them, and the call that takes the other branch passes empty ones.
+    """
+    caches = [x for x in specs if x.name.startswith("past") and x.name not in read]
+    others = (x for x in specs if x not in caches and "f" in (x.element or ""))
+    lengths = {n: n + CACHED for x in others for n in (x.shape or ())[1:] if isinstance(n, str)}
+    return [
+        replace(x, shape=tuple(lengths.get(str(n), n) for n in x.shape or ())) if x in caches else x
+        for x in specs
+    ]
 
 
 def require_self_contained(proto: Any) -> None:
