@@ -141,7 +141,7 @@ class MatrixTile(LaneTile):
         inputs = [self._multiplier.steps(row, steps) for row in rows]
         inputs += inputs[-1:] * (len(rows) % 2)
         for step in range(0, steps, 2):
-            pairs = [_halves(*inputs[row : row + 2], step) for row in range(0, len(inputs), 2)]
+            pairs = [_halves(a, b, step) for a, b in zip(inputs[::2], inputs[1::2], strict=True)]
             for (vector, column), side in product(enumerate(self._starts), (0, 1)):
                 weights = panel.at(step * apart + 2 * column + side * LANES).load(LANES)
                 for sums, pair in zip(self._sums[side::2], pairs, strict=True):
