@@ -36,7 +36,7 @@ def fulfil(order: BuildOrder, draft: Path) -> None:
     except TiletuneError as error:
         if earlier or names_machine_fault(str(error)):
             raise
-        refusal = " ".join(str(error).removeprefix("model.onnx: ").split())
+        refusal = _one_line(str(error).removeprefix("model.onnx: "))
         record = BuildRecord(order.name, time.time(), refusal)
     order.entry.save(record)
     if order.entry.record() != record:
@@ -122,8 +122,12 @@ def _with_inputs(model: ModelFile, order: BuildOrder) -> ModelFile:
     return model.model_copy(update={"inputs": files})
 
 
+def _one_line(message: str) -> str:
+    return "; ".join(map(str.strip, message.splitlines())).replace(":; ", ": ")
+
+
 if __name__ == "__main__":
     try:
         fulfil(pickle.load(sys.stdin.buffer), Path(sys.argv[1]))
     except (TiletuneError, OSError) as failure:
-        print(" ".join(str(failure).split()))
+        print(_one_line(str(failure)))

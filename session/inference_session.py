@@ -155,4 +155,6 @@ if os.environ.get(EXEC_VARIABLE):
 def _report() -> None:  # pyright: ignore[reportUnusedFunction]
     for switch in _reported.values():
         share = f"tiletune answered {switch.our_calls:,} of {switch.calls:,} calls"
-        print(f"tiletune: {switch.source.name}: {switch.status}; {share}", file=sys.stderr)
+        is_cut_short = switch.calls and not (switch.obstacle or switch.build)
+        advice = "; `tiletune exec --wait` waits for builds" if is_cut_short else ""
+        print(f"tiletune: {switch.source.name}: {switch.status}; {share}{advice}", file=sys.stderr)

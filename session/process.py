@@ -56,7 +56,9 @@ def cache_lock(name: str, give_up: Callable[[], bool]) -> Generator[int | None]:
     """Takes turns with all who share the cache. Gives the lock's descriptor, or None."""
     make_folder(cache_folder())
     with exclusive:
-        descriptor = keep_private(os.open(cache_folder() / f"{name}.lock", os.O_RDWR | os.O_CREAT))
+        descriptor = keep_private(
+            os.open(cache_folder() / f"{name}.lock", os.O_RDWR | os.O_CREAT, 0o666)
+        )
     try:
         while not (taken := _try_lock(descriptor)) and not give_up():
             time.sleep(_POLL_S)

@@ -95,7 +95,9 @@ class Switch:
     def status(self) -> SessionStatus:
         build, sizes = self.build, self._latest
         if self.obstacle or build is None:
-            waiting = "it is being built" if self._thread else "no call has asked for a build yet"
+            waiting = (
+                "its build is not ready" if self._thread else "no call has asked for a build yet"
+            )
             return SessionStatus("onnxruntime", self.obstacle or waiting)
         verdict = build.verdicts.best if sizes is None else build.verdicts.at(sizes)
         return status_of_build(verdict, self._problem)
@@ -209,7 +211,7 @@ class Switch:
                 said = build_in_child(self._order(entry), lock)
             if (record := entry.record()) and not (self._closed or self.obstacle):
                 self._adopt(entry, record)
-        return None if is_done() else said or "the builder ended without a result"
+        return None if lock is None or is_done() else said or "the builder ended without a result"
 
     def _order(self, entry: CacheEntry) -> BuildOrder:
         cases, samples = self._traffic.typical(), self._traffic.samples.copy()

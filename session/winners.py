@@ -31,7 +31,8 @@ class Winners:
 
 def find_winners(tuner: Tuner, model: ModelFile, server: str | None, is_first: bool) -> Winners:
     """A first build does not read the model only to learn what the compile will pick anyway."""
-    tuner.store.jobs.open_count()  # Opening the database may write to it.
+    # Opening SQLite may write to its log, which reaches the file when the connections close.
+    tuner.store.database.engine.dispose()
     version, report = store_version(), None
     if server:
         with suppress(ServerDown, BadInput):

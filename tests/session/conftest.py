@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.applications import feed, one_thread, save_slow_model
 from tiletune.session import InferenceSession
+from tiletune.session.identity import store_version
 
 
 @pytest.fixture(scope="session")
@@ -21,6 +22,7 @@ def first_start(tmp_path_factory):
         assert session.status.engine == "onnxruntime"
         session.wait()
         assert session.status.engine == "tiletune", session.status
+        assert session._tiletune.build.record.store_version == store_version()
     return folder
 
 
