@@ -397,6 +397,7 @@ def test_avx_vnni_compiles():
     [
         [(layers.byte_matmul, 4)],
         [(layers.rounded_matmul, 2)],
+        [(layers.grouped_planes, 1), (layers.one_row, 1)],
         [
             (layers.convolution, 1),
             (layers.strassen, 1),
@@ -405,7 +406,7 @@ def test_avx_vnni_compiles():
             (layers.channelwise, 1),
         ],
     ],
-    ids=["integers", "rounded", "floats"],
+    ids=["integers", "rounded", "planes and one row", "floats"],
 )
 def test_neon_matches_the_untuned_build_under_qemu(makers):
     require_emulator("apple-m1")
