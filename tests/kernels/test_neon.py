@@ -69,7 +69,7 @@ def test_sums_of_bytes_are_exact(device, instructions):
     backend, random = backend_of(device), np.random.default_rng(0)
     cases = [
         (Sliding(PADDED, 272, 37, input="u8", groups=2), (4, 12, 4), (8, 0, 136)),
-        (Sliding([Slide(3, (1, 1), spacing=2)], 16, 33, input="u8"), (3, 8, 2), (6, 0, 0)),
+        (Sliding([Slide(3, (1, 1), spacing=2)], 16, 47, input="u8"), (3, 28, 2), (6, 0, 0)),
         (Sliding(POINT, 40, 9, input="i8", fixed=True, images=1), (3, 8, 4), (0, 0, 0)),
         (Sliding(POINT, 39, 9, input="u8"), (2, 8, 4), (0, 0, 0)),
         # A block of 12 is no whole number of a matrix instruction's steps.

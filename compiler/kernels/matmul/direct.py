@@ -33,6 +33,7 @@ _SHORT_TAP_STEPS = 32
 _UNROLLED_TAP_STEPS = 4
 _MOST_UNROLLED_TAPS = 16
 _ONE_ROW_PARTS = 4
+_NEON_EPILOGUE_COLUMNS = 16
 _MOST_NEON_PART_COLUMNS = 20
 """The sums of four wider parts would leave too few registers for their operands."""
 
@@ -198,10 +199,16 @@ class _Matmul:
             self._multiply(tile, height, unit, block, row, weights)
             tile.store(sums, code.index(block).compare(">", 0) if self.has_blocks else None)
         with code.when(last_block):
-            for at, lanes in self.weights.vectors_of(unit.panel):
+            for at, lanes in self._epilogue_pieces(unit):
                 for i, result_row in self._result_rows(unit, row, count):
                     found = sums.at(i * scheme.tile_columns + at).load(lanes)
                     self._finish(unit, row + i, result_row, at, found)
+
+    def _epilogue_pieces(self, unit: _Unit) -> Iterator[tuple[Index, int]]:
+        """On NEON an epilogue's constants take registers, which leaves too few for a wide tile."""
+        for at, lanes in self.weights.vectors_of(unit.panel):
+            most = _NEON_EPILOGUE_COLUMNS if self.processor.multiplies_by_lane else lanes
+            yield from ((at + x, min(most, lanes - x)) for x in range(0, lanes, most))
 
     def _multiply(
         self,
