@@ -20,7 +20,7 @@ _PAST, _NEW_TOKENS = (128, 0), (1, 128)
 _FARTHEST = 2**17
 
 
-def usual_values(inputs: Sequence[TensorSpec]) -> Typical:
+def usual_values(inputs: Sequence[TensorSpec], asked: Typical) -> Typical:
     """By the first input that has the size, and what that looks like."""
     places: dict[str, tuple[TensorSpec, int]] = {}
     for spec in inputs:
@@ -29,6 +29,8 @@ def usual_values(inputs: Sequence[TensorSpec]) -> Typical:
                 places.setdefault(size_name(spec.name, axis, size), (spec, axis))
     pasts = [name for name, (x, axis) in places.items() if _is_past(name, x, axis)]
     usual: Typical = {}
+    masks: list[str] = []
+    past, new = next((asked[x] for x in pasts if x in asked), _PAST), _NEW_TOKENS
     for name, (spec, axis) in places.items():
         rank, holds_floats = len(spec.shape or ()), "f" in (spec.element or "")
         if name.endswith(CACHED):
@@ -38,17 +40,20 @@ def usual_values(inputs: Sequence[TensorSpec]) -> Typical:
         elif _is_batch(name, spec, axis):
             usual[name] = BATCH
         elif pasts and not holds_floats:
-            is_mask = "mask" in spec.name.lower()
-            usual[name] = (
-                tuple(map(sum, zip(_PAST, _NEW_TOKENS, strict=True))) if is_mask else _NEW_TOKENS
-            )
+            usual[name] = _NEW_TOKENS
+            if "mask" in spec.name.lower():
+                masks.append(name)
+            else:
+                new = asked.get(name, new)
         elif holds_floats and rank == 4 and not _is_length(name):
             usual[name] = _CHANNELS if axis == 1 and 3 not in (spec.shape or ()) else _IMAGE_SIDE
         else:
             usual[name] = (
                 _SAMPLES if holds_floats and rank <= 2 and _is_audio(spec, name) else LENGTH
             )
-    return usual
+    cases = range(max(len(past), len(new)))
+    total = tuple(sum(x[min(i, len(x) - 1)] for x in (past, new)) for i in cases)
+    return usual | dict.fromkeys(masks, total)
 
 
 class Conditions:

@@ -32,8 +32,8 @@ def dynamic_sizes(
         for axis in range(len(spec.shape or ()))
         if (x := f"arg{i}.{axis}") in places
     }
-    usual = usual_values(inputs) if graph else dict.fromkeys(names.values(), _USUAL_IN_MLIR)
     asked = _asked(given, places)
+    usual = usual_values(inputs, asked) if graph else dict.fromkeys(names.values(), _USUAL_IN_MLIR)
     conditions = Conditions(graph or Graph((), (), ()))
     wanted = usual | asked
     count = max(map(len, (asked if usual.keys() <= asked.keys() else wanted).values()), default=0)

@@ -81,6 +81,7 @@ MODELS = {
         Export("smollm2-genai", "transformers5", (*_BUILDER.split(), "-m", _SMOLLM2, "-o")),
         "model.onnx",
         samples.chat,
+        tolerance=0.1,  # Both sides round every layer's inputs to bytes.
     ),
     "t5-encoder": ZooModel(
         optimum("t5", "google-t5/t5-small", "text2text-generation"),

@@ -111,3 +111,12 @@ def test_an_empty_bin_may_hold_the_rounding_of_a_strong_one():
     feed, y = {"x": np.full((1, 60, 1), 0.3, np.float32)}, np.zeros((1, 9, 11), np.float32)
     assert fault(model, feed, y) is None
     assert fault(model, feed, y + np.float32(1e-3))
+
+
+def test_rounded_inputs_may_move_each_gated_element_by_its_own_share():
+    w, x, gate = normal(64, 512), normal(24, 64), normal(24, 512, seed=1) ** 5
+    text = "(float[n,64] x, float[n,512] g) => (float[n,512] y) { p = MatMul(x, w) y = Mul(p, g) }"
+    step = np.abs(x).max(1, keepdims=True) / 127
+    model, feed, y = parsed(text, w=w), {"x": x, "g": gate}, np.rint(x / step) * step @ w * gate
+    assert fault(model, feed, y, rounds=True) is None
+    assert fault(model, feed, y * np.float32(1.1), rounds=True)

@@ -22,6 +22,8 @@ _SHAKE = {"float64": 1e-12, "float32": 5e-5, "float16": 2e-3, "bfloat16": 1.6e-2
 """As a share of a value."""
 _PAIRS = 4
 """Of shaken runs. The two of a pair move each value in opposite directions."""
+_PAIRS_FOR_ROUNDED_INPUTS = 48
+"""There each element has an error of its own size, which only many runs tell for the unluckiest."""
 _SUMS = ("Conv", "MatMul", "Gemm", "Einsum", "Norm", "Sum", "Mean", "Pool", "Attention")
 """Their errors follow the size of their terms, even where those cancel."""
 _TRANSFORMS, _OF_STRONGEST_BIN = ("DFT", "STFT"), 0.05
@@ -52,9 +54,10 @@ class Segment:
         Where ONNX Runtime disagrees, ONNX's reference evaluator decides.
         """
         operators = frozenset(step.node.op_type for step in self.steps)
+        pairs = _PAIRS_FOR_ROUNDED_INPUTS if self.rounds_inputs else _PAIRS
         for by_evaluator in dict.fromkeys([frozenset[str](), operators & _DEPARTURES, operators]):
             runs: list[Array] = []
-            for seed, sign in [(0, 0), *((n, s) for n in range(_PAIRS) for s in (1, -1))]:
+            for seed, sign in [(0, 0), *((n, s) for n in range(pairs) for s in (1, -1))]:
                 run = self._run(by_evaluator, np.random.default_rng(seed), sign)
                 if run is None or not (
                     run.shape == ours.shape if exact_shape else run.size == ours.size
@@ -62,7 +65,9 @@ class Segment:
                     continue
                 runs.append(run)
                 got = ours.reshape(run.shape)
-                if not wrong_elements(got, runs[0], OF_LAYERS, _reach(runs)).any():
+                if not wrong_elements(
+                    got, runs[0], OF_LAYERS, _reach(runs, self.rounds_inputs)
+                ).any():
                     return got.astype(run.dtype)
         return None
 
@@ -120,7 +125,7 @@ def _size_of_terms(result: Array, operator: str) -> float:
     return typical_size(result) if any(word in operator for word in _SUMS) else 0
 
 
-def _reach(runs: Sequence[Array]) -> Array | float:
+def _reach(runs: Sequence[Array], rounds_inputs: bool) -> Array | float:
     """How far shaking moved each element; or its row as a rule, where the moves are dense."""
     if len(runs) == 1 or not runs[0].size:
         return 0
@@ -128,4 +133,5 @@ def _reach(runs: Sequence[Array]) -> Array | float:
         moves = np.abs(np.stack([widened(x) for x in runs[1:]]) - widened(runs[0]))
         moves = np.where(np.isfinite(moves), moves, 0)
         usual = np.quantile(moves.max(0), 0.68, axis=-1, keepdims=True, method="lower")
-        return np.maximum(_MARGIN * moves.max(0), _DEVIATIONS * usual)
+        own = _DEVIATIONS * np.sqrt(np.square(moves).mean(0)) if rounds_inputs else 0
+        return np.maximum(np.maximum(_MARGIN * moves.max(0), own), _DEVIATIONS * usual)
