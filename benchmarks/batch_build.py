@@ -14,7 +14,8 @@ import numpy as np
 
 from tiletune.compiler import importer
 from tiletune.compiler.backend import flags_for
-from tiletune.compiler.iree.compiler import compile_file
+from tiletune.compiler.builds import has_only_kernels
+from tiletune.compiler.iree.compiler import ONLY_KERNELS, compile_file
 from tiletune.compiler.iree.graph_text import ModuleParts
 from tiletune.compiler.iree.mlir import save
 from tiletune.compiler.iree.module_text import write_module
@@ -42,7 +43,7 @@ class Settings:
         parser.add_argument("--recipe", choices=["kernels", "none"], default="kernels")
         parser.add_argument("--threads", type=int, default=1)
         parser.add_argument("--device", help="a level that this machine runs, such as x86-64")
-        parser.add_argument("--batch", type=int, default=100, help="models in one module")
+        parser.add_argument("--batch", type=int, default=30, help="models in one module")
 
     @classmethod
     def of(cls, options):
@@ -90,11 +91,14 @@ class Function:
 def build_all(protos, folder, settings):
     """For each model a `Function`, or the `Verdict` that says why there is none."""
     read = [_read(proto, folder / f"model{i}", settings) for i, proto in enumerate(protos)]
-    built = _compiled([x for x in read if not isinstance(x, Verdict)], folder, settings)
+    models, built = [x for x in read if not isinstance(x, Verdict)], {}
+    for only_kernels in (True, False):
+        alike = [x for x in models if has_only_kernels(x.graph) == only_kernels]
+        built |= _compiled(alike, folder, settings)
     return [x if isinstance(x, Verdict) else built[x.function] for x in read]
 
 
-def judge_all(cases, judge, settings, batch=100):
+def judge_all(cases, judge, settings, batch=30):
     """Yields each case with its `Verdict`.
 
     A case has an ONNX `model`. `judge(case, run)` asserts that its results are right, in a child
@@ -135,9 +139,10 @@ def _compiled(models, folder, settings):
     backend = _backend(settings)
     module = folder / f"{models[0].function}+{len(models)}.vmfb"
     parts = ModuleParts(backend.processor, lambda x: backend.space.baseline(kernel_signature(x)))
+    flags = ONLY_KERNELS * has_only_kernels(models[0].graph)
     try:
         save(write_module(models, parts), source := module.with_suffix(".mlirbc"))
-        compile_file(source, module, flags_for(backend, "--compile-from=abi"), _COMPILING)
+        compile_file(source, module, flags_for(backend, "--compile-from=abi", *flags), _COMPILING)
     except Exception as error:
         if len(models) == 1:
             return {models[0].function: Verdict.of("failed", error)}

@@ -53,6 +53,10 @@ def require_legal(backend: Backend, signature: Signature, scheme: Scheme) -> Non
         raise BadInput(f"the scheme does not fit its dispatch: {violation}")
 
 
+def has_only_kernels(graph: Graph) -> bool:
+    return not any(isinstance(x, Nest | Pad | Concat) for x in graph.walk())
+
+
 def apply_scheme(backend: Backend, function: Function, scheme: Scheme) -> None:
     """Checks the scheme of one of IREE's dispatches, sets it, and reads it back."""
     assert function.signature is not None
@@ -93,8 +97,7 @@ class Builds:
     def kernel_graph(self, recipe: Recipe) -> Graph | None:
         """The model's graph, if all its dispatches are kernels."""
         graph = self.source.whole_graph(self.backend.processor, self._has_kernels(recipe))
-        has_own = graph is None or any(isinstance(x, Nest | Pad | Concat) for x in graph.walk())
-        return None if has_own else graph
+        return graph if graph and has_only_kernels(graph) else None
 
     def mlir(
         self, recipe: Recipe, schemes: Schemes | None = None, build: BuildInfo | None = None

@@ -115,7 +115,7 @@ def size_hints(inputs: UploadInputs) -> Json:
     if len(functions) > 1:
         each = " ".join(f"Function {x} has {names[x] or 'none'}." for x in functions)
         return {"sizes": each, "dims": "", "typical": ""}
-    usual = usual_values(next(iter(functions.values()), ()))
+    usual = usual_values(next(iter(functions.values()), ()), {})
     return {
         "sizes": f"This model has {''.join(names.values()) or 'none'}.",
         "dims": ", ".join(f"{name}={sizes[0]}" for name, sizes in usual.items()),
