@@ -5,9 +5,12 @@ import resource
 import subprocess
 import sys
 import tempfile
-from functools import partial
+from functools import cache, partial
 from statistics import median
 
+import onnx
+
+from benchmarks.onnx_reference import reference
 from benchmarks.zoo.catalog import MODELS
 from benchmarks.zoo.origins import CACHE
 from tiletune.runtime import CallError, load
@@ -49,9 +52,14 @@ def compile_model(path, module, threads):
 
 
 def compared(model, module, samples):
-    """For each sample whether it is right, and its difference from ONNX Runtime."""
+    """For each sample whether it is right, and its difference from ONNX Runtime.
+
+    That can differ from itself by more than the tolerance, so it has a second say without its
+    optimizations.
+    """
     ours = load(module)
     theirs = onnx_runtime.session(model.path(), {}, onnx_runtime.OnnxRuntimeSettings(threads=1))
+    plain = cache(lambda: reference(onnx.load(model.path())))
     for sample in samples:
         row = {"sample": sample.name, "role": sample.role}
         try:
@@ -63,6 +71,8 @@ def compared(model, module, samples):
             yield row | {"right": False}
             continue
         error = race.difference(results, theirs.run(None, sample.feed)).relative
+        if error is not None and error > model.tolerance:
+            error = min(error, race.difference(results, plain()(sample.feed)).relative or error)
         yield row | {"right": error is not None and error <= model.tolerance, "difference": error}
 
 
