@@ -97,6 +97,7 @@ def exact_model(path):
         node.op_type == "MatMulInteger" or "accuracy_level" in (x.name for x in node.attribute)
         for node in model.graph.node
     ):
+        model.opset_import[0].version = 19  # The evaluator has no earlier DequantizeLinear.
         run = partial(ReferenceEvaluator(model, new_ops=[MatMulNBits]).run, None)
     else:
         run = reference(model)
@@ -255,17 +256,17 @@ def test_a_nan_spreads_over_its_row_of_a_softmax_alone():
 
 def test_an_input_that_only_kernels_read_may_lie_anywhere(tmp_path):
     graph = layers.Graph(SEED)
-    softmax, turned = graph.add("Softmax", graph.input(80, 64)), graph.input(96, 64)
-    path = graph.save([softmax, graph.add("Transpose", turned, perm=[1, 0])])
+    softmax, factors = graph.add("Softmax", graph.input(80, 64)), graph.input(96, 64)
+    path = graph.save([softmax, graph.add("ReduceProd", factors, axes=[1], keepdims=0)])
     Tuner(threads=1).compile(model_file(path), tmp_path / "m.vmfb", auto_tiles="auto")
     module = open_module(read_file(tmp_path / "m.vmfb"), iree.VmInstance())
     assert build_of(entry_point(module, None)).unaligned_inputs == (0,)
     model, memory = load(tmp_path / "m.vmfb"), graph.values(96 * 64 + 16)
     for start in range(16):
         x = memory[start : start + 96 * 64].reshape(96, 64)
-        shares, transposed = model(x[:80], x)
+        shares, products = model(x[:80], x)
         np.testing.assert_allclose(shares, np.exp(x[:80]) / np.exp(x[:80]).sum(1)[:, None], 1e-5)
-        np.testing.assert_array_equal(transposed, x.T)
+        np.testing.assert_allclose(products, x.prod(1), 1e-4, 1e-30)
 
 
 def test_one_module_is_right_at_every_size():
