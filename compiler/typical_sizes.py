@@ -18,7 +18,7 @@ from .size_roles import Conditions, usual_values
 # MLIR's sizes have no names and may have to be equal, so all get the same values.
 _USUAL_IN_MLIR = (1, 8)
 _ODD_SIZES = (3, 7, 5)
-_FROM_DATA = 128
+_FROM_DATA, _MOST_GUESSED_ELEMENTS = (128, 16, 2), 2**31
 
 
 def dynamic_sizes(
@@ -65,19 +65,29 @@ def dynamic_sizes(
 
 
 def typical_of(graph: Graph, dynamic: DynamicSizes) -> Callable[[Size], int]:
-    """Any of a graph's sizes in the case that is tuned. One that follows from data is a guess."""
+    """Any of a graph's sizes in the case that is tuned.
+
+    One that follows from data is a guess, which is smaller where several multiply.
+    """
+    counts = {x.count for layer in graph.walk() for x in layer.results}
+    guessed = (_guessing(graph, dynamic, guess) for guess in _FROM_DATA)
+    fitting = (x for x in guessed if max(map(x, counts), default=0) <= _MOST_GUESSED_ELEMENTS)
+    return next(fitting, None) or _guessing(graph, dynamic, _FROM_DATA[-1])
+
+
+def _guessing(graph: Graph, dynamic: DynamicSizes, from_data: int) -> Callable[[Size], int]:
     evaluator, guesses = Evaluator(definition), dict[str, int]()
     for atom in {
         atom for size in sizes_in(graph) for atom in atoms_of(size) if atom.op == "symbol"
     }:
-        guess = int(min(max(_FROM_DATA, atom.low), atom.high))
+        guess = int(min(max(from_data, atom.low), atom.high))
         guesses[atom.name] = min(guess, guesses.get(atom.name, guess))
     evaluator.symbols |= guesses | dynamic.tuned.by_name
     for layer in graph.walk():
         if isinstance(layer, Measure) and all(x.data is not None for x in layer.inputs):
             evaluator.step(layer)
     at = Substitution(evaluator.symbols)
-    return lambda size: number if isinstance(number := at(size), int) else _FROM_DATA
+    return lambda size: number if isinstance(number := at(size), int) else from_data
 
 
 def _distinct(cases: list[Case]) -> list[Case]:
