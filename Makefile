@@ -6,7 +6,7 @@ ARM := .cache/arm
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo lint test clean
+.PHONY: setup demo lint test test-all clean
 
 setup: $(VENV)/installed
 
@@ -36,8 +36,10 @@ $(ARM): $(VENV)/installed
 		--python-platform aarch64-manylinux_2_28 --python-version 3.12 \
 		"$$($(BIN)/uv pip freeze --quiet --python $(BIN)/python | grep iree-base-runtime)"
 
-test: setup $(ARM)
-	TILETUNE_ARM_RUNTIME="$(CURDIR)/$(ARM)/iree/_runtime_libs" $(BIN)/pytest -n 2 --dist=worksteal $(PYTEST_FLAGS)
+test: SELECTION := --quick
+test test-all: setup $(ARM)
+	TILETUNE_ARM_RUNTIME="$(CURDIR)/$(ARM)/iree/_runtime_libs" $(BIN)/pytest -n 2 --dist=worksteal \
+		$(SELECTION) $(PYTEST_FLAGS)
 
 clean:
 	rm -rf $(VENV) .cache build

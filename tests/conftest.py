@@ -25,6 +25,14 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-programs", action="store_true", help="fail where one is missing")
+    parser.addoption("--quick", action="store_true", help="leave out the tests in long.txt")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        starts = tuple((config.rootpath / "tests" / "long.txt").read_text().splitlines())
+        config.hook.pytest_deselected(items=[x for x in items if x.nodeid.startswith(starts)])
+        items[:] = [x for x in items if not x.nodeid.startswith(starts)]
 
 
 def pytest_configure(config):
