@@ -248,12 +248,16 @@ class BodyWriter:
         return self.sized(branch.results, self.text.emit_several(like, text))
 
     def _loop(self, loop: While) -> Sequence[MlirValue]:
-        """The flag comes last: IREE crashes unless a carried tensor has its result's position."""
+        """The flag comes last: IREE crashes unless a carried tensor has its result's position.
+
+        It is as wide as a size. Where a branch passes numbers of two widths, IREE's VM code can
+        write one over half of another that it has yet to move.
+        """
         text, inner, like = self.text, self.inner(), list(map(_type_of, loop.body.inputs))
         first = [self.sizes.index(0)]
         first += [x.name for x in self._handed_over(loop.initial, like)]
-        first.append(self.sizes.holds(loop.enters))
-        kinds = [MlirValue.number("", "index"), *like, MlirValue.number("", "i1")]
+        first.append(self.sizes.index(loop.enters))
+        kinds = [MlirValue.number("", "index"), *like, MlirValue.number("", "index")]
         (*before, flag), (counter, *during) = (
             [replace(x, name=text.new_name()) for x in each] for each in (kinds, kinds[:-1])
         )
@@ -263,7 +267,7 @@ class BodyWriter:
                 zip(loop.body.inputs, inner.sized(loop.body.inputs, during), strict=True)
             )
             following = inner._yielded(loop.body, like)
-            again = MlirValue.number(inner.sizes.holds(loop.repeats), "i1")
+            again = MlirValue.number(inner.sizes.index(loop.repeats), "index")
             count = MlirValue.number(
                 text.index(f"arith.addi {counter.name}, {inner.sizes.index(1)} : index"), "index"
             )
@@ -271,10 +275,12 @@ class BodyWriter:
         starts = ", ".join(f"{x.name} = {y}" for x, y in zip([*before, flag], first, strict=True))
         types, body = ", ".join(x.type for x in before), "\n".join(lines)
         arguments = ", ".join(f"{x.name}: {x.type}" for x in (counter, *during))
+        goes_on = text.new_name()
         _, *results = text.emit_several(
             kinds[:-1],
-            f"scf.while ({starts}) : ({types}, i1) -> ({types}) {{\n"
-            f"scf.condition({flag.name}) {_listed(before)}\n"
+            f"scf.while ({starts}) : ({types}, index) -> ({types}) {{\n"
+            f"{goes_on} = arith.cmpi ne, {flag.name}, {first[0]} : index\n"
+            f"scf.condition({goes_on}) {_listed(before)}\n"
             f"}} do {{\n^bb0({arguments}):\n{body}\n}}",
         )
         return self.sized(loop.results, results)

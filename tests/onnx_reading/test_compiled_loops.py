@@ -5,6 +5,8 @@ from functools import partial
 import numpy as np
 import pytest
 
+from benchmarks import onnx_cases
+from benchmarks.batch_build import Settings, judge_all
 from tests.support.onnx_graphs import assert_like_onnx_runtime, compiled, normal, parsed
 
 LOOPS = """(float[n,4] x, float[t,n,4] steps, int64 most) => (
@@ -35,3 +37,11 @@ def test_a_recurrent_cell_runs_as_a_loop_where_it_has_no_kernel(monkeypatch):
         y, h = GRU<direction="bidirectional", hidden_size=4>(x, w, r) }"""
     model = parsed(text, w=normal(2, 12, 3), r=normal(2, 12, 4))
     assert_like_onnx_runtime(model, {"x": normal(5, 2, 3)}, engine=compiled)
+
+
+def test_a_loops_flag_overwrites_no_size_that_it_carries():
+    """Together, these get registers in which IREE's moves overlap if they differ in width."""
+    names = {f"test_range_{x}_type_positive_delta_expanded" for x in ("float16", "float")}
+    cases = sorted((x for x in onnx_cases.all_cases() if x.name in names), key=lambda x: x.name)
+    verdicts = [x.kind for _, x in judge_all(cases, onnx_cases.assert_expected, Settings())]
+    assert verdicts == ["right"] * 2
