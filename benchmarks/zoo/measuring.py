@@ -91,15 +91,24 @@ def raced(model, module, samples, threads, seconds):
         runners = [race.Racer("tiletune", "", partial(_call, ours, sample.feed))]
         for peer, calls in opened.items():
             try:
-                runners.append(race.fastest(peer.name, calls, sample.feed))
+                racer = race.fastest(peer.name, calls, sample.feed)
             except Exception as error:
                 print(f"{sample.name}: {peer.cannot_run(error)}", file=sys.stderr)
+                continue
+            if _shapes(racer.run()) == _shapes(runners[0].run()):
+                runners.append(racer)
+            else:
+                print(f"{sample.name}: {peer.name} gives other shapes", file=sys.stderr)
         own, *others = race.rounds(runners, seconds)
         ratios = {
             runner.name: median(theirs / x for x, theirs in zip(own, times, strict=True))
             for runner, times in zip(runners[1:], others, strict=True)
         }
         yield {"seconds": median(own), "speedups": ratios}
+
+
+def _shapes(results):
+    return [x.shape for x in results]
 
 
 def _call(module, feed):

@@ -10,6 +10,7 @@ from ..graph.values import Operand, Scalar, Value, lift, maximum, minimum, selec
 from .functions import power
 from .node import Node, Operator
 from .sliding import Slide, declared_slides, padded, slides_over, tap_positions
+from .tensors import converted
 
 
 def _pool_slides(node: Node, x: Value) -> list[Slide]:
@@ -28,13 +29,16 @@ def _pool_slides(node: Node, x: Value) -> list[Slide]:
 
 
 def _pooled(build: Builder, reduction: Reduction, x: Value, slides: Sequence[Slide]) -> Value:
-    image = padded(build, x, slides, limits(x.type)[0] if reduction == "max" else 0)
-    return build.reduce(
+    """Unsigned bytes are widened, since kernels compare with a sign. They do so as they read."""
+    wide = converted(build, x, "i32") if x.type == "u8" else x
+    image = padded(build, wide, slides, limits(x.type)[0] if reduction == "max" else 0)
+    pooled = build.reduce(
         reduction,
         (*x.shape[:2], *(slide.stops for slide in slides)),
         [slide.taps for slide in slides],
         lambda at, over: image.at(*at[:2], *tap_positions(slides, at[2:], over)),
     )
+    return converted(build, pooled, x.type)
 
 
 def _max_pool(node: Node) -> list[Value | None]:

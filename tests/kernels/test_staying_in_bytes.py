@@ -46,12 +46,16 @@ def network():
     )
 
 
-def test_its_kernels_give_bytes_and_an_activation_is_a_table(tuner):
-    read = read_onnx(network(), {}, None)
+def kernel_calls(model, tuner):
+    read = read_onnx(model, {}, None)
     graph = prepared(read.graph)
     sizes = dynamic_sizes(read.interface.inputs, {}, graph)
     graph = lowered(graph, sizes, tuner.target.backend.processor, kernels=True, rounds=False)
-    calls = [x for x in graph.layers if isinstance(x, KernelCall)]
+    return [x for x in graph.layers if isinstance(x, KernelCall)]
+
+
+def test_its_kernels_give_bytes_and_an_activation_is_a_table(tuner):
+    calls = kernel_calls(network(), tuner)
     assert {x.result.type for x in calls} <= {"i8", "u8"}
     products = [x.kernel for x in calls if x.kernel.family == "matmul"]
     assert [(x.weights, x.epilogue.has("gather")) for x in products] == [
@@ -64,3 +68,11 @@ def test_it_gives_the_codes_of_onnx_runtime():
     sides = [(1, 1), (5, 7), (16, 9)]
     feeds = ({"x": RANDOM.integers(0, 256, (1, 8, *side), np.uint8)} for side in sides)
     assert_like_onnx_runtime(network(), *feeds, engine=compiled)
+
+
+def test_a_pool_of_unsigned_bytes_is_a_kernel(tuner):
+    body = "y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x)"
+    model = parsed(f"(uint8[1,20,rows,9] x) => (uint8[] y) {{ {body} }}")
+    assert "channelwise" in [x.kernel.family for x in kernel_calls(model, tuner)]
+    feed = {"x": RANDOM.integers(0, 256, (1, 20, 6, 9), np.uint8)}
+    assert_like_onnx_runtime(model, feed, engine=compiled)

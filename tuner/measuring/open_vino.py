@@ -1,5 +1,6 @@
 """OpenVINO, as one more contender in a race."""
 
+import ctypes
 import importlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +12,11 @@ from ...runtime import TensorSpec
 from ...runtime.buffers import Array
 
 _CONVERTER = "openvino.tools.ovc"
+_C_LIBRARY = ctypes.CDLL(None)
+_USUAL_FLOATS, _OTHER_FLOATS = (ctypes.create_string_buffer(256) for _ in range(2))
+"""ONNX Runtime has the calling thread take denormal numbers for zeros. OpenVINO then computes
+wrong sizes, so it runs in the floating-point environment that the process began with."""
+_C_LIBRARY.fegetenv(_USUAL_FLOATS)
 
 
 def is_installed() -> bool:
@@ -38,7 +44,12 @@ def compiled(
 
     def run(inputs: Mapping[str, Array]) -> Sequence[Array]:
         feed = {name: array for name, array in inputs.items() if name in used}
-        return request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()
+        _C_LIBRARY.fegetenv(_OTHER_FLOATS)
+        _C_LIBRARY.fesetenv(_USUAL_FLOATS)
+        try:
+            return request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()
+        finally:
+            _C_LIBRARY.fesetenv(_OTHER_FLOATS)
 
     return run
 
