@@ -10,7 +10,7 @@ from onnx.reference import ReferenceEvaluator
 from benchmarks.batch_build import CallRefused
 from benchmarks.onnx_reference import reference
 
-_TOLERANCE = 1e-4
+_TOLERANCE, _LOWEST_FLOAT = 1e-4, np.finfo(np.float32).min
 _NUDGES, _NUDGE = 32, 2e-6
 
 
@@ -31,10 +31,14 @@ def assert_right(graph, run):
 
 
 def _takes(theirs, feed):
-    """ONNX Runtime refuses many empty tensors that are valid, and crashes on some."""
+    """ONNX Runtime refuses many empty tensors that are valid, and crashes on some.
+
+    An empty reduction gives infinities, and so NaNs, of which ONNX does not define the maximum.
+    """
     if not (child := os.fork()):
         faulthandler.disable()
-        os._exit(theirs(feed) is None)
+        results = theirs(feed)
+        os._exit(results is None or any((x == _LOWEST_FLOAT).any() for x in results))
     return os.waitpid(child, 0)[1] == 0
 
 
