@@ -17,6 +17,8 @@ class ZooModel:
     """It is given the model's file, beside which lie its tokenizer and its settings."""
     tolerance: float = 1e-3
     """The largest difference from ONNX Runtime, as a share of an output's largest number."""
+    by_spectrogram: bool = False
+    """Whether the magnitudes of its sound are compared, in place of the samples."""
 
     def path(self):
         return self.origin.folder() / self.file
@@ -51,9 +53,8 @@ MODELS = {
         Hub("kokoro", "onnx-community/Kokoro-82M-v1.0-ONNX", _WITH_TOKENIZER),
         "model.onnx",
         samples.kokoro,
-        # Its vocoder takes in the phases of bins that hold only rounding noise, so only the check
-        # by layer can be strict. docs/benchmarks.md has the figures.
-        tolerance=0.5,
+        tolerance=0.1,  # docs/benchmarks.md says why.
+        by_spectrogram=True,
     ),
     "silero-vad": ZooModel(Wheel("silero-vad", "6.3"), "silero_vad.onnx", samples.voice_activity),
     "wav2vec2": ZooModel(

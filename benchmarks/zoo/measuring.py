@@ -8,6 +8,7 @@ import tempfile
 from functools import cache, partial
 from statistics import median
 
+import numpy as np
 import onnx
 
 from benchmarks.onnx_reference import reference
@@ -19,6 +20,7 @@ from tiletune.tuner.measuring import onnx_runtime, race
 from tiletune.tuner.measuring.peers import installed_peers
 
 TIMED = ("size", "next token")
+_FRAME = 512
 
 
 def measure(name, threads, options):
@@ -70,9 +72,9 @@ def compared(model, module, samples):
         if sample.role == "invalid":
             yield row | {"right": False}
             continue
-        error = race.difference(results, theirs.run(None, sample.feed)).relative
+        error = _difference(model, results, theirs.run(None, sample.feed))
         if error is not None and error > model.tolerance:
-            error = min(error, race.difference(results, plain()(sample.feed)).relative or error)
+            error = min(error, _difference(model, results, plain()(sample.feed)) or error)
         yield row | {"right": error is not None and error <= model.tolerance, "difference": error}
 
 
@@ -105,6 +107,17 @@ def raced(model, module, samples, threads, seconds):
             for runner, times in zip(runners[1:], others, strict=True)
         }
         yield {"seconds": median(own), "speedups": ratios}
+
+
+def _difference(model, results, expected):
+    if model.by_spectrogram:
+        results, expected = (list(map(_spectrogram, x)) for x in (results, expected))
+    return race.difference(results, expected).relative
+
+
+def _spectrogram(sound):
+    frames = np.lib.stride_tricks.sliding_window_view(sound.ravel(), _FRAME)[:: _FRAME // 2]
+    return np.abs(np.fft.rfft(frames * np.hanning(_FRAME)))
 
 
 def _shapes(results):
