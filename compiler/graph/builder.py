@@ -52,10 +52,12 @@ class Invalid(Exception):
 
 
 class Builder:
-    def __init__(self, around: "Builder | None" = None, prefix: str = "size") -> None:
+    def __init__(
+        self, around: "Builder | None" = None, prefix: str = "size", name: str = ""
+    ) -> None:
         """One with another `around` it builds a body, or layers that may be thrown away."""
         self.layers: list[Layer] = []
-        self.name: str = around.name if around else ""
+        self.name: str = around.name if around else name
         """Of the user's node, for the layers that follow."""
         self.contents: Contents = around.contents if around else Contents(definition)
         self._names: Iterator[str] = around._names if around else (f"{prefix}{i}" for i in count())

@@ -44,8 +44,7 @@ def first_noise(node: Any, count: int) -> Array:
     probability is above it. The elements are f32, as they are before a cast to the node's type.
     """
     given = {x.name: onnx.helper.get_attribute_value(x) for x in node.attribute}
-    build = Builder()
-    build.name = node.name
+    build = Builder(name=node.name)
     noise = _noise(build, node.op_type, given.get, [count])
     return np.array(Evaluator(definition).run(build.graph((), [noise]), [])[0])
 

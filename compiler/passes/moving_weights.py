@@ -40,8 +40,7 @@ def _is_fixed_move(nest: Nest) -> bool:
 
 def _swapped(move: Nest, dequantizer: Nest) -> list[Layer]:
     """Scales that the move leaves in place keep their few elements."""
-    build = Builder()
-    build.name = move.name
+    build = Builder(name=move.name)
     loops = [Scalar("loop", "i64", (), i) for i in range(move.result.rank)]
 
     def moved(leaf: Scalar, positions: list[Scalar]) -> Scalar:

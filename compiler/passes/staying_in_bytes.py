@@ -50,7 +50,7 @@ def _rounding_before_joining(layers: list[Layer], outputs: tuple[Value, ...]) ->
         join = joins.get(layer.inputs[0]) if len(layer.inputs) == 1 else None
         is_alone = join and not users[join.result][1:] and join.result not in outputs
         if join and is_alone and isinstance(layer, Nest) and _rounds(layer):
-            build = _builder(layer)
+            build = Builder(name=layer.name)
             parts = tuple(_of_each(build, layer.body, x) for x in join.parts)
             found += [*build.layers, replace(join, results=layer.results, parts=parts)]
         else:
@@ -161,7 +161,7 @@ class _Tabulator:
 
 def _cheapest(layer: Layer, function: _OfBytes) -> list[Layer]:
     """The layers that give the bytes."""
-    source, result, build = function.source, layer.result, _builder(layer)
+    source, result, build = function.source, layer.result, Builder(name=layer.name)
     table, codes = function.table, _CODES[source.type].data
     assert codes is not None
     if source.type == result.type and np.array_equal(table, codes):
@@ -215,9 +215,3 @@ def _users(layers: list[Layer]) -> dict[Value, list[Layer]]:
         for value in dict.fromkeys(layer.inputs):
             users.setdefault(value, []).append(layer)
     return users
-
-
-def _builder(layer: Layer) -> Builder:
-    build = Builder()
-    build.name = layer.name
-    return build

@@ -253,8 +253,7 @@ class _Selector:
 
     def _fill(self, pad: Pad) -> Value:
         if (key := (pad, "fill")) not in self._stored:
-            build = Builder()
-            build.name = pad.name
+            build = Builder(name=pad.name)
             self._stored[key] = build.full((), pad.fill, pad.result.type)
             self._flow.makers.update({x.result: x for x in build.layers})
         return self._stored[key]
@@ -293,8 +292,7 @@ class _Selector:
         """From here on, the value is a view of the kernel's result."""
         order, logical = leaves(plan.match.order), leaves(*plan.subscript)
         [stored] = self._dispatch(plan.match, plan.name, value.type)
-        build = Builder()
-        build.name = plan.name
+        build = Builder(name=plan.name)
         turned = transposed(build, stored, [order.index(axis) for axis in logical])
         self._flow.makers.update({x.result: x for x in build.layers})
         self._flow.makers[value] = Reshape(plan.name, (value,), turned)
