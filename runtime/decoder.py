@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from .description import Cache, Caches, Interface, TensorSpec
 from .errors import CallError
 
 _LEAST_ROOM = 256
+# So many tokens fill whole cache lines, which aligns each cache.
+_ROOM_STEP = 64
 
 Turn = Callable[[Sequence[int]], AbstractContextManager[Context]]
 """From the elements of a call's inputs to the context that it has to itself."""
@@ -121,16 +124,19 @@ class Decoder:
         return np.zeros(shape, self._interface.inputs[cache.past].dtype)
 
     def _make_room(self) -> None:
-        """Pages that no token has reached take no memory."""
+        """One block holds all, so that it gets large pages, which are read faster."""
         pasts = [(x, self._pasts[x.past]) for x in self._in_place]
         lengths = {past.shape[x.axis or 0] for x, past in pasts}
         if len(lengths) != 1 or any(past.size == 0 for _, past in pasts):
             return
         [length], buffers = lengths, dict[int, Array]()
-        for cache, past in pasts:
+        room = -(-max(2 * length, _LEAST_ROOM) // _ROOM_STEP) * _ROOM_STEP
+        starts = [0, *accumulate(past.nbytes // length * room for _, past in pasts)]
+        block = aligned_empty([starts[-1]], np.dtype(np.uint8))
+        for (cache, past), start in zip(pasts, starts, strict=False):
             shape = list(past.shape)
-            shape[cache.axis or 0] = max(2 * length, _LEAST_ROOM)
-            buffers[cache.past] = aligned_empty(shape, past.dtype)
+            shape[cache.axis or 0] = room
+            buffers[cache.past] = np.ndarray(shape, past.dtype, block, start)
             buffers[cache.past][_first(cache, length)] = past
         self._pasts = {i: x for i, x in self._pasts.items() if i not in buffers}
         self._buffers, self._length = buffers, length

@@ -28,7 +28,7 @@ NARROW_WEIGHTS = ("f16", "bf16", "u4")
 """They are widened to f32 as the kernel runs."""
 LARGEST_SMALL_WEIGHT = 64
 """Two products of such a weight and a byte fit 16 bits."""
-CODES_A_STEP, LONGEST_ROUNDED_RUN = 8, 32
+CODES_A_STEP, LONGEST_ROUNDED_RUN, MIDDLE_CODE = 8, 32, 8
 _MOST_GROUP_PIXELS = 2**16
 Windows = Annotated[tuple[Window, ...], Field(max_length=3)]
 
@@ -68,6 +68,11 @@ class Matmul(KernelDescription):
         default=0,
         exclude_if=not_,
         description="If inputs are rounded to bytes for 4-bit weights, how many share a scale.",
+    )
+    centred_codes: bool = Field(
+        default=False,
+        exclude_if=not_,
+        description="Whether inputs are rounded, and all zero points of the 4-bit weights are 8.",
     )
     one_image: bool = Field(
         default=False,
@@ -237,6 +242,7 @@ class Matmul(KernelDescription):
             not self.small_weights or (self.weights == "i8" and self.constant_weights),
             not self.rounded_run or (self.weights == "u4" and not self.windows),
             self.weight_block % (self.rounded_run or 1) == 0,
+            self.rounds_inputs or not self.centred_codes,
         )
         if not all(rules):
             raise ValueError("no kernel multiplies operands of these types and layouts")

@@ -1,10 +1,10 @@
 """Attention for one query, as a decoder has for each new token. Vectors run along the depth.
 
-It waits for memory. So the heads of a group take each block of keys in turn while that is in the
-first cache, and a long context is cut into spans, which threads share.
+It waits for memory. So a few heads of a group share each load, the next block's keys and values are
+asked for side by side at an even pace, and a long context is cut into spans, which threads share.
 
 for each head of the keys and span of them in this workgroup's even share:
-    for each block of keys, and each head of the group from which the mask does not hide it:
+    for each block of keys, and each few heads of the group, unless the mask hides it from them:
         scores = keys x query, scaled and masked
         weights = exp(scores - running maximum)
         sums = sums * the change in the maximum + weights x values
@@ -16,10 +16,10 @@ The spans depend on the number of keys alone, so the result's bits do not depend
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 from math import inf, prod
 
 from ....models.kernels.attention import Attention
+from ....models.scheme import divisors
 from ..code import Code, Index, Pointer, Register, ceil_div, digits, size_product
 from ..functions import exp_nonpositive, fma, larger
 from ..fused import across, vectors
@@ -31,9 +31,10 @@ from .scores import Scores, along_keys, hides_all
 _BLOCK_FLOATS, _FEWEST_BLOCK_KEYS, _MOST_BLOCK_KEYS = 6144, 32, 128
 _MOST_SPANS, _FEWEST_SPAN_KEYS = 8, 128
 _LARGEST_GROUP = 128
-# As many sums as keep two multiply-add units busy.
-_SUM_VECTORS = 8
-_MOST_UNROLLED_VECTORS = 32
+_MOST_HEADS_AT_ONCE = 4
+# They keep two multiply-add units busy, and leave registers for their operands.
+_SUM_VECTORS = 12
+_MOST_PREFETCHED_LINES = 16
 
 
 def suits(kernel: Attention) -> bool:
@@ -61,6 +62,9 @@ class OneQuery:
         self.scoring = Scores(code, program, len(kernel.heads))
         self.members = _group_sizes(kernel)
         self.group = prod(self.members)
+        self.together = max(divisors(self.group, _MOST_HEADS_AT_ONCE))
+        self.width = 1 << (_SUM_VECTORS // self.together).bit_length() - 1
+        """How many keys, or vectors of the values, each of those heads takes at once."""
         self.shared = [
             x if n == 1 else 1 for x, n in zip(self.heads.sizes, self.members, strict=True)
         ]
@@ -70,8 +74,8 @@ class OneQuery:
         self.span = ceil_div(even, self.block) * self.block
         self.spans = code.most((self.heads.keys + self.span - 1) // self.span, 1)
         self.units = size_product(self.shared) * self.spans
-        self.products = code.scratch(self.block * lanes, "f32")
-        self.scores = code.scratch(self.block, "f32")
+        self.products = code.scratch(self.together * self.block * lanes, "f32")
+        self.scores = code.scratch(self.together * self.block, "f32")
         self.results = code.scratch(kernel.value_depth, "f32")
         self.partial_floats = (2 + -(-kernel.value_depth // lanes)) * lanes
         self.partials = code.scratch(2 * _MOST_SPANS * self.group * self.partial_floats, "f32")
@@ -123,15 +127,19 @@ class OneQuery:
         end = code.least((span + 1) * self.span, self.heads.keys)
         for first in code.range(span * self.span, end, self.block):
             count = code.least(self.block, end - first)
-            for member in code.range(0, self.group):
-                head, partial = self._head(number, member), self._partial(partials, member)
-                with code.when(self._sees_any(head, first, count, partial)):
-                    self._multiply_keys(head, member, first, count)
-                    factor = self._soften(head, first, count, partial)
-                    self._multiply_values(head, member, first, count, partial.sums, factor)
+            for start in code.range(0, self.group, self.together):
+                heads = [self._head(number, start + i) for i in range(self.together)]
+                own = [self._partial(partials, start + i) for i in range(self.together)]
+                progress = start // self.together * (2 * self.block)
+                with code.when(self._sees_any(heads, first, count, own)):
+                    self._multiply_keys(heads, first, count, progress)
+                    for i in code.range(0, self.together):
+                        head, partial = self._head(number, start + i), self._partial(partials, start + i)
+                        self._soften(head, i, first, count, partial)
+                    self._multiply_values(heads[0], first, count, own, progress + self.block)
 
     def _sees_any(
-        self, head: list[Index], first: Index, count: Index, partial: _Partial
+        self, heads: list[list[Index]], first: Index, count: Index, partials: list[_Partial]
     ) -> Register | None:
         if not self.scoring.has_mask:
             return None
@@ -139,78 +147,95 @@ class OneQuery:
         sees = code.variable(code.constant(0, "i1"))
         key = code.variable(code.index(0))
         with code.repeated() as again:
-            at = key.get()
-            bias = self.scoring.bias([*head, first + at], self.lanes, count - at)
-            hidden = hides_all(self._within(bias, count - at), partial.maximum.load())
+            at, hidden = key.get(), code.constant(1, "i1")
+            for head, partial in zip(heads, partials, strict=True):
+                bias = self.scoring.bias([*head, first + at], self.lanes, count - at)
+                hidden &= hides_all(self._within(bias, count - at), partial.maximum.load())
             sees.set(hidden.compare("==", 0))
             key.set(at + self.lanes)
             again.set(hidden & key.get().compare("<", count))
         return sees.get()
 
-    def _multiply_keys(self, head: list[Index], member: Index, first: Index, count: Index) -> None:
-        """Leaves a vector for each key, whose lanes add up to its product with the query."""
-        code, lanes, depth = self.code, self.lanes, self.kernel.depth
-        query, most = self.heads.element("queries", head), _MOST_UNROLLED_VECTORS * lanes
-        for start, length in vectors(code, depth, most):
-            parts = _vectors_at(query.at(start), length, lanes)
-            for key in code.range(0, count):
-                row = self._row("keys", head, member, first + key, depth).at(start)
-                (a, b), *others = zip(parts, _vectors_at(row, length, lanes), strict=True)
-                total, place = (
-                    reduce(lambda x, y: fma(*y, x), others, a * b),
-                    self.products.at(key * lanes),
-                )
-                if start != 0:
-                    total = (
-                        code.index(start).compare("==", 0).select(total, total + place.load(lanes))
-                    )
-                place.store(total)
+    def _multiply_keys(
+        self, heads: list[list[Index]], first: Index, count: Index, progress: Index
+    ) -> None:
+        """Leaves a vector for each head and key, whose lanes add up to their product."""
+        code, lanes = self.code, self.lanes
+        queries = [self.heads.element("queries", head) for head in heads]
+        whole = count // self.width * self.width
+        for start, stop, keys in ((0, whole, self.width), (whole, count, 1)):
+            for key in code.range(start, stop, keys):
+                self._prefetch(heads[0], first, progress + key, keys)
+                rows = [self.heads.element("keys", heads[0], key=first + key + i) for i in range(keys)]
+                zero = code.constant(0, "f32", lanes)
+                sums = [[code.variable(zero) for _ in heads] for _ in rows]
+                for at, used in vectors(code, self.kernel.depth, lanes):
+                    parts = [_filled(x.at(at), used, lanes) for x in queries]
+                    for row, variables in zip(rows, sums, strict=True):
+                        vector = _filled(row.at(at), used, lanes)
+                        for part, total in zip(parts, variables, strict=True):
+                            total.set(fma(vector, part, total.get()))
+                for i, variables in enumerate(sums):
+                    for head, total in enumerate(variables):
+                        self.products.at((key + (head * self.block + i)) * lanes).store(total.get())
 
-    def _soften(self, head: list[Index], first: Index, count: Index, partial: _Partial) -> Register:
-        """Makes the block's weights, and returns the factor for what was summed before them."""
+    def _soften(
+        self, head: list[Index], place: Index, first: Index, count: Index, partial: _Partial
+    ) -> None:
+        """Makes the block's weights, and rescales what was summed before them."""
         code, lanes, before = self.code, self.lanes, partial.maximum.load()
+        products, scores = self.products.at(place * self.block * lanes), self.scores.at(place * self.block)
         running = code.variable(before.broadcast(lanes))
-        for key in code.range(0, count, lanes):
-            products = _lane_sums(_vectors_at(self.products.at(key * lanes), lanes * lanes, lanes))
-            scores = self.scoring.of([*head, first + key], products, count - key)
-            self.scores.at(key).store(scores := self._within(scores, count - key))
-            running.set(larger(running.get(), scores))
+        whole = count // lanes * lanes
+        for start, stop, is_whole in ((0, whole, True), (whole, count, False)):
+            for key in code.range(start, stop, lanes):
+                sums = _lane_sums([products.at((key + i) * lanes).load(lanes) for i in range(lanes)])
+                found = self.scoring.of([*head, first + key], sums, None if is_whole else count - key)
+                scores.at(key).store(found := found if is_whole else self._within(found, count - key))
+                running.set(larger(running.get(), found))
         maximum = across(running.get(), larger)
-        factor = exp_nonpositive((before - maximum).broadcast(lanes))
-        totals = code.variable(partial.totals.load(lanes) * factor)
+        with code.when(maximum.compare(">", before)):
+            factor = exp_nonpositive((before - maximum).broadcast(lanes))
+            for at in code.range(0, self.partial_floats - lanes, lanes):
+                partial.totals.at(at).store(partial.totals.at(at).load(lanes) * factor)
+        totals = code.variable(partial.totals.load(lanes))
         for key in code.range(0, count, lanes):
-            weights = exp_nonpositive(self.scores.at(key).load(lanes) - maximum)
-            self.scores.at(key).store(weights)
+            weights = exp_nonpositive(scores.at(key).load(lanes) - maximum)
+            scores.at(key).store(weights)
             totals.set(totals.get() + weights)
         partial.maximum.store(maximum)
         partial.totals.store(totals.get())
-        return factor.first_lane()
 
     def _multiply_values(
-        self,
-        head: list[Index],
-        member: Index,
-        first: Index,
-        count: Index,
-        stored: Pointer,
-        factor: Register,
+        self, head: list[Index], first: Index, count: Index, partials: list[_Partial], progress: Index
     ) -> None:
-        code, depth = self.code, self.kernel.value_depth
-        for start, used in vectors(code, depth, _SUM_VECTORS * self.lanes):
-            sums = code.variable(stored.at(start).load(used) * factor)
+        code, depth, most = self.code, self.kernel.value_depth, self.width * self.lanes
+        passes = -(-depth // most)
+        for start, used in vectors(code, depth, most):
+            code.free_registers()
+            sums = [code.variable(x.sums.at(start).load(used)) for x in partials]
+            before = progress * passes + start // most * self.block
             for key in code.range(0, count):
-                values = self._row("values", head, member, first + key, used, start).load(used)
-                sums.set(fma(values, self.scores.at(key).load(), sums.get()))
-            stored.at(start).store(sums.get())
+                self._prefetch(head, first, before + key, 1, passes)
+                values = self.heads.element("values", head, key=first + key, depth=start).load(used)
+                for i, total in enumerate(sums):
+                    total.set(fma(values, self.scores.at(key + i * self.block).load(), total.get()))
+            for partial, total in zip(partials, sums, strict=True):
+                partial.sums.at(start).store(total.get())
 
-    def _row(
-        self, name: str, head: list[Index], member: Index, key: Index, length: int, start: Index = 0
-    ) -> Pointer:
-        """Each head of the group also asks for its part of this row of the next block."""
-        part = -(-min(length, _MOST_UNROLLED_VECTORS * self.lanes) // self.group)
-        ahead = self.heads.element(name, head, key=key + self.block, depth=start)
-        ahead.at(member * part).prefetch(part)
-        return self.heads.element(name, head, key=key, depth=start)
+    def _prefetch(self, head: list[Index], first: Index, step: Index, steps: int, passes: int = 1) -> None:
+        """The share of the next block that falls to some steps of this one.
+
+        A key takes a step for each few heads, and a value one for each of its `passes` too.
+        """
+        steps_a_key = 2 * passes * self.group // self.together
+        for name, depth in (("keys", self.kernel.depth), ("values", self.kernel.value_depth)):
+            each = -(-depth // steps_a_key)
+            is_dense = self.heads.stride(name, len(head) + 1) == depth
+            for line in range(0, min(steps * each, _MOST_PREFETCHED_LINES * LINE_FLOATS), LINE_FLOATS):
+                at = step * each + line
+                key, at = (0, at) if is_dense else (at // depth, at % depth)
+                self.heads.element(name, head, key=first + self.block + key).at(at).prefetch()
 
     def _within(self, scores: Register, valid: Index) -> Register:
         """Minus infinity past the last key."""
@@ -253,20 +278,26 @@ def _group_sizes(kernel: Attention) -> list[int]:
     return sizes if prod(sizes) <= _LARGEST_GROUP else [1] * len(sizes)
 
 
-def _vectors_at(start: Pointer, length: int, lanes: int) -> list[Register]:
-    """The last one is filled with zeros."""
-    return [
-        start.at(at).load(lanes)
-        if at + lanes <= length
-        else start.at(at).load_first(length - at, lanes)
-        for at in range(0, length, lanes)
-    ]
+def _filled(start: Pointer, count: int, lanes: int) -> Register:
+    """A vector of so many elements, and zeros after them."""
+    return start.load(lanes) if count == lanes else start.load_first(count, lanes)
 
 
 def _lane_sums(rows: Sequence[Register]) -> Register:
-    """Lane `i` is the sum of the lanes of vector `i`. Each round adds neighbouring lanes."""
+    """Lane `i` is the sum of the lanes of vector `i`. Each round adds neighbouring runs of lanes.
+
+    Shuffles are cheap within four lanes and of whole fours, so the first two rounds keep to those.
+    """
     if len(rows) == 1:
         return rows[0]
-    evens, odds = (range(x, 2 * rows[0].lanes, 2) for x in (0, 1))
-    pairs = zip(rows[::2], rows[1::2], strict=True)
+    lanes = rows[0].lanes
+    within, run = (4, 1) if len(rows) * 2 >= lanes else (lanes, 4)
+    evens = [
+        side + start + x
+        for start in range(0, lanes, within)
+        for side in (0, lanes)
+        for x in range(within)
+        if x // run % 2 == 0
+    ]
+    odds, pairs = [x + run for x in evens], zip(rows[::2], rows[1::2], strict=True)
     return _lane_sums([a.shuffle(b, evens) + a.shuffle(b, odds) for a, b in pairs])

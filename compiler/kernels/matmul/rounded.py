@@ -6,18 +6,21 @@ for each block of rows and panel of columns in this workgroup's share:
         for each run of the depth: multiply integers in registers, scale them, and add them up
         the epilogue
 
+A single row waits for memory. It takes a panel from each quarter of the weights at once: four long
+sequences, left to the hardware's prefetcher, arrive faster than one that is asked for.
+
 A panel holds, for each block of weights, these one after another:
     codes   [step, column, 4 bytes], with a step's first four codes in the low halves
-    scales  [column], as f32, with the zero point in place of the mantissa's last byte
+    scales  [column], as f32. Unless the codes are centred, the zero point takes the last byte
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ....models.kernels.matmul import CODES_A_STEP, Matmul
+from ....models.kernels.matmul import CODES_A_STEP, MIDDLE_CODE, Matmul
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
 from ..code import Code, Index, Pointer, Register
@@ -26,6 +29,7 @@ from ..functions import fma, larger, maximum
 from ..fused import Fused, across
 from ..instructions import INSTRUCTION_SETS
 from ..register_tile import each_height
+from ..sharing import share_of
 from ..tiling import block_rows
 from .panels import panel_widths
 from .prepared_blocks import prepared_blocks
@@ -35,6 +39,7 @@ _LEAST_MAGNITUDE = 1e-30
 # Adding this leaves the nearest whole number in the low bits of an f32.
 _ROUNDER = 1.5 * 2**23
 _PREFETCHED_BYTES = 4096
+_SEQUENCES = 4
 
 
 def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
@@ -52,8 +57,10 @@ def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Proces
     pairs = np.ascontiguousarray(arrays["weights"]).reshape(kernel.fixed_columns, blocks, -1)
     codes = _in_step_order(pairs.view("<u4"))
     scales = arrays["weight_scales"].astype(np.float32).view(np.uint32)
-    zero_points = arrays["weight_zero_points"].astype(np.int8).view(np.uint8)
-    table = ((scales + 128) >> 8 << 8 | zero_points).reshape(blocks, -1, 1).swapaxes(0, 1)
+    if not kernel.centred_codes:
+        zero_points = arrays["weight_zero_points"].astype(np.int8).view(np.uint8)
+        scales = (scales + 128) >> 8 << 8 | zero_points
+    table = scales.reshape(blocks, -1, 1).swapaxes(0, 1)
     return {"weights": np.ascontiguousarray(in_panels(np.concatenate([codes, table], axis=-1)))}
 
 
@@ -75,24 +82,54 @@ class _Rounded:
         self.epilogue, self.rows = Fused(code, kernel.epilogue), code.extent(kernel.rows)
         self.block = block_rows(kernel.sizes[0], scheme)
         self.run, self.runs = kernel.rounded_run, kernel.fixed_depth // kernel.rounded_run
+        self.panels = -(-kernel.fixed_columns // self.columns)
+        self.weight_blocks = kernel.fixed_depth // kernel.weight_block
         self.code_bytes = kernel.weight_block // 2 * self.columns
         self.weight_block_bytes = self.code_bytes + 4 * self.columns
         self.inputs = code.scratch(self.block * kernel.fixed_depth, "i8")
         """[tile, run, row, place in the run], which is the order that they are read in."""
         self.factors = code.scratch(self.block * self.runs * 2, "f32")
-        """[tile, run, row], each its scale and minus the sum of its bytes."""
-        self.totals = code.scratch(scheme.tile_rows * self.columns, "f32")
+        """[tile, run, row], each its scale and what the zero point takes off."""
+        self.totals = code.scratch(max(scheme.tile_rows, _SEQUENCES) * self.columns, "f32")
 
     def write(self) -> None:
+        rows = self.rows
+        for is_one in [rows == 1] if isinstance(rows, int) else self.code.either(rows.compare("==", 1)):
+            (self._one_row if is_one else self._tile_by_tile)()
+
+    def _tile_by_tile(self) -> None:
         code, height = self.code, self.scheme.tile_rows
-        panels = -(-self.kernel.fixed_columns // self.columns)
         for first, count, panel in prepared_blocks(
-            code, self.rows, self.block, panels, self._round
+            code, self.rows, self.block, self.panels, self._round
         ):
             for row in code.range(0, count, height):
                 for rows in each_height(code, count - row, self.rows, height):
                     self._multiply(panel, row, rows)
-                self._finish(first + row, code.least(height, count - row), panel)
+                for lanes in self._widths(panel):
+                    for i in code.range(0, code.least(height, count - row)):
+                        self._finish(first + row + i, panel, self._total(i, 0).load(lanes))
+
+    def _one_row(self) -> None:
+        code, apart = self.code, -(-self.panels // _SEQUENCES)
+        self._round(0, 0)
+        for first in share_of(code, apart):
+            panels = [code.least(first + i * apart, self.panels - 1) for i in range(_SEQUENCES)]
+            zero = code.constant(0, "f32", self.lanes)
+            totals = [[code.variable(zero) for _ in self.starts] for _ in panels]
+            code.free_registers()
+            for block in code.range(0, self.weight_blocks):
+                stored = [self._stored(panel, block) for panel in panels]
+                for codes, place in self._runs_of(block, 0):
+                    for start, variables in zip(stored, totals, strict=True):
+                        [sums] = self._sums(start.at(codes), place, 1)
+                        for column, total, x in zip(self.starts, variables, sums, strict=True):
+                            total.set(self._scaled(x, start, column, place, total.get()))
+            for i, variables in enumerate(totals):
+                for column, total in zip(self.starts, variables, strict=True):
+                    self._total(i, column).store(total.get())
+            for panel in code.range(first, self.panels, apart):
+                for lanes in self._widths(panel):
+                    self._finish(0, panel, self._total(panel // apart, 0).load(lanes))
 
     def _round(self, first: Index, row: Index) -> None:
         """A NaN or an infinity spoils its run's scale, and so its row's results."""
@@ -105,31 +142,46 @@ class _Rounded:
             place = (row // height * self.runs + run) * height + row % height
             whole = shifted.bitcast("i32").apply("arith.trunci", to="i8")
             self.inputs.at(place * self.run).store(whole)
-            self.factors.at(2 * place).store(magnitude * (1 / _LARGEST_BYTE))
-            self.factors.at(2 * place + 1).store(across(_ROUNDER - shifted, Register.__add__))
+            scale = magnitude * (1 / _LARGEST_BYTE)
+            less = across(_ROUNDER - shifted, Register.__add__)
+            self.factors.at(2 * place).store(scale)
+            self.factors.at(2 * place + 1).store(
+                less * MIDDLE_CODE * scale if self.kernel.centred_codes else less
+            )
 
     def _multiply(self, panel: Index, row: Index, height: int) -> None:
-        code, blocks = self.code, self.kernel.fixed_depth // self.kernel.weight_block
-        runs, run_bytes = self.runs // blocks, self.run // 2 * self.columns
+        code = self.code
         for at in range(0, height * self.columns, self.lanes):
             self.totals.at(at).store(code.constant(0, "f32", self.lanes))
-        for block in code.range(0, blocks):
-            stored = code.input("weights", "i8").at(
-                (panel * blocks + block) * self.weight_block_bytes
-            )
+        for block in code.range(0, self.weight_blocks):
+            stored = self._stored(panel, block)
             stored.at(_PREFETCHED_BYTES).prefetch(self.weight_block_bytes)
-            for run in code.range(0, runs):
-                place = row * self.runs + (block * runs + run) * self.scheme.tile_rows
-                sums = self._sums(stored.at(run * run_bytes), place, height)
-                self._add_scaled(sums, stored.at(self.code_bytes), place)
+            for codes, place in self._runs_of(block, row):
+                sums = self._sums(stored.at(codes), place, height)
+                for vector, column in enumerate(self.starts):
+                    for i, of_row in enumerate(sums):
+                        total = self._total(i, column)
+                        before = total.load(self.lanes)
+                        total.store(self._scaled(of_row[vector], stored, column, place + i, before))
+
+    def _stored(self, panel: Index, block: Index) -> Pointer:
+        number = panel * self.weight_blocks + block
+        return self.code.input("weights", "i8").at(number * self.weight_block_bytes)
+
+    def _runs_of(self, block: Index, row: Index) -> Iterator[tuple[Index, Index]]:
+        """A loop over a block's runs: where each one's codes begin, and the place of its inputs."""
+        runs = self.runs // self.weight_blocks
+        for run in self.code.range(0, runs):
+            place = row * self.runs + (block * runs + run) * self.scheme.tile_rows
+            yield run * (self.run // 2 * self.columns), place
 
     def _sums(self, codes: Pointer, place: Index, height: int) -> list[list[Register]]:
         """One run's products for each row and vector of the tile."""
         code, lanes, instructions = self.code, self.lanes, self.instructions
-        zero = code.constant(0, "i32", lanes)
+        zero, steps = code.constant(0, "i32", lanes), self.run // CODES_A_STEP
         sums = [[code.variable(zero) for _ in self.starts] for _ in range(height)]
         inputs = self.inputs.at(place * self.run).to("i32")
-        for step in code.range(0, self.run // CODES_A_STEP):
+        for step in range(steps) if height == 1 else code.range(0, steps):
             words = codes.to("i32").at(step * self.columns)
             for half in (0, 1):
                 halves = (
@@ -149,23 +201,24 @@ class _Rounded:
         both = words.at(step).load(2)
         return both.shuffle(both, [half] * self.lanes).bitcast("i8")
 
-    def _add_scaled(self, sums: Sequence[Sequence[Register]], table: Pointer, place: Index) -> None:
-        for vector, column in enumerate(self.starts):
-            words = table.to("i32").at(column).load(self.lanes)
-            scale = words.apply("arith.andi", -256).bitcast("f32")
-            zero_point = words.apply("arith.shli", 24).apply("arith.shrsi", 24)
-            zero_point = zero_point.apply("arith.sitofp", to="f32")
-            for row, of_row in enumerate(sums):
-                factors, total = self.factors.at(2 * (place + row)), self._total(row, column)
-                whole = of_row[vector].apply("arith.sitofp", to="f32")
-                centred = fma(zero_point, factors.at(1).load(), whole)
-                total.store(fma(centred, scale * factors.load(), total.load(self.lanes)))
+    def _scaled(
+        self, sums: Register, stored: Pointer, column: int, place: Index, total: Register
+    ) -> Register:
+        """The total, plus a run's sums under the scales of their inputs and of their weights."""
+        words = stored.at(self.code_bytes).to("i32").at(column).load(self.lanes)
+        scale, less = (self.factors.at(2 * place + i).load() for i in (0, 1))
+        whole = sums.apply("arith.sitofp", to="f32")
+        if self.kernel.centred_codes:
+            return fma(fma(whole, scale, less), words.bitcast("f32"), total)
+        zero_point = words.apply("arith.shli", 24).apply("arith.shrsi", 24)
+        centred = fma(zero_point.apply("arith.sitofp", to="f32"), less, whole)
+        return fma(centred, words.apply("arith.andi", -256).bitcast("f32") * scale, total)
 
-    def _finish(self, first: Index, count: Index, panel: Index) -> None:
-        for lanes in panel_widths(self.code, self.kernel.fixed_columns, self.columns, panel):
-            for row in self.code.range(0, count):
-                sums = {"sums": self._total(row, 0).load(lanes)}
-                self.epilogue.store(first + row, panel * self.columns, lanes, sums)
+    def _widths(self, panel: Index) -> Iterator[int]:
+        return panel_widths(self.code, self.kernel.fixed_columns, self.columns, panel)
+
+    def _finish(self, row: Index, panel: Index, sums: Register) -> None:
+        self.epilogue.store(row, panel * self.columns, sums.lanes, {"sums": sums})
 
     def _total(self, row: Index, column: int) -> Pointer:
         return self.totals.at(row * self.columns + column)

@@ -10,6 +10,7 @@ from ....models.kernels.matmul import (
     CODES_A_STEP,
     LARGEST_SMALL_WEIGHT,
     LONGEST_ROUNDED_RUN,
+    MIDDLE_CODE,
     Matmul,
 )
 from ...graph.elements import Array
@@ -81,7 +82,8 @@ def with_rounded_inputs(match: Match) -> Match:
     zeros = match.operands.arrays["weight_zero_points"]
     if run < CODES_A_STEP or not np.array_equal(zeros, zeros.round().clip(-128, 127)):
         return match
-    return replace(match, kernel=kernel.model_copy(update={"rounded_run": run}))
+    rounding = {"rounded_run": run, "centred_codes": bool((zeros == MIDDLE_CODE).all())}
+    return replace(match, kernel=kernel.model_copy(update=rounding))
 
 
 def block_diagonal(weights: Array, count: int) -> Array:
