@@ -1,5 +1,6 @@
 """The `tiletune` command. Commands import what they need when they run, so that help is quick."""
 
+import gc
 import signal
 import sys
 from importlib.metadata import version
@@ -8,6 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from ..models.errors import BadInput, TiletuneError
+from ..system.memory import OBJECTS_BETWEEN_COLLECTIONS
 from ..system.operating_system import require_posix
 from . import analysis, building, executing, pruning, running, serving, stored, tuning
 from .options import expand_groups, iree_flags
@@ -63,6 +65,7 @@ def main() -> None:
     has_flags = "--" in arguments and arguments[0] != "exec"
     cut = arguments.index("--") if has_flags else len(arguments)
     iree_flags.set(tuple(arguments[cut + 1 :]))
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(arguments[:cut], prog_name="tiletune")

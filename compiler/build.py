@@ -24,6 +24,7 @@ from .passes.kernels.selecting import Selection, select_kernels
 from .passes.routines import replace_routines
 from .passes.simplifying import prune, simplify
 from .passes.staying_in_bytes import stay_in_bytes
+from .passes.tied_weights import share_tied_weights
 from .typical_sizes import typical_of
 
 Stage = Callable[[Graph], Graph]
@@ -58,8 +59,9 @@ def lowered(
                 select_halves,
                 partial(select_kernels, selection=selection),
                 separate_rooms,
+                partial(share_tied_weights, processor=processor),
             ]
-            if selection
+            if processor and selection
             else []
         ),
         prune,

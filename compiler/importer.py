@@ -3,6 +3,7 @@
 Parsers crash on bad files, and reading holds several copies of the weights.
 """
 
+import gc
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 from ..models.errors import BadInput, TiletuneError, missing_extra
 from ..models.typical import Typical
 from ..models.values import Record
+from ..system.memory import OBJECTS_BETWEEN_COLLECTIONS
 
 DEEPEST_RECURSION = 20_000
 """Sizes and bounds are followed back through all of a model's layers."""
@@ -40,6 +42,7 @@ class ImportResult(Record):
 def _read_onnx(request: ImportRequest) -> None:
     try:
         from .onnx.model import load_proto, read_onnx
+        from .onnx.tensors import Weights
     except ModuleNotFoundError:
         raise missing_extra("Reading ONNX", "onnx") from None
     from .build import prepared
@@ -47,8 +50,8 @@ def _read_onnx(request: ImportRequest) -> None:
     from .real_inputs import sizes_of_inputs
     from .typical_sizes import dynamic_sizes
 
-    folder = None if request.untrusted else request.source.parent
-    model = read_onnx(load_proto(request.source), request.dims, folder)
+    weights = Weights(request.source, request.untrusted)
+    model = read_onnx(load_proto(request.source), request.dims, weights)
     graph, specs = prepared(model.graph), model.interface.inputs
     sizes = dynamic_sizes(specs, request.typical or sizes_of_inputs(specs, request.inputs), graph)
     sizes = sizes.model_copy(update={"function": model.function})
@@ -81,4 +84,5 @@ def main(request: ImportRequest) -> ImportResult:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     print(f"\n{main(ImportRequest.model_validate_json(sys.argv[1])).model_dump_json()}")

@@ -12,6 +12,7 @@ from ..models.typical import Typical, typical_words
 from ..models.values import Record, digest
 from ..system.children import run
 from ..system.files import file_digest, read_text, replacing, require_file
+from ..system.memory import LARGE_PAGES
 from ..system.module_cache import ModuleCache
 from .backend import Backend, flags_for
 from .importer import ImportRequest, ImportResult
@@ -114,7 +115,7 @@ def _import(file: ModelFile, source: Path, output: Path) -> None:
     asked = file.model_dump(include={"dims", "typical", "inputs", "untrusted"})
     request = ImportRequest(source=source, output=output, is_onnx=file.is_onnx, **asked)
     command = [sys.executable, "-P", "-m", ImportRequest.__module__, request.model_dump_json()]
-    ending = run(command, WHOLE_MODEL)
+    ending = run(command, WHOLE_MODEL, environment=LARGE_PAGES)
     if ending.status != "ok":
         raise BadInput(f"{file.name}: cannot be read: {ending.cause}", "model")
     ImportResult.model_validate_json(ending.output.splitlines()[-1]).raise_error(file.name)

@@ -22,6 +22,7 @@ class Record(BaseModel):
         validate_by_name=True,
         serialize_by_alias=True,
         allow_inf_nan=False,
+        defer_build=True,  # Each process uses few of them.
     )
 
     def to_json(self) -> Json:

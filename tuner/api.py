@@ -331,6 +331,8 @@ class Tuner:
         return dispatches
 
     def _tuned_report(self, model: ModelFile) -> Report | None:
+        if not self.store.jobs.done_on_models(self.platform.key, 1):
+            return None  # That spares reading a large model for its digest.
         job = self.store.jobs.latest_done(subject_of(model, self.platform))
         return Report.model_validate(job.report) if job else None
 

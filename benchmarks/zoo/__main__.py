@@ -76,14 +76,10 @@ def print_speeds(results):
     )
 
 
-def thread_counts(text):
-    return [int(word) for word in text.split(",")]
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=", ".join(MODELS))
-    parser.add_argument("--threads", type=thread_counts, default=[1])
+    parser.add_argument("--threads", type=measuring.thread_counts, default=[1])
     parser.add_argument("--seconds", type=float, default=2, help="of each race, at least")
     parser.add_argument("--no-timing", action="store_true")
     parser.add_argument("--keep", action="store_true", help="use the modules of an earlier run")

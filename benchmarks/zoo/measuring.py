@@ -38,12 +38,25 @@ def measure(name, threads, options):
     return result | {"samples": rows}
 
 
-def compile_model(path, module, threads):
+def thread_counts(text):
+    return [int(word) for word in text.split(",")]
+
+
+def built(name, path, threads, keep):
+    """The module of a model that must compile."""
+    module = CACHE / "modules" / f"{name}.{threads}.vmfb"
+    if not (keep and module.exists()):
+        result = compile_model(path, module, threads)
+        print(f"{name}: {result}", file=sys.stderr)
+    return module
+
+
+def compile_model(path, module, threads, *flags):
     """With an empty store and no cached builds. It gives the CPU seconds, or the error."""
     module.parent.mkdir(parents=True, exist_ok=True)
     module.unlink(missing_ok=True)
     command = [sys.executable, "-m", "tiletune.cli", "compile", path, "--auto-tiles"]
-    command += [f"--threads={threads}", "-o", module]
+    command += [f"--threads={threads}", "-o", module, *flags]
     before = _children_seconds()
     with tempfile.TemporaryDirectory() as data:
         environment = os.environ | {"TILETUNE_DATA": data}

@@ -91,7 +91,7 @@ class Export(Origin):
     arguments: tuple[str, ...]
 
     def fill(self, folder):
-        output_of(_python_of(self.environment), *self.arguments, folder, folder=folder.parent)
+        output_of(python_of(self.environment), *self.arguments, folder, folder=folder.parent)
 
 
 def optimum(name, repository, task):
@@ -110,7 +110,7 @@ def output_of(*command, folder=None):
     return ending.stdout
 
 
-def _python_of(name):
+def python_of(name):
     folder = CACHE / "environments" / name
     python, marker = folder / "bin" / "python", folder / "installed"
     if not marker.exists():

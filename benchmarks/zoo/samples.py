@@ -13,7 +13,7 @@ from tiletune.tuner.measuring import onnx_runtime
 
 _IMAGENET_MEAN = np.float32([0.485, 0.456, 0.406])[:, None, None]
 _IMAGENET_DEVIATION = np.float32([0.229, 0.224, 0.225])[:, None, None]
-_WHISPER_START = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
+WHISPER_START = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
 _KOKORO_VOICE = NpmFile("kokoro-js", "1.2.1", "voices/af_heart.bin")
 _CHAT = "<|im_start|>user\nSum this up. {}<|im_end|>\n<|im_start|>assistant\n"
 
@@ -116,7 +116,7 @@ def file_ends(_):
 
 def texts(path, most_tokens=None):
     """A query, a passage, and a batch that is padded to its longest sentence."""
-    tokenizer, names = _tokenizer(path), [x.name for x in _session(path).get_inputs()]
+    tokenizer, names = tokenizer_of(path), [x.name for x in _session(path).get_inputs()]
 
     def sample(batch, limit, role="size"):
         tokenizer.enable_padding()
@@ -142,11 +142,11 @@ def whisper_encoder(_):
 
 def whisper_decoder(path):
     """Prompts with more and more earlier text, as for a long recording."""
-    encoder, tokenizer = _session(path.with_name("encoder_model.onnx")), _tokenizer(path)
+    encoder, tokenizer = _session(path.with_name("encoder_model.onnx")), tokenizer_of(path)
     [heard] = encoder.run(None, {"input_features": media.log_mel(media.speech(20))[None]})
     start, earlier = (
         tokenizer.encode(text, add_special_tokens=False).ids
-        for text in (_WHISPER_START, f"<|startofprev|> {PROSE}")
+        for text in (WHISPER_START, f"<|startofprev|> {PROSE}")
     )
 
     def others(new, past):
@@ -156,7 +156,7 @@ def whisper_decoder(path):
 
 
 def chat(path):
-    tokenizer = _tokenizer(path)
+    tokenizer = tokenizer_of(path)
     questions = (" ".join(SENTENCES[:count]) for count in (1, 8, 36))
 
     def others(new, past):
@@ -194,7 +194,7 @@ def _session(path):
     return onnx_runtime.session(path, {}, onnx_runtime.OnnxRuntimeSettings(threads=1))
 
 
-def _tokenizer(path):
+def tokenizer_of(path):
     from tokenizers import Tokenizer
 
     return Tokenizer.from_file(str(path.with_name("tokenizer.json")))

@@ -17,6 +17,7 @@ from .resources import resource
 
 _BLOB = "tiletune.blob"
 _MOST_TEXT_BYTES = 4096
+_COMPARED_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,7 @@ class MlirBuilder:
         alike = self._alike.setdefault(
             (data.size, data[:: data.size // 256 + 1].tobytes(), copy), []
         )
-        number = next((x for x in alike if np.array_equal(self._blobs[x], data)), len(self._blobs))
+        number = next((x for x in alike if _are_equal(self._blobs[x], data)), len(self._blobs))
         if number == len(self._blobs):
             alike.append(number)
             self._blobs.append(data)
@@ -228,6 +229,11 @@ class MlirBuilder:
     def _zero(self, element: str) -> MlirValue:
         literal = "0" if element.startswith("i") else "0.0"
         return self.number(element, f"arith.constant {literal} : {element}")
+
+
+def _are_equal(a: NDArray[np.uint8], b: NDArray[np.uint8]) -> bool:
+    parts = (slice(x, x + _COMPARED_BYTES) for x in range(0, a.size, _COMPARED_BYTES))
+    return a.ctypes.data == b.ctypes.data or all(np.array_equal(a[x], b[x]) for x in parts)
 
 
 def _regrouping(x: MlirValue, like: MlirValue) -> str | None:

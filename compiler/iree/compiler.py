@@ -11,6 +11,7 @@ import psutil
 from ...models.errors import BadInput, TiletuneError
 from ...system.children import GIB, Exit, Limits, run
 from ...system.faults import raise_machine_fault
+from ...system.memory import LARGE_PAGES
 from ...system.settings import Settings
 from .bytecode import readable
 from .mlir import Operation, enclosing, parse, save, symbol
@@ -39,6 +40,7 @@ ONLY_KERNELS = (
     "--iree-opt-const-expr-hoisting=false",
     "--iree-llvmcpu-link-ukernel-bitcode=false",
     "--iree-llvmcpu-debug-symbols=false",
+    "--iree-vm-emit-polyglot-zip=false",
 )
 """Halves the time for a module with no dispatch of IREE's, whose passes then have little to do."""
 CONFIGURED = "executable-configurations"
@@ -106,7 +108,8 @@ def _run(
     program: Sequence[str | Path], source: Path, output: Path, flags: Sequence[str], limits: Limits
 ) -> None:
     with readable(source) as padded:
-        ending = run([*program, padded.absolute(), *flags, "-o", output.absolute()], limits)
+        command = [*program, padded.absolute(), *flags, "-o", output.absolute()]
+        ending = run(command, limits, environment=LARGE_PAGES)
     if ending.status == "failed":
         name = Path(program[0]).name
         raise_machine_fault(name, ending.code, ending.output, [output.absolute().parent])

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from ...models.kernels.families import Kernel
 from ...models.kernels.processor import CACHE_LINE, Processor
 from ...models.kernels.scheme import KernelScheme
@@ -114,7 +116,8 @@ def dispatch(
 
 def packed(arrays: Arrays, kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Arrays:
     """A kernel's constants, with the weights laid out as its code reads them."""
-    return arrays | family_of(kernel).pack(arrays, kernel, scheme, processor)
+    laid_out = family_of(kernel).pack(arrays, kernel, scheme, processor)
+    return arrays | {name: np.ascontiguousarray(x) for name, x in laid_out.items()}
 
 
 def _workgroup_count(workgroups: int) -> str:

@@ -15,8 +15,9 @@ from ..graph.elements import DTYPES, type_of
 from ..graph.model import ModelGraph
 from ..graph.sizes import Size, symbol, symbols_of
 from ..graph.values import Value
+from .mapping import without_weights
 from .scope import Obstacle, Scope, nested_nodes, operator_name
-from .tensors import Refused, Tensor, Weights, converted, dtype_of, held_as, onnx
+from .tensors import OWN_FILE, Refused, Tensor, Weights, converted, dtype_of, held_as, onnx
 
 _protobuf: Any = importlib.import_module("google.protobuf.message")
 
@@ -32,10 +33,10 @@ _NO_TENSORS = {"sequence_type": "a sequence", "map_type": "a map", "optional_typ
 
 
 def load_proto(path: Path) -> Any:
-    """Weights in other files stay there. Every node has a name."""
+    """Large weights stay in their files. Every node has a name."""
     try:
-        proto = onnx.load(path, format="protobuf", load_external_data=False)
-    except _protobuf.DecodeError:
+        proto = onnx.load_from_string(without_weights(path))
+    except (_protobuf.DecodeError, ValueError):
         raise BadInput("not an ONNX model, or a truncated one") from None
     if not proto.graph.output or not proto.opset_import:
         raise BadInput("not an ONNX model, or one without outputs")
@@ -44,12 +45,9 @@ def load_proto(path: Path) -> Any:
     return proto
 
 
-def read_onnx(proto: Any, dims: Mapping[str, int], folder: Path | None) -> ModelGraph:
-    """`folder` holds the files that the model may name for its weights.
-
-    Of all the shapes that the file declares, only its inputs' count: others can be stale.
-    """
-    scope, build = _scope(proto, folder), Builder()
+def read_onnx(proto: Any, dims: Mapping[str, int], weights: Weights) -> ModelGraph:
+    """Of all the shapes that the file declares, only its inputs' count: others can be stale."""
+    scope, build = _scope(proto, weights), Builder()
     specs = fixed_sizes(declared_inputs(proto), dims)
     inputs = [_input(spec) for spec in specs]
     try:
@@ -98,10 +96,10 @@ def _with_own_cache_lengths(specs: list[TensorSpec], read: set[str]) -> list[Ten
 
 def require_self_contained(proto: Any) -> None:
     """Refuses, without reading a node, a model with unknown operators or weights in other files."""
-    if obstacles := _scope(proto, None).obstacles:
+    if obstacles := _scope(proto, Weights()).obstacles:
         raise BadInput(_refusal(obstacles))
     for tensor in _external_tensors(proto):
-        Weights(None).array(tensor)  # With no folder, it refuses.
+        Weights().array(tensor)  # With no file, it refuses.
 
 
 def weight_files(path: Path) -> list[Path]:
@@ -110,11 +108,11 @@ def weight_files(path: Path) -> list[Path]:
     return sorted({path.parent / entry.value for entry in entries if entry.key == "location"})
 
 
-def _scope(proto: Any, folder: Path | None) -> Scope:
+def _scope(proto: Any, weights: Weights) -> Scope:
     """It knows of every operator that is missing, before any node is read."""
     opsets = {"" if x.domain == "ai.onnx" else x.domain: x.version for x in proto.opset_import}
     functions = {(f"{x.domain}.{x.name}".lstrip("."), x.overload): x for x in proto.functions}
-    scope = Scope(Weights(folder), opsets, functions, [])
+    scope = Scope(weights, opsets, functions, [])
     missing = (node for node in all_nodes(proto) if not scope.knows(node))
     scope.obstacles.extend(Obstacle(operator_name(node), node.name) for node in missing)
     return scope
@@ -201,8 +199,10 @@ def _refusal(obstacles: Sequence[Obstacle]) -> str:
 
 
 def _external_tensors(message: Any) -> Iterator[Any]:
+    """Those in other files."""
     if isinstance(message, onnx.TensorProto):
-        yield from [message] * (message.data_location == message.EXTERNAL)
+        place = {x.key: x.value for x in message.external_data}.get("location")
+        yield from [message] * (message.data_location == message.EXTERNAL and place != OWN_FILE)
         return
     for field, value in message.ListFields():
         if field.message_type:

@@ -19,6 +19,8 @@ from ..graph.values import Value
 
 onnx: Any = importlib.import_module("onnx")
 
+OWN_FILE = "."
+"""The location of weights that were left in the model's file."""
 _HELD_AS: dict[str, Type] = {
     **dict.fromkeys(("float16", "bfloat16"), "f32"),
     **dict.fromkeys(("int4", "int2"), "i8"),
@@ -77,11 +79,11 @@ def constant(build: Builder, array: Array) -> Tensor:
 
 
 class Weights:
-    """Reads a model's tensors. Those in files beside it are mapped, and not copied."""
+    """Reads a model's tensors. Large ones are mapped, and not copied."""
 
-    def __init__(self, folder: Path | None) -> None:
-        """Without a folder, no other file may be read."""
-        self._folder, self._files = folder, dict[Path, mmap.mmap]()
+    def __init__(self, model: Path | None = None, untrusted: bool = False) -> None:
+        """An untrusted model may name no other file."""
+        self._model, self._untrusted, self._files = model, untrusted, dict[Path, mmap.mmap]()
 
     def array(self, tensor: Any) -> Array:
         try:
@@ -102,12 +104,15 @@ class Weights:
         return dense
 
     def _external(self, tensor: Any) -> Array:
-        if self._folder is None:
-            raise BadInput("an uploaded model must hold its own weights, and names a file for them")
         place = onnx.external_data_helper.ExternalDataInfo(tensor)
+        is_own = place.location == OWN_FILE
+        if self._model is None or (self._untrusted and not is_own):
+            raise BadInput("an uploaded model must hold its own weights, and names a file for them")
         if Path(place.location).is_absolute() or ".." in Path(place.location).parts:
             raise ValueError(f"{place.location} lies outside the model's folder")
-        if (path := self._folder / place.location) not in self._files:
+        if (
+            path := self._model if is_own else self._model.parent / place.location
+        ) not in self._files:
             with path.open("rb") as file:
                 self._files[path] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         dtype, start = dtype_of(tensor.data_type), place.offset or 0
@@ -117,4 +122,5 @@ class Weights:
             inside.raw_data = bytes(data)
             return onnx.numpy_helper.to_array(inside)
         shape = tuple(tensor.dims)
-        return np.frombuffer(data, dtype, int(np.prod(shape, dtype=np.int64))).reshape(shape)
+        count = -1 if is_own else int(np.prod(shape, dtype=np.int64))
+        return np.frombuffer(data, dtype, count).reshape(shape)

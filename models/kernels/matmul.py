@@ -74,6 +74,12 @@ class Matmul(KernelDescription):
         exclude_if=not_,
         description="Whether inputs are rounded, and all zero points of the 4-bit weights are 8.",
     )
+    short_scales: bool = Field(
+        default=False,
+        exclude_if=not_,
+        description="Whether the scales of centred codes fit bf16 exactly, as those of a model"
+        " that was trained in it do.",
+    )
     one_image: bool = Field(
         default=False,
         exclude_if=not_,
@@ -243,6 +249,7 @@ class Matmul(KernelDescription):
             not self.rounded_run or (self.weights == "u4" and not self.windows),
             self.weight_block % (self.rounded_run or 1) == 0,
             self.rounds_inputs or not self.centred_codes,
+            self.centred_codes or not self.short_scales,
         )
         if not all(rules):
             raise ValueError("no kernel multiplies operands of these types and layouts")

@@ -110,16 +110,23 @@ def four_bit_matmul(g, number):
 
 
 def rounded_matmul(g, number):
-    """Its accuracy level lets the inputs be rounded to bytes. The last has dynamic rows."""
-    rows = (1, g.size(2, 40), g.size(2, 40), "length")[number % 4]
-    return _four_bit_product(g, g.input(rows, 96), (32, 16, 96, 32)[number % 4], accuracy_level=4)
+    """Its accuracy level lets the inputs be rounded to bytes. From the fourth, rows are dynamic.
+
+    The odd ones have scales that fit bf16, and the last has zero points.
+    """
+    rows = (1, g.size(2, 40), g.size(2, 40), "length", "length")[number % 5]
+    x, block = g.input(rows, 96), (32, 16, 96, 32, 16)[number % 5]
+    scale_bits = 0xFFFF0000 if number % 2 else 0xFFFFFFFF
+    return _four_bit_product(g, x, block, scale_bits, number == 4, accuracy_level=4)
 
 
-def _four_bit_product(g, x, block, **level):
+def _four_bit_product(g, x, block, scale_bits=0xFFFFFFFF, has_zero_points=False, **level):
     columns, runs = g.size(2, 130), 96 // block
     packed = g.values((columns, runs, block // 2), np.uint8)
+    scales = (g.values(columns * runs).view("u4") & scale_bits).view("f")
+    zero_points = [g.values(columns * runs // 2, np.uint8)] if has_zero_points else []
     sizes = {"K": 96, "N": columns, "bits": 4, "block_size": block} | level
-    y = g.add("MatMulNBits", x, packed, g.values(columns * runs), domain="com.microsoft", **sizes)
+    y = g.add("MatMulNBits", x, packed, scales, *zero_points, domain="com.microsoft", **sizes)
     g.shapes[y] = [*g.samples[-1][0][:-1], columns]
     return y
 

@@ -10,6 +10,7 @@ from tests.support.onnx_graphs import normal, parsed
 from tiletune.compiler.build import lowered, prepared
 from tiletune.compiler.graph.layers import KernelCall
 from tiletune.compiler.onnx.model import read_onnx
+from tiletune.compiler.onnx.tensors import Weights
 from tiletune.compiler.typical_sizes import dynamic_sizes
 from tiletune.runtime import CallError, load
 from tiletune.runtime.context import Context
@@ -124,7 +125,7 @@ def test_a_refused_call_adds_no_token_and_caches_can_be_handed_on(form, decoders
 
 
 def kernels_of(model):
-    read, processor = read_onnx(model, {}, None), Tuner(threads=1).target.backend.processor
+    read, processor = read_onnx(model, {}, Weights()), Tuner(threads=1).target.backend.processor
     graph = prepared(read.graph)
     sizes = dynamic_sizes(read.interface.inputs, {}, graph)
     graph = lowered(graph, sizes, processor, True, read.allows_rounding)
@@ -174,3 +175,33 @@ def test_any_mask_gives_its_result_and_a_hidden_token_spoils_nothing(tmp_path):
                 found = model(q, *(np.where(spoilt[:, None], poison, x) for x in (k, v)), bias)
                 np.testing.assert_allclose(found[:, blind], clean[:, blind], atol=2e-5)
                 assert not np.isfinite(found[:, ~blind]).any()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2"])
+def test_tied_weights_are_stored_once(tmp_path, dtype):
+    kind = {"f4": "float", "f2": "float16"}[dtype]
+    text = f"""(int64[n] ids) => ({kind}[n,96] rows, {kind}[n,5003] logits) {{
+        rows = Gather(table, ids)
+        turned = Transpose(table)
+        logits = MatMul(rows, turned) }}"""
+    table, ids = normal(5003, 96).astype(dtype), np.array([0, 17, 5002, -1, 4999])
+    path, _ = built(parsed(text, table=table), tmp_path)
+    rows, logits = load(path)(ids)
+    np.testing.assert_array_equal(rows, table[ids])
+    np.testing.assert_allclose(logits, table[ids].astype("f") @ table.T, rtol=2e-3, atol=1e-3)
+    assert path.stat().st_size < 1.2 * table.nbytes
+
+
+def test_a_token_attends_rightly_in_groups_of_any_size(tmp_path):
+    groups = (2, 3, 4, 5, 6)
+    lines = [f"y{g} = Attention(q{g}, k, v, bias)" for g in groups]
+    queries = ", ".join(f"float[1,{2 * g},1,20] q{g}" for g in groups)
+    text = f"""({queries}, float[1,2,m,20] k, float[1,2,m,41] v, float[1,m] bias)
+        => ({", ".join(f"y{g}" for g in groups)}) {{ {" ".join(lines)} }}"""
+    path, session = built(parsed(text, 23), tmp_path)
+    for m in (1, 7, 96, 403):
+        feed = {f"q{g}": normal(1, 2 * g, 1, 20) for g in groups}
+        feed |= {"k": normal(1, 2, m, 20), "v": normal(1, 2, m, 41), "bias": normal(1, m)}
+        feed["bias"][:, : m // 2] = -np.inf
+        for got, expected in zip(load(path)(**feed), session.run(None, feed), strict=True):
+            np.testing.assert_allclose(got, expected, atol=2e-5)

@@ -84,9 +84,12 @@ class MatMulNBits(OpRun):
 
     op_domain = "com.microsoft"
 
-    def _run(self, x, packed, scales, **_):
-        codes = np.stack([packed & 15, packed >> 4], -1).reshape(*packed.shape[:2], -1)
-        weights = (codes.astype("f") - 8) * scales.reshape(len(packed), -1, 1)
+    def _run(self, x, packed, scales, zero_points=None, **_):
+        def halves(pairs):
+            return np.stack([pairs & 15, pairs >> 4], -1).reshape(*packed.shape[:2], -1)
+
+        zeros = 8 if zero_points is None else halves(zero_points)
+        weights = (halves(packed).astype("f") - zeros) * scales.reshape(len(packed), -1, 1)
         return (x @ weights.reshape(len(packed), -1).T,)
 
 
@@ -200,10 +203,12 @@ def test_inputs_are_rounded_to_bytes_where_the_model_asks_for_it(device):
         not device or devices.runs_here(devices.named_hardware(device)),
         f"a processor with {device}",
     )
-    graph, path = graph_of((layers.rounded_matmul, 4))
+    graph, path = graph_of((layers.rounded_matmul, 5))
     tuner = Tuner(device=device, threads=3)
     exact, ours, _, chosen = build(tuner, model_file(path, typical={"length": [9]}))
-    assert sorted(x.kernel.rounded_run for x in chosen if x.family == "matmul") == [16, 32, 32, 32]
+    kernels = [x.kernel for x in chosen if x.family == "matmul"]
+    assert sorted(x.rounded_run for x in kernels) == [16, 16, 32, 32, 32]
+    assert sorted(x.centred_codes + x.short_scales for x in kernels) == [0, 1, 1, 2, 2]
     for length in (1, 2, 67):
         assert_alike(exact, ours, list(exact_as_bytes(graph, length)))
     inputs = graph.sample_inputs(length=5)

@@ -6,6 +6,7 @@ from tests.support.onnx_graphs import assert_like_onnx_runtime, compiled, parsed
 from tiletune.compiler.build import lowered, prepared
 from tiletune.compiler.graph.layers import KernelCall
 from tiletune.compiler.onnx.model import read_onnx
+from tiletune.compiler.onnx.tensors import Weights
 from tiletune.compiler.typical_sizes import dynamic_sizes
 
 RANDOM = np.random.default_rng(0)
@@ -47,7 +48,7 @@ def network():
 
 
 def kernel_calls(model, tuner):
-    read = read_onnx(model, {}, None)
+    read = read_onnx(model, {}, Weights())
     graph = prepared(read.graph)
     sizes = dynamic_sizes(read.interface.inputs, {}, graph)
     graph = lowered(graph, sizes, tuner.target.backend.processor, kernels=True, rounds=False)

@@ -8,13 +8,14 @@ import pytest
 from tests.support.onnx_graphs import assert_like_onnx_runtime, in_numpy, normal, parsed
 from tiletune.compiler.graph.layers import DataCheck, Measure
 from tiletune.compiler.onnx.model import read_onnx
+from tiletune.compiler.onnx.tensors import Weights
 from tiletune.models.errors import BadInput
 
 INTEGERS = "int8 uint8 int32 uint32 int64 uint64".split()
 
 
 def layers(model):
-    return read_onnx(model, {}, None).graph.layers
+    return read_onnx(model, {}, Weights()).graph.layers
 
 
 def edge_values(kind):
@@ -61,7 +62,7 @@ def test_arithmetic_on_sizes_needs_no_layer():
         y = Reshape(x, target) }"""
     numbers = {"first": [0], "second": [1], "two": [2], "three": [3], "four": [4], "open": [-1]}
     model = parsed(text, **numbers)
-    graph = read_onnx(model, {}, None).graph
+    graph = read_onnx(model, {}, Weights()).graph
     assert not any(isinstance(x, Measure | DataCheck) for x in graph.layers)
     assert (graph.layers[-1].inputs, graph.layers[-1].results) == (graph.inputs, graph.outputs)
     assert_like_onnx_runtime(model, {"x": normal(2, 5, 6)}, {"x": normal(1, 1, 6)})

@@ -6,6 +6,7 @@ import pytest
 from tests.support.onnx_graphs import assert_like_onnx_runtime, normal, parsed
 from tiletune.compiler.graph.layers import DataCheck
 from tiletune.compiler.onnx.model import read_onnx
+from tiletune.compiler.onnx.tensors import Weights
 from tiletune.models.errors import BadInput
 
 INDICES = [[0, 2], [-1, -3]], [[1]], [[0, 3]], [[-4, 0]], [[2**31 - 1]], np.zeros((0, 2))
@@ -33,14 +34,14 @@ def test_constant_indices():
     feeds = ({"x": normal(n)} for n in (5, 3, 2, 0))
     assert_like_onnx_runtime(parsed(text.format("n"), i=[2, -3]), *feeds)
     with pytest.raises(BadInput, match="Gather_0: an index lies outside"):
-        read_onnx(parsed(text.format(2), i=[2]), {}, None)
+        read_onnx(parsed(text.format(2), i=[2]), {}, Weights())
 
 
 def test_positions_within_their_table_by_construction_are_not_checked():
     text = """(float[n] x) => (float[n] y) {
         n = Size(x)  places = Range(zero, n, one)  y = Gather(x, places) }"""
     model = parsed(text, zero=0, one=1)
-    assert not any(isinstance(x, DataCheck) for x in read_onnx(model, {}, None).graph.layers)
+    assert not any(isinstance(x, DataCheck) for x in read_onnx(model, {}, Weights()).graph.layers)
     assert_like_onnx_runtime(model, {"x": normal(4)}, {"x": normal(0)})
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.onnx_graphs import assert_like_onnx_runtime, normal, parsed
 from tiletune.compiler.onnx.model import read_onnx
+from tiletune.compiler.onnx.tensors import Weights
 
 
 def codes(*shape, dtype=np.uint8):
@@ -73,6 +74,6 @@ def test_weights_that_an_embedding_shares_are_stored_once_and_stay_packed():
     w = codes(512, 4, 16)
     model = parsed(text, 21, w=w, s=normal(512, 4), shape=np.int64([512, 64]))
     assert_like_onnx_runtime(model, {"ids": np.int64([[511, 7]])})
-    layers = read_onnx(model, {}, None).graph.layers
+    layers = read_onnx(model, {}, Weights()).graph.layers
     stored = [x.data for layer in layers for x in layer.inputs if x.data is not None]
     assert max(x.nbytes for x in stored) == w.nbytes

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.onnx_graphs import assert_like_onnx_runtime, in_numpy, normal, parsed
 from tiletune.compiler.onnx.model import read_onnx
+from tiletune.compiler.onnx.tensors import Weights
 
 
 def vectors(size, names):
@@ -89,7 +90,7 @@ def test_norms_with_parameters_for_each_channel(node, opset):
 
 def test_a_constant_batch_norm_is_one_product_and_one_sum():
     model = single("BatchNormalization(x, s, b, m, v)", "float[n,6,h,w] x", **vectors(6, "s b m v"))
-    layers = read_onnx(model, {}, None).graph.layers
+    layers = read_onnx(model, {}, Weights()).graph.layers
     assert [x.body.op for x in layers] == ["arith.mulf", "arith.addf"]
 
 

@@ -9,13 +9,14 @@ from tiletune.compiler.graph.builder import definition
 from tiletune.compiler.graph.evaluating import Evaluator
 from tiletune.compiler.onnx.model import read_onnx
 from tiletune.compiler.onnx.randomness import first_noise
+from tiletune.compiler.onnx.tensors import Weights
 
 COUNT = 60_000
 UNLIKELY = 1e-4
 
 
 def call(model, *inputs, earlier_calls=0):
-    return Evaluator(definition, earlier_calls).run(read_onnx(model, {}, None).graph, inputs)
+    return Evaluator(definition, earlier_calls).run(read_onnx(model, {}, Weights()).graph, inputs)
 
 
 @pytest.mark.parametrize(

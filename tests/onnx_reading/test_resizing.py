@@ -8,6 +8,7 @@ import pytest
 from tests.support.onnx_graphs import assert_like_onnx_runtime, normal, parsed
 from tiletune.compiler.graph.layers import Nest
 from tiletune.compiler.onnx.model import read_onnx
+from tiletune.compiler.onnx.tensors import Weights
 
 SEEDS = range(30)
 TRANSFORMS = [
@@ -54,7 +55,7 @@ def test_a_long_signal_is_read_at_the_same_rounded_positions(mode, scale):
 def test_a_whole_factor_only_repeats_elements():
     text = '(float[1,2,h,w] x) => (y) { y = Resize(x, "", s) }'
     model = parsed(text, s=np.float32([1, 1, 2, 3]))
-    [nest] = [x for x in read_onnx(model, {}, None).graph.layers if isinstance(x, Nest)]
+    [nest] = [x for x in read_onnx(model, {}, Weights()).graph.layers if isinstance(x, Nest)]
     assert {part.op for part in nest.body.parts} <= {"read", "loop", "number"}
     assert_like_onnx_runtime(model, {"x": normal(1, 2, 3, 4)}, {"x": normal(1, 2, 0, 4)})
 

@@ -8,6 +8,7 @@ import pytest
 from tests.support.onnx_graphs import assert_like_onnx_runtime, in_numpy, normal, parsed
 from tiletune.compiler.graph.layers import Measure, Routine
 from tiletune.compiler.onnx.model import read_onnx
+from tiletune.compiler.onnx.tensors import Weights
 
 
 @pytest.fixture(params=["quick", "defined"], autouse=True)
@@ -85,7 +86,7 @@ def test_masked_assignment_waits_for_one_count():
     )
     xs = [normal(3, 7), -abs(normal(2, 2)), abs(normal(1, 4))]
     assert_like_onnx_runtime(model, *({"x": x} for x in xs))
-    assert sum(isinstance(x, Measure) for x in read_onnx(model, {}, None).graph.layers) == 1
+    assert sum(isinstance(x, Measure) for x in read_onnx(model, {}, Weights()).graph.layers) == 1
 
 
 @pytest.mark.parametrize("axis", ["", "<axis=-1>"])

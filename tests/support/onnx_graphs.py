@@ -12,6 +12,7 @@ from benchmarks.onnx_reference import assert_same, reference
 from tiletune.compiler.graph.builder import definition
 from tiletune.compiler.graph.evaluating import CheckFailed, Evaluator
 from tiletune.compiler.onnx.model import read_onnx
+from tiletune.compiler.onnx.tensors import Weights
 
 
 def normal(*shape, scale=1.0, seed=0):
@@ -32,7 +33,7 @@ def parsed(text, opset=18, **constants):
 
 def in_numpy(model):
     """As `reference`, for our graph of the model. It needs no compiler, and so is quick."""
-    read = read_onnx(model, {}, None)
+    read = read_onnx(model, {}, Weights())
 
     def run(feed):
         try:

@@ -5,6 +5,7 @@ import importlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +25,11 @@ def is_installed() -> bool:
 
 
 def compiled(
-    model: Path, specs: Sequence[TensorSpec], threads: int
+    model: Path, specs: Sequence[TensorSpec], threads: int, buffers: int = 1
 ) -> Callable[[Mapping[str, Array]], Sequence[Array]]:
     """It computes in f32, and knows the sizes that are fixed in `specs`.
 
-    Each call overwrites the results of the last.
+    A call overwrites the results of the one that lies so many `buffers` back.
     """
     core = _without_telemetry().Core()
     network = core.read_model(model)
@@ -40,14 +41,15 @@ def compiled(
     }
     network.reshape(shapes)
     settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
-    request = core.compile_model(network, "CPU", settings).create_infer_request()
+    built = core.compile_model(network, "CPU", settings)
+    requests = cycle([built.create_infer_request() for _ in range(buffers)])
 
     def run(inputs: Mapping[str, Array]) -> Sequence[Array]:
         feed = {name: array for name, array in inputs.items() if name in used}
         _C_LIBRARY.fegetenv(_OTHER_FLOATS)
         _C_LIBRARY.fesetenv(_USUAL_FLOATS)
         try:
-            return request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()
+            return next(requests).infer(feed, share_inputs=True, share_outputs=True).to_tuple()
         finally:
             _C_LIBRARY.fesetenv(_OTHER_FLOATS)
 

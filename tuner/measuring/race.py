@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from math import inf
 from pathlib import Path
 from statistics import median
 
@@ -28,7 +29,11 @@ _TURN_S = 0.03
 _LEAST_ROUNDS = 6
 # The interval counts each of so many stretches of the race as one sample.
 _STRETCHES = 6
-_TRIAL_TURNS, _MOST_TRIAL_S = 5, 2
+_TRIAL_TURNS, _MOST_TRIAL_S = 5, 4
+# A setting that takes so many times as long as another gets no more turns.
+_HOPELESS = 1.5
+# Cold caches and sleeping workers add nothing to a call that takes so long.
+_LONG_CALL_S = 0.2
 _IDLE_POLL_S = 0.005
 _MOST_IDLE_POLLS = 100
 
@@ -146,17 +151,16 @@ def _iree(name: str, model: Model, inputs: Mapping[str, Array]) -> Racer:
 def fastest(name: str, calls: Mapping[str, Call], inputs: Mapping[str, Array]) -> Racer:
     """A peer under the best of its settings for these inputs."""
     runners = [Racer(name, settings, partial(call, inputs)) for settings, call in calls.items()]
-    if len(runners) == 1:
-        runners[0].run()  # So that it fails here, if it does.
-        return runners[0]
-    return min(runners, key=_best_turn)
-
-
-def _best_turn(runner: Racer) -> float:
-    deadline, times = time.monotonic() + _MOST_TRIAL_S, [_turn(runner)]
-    while len(times) < _TRIAL_TURNS and time.monotonic() < deadline:
-        times.append(_turn(runner))
-    return min(times)
+    for runner in runners:
+        runner.run()  # So that it fails here, if it does.
+    best, deadline = dict.fromkeys(runners, inf), time.monotonic() + _MOST_TRIAL_S
+    for _ in range(_TRIAL_TURNS):
+        if len(best) > 1:
+            best = {runner: min(seconds, _turn(runner)) for runner, seconds in best.items()}
+            best = {x: y for x, y in best.items() if y < _HOPELESS * min(best.values())}
+        if time.monotonic() > deadline:
+            break
+    return min(best, key=best.__getitem__)
 
 
 def rounds(runners: Sequence[Racer], seconds: float) -> list[list[float]]:
@@ -177,8 +181,11 @@ def _turn(runner: Racer) -> float:
 
 def usual_seconds(call: Callable[[], object]) -> float:
     """The median of calls in a row, after one that warms the caches and wakes the workers."""
+    start = time.perf_counter()
     call()
     marks = [time.perf_counter()]
+    if marks[0] - start > _LONG_CALL_S:
+        return marks[0] - start
     while marks[-1] - marks[0] < _TURN_S:
         call()
         marks.append(time.perf_counter())

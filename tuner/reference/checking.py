@@ -29,6 +29,7 @@ from ...runtime.description import BuildInfo
 from ...system import host
 from ...system.children import GIB, Limits, run
 from ...system.faults import raise_machine_fault
+from ...system.memory import LARGE_PAGES
 from ..measuring import onnx_runtime
 from ..measuring.comparing import NO_NUMPY_THREADS
 from .host import on_the_host, runs_here
@@ -168,7 +169,7 @@ class Reference:
         with tempfile.NamedTemporaryFile("w", dir=folder, suffix=".json", encoding="utf-8") as file:
             print(request.model_dump_json(), file=file, flush=True)
             command = [sys.executable, "-P", "-m", f"{__package__}.{module}", file.name]
-            ending = run(command, limits, environment=NO_NUMPY_THREADS)
+            ending = run(command, limits, environment=NO_NUMPY_THREADS | LARGE_PAGES)
         if ending.status == "failed":
             raise_machine_fault("the check", ending.code, ending.output, [folder])
         answers = [line for line in ending.output.split("\n") if line.startswith("{")]

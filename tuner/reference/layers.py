@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime import load
 from ...runtime.buffers import Array
 from ..measuring.tensors import relative_error
 from .closeness import OF_LAYERS, first_mismatch, mismatch
@@ -87,7 +88,7 @@ def _finding(
     request: LayerRequest, stepper: Stepper, arrays: Arrays, results: list[Array]
 ) -> Finding:
     """`results` are those of the build that gives out its tensors."""
-    names, shipped = first_call(request.module, request.options, arrays.inputs)
+    names, shipped = first_call(load(request.module, options=request.options), arrays.inputs)
     outputs, definitions = results[: len(names)], _definitions(stepper.model.graph)
     stored = {
         x.name: (x.layer, array)
@@ -142,7 +143,9 @@ def main(request: LayerRequest) -> Findings:
             findings.append(Finding(status="undecided", detail=detail))
             continue
         arrays = Arrays.of(sample)
-        results = first_call(request.exposing_module, request.options, arrays.inputs)[1]
+        results = first_call(load(request.exposing_module, options=request.options), arrays.inputs)[
+            1
+        ]
         growth = sum(x.nbytes for x in results) / size
         findings.append(_finding(request, stepper, arrays, results))
         del results

@@ -4,26 +4,24 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from ...runtime import CallError, Options, load
+from ...runtime import CallError, Model, load
 from ...runtime.buffers import Array
 from ..measuring.race import difference
 from .closeness import first_mismatch
 from .messages import Arrays, Finding, Findings, RunRequest, Sample
 
 
-def first_call(
-    module: Path, options: Options, inputs: Mapping[str, Array]
-) -> tuple[list[str], list[Array]]:
-    """The outputs' names and values, on a fresh load: only that one's noise is known."""
-    model = load(module, options=options)
+def first_call(loaded: Model, inputs: Mapping[str, Array]) -> tuple[list[str], list[Array]]:
+    """The outputs' names and values, from a twin: only a first call's noise is known."""
+    model = loaded.twin()
     results = model(*inputs.values())
     return [x.name for x in model.outputs], [results] if len(model.outputs) == 1 else list(results)
 
 
-def _finding(request: RunRequest, sample: Sample) -> Finding:
+def _finding(model: Model, sample: Sample) -> Finding:
     arrays = Arrays.of(sample)
     try:
-        names, outputs = first_call(request.module, request.options, arrays.inputs)
+        names, outputs = first_call(model, arrays.inputs)
     except CallError as error:
         status = "fault" if sample.answer == "due" else "refused"
         return Finding(status=status, detail=f"the call fails: {error}")
@@ -36,5 +34,6 @@ def _finding(request: RunRequest, sample: Sample) -> Finding:
 
 if __name__ == "__main__":
     asked = RunRequest.model_validate_json(Path(sys.argv[1]).read_bytes())
-    findings = tuple(_finding(asked, sample) for sample in asked.samples)
+    built = load(asked.module, options=asked.options)
+    findings = tuple(_finding(built, sample) for sample in asked.samples)
     print(f"\n{Findings(findings=findings).model_dump_json()}")

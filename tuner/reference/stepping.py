@@ -58,7 +58,7 @@ class Stepper:
         if file.untrusted and weight_files(file.path):
             raise NotComputed("an uploaded model may name no other file")
         self.model = load_proto(file.path)
-        self.weights = Weights(None if file.untrusted else file.path.parent)
+        self.weights = Weights(file.path, file.untrusted)
         self.is_random = any(x.op_type in RANDOM_OPERATORS for x in self.nodes())
         self.used_evaluator = False
         self._runner = NodeRunner(self.model)

@@ -16,7 +16,7 @@ The spans depend on the number of keys alone, so the result's bits do not depend
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import inf, prod
+from math import ceil, inf, prod
 
 from ....models.kernels.attention import Attention
 from ....models.scheme import divisors
@@ -35,6 +35,8 @@ _MOST_HEADS_AT_ONCE = 4
 # They keep two multiply-add units busy, and leave registers for their operands.
 _SUM_VECTORS = 12
 _MOST_PREFETCHED_LINES = 16
+# The shares of the time, and so of the prefetches.
+_OF_KEYS, _OF_SOFTMAX, _OF_VALUES = 3 / 8, 1 / 4, 3 / 8
 
 
 def suits(kernel: Attention) -> bool:
@@ -127,16 +129,19 @@ class OneQuery:
         end = code.least((span + 1) * self.span, self.heads.keys)
         for first in code.range(span * self.span, end, self.block):
             count = code.least(self.block, end - first)
+            self.asked = [code.variable(code.index(0)) for _ in range(2)]
             for start in code.range(0, self.group, self.together):
                 heads = [self._head(number, start + i) for i in range(self.together)]
                 own = [self._partial(partials, start + i) for i in range(self.together)]
-                progress = start // self.together * (2 * self.block)
                 with code.when(self._sees_any(heads, first, count, own)):
-                    self._multiply_keys(heads, first, count, progress)
+                    self._multiply_keys(heads, first, count)
                     for i in code.range(0, self.together):
-                        head, partial = self._head(number, start + i), self._partial(partials, start + i)
+                        head, partial = (
+                            self._head(number, start + i),
+                            self._partial(partials, start + i),
+                        )
                         self._soften(head, i, first, count, partial)
-                    self._multiply_values(heads[0], first, count, own, progress + self.block)
+                    self._multiply_values(heads[0], first, count, own)
 
     def _sees_any(
         self, heads: list[list[Index]], first: Index, count: Index, partials: list[_Partial]
@@ -156,17 +161,17 @@ class OneQuery:
             again.set(hidden & key.get().compare("<", count))
         return sees.get()
 
-    def _multiply_keys(
-        self, heads: list[list[Index]], first: Index, count: Index, progress: Index
-    ) -> None:
+    def _multiply_keys(self, heads: list[list[Index]], first: Index, count: Index) -> None:
         """Leaves a vector for each head and key, whose lanes add up to their product."""
         code, lanes = self.code, self.lanes
         queries = [self.heads.element("queries", head) for head in heads]
         whole = count // self.width * self.width
         for start, stop, keys in ((0, whole, self.width), (whole, count, 1)):
             for key in code.range(start, stop, keys):
-                self._prefetch(heads[0], first, progress + key, keys)
-                rows = [self.heads.element("keys", heads[0], key=first + key + i) for i in range(keys)]
+                self._prefetch(heads[0], first, keys * _OF_KEYS)
+                rows = [
+                    self.heads.element("keys", heads[0], key=first + key + i) for i in range(keys)
+                ]
                 zero = code.constant(0, "f32", lanes)
                 sums = [[code.variable(zero) for _ in heads] for _ in rows]
                 for at, used in vectors(code, self.kernel.depth, lanes):
@@ -184,14 +189,24 @@ class OneQuery:
     ) -> None:
         """Makes the block's weights, and rescales what was summed before them."""
         code, lanes, before = self.code, self.lanes, partial.maximum.load()
-        products, scores = self.products.at(place * self.block * lanes), self.scores.at(place * self.block)
+        products, scores = (
+            self.products.at(place * self.block * lanes),
+            self.scores.at(place * self.block),
+        )
         running = code.variable(before.broadcast(lanes))
         whole = count // lanes * lanes
         for start, stop, is_whole in ((0, whole, True), (whole, count, False)):
             for key in code.range(start, stop, lanes):
-                sums = _lane_sums([products.at((key + i) * lanes).load(lanes) for i in range(lanes)])
-                found = self.scoring.of([*head, first + key], sums, None if is_whole else count - key)
-                scores.at(key).store(found := found if is_whole else self._within(found, count - key))
+                self._prefetch(head, first, lanes * _OF_SOFTMAX / 2 / self.together)
+                sums = _lane_sums(
+                    [products.at((key + i) * lanes).load(lanes) for i in range(lanes)]
+                )
+                found = self.scoring.of(
+                    [*head, first + key], sums, None if is_whole else count - key
+                )
+                scores.at(key).store(
+                    found := found if is_whole else self._within(found, count - key)
+                )
                 running.set(larger(running.get(), found))
         maximum = across(running.get(), larger)
         with code.when(maximum.compare(">", before)):
@@ -200,6 +215,7 @@ class OneQuery:
                 partial.totals.at(at).store(partial.totals.at(at).load(lanes) * factor)
         totals = code.variable(partial.totals.load(lanes))
         for key in code.range(0, count, lanes):
+            self._prefetch(head, first, lanes * _OF_SOFTMAX / 2 / self.together)
             weights = exp_nonpositive(scores.at(key).load(lanes) - maximum)
             scores.at(key).store(weights)
             totals.set(totals.get() + weights)
@@ -207,35 +223,32 @@ class OneQuery:
         partial.totals.store(totals.get())
 
     def _multiply_values(
-        self, head: list[Index], first: Index, count: Index, partials: list[_Partial], progress: Index
+        self, head: list[Index], first: Index, count: Index, partials: list[_Partial]
     ) -> None:
         code, depth, most = self.code, self.kernel.value_depth, self.width * self.lanes
         passes = -(-depth // most)
         for start, used in vectors(code, depth, most):
             code.free_registers()
             sums = [code.variable(x.sums.at(start).load(used)) for x in partials]
-            before = progress * passes + start // most * self.block
             for key in code.range(0, count):
-                self._prefetch(head, first, before + key, 1, passes)
+                self._prefetch(head, first, _OF_VALUES / passes)
                 values = self.heads.element("values", head, key=first + key, depth=start).load(used)
                 for i, total in enumerate(sums):
                     total.set(fma(values, self.scores.at(key + i * self.block).load(), total.get()))
             for partial, total in zip(partials, sums, strict=True):
                 partial.sums.at(start).store(total.get())
 
-    def _prefetch(self, head: list[Index], first: Index, step: Index, steps: int, passes: int = 1) -> None:
-        """The share of the next block that falls to some steps of this one.
-
-        A key takes a step for each few heads, and a value one for each of its `passes` too.
-        """
-        steps_a_key = 2 * passes * self.group // self.together
-        for name, depth in (("keys", self.kernel.depth), ("values", self.kernel.value_depth)):
-            each = -(-depth // steps_a_key)
+    def _prefetch(self, head: list[Index], first: Index, keys: float) -> None:
+        """Asks for as much of the next block as these heads' work on so many keys pays for."""
+        depths = {"keys": self.kernel.depth, "values": self.kernel.value_depth}
+        for (name, depth), asked in zip(depths.items(), self.asked, strict=True):
+            floats = ceil(keys * depth * self.together / self.group)
             is_dense = self.heads.stride(name, len(head) + 1) == depth
-            for line in range(0, min(steps * each, _MOST_PREFETCHED_LINES * LINE_FLOATS), LINE_FLOATS):
-                at = step * each + line
+            for line in range(0, floats, LINE_FLOATS)[:_MOST_PREFETCHED_LINES]:
+                at = asked.get() + line
                 key, at = (0, at) if is_dense else (at // depth, at % depth)
                 self.heads.element(name, head, key=first + self.block + key).at(at).prefetch()
+            asked.set(asked.get() + floats)
 
     def _within(self, scores: Register, valid: Index) -> Register:
         """Minus infinity past the last key."""

@@ -28,6 +28,7 @@ from .layout import (
     instructions_for,
     padded_pixels,
     product_rows,
+    scale_bytes,
     step_depth,
     strassen_depth,
     widens_bytes,
@@ -99,7 +100,9 @@ def _rounded(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Work
     instructions = (rows * a_row + ceil_div(rows, scheme.tile_rows) * a_tile) * vectors
     a_run = instructions / processor.hardware.vector_pipes + rows * run / 4 / LOADS_A_CYCLE
     rounding = min(block, rows) * depth * _ROUNDING_A_VALUE
-    weights = depth * panels * scheme.tile_columns * (0.5 + 4 / kernel.weight_block)
+    weights = (
+        depth * panels * scheme.tile_columns * (0.5 + scale_bytes(kernel) / kernel.weight_block)
+    )
     inputs = rows * depth * (4 if block * depth < processor.hardware.l2_bytes / 2 else panels)
     return Work(
         arithmetic=panels * depth // run * a_run + blocks * rounding,

@@ -64,6 +64,11 @@ def widens_bytes(kernel: Matmul, processor: Processor) -> bool:
     return as_words and kernel.constant_weights and few and not kernel.windows
 
 
+def scale_bytes(kernel: Matmul) -> int:
+    """Of a block of 4-bit weights whose inputs are rounded."""
+    return 2 if kernel.short_scales else 4
+
+
 def block_depth(kernel: Matmul, scheme: KernelScheme) -> int:
     return scheme.block_depth or typical(kernel.depth)
 

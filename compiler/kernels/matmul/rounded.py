@@ -11,7 +11,7 @@ sequences, left to the hardware's prefetcher, arrive faster than one that is ask
 
 A panel holds, for each block of weights, these one after another:
     codes   [step, column, 4 bytes], with a step's first four codes in the low halves
-    scales  [column], as f32. Unless the codes are centred, the zero point takes the last byte
+    scales  [column], as f32 or bf16. A zero point other than 8 takes the mantissa's last byte
 """
 
 from collections.abc import Iterator
@@ -31,6 +31,7 @@ from ..instructions import INSTRUCTION_SETS
 from ..register_tile import each_height
 from ..sharing import share_of
 from ..tiling import block_rows
+from .layout import scale_bytes
 from .panels import panel_widths
 from .prepared_blocks import prepared_blocks
 
@@ -61,7 +62,10 @@ def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Proces
         zero_points = arrays["weight_zero_points"].astype(np.int8).view(np.uint8)
         scales = (scales + 128) >> 8 << 8 | zero_points
     table = scales.reshape(blocks, -1, 1).swapaxes(0, 1)
-    return {"weights": np.ascontiguousarray(in_panels(np.concatenate([codes, table], axis=-1)))}
+    table = (table >> 16).astype("<u2") if kernel.short_scales else table
+    parts = (np.ascontiguousarray(in_panels(x)) for x in (codes, table))
+    by_block = [x.reshape(*x.shape[:2], -1).view(np.uint8) for x in parts]
+    return {"weights": np.concatenate(by_block, axis=-1)}
 
 
 def _in_step_order(words: NDArray[Any]) -> NDArray[Any]:
@@ -85,7 +89,7 @@ class _Rounded:
         self.panels = -(-kernel.fixed_columns // self.columns)
         self.weight_blocks = kernel.fixed_depth // kernel.weight_block
         self.code_bytes = kernel.weight_block // 2 * self.columns
-        self.weight_block_bytes = self.code_bytes + 4 * self.columns
+        self.weight_block_bytes = self.code_bytes + scale_bytes(kernel) * self.columns
         self.inputs = code.scratch(self.block * kernel.fixed_depth, "i8")
         """[tile, run, row, place in the run], which is the order that they are read in."""
         self.factors = code.scratch(self.block * self.runs * 2, "f32")
@@ -94,7 +98,9 @@ class _Rounded:
 
     def write(self) -> None:
         rows = self.rows
-        for is_one in [rows == 1] if isinstance(rows, int) else self.code.either(rows.compare("==", 1)):
+        for is_one in (
+            [rows == 1] if isinstance(rows, int) else self.code.either(rows.compare("==", 1))
+        ):
             (self._one_row if is_one else self._tile_by_tile)()
 
     def _tile_by_tile(self) -> None:
@@ -205,7 +211,10 @@ class _Rounded:
         self, sums: Register, stored: Pointer, column: int, place: Index, total: Register
     ) -> Register:
         """The total, plus a run's sums under the scales of their inputs and of their weights."""
-        words = stored.at(self.code_bytes).to("i32").at(column).load(self.lanes)
+        table = stored.at(self.code_bytes).to("i16" if self.kernel.short_scales else "i32")
+        words = table.at(column).load(self.lanes)
+        if self.kernel.short_scales:
+            words = words.apply("arith.extui", to="i32").apply("arith.shli", 16)
         scale, less = (self.factors.at(2 * place + i).load() for i in (0, 1))
         whole = sums.apply("arith.sitofp", to="f32")
         if self.kernel.centred_codes:

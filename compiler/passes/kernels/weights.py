@@ -82,7 +82,10 @@ def with_rounded_inputs(match: Match) -> Match:
     zeros = match.operands.arrays["weight_zero_points"]
     if run < CODES_A_STEP or not np.array_equal(zeros, zeros.round().clip(-128, 127)):
         return match
-    rounding = {"rounded_run": run, "centred_codes": bool((zeros == MIDDLE_CODE).all())}
+    centred = bool((zeros == MIDDLE_CODE).all())
+    scales = match.operands.arrays["weight_scales"].astype(np.float32)
+    short = centred and not (scales.view(np.uint32) & 0xFFFF).any()
+    rounding = {"rounded_run": run, "centred_codes": centred, "short_scales": short}
     return replace(match, kernel=kernel.model_copy(update=rounding))
 
 

@@ -1,0 +1,1 @@
+"""Decoders against their peers and against the speed of memory."""
