@@ -111,6 +111,14 @@ class Register:
         mask = f"mask = array<i64: {', '.join(map(str, picks))}>"
         return self.code.op("vector.shuffle", [self, other], self.element, len(picks), mask)
 
+    def settled(self) -> "Register":
+        """The same x86 vector, of which LLVM no longer knows how it was computed.
+
+        It would regroup a chain of integer sums over unrolled steps, and run out of registers.
+        """
+        text = f'llvm.inline_asm "", "=v,0" {self.name} : ({self.type}) -> {self.type}'
+        return Register(self.code, self.code.define(text), self.element, self.lanes)
+
     def first_lane(self) -> "Register":
         position = "static_position = array<i64: 0>"
         return self.code.op("vector.extract", [self], self.element, 0, position)

@@ -100,8 +100,9 @@ class Channelwise(KernelDescription):
         pixels = [window.outputs for window in self.windows]
         *rows, columns = [self.channels, *pixels] if self.planar else [*pixels, self.channels]
         check_epilogue(self.epilogue, (self.images, *rows), columns)
-        floats = (self.operation, self.input, self.fill) == ("weighted", "f32", None)
-        if self.planar and not (floats and suits_planes(self.windows)):
+        is_pool = self.operation != "weighted"
+        floats = self.input == "f32" and (is_pool or self.fill is None)
+        if self.planar and not (floats and suits_planes(self.windows, is_pool)):
             raise ValueError("no kernel computes this window over a channels-first image")
         check_fill(self.epilogue, self.fill, self.element)
         if any(window.spacing > 1 for window in self.windows):
@@ -109,12 +110,12 @@ class Channelwise(KernelDescription):
         return self
 
 
-def suits_planes(windows: Sequence[Window]) -> bool:
+def suits_planes(windows: Sequence[Window], is_pool: bool) -> bool:
     """Whether vectors can run along the lines of one channel, which is copied whole."""
     return (
         len(windows) == 2
         and all(window.is_fixed for window in windows)
-        and windows[1].stride == 1
+        and windows[1].stride <= 1 + is_pool
         and windows[1].typical_outputs >= _LEAST_PLANE_WIDTH
         and prod(window.taps for window in windows) <= MAX_UNROLLED_TAPS
         and prod(w.reach + typical(w.padding) + w.typical_inputs for w in windows)

@@ -178,14 +178,16 @@ def channelwise(g, number):
 
 
 def planes(g, number):
-    """A depthwise convolution whose lines are long enough for it to stay channels-first."""
+    """A depthwise convolution or a pool whose lines are long enough to stay channels-first."""
     channels, taps = g.size(2, 9), [g.size(1, 5), g.size(2, 5)]
-    x = g.input(g.size(1, 2), channels, g.size(9, 15), g.size(21, 50))
-    window = {
-        "strides": [g.size(1, 2), 1],
-        "dilations": [g.size(1, 2)] * 2,
-        "pads": [g.size(0, 2) for _ in range(4)],
-    }
+    x = g.input(g.size(1, 2), channels, g.size(9, 15), g.size(35, 60))
+    window = {"strides": [g.size(1, 2), 1 + number % 2 * (number > 2)]}
+    if number > 2:
+        pads = [g.size(0, x - 1) for x in taps * 2]
+        return g.add(
+            ("MaxPool", "AveragePool")[number % 3 > 0], x, kernel_shape=taps, pads=pads, **window
+        )
+    window |= {"dilations": [g.size(1, 2)] * 2, "pads": [g.size(0, 2) for _ in range(4)]}
     weights, bias = g.values((channels, 1, *taps)), g.values(channels)
     return g.add("Relu", g.add("Conv", x, weights, bias, group=channels, **window))
 

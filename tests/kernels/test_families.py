@@ -32,7 +32,7 @@ FAMILIES = {
     "one row": (layers.one_row, 4, {"matmul"}),
     "strassen": (layers.strassen, 2, {"convolution"}),
     "4-bit matmul": (layers.four_bit_matmul, 4, {"matmul"}),
-    "planes": (layers.planes, 3, {"depthwise convolution"}),
+    "planes": (layers.planes, 7, {"depthwise convolution", "pooling"}),
     "grouped planes": (layers.grouped_planes, 3, {"convolution"}),
     "byte matmul": (layers.byte_matmul, 8, {"matmul"}),
     "convolution": (layers.convolution, 6, {"convolution"}),

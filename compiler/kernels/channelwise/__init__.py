@@ -5,11 +5,12 @@ from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
 from ..code import Code
 from ..family import Family
-from . import pixels, planes, schemes
+from . import pixels, planes, pooled_planes, schemes
 
 
 def _generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> None:
-    (planes if kernel.planar else pixels).generate(code, kernel, scheme, processor)
+    by_plane = planes if kernel.operation == "weighted" else pooled_planes
+    (by_plane if kernel.planar else pixels).generate(code, kernel, scheme, processor)
 
 
 FAMILY = Family[Channelwise](

@@ -38,7 +38,8 @@ def violation(kernel: Channelwise, scheme: KernelScheme, processor: Processor) -
 def tiles(kernel: Channelwise, variant: Variant, processor: Processor) -> list[TileShape]:
     down, across = kernel.windows
     if kernel.planar:
-        lines = {min(x, down.typical_outputs) for x in (2, 4, 7, 8)}
+        heights = (2, 4, 7, 8) if kernel.operation == "weighted" else (1,)
+        lines = {min(x, down.typical_outputs) for x in heights}
         return [(x, processor.lanes, 1) for x in sorted(lines)]
     lanes, widths = tile_widths(kernel.channels, True, processor)
     pixels = {min(x, across.typical_outputs) for x in (1, 2, 4, 7)}
@@ -50,7 +51,8 @@ def tiles(kernel: Channelwise, variant: Variant, processor: Processor) -> list[T
 
 
 def work(kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> Work:
-    return (_planes if kernel.planar else _pixels)(kernel, scheme, processor)
+    by_plane = _planes if kernel.operation == "weighted" else _pooled_planes
+    return (by_plane if kernel.planar else _pixels)(kernel, scheme, processor)
 
 
 def _pixels(kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> Work:
@@ -84,6 +86,18 @@ def _planes(kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> 
         arithmetic=planes
         * pieces
         * (ceil_div(down.typical_outputs, lines) * a_tile + 2 * down.typical_inputs),
+        fused=fused_cycles(kernel.epilogue, scheme.tile_columns, processor),
+        memory=kernel.memory_bytes / L3_BYTES_A_CYCLE,
+        units=planes,
+    )
+
+
+def _pooled_planes(kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> Work:
+    (down, across), planes = kernel.windows, typical(kernel.images) * kernel.channels
+    vectors = ceil_div(across.typical_inputs, processor.lanes) * down.typical_outputs
+    # Most loads along a line cross a cache line, and so count twice.
+    return Work(
+        arithmetic=planes * vectors * (down.taps + 1 + 2 * across.taps) / LOADS_A_CYCLE,
         fused=fused_cycles(kernel.epilogue, scheme.tile_columns, processor),
         memory=kernel.memory_bytes / L3_BYTES_A_CYCLE,
         units=planes,

@@ -16,7 +16,8 @@ _OF_BYTES = {
 
 
 def _multiply_add(sums: Register, inputs: Register, weights: Register) -> Register:
-    return sums + sums.code.intrinsic(_OF_WORDS[sums.lanes], [inputs, weights], like=sums)
+    products = sums.code.intrinsic(_OF_WORDS[sums.lanes], [inputs, weights], like=sums)
+    return (sums + products).settled()
 
 
 def _multiply_add_small(sums: Register, inputs: Register, weights: Register) -> Register:

@@ -31,10 +31,13 @@ from .layout import (
     scale_bytes,
     step_depth,
     strassen_depth,
+    widens_blocks,
     widens_bytes,
 )
 
 _PAGE_BYTES, _ROWS_A_SET = 4096, 6
+_FINDING_A_WINDOW, _WIDENING_A_STEP = 8, 0.25
+"""Cycles for a row's address, and to turn two of its bytes into words."""
 _ROUNDING_A_VALUE = 0.75
 """Cycles, most of them to find a run's largest value and its sum."""
 _WEIGHT_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "u4": 0.5}
@@ -76,7 +79,10 @@ def _matmul(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Work:
     staging = (staged * each * 3 + widened) * row_blocks * steps * tile_vectors(scheme, processor)
     if kernel.weights == "u4" and rows <= MOST_UNSTAGED_ROWS:
         tiles, staging = rows * steps * max(2 * tile_vectors(scheme, processor), LATENCY), 0
-    arithmetic = matrices * panels * depth_blocks * (tiles + staging)
+    finding = rows * _FINDING_A_WINDOW * bool(kernel.windows)
+    widenings = 1 if widens_blocks(kernel, scheme, processor) else panels
+    widening = widenings * (each == 2) * rows * steps * _WIDENING_A_STEP
+    arithmetic = matrices * depth_blocks * (panels * (tiles + staging + finding) + widening)
 
     weight_bytes = _WEIGHT_BYTES.get(kernel.weights, 1 if widened else 4 / each)
     weights = matrices * kernel.taps * depth * panels * scheme.tile_columns * weight_bytes

@@ -24,10 +24,10 @@ from ..multipliers import ByteMultiplier, WordMultiplier
 from ..register_tile import RegisterTile, each_height, multiply_together
 from ..sharing import share_of
 from ..tiling import block_rows
-from .layout import MOST_UNSTAGED_ROWS, block_depth, multiplier_for, widens_bytes
+from .layout import MOST_UNSTAGED_ROWS, block_depth, multiplier_for, widens_blocks, widens_bytes
 from .panels import PanelReader, Panels
 from .row_sums import row_sum, row_sum_by_products
-from .words import Words
+from .words import BlockWords, Words
 
 _SHORT_TAP_STEPS = 32
 _UNROLLED_TAP_STEPS = 4
@@ -106,7 +106,12 @@ class _Matmul:
         waiting = self.block_rows if self.has_blocks else scheme.tile_rows
         self.sums = code.scratch(waiting * scheme.tile_columns, self.panels.multiplier.sum_type)
         self.words: Words | None = None
-        if isinstance(multiplier := self.panels.multiplier, WordMultiplier):
+        self.block_words: BlockWords | None = None
+        multiplier = self.panels.multiplier
+        if isinstance(multiplier, WordMultiplier) and widens_blocks(kernel, scheme, processor):
+            depth = kernel.fixed_depth
+            self.block_words = BlockWords(code, depth, multiplier, self.block_rows, self.lanes)
+        elif isinstance(multiplier, WordMultiplier):
             self.words = Words(code, self.panels, multiplier, scheme.tile_rows, self.lanes)
         self.row_sums: Pointer | None = None
         """Of a block's rows, kept for all its panels."""
@@ -127,6 +132,9 @@ class _Matmul:
             )
             if self.row_sums:
                 self._sum_rows(unit, number // self.weights.count, self.row_sums)
+            if self.block_words:
+                start = self.image.pixel(self._place(unit, first).image, [], [])
+                self.block_words.take(number // self.weights.count, start, end - first)
             for by_row in self._ways():
                 (self._row_by_row if by_row else self._tile_by_tile)(unit)
 
@@ -239,6 +247,9 @@ class _Matmul:
                     self.image.channels(image, corner, offsets, inside) for image, corner in corners
                 ]
                 rows = [pixel.at(channel * stride) for pixel, stride in pixels]
+                if self.block_words:
+                    start = row - unit.first_row
+                    rows = [self.block_words.row(start + i).at(channel) for i in range(height)]
                 if self.words:
                     assert isinstance(depth, int)
                     rows = (

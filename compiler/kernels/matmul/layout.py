@@ -9,6 +9,7 @@ from ....models.kernels.scheme import KernelScheme, Variant
 from ....models.scheme import ceil_div
 from ..instructions import INSTRUCTION_SETS
 from ..multipliers import ByteMultiplier, FloatMultiplier, Multiplier, WordMultiplier
+from ..tiling import block_rows
 
 MOST_UNSTAGED_ROWS = 3
 """Up to so many rows each read 4-bit weights as they are stored."""
@@ -62,6 +63,14 @@ def widens_bytes(kernel: Matmul, processor: Processor) -> bool:
     few = not isinstance(kernel.rows, int) or kernel.rows < LEAST_PAIRED_ROWS
     as_words = kernel.weights == "i8" and step_depth(kernel, processor) == 2
     return as_words and kernel.constant_weights and few and not kernel.windows
+
+
+def widens_blocks(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> bool:
+    """Whether a block's rows are widened to words once for all panels, and not for each."""
+    if kernel.windows or kernel.groups > 1 or step_depth(kernel, processor) != 2:
+        return False
+    size = 2 * block_rows(kernel.sizes[0], scheme) * kernel.fixed_depth
+    return kernel.fixed_columns > scheme.tile_columns and size <= processor.hardware.l2_bytes // 2
 
 
 def scale_bytes(kernel: Matmul) -> int:

@@ -1,14 +1,18 @@
-"""Copies a tile's rows of bytes as 16-bit words, for an instruction set that multiplies those."""
+"""Copies rows of bytes as 16-bit words, for an instruction set that multiplies those."""
 
+from ....models.kernels.processor import CACHE_LINE
 from ..code import Code, Index, Pointer
 from ..fused import vectors
 from ..multipliers import WordMultiplier
 from .panels import Panels
 
 _MOST_LINE_CHANNELS = 8
+_LINE_WORDS = CACHE_LINE // 2
 
 
 class Words:
+    """Those of one tile's rows, for one tap."""
+
     def __init__(
         self, code: Code, panels: Panels, multiplier: WordMultiplier, rows: int, lanes: int
     ) -> None:
@@ -50,3 +54,29 @@ class Words:
             for row, copy in zip(rows, copies, strict=True):
                 copy.at(at).store(self._multiplier.widened(row.at(at).load(lanes)))
         self._code.forget_memory()
+
+
+class BlockWords:
+    """The words of a whole block of a matmul's rows, which are widened once for all its panels."""
+
+    def __init__(
+        self, code: Code, depth: int, multiplier: WordMultiplier, rows: int, lanes: int
+    ) -> None:
+        self._code, self._depth, self._multiplier, self._lanes = code, depth, multiplier, 2 * lanes
+        # Rows that lie a multiple of a page apart would compete for the same lines of the cache.
+        self._stride = -(-depth // _LINE_WORDS) * _LINE_WORDS | _LINE_WORDS
+        self._words = code.scratch(rows * self._stride, "i16")
+        self._block = code.variable(code.index(-1))
+
+    def take(self, block: Index, first: Pointer, count: Index) -> None:
+        """Widens so many rows, unless they are those of the last block."""
+        code = self._code
+        with code.when(self._block.get().compare("!=", block)):
+            self._block.set(code.index(block))
+            for row in code.range(0, count):
+                for at, lanes in vectors(code, self._depth, self._lanes):
+                    stored = first.at(row * self._depth + at).load(lanes)
+                    self.row(row).at(at).store(self._multiplier.widened(stored))
+
+    def row(self, number: Index) -> Pointer:
+        return self._words.at(number * self._stride)

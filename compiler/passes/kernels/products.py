@@ -297,13 +297,13 @@ class _Product:
         if not windows:
             return False
         if self.is_channelwise or self.groups:
-            weighted = self.weight_term is not None and self.weight_term.is_constant
-            plain = self.input == self.weights.kind == "f32" and (fill is None or fill.is_number(0))
+            weights, is_pool = self.weight_term, self.weight_term is None
+            plain = weights is None or (weights.is_constant and (not fill or fill.is_number(0)))
             fits = (
-                bool(self.groups) and suits_planes(windows)
+                bool(self.groups) and suits_planes(windows, is_pool)
                 if self.is_channelwise
                 else suits_grouped_planes(windows, fixed_size(self.depth))
             )
-            return as_stored and weighted and plain and fits
+            return as_stored and self.input == self.weights.kind == "f32" and plain and fits
         few = 1 < fixed_size(self.depth) < _PLANAR_CHANNELS and self.input == "f32"
         return few and as_stored and any(window.inputs != 1 for window in windows)

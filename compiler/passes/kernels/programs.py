@@ -160,6 +160,7 @@ class ProgramWriter:
     def _divisor_is_reused(self, term: Term) -> bool:
         """A product is quicker, but may round otherwise, which would show in whole numbers.
 
+        A kernel's own sums differ from the model's by as much already.
         The inverse of a tiny divisor overflows, so only sums, roots and constants are inverted.
         """
         lanes, divisor = set(self._loops[-1]), term.args[1]
@@ -167,7 +168,8 @@ class ProgramWriter:
         of_weights = divisor.op == "sum" and divisor.args[0].op == "exp-nonpositive"
         is_number = divisor.op == "number" and 2**-100 < abs(divisor.detail) < 2**100
         is_tame = of_weights or is_number or divisor.op == "math.sqrt"
-        return is_reused and is_tame and not self._rounds and term.type == "f32"
+        may_round = not self._rounds or any(x.op == "sums" for x in term.args[0].parts())
+        return is_reused and is_tame and may_round and term.type == "f32"
 
     def _constant(self, term: Term) -> int | None:
         """None leaves it to the kernel: NumPy cannot compute it, or it follows from positions."""
