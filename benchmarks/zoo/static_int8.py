@@ -71,7 +71,7 @@ def rows(name, threads, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=["ocr-detector", "resnet50"])
+    parser.add_argument("names", nargs="*", default=["ocr-detector", "ocr-recogniser", "resnet50"])
     parser.add_argument("--threads", type=measuring.thread_counts, default=[1])
     parser.add_argument("--keep", action="store_true", help="use the modules of an earlier run")
     options = parser.parse_args()

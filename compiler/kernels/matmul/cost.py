@@ -73,16 +73,17 @@ def _matmul(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Work:
     crowded = scheme.tile_rows * gcd(row_bytes, _PAGE_BYTES) > _ROWS_A_SET * _PAGE_BYTES
     cost *= 1 + UNHIDDEN * crowded
     paired = _instructions(kernel, processor).multiplies_matrices
-    tiles = tile_cycles(rows, steps, kernel.taps, scheme, processor, cost, panel_bytes, paired)
+    at_once = widens_blocks(kernel, scheme, processor)
+    loops = 1 if at_once else kernel.taps
+    tiles = tile_cycles(rows, steps, loops, scheme, processor, cost, panel_bytes, paired)
     staged = not kernel.constant_weights or kernel.weights in NARROW_WEIGHTS
     widened = widens_bytes(kernel, processor)
     staging = (staged * each * 3 + widened) * row_blocks * steps * tile_vectors(scheme, processor)
     if kernel.weights == "u4" and rows <= MOST_UNSTAGED_ROWS:
         tiles, staging = rows * steps * max(2 * tile_vectors(scheme, processor), LATENCY), 0
-    finding = rows * _FINDING_A_WINDOW * bool(kernel.windows)
-    widenings = 1 if widens_blocks(kernel, scheme, processor) else panels
-    widening = widenings * (each == 2) * rows * steps * _WIDENING_A_STEP
-    arithmetic = matrices * depth_blocks * (panels * (tiles + staging + finding) + widening)
+    a_row = _FINDING_A_WINDOW * bool(kernel.windows) + (each == 2) * steps * _WIDENING_A_STEP
+    preparing = rows * a_row * (1 if at_once else panels)
+    arithmetic = matrices * depth_blocks * (panels * (tiles + staging) + preparing)
 
     weight_bytes = _WEIGHT_BYTES.get(kernel.weights, 1 if widened else 4 / each)
     weights = matrices * kernel.taps * depth * panels * scheme.tile_columns * weight_bytes

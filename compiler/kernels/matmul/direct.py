@@ -9,7 +9,7 @@ for each block of rows and panel of columns in this workgroup's share:
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 from ....models.kernels.matmul import NARROW_WEIGHTS, Matmul
 from ....models.kernels.processor import Processor
@@ -109,8 +109,7 @@ class _Matmul:
         self.block_words: BlockWords | None = None
         multiplier = self.panels.multiplier
         if isinstance(multiplier, WordMultiplier) and widens_blocks(kernel, scheme, processor):
-            depth = kernel.fixed_depth
-            self.block_words = BlockWords(code, depth, multiplier, self.block_rows, self.lanes)
+            self.block_words = BlockWords(code, kernel, multiplier, self.block_rows, self.lanes)
         elif isinstance(multiplier, WordMultiplier):
             self.words = Words(code, self.panels, multiplier, scheme.tile_rows, self.lanes)
         self.row_sums: Pointer | None = None
@@ -133,8 +132,8 @@ class _Matmul:
             if self.row_sums:
                 self._sum_rows(unit, number // self.weights.count, self.row_sums)
             if self.block_words:
-                start = self.image.pixel(self._place(unit, first).image, [], [])
-                self.block_words.take(number // self.weights.count, start, end - first)
+                taps_of = partial(self._taps, unit)
+                self.block_words.take(number // self.weights.count, end - first, taps_of)
             for by_row in self._ways():
                 (self._row_by_row if by_row else self._tile_by_tile)(unit)
 
@@ -144,7 +143,7 @@ class _Matmul:
         with code.when(self.summed_block.get().compare("!=", block)):
             self.summed_block.set(code.index(block))
             for row in code.range(unit.first_row, unit.end_row):
-                taps = self._taps(unit, self._place(unit, row))
+                taps = (x for _, x in self._taps(unit, row - unit.first_row))
                 total = row_sum_by_products(code, self.kernel, taps, self.lanes, multiplier)
                 target.at(row - unit.first_row).store(total)
 
@@ -235,6 +234,10 @@ class _Matmul:
         )
         # A single row reads its weights once, in order, which the hardware foresees by itself.
         ahead = self.weights.prefetch(unit.matrix, unit.panel, block, number, tiles) * (height > 1)
+        if self.block_words:
+            start, depth = block * panels.block_depth, 2 * panels.block_steps
+            rows = [self.block_words.row(row - unit.first_row + i).at(start) for i in range(height)]
+            return tile.multiply(rows, weights, depth, unrolled=scheme.unrolled, prefetches=ahead)
         # Inside, a last step may read on into the next pixel: its weights there are 0.
         spare = self.kernel.groups * self.kernel.sizes[2] >= panels.multiplier.depth - 1
         whole_steps = panels.tap_steps * panels.multiplier.depth if spare else panels.block_depth
@@ -247,9 +250,6 @@ class _Matmul:
                     self.image.channels(image, corner, offsets, inside) for image, corner in corners
                 ]
                 rows = [pixel.at(channel * stride) for pixel, stride in pixels]
-                if self.block_words:
-                    start = row - unit.first_row
-                    rows = [self.block_words.row(start + i).at(channel) for i in range(height)]
                 if self.words:
                     assert isinstance(depth, int)
                     rows = (
@@ -265,6 +265,7 @@ class _Matmul:
                     unrolled=scheme.unrolled,
                     prefetches=[x.after(tap * panels.tap_steps) for x in ahead],
                 )
+        return None
 
     def _corners(
         self, unit: _Unit, row: Index, height: int
@@ -365,8 +366,12 @@ class _Matmul:
     def _row_sum(self, unit: _Unit, row: Index) -> Register:
         if self.row_sums:
             return self.row_sums.at(row - unit.first_row).load()
-        return row_sum(self.code, self.kernel, self._taps(unit, self._place(unit, row)), self.lanes)
+        taps = (x for _, x in self._taps(unit, row - unit.first_row))
+        return row_sum(self.code, self.kernel, taps, self.lanes)
 
-    def _taps(self, unit: _Unit, place: _Place) -> Iterator[Pointer]:
-        for _, offsets in each_tap(self.code, self.kernel.windows):
-            yield self.image.pixel(place.image, place.corner, offsets).at(unit.group * self.depth)
+    def _taps(self, unit: _Unit, row: Index) -> Iterator[tuple[Index, Pointer]]:
+        """A loop over the taps of one of the block's rows: each one's number and its inputs."""
+        place = self._place(unit, unit.first_row + row)
+        for tap, offsets in each_tap(self.code, self.kernel.windows):
+            pixel = self.image.pixel(place.image, place.corner, offsets)
+            yield tap, pixel.at(unit.group * self.depth)

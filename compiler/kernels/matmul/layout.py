@@ -15,6 +15,8 @@ MOST_UNSTAGED_ROWS = 3
 """Up to so many rows each read 4-bit weights as they are stored."""
 LEAST_PAIRED_ROWS = 32
 """Fewer rows wait for their weights to be read, and gain nothing from fewer multiplications."""
+MOST_LINE_CHANNELS = 8
+"""With so few, neighbouring windows share one copy of their line as words."""
 _LEAST_UNSIGNED_COLUMNS = 32
 
 
@@ -67,9 +69,11 @@ def widens_bytes(kernel: Matmul, processor: Processor) -> bool:
 
 def widens_blocks(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> bool:
     """Whether a block's rows are widened to words once for all panels, and not for each."""
-    if kernel.windows or kernel.groups > 1 or step_depth(kernel, processor) != 2:
+    if step_depth(kernel, processor) != 2:
         return False
-    size = 2 * block_rows(kernel.sizes[0], scheme) * kernel.fixed_depth
+    if kernel.taps > 1 and (scheme.block_depth or kernel.fixed_depth <= MOST_LINE_CHANNELS):
+        return False
+    size = 2 * block_rows(kernel.sizes[0], scheme) * kernel.taps * kernel.fixed_depth
     return kernel.fixed_columns > scheme.tile_columns and size <= processor.hardware.l2_bytes // 2
 
 

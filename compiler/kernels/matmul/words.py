@@ -1,12 +1,15 @@
 """Copies rows of bytes as 16-bit words, for an instruction set that multiplies those."""
 
+from collections.abc import Callable, Iterable
+
+from ....models.kernels.matmul import Matmul
 from ....models.kernels.processor import CACHE_LINE
 from ..code import Code, Index, Pointer
 from ..fused import vectors
 from ..multipliers import WordMultiplier
+from .layout import MOST_LINE_CHANNELS
 from .panels import Panels
 
-_MOST_LINE_CHANNELS = 8
 _LINE_WORDS = CACHE_LINE // 2
 
 
@@ -20,7 +23,7 @@ class Words:
         self._lanes, self._row_words = 2 * lanes, 2 * panels.tap_steps
         kernel = panels.kernel
         few_channels = (
-            kernel.groups == panels.blocks == 1 and kernel.fixed_depth <= _MOST_LINE_CHANNELS
+            kernel.groups == panels.blocks == 1 and kernel.fixed_depth <= MOST_LINE_CHANNELS
         )
         self._copies_lines = bool(kernel.windows) and few_channels
         line = self._span(rows, self._row_words) if self._copies_lines else 0
@@ -57,26 +60,34 @@ class Words:
 
 
 class BlockWords:
-    """The words of a whole block of a matmul's rows, which are widened once for all its panels."""
+    """Those of all taps of a block's rows, which are found and widened once for all its panels."""
 
     def __init__(
-        self, code: Code, depth: int, multiplier: WordMultiplier, rows: int, lanes: int
+        self, code: Code, kernel: Matmul, multiplier: WordMultiplier, rows: int, lanes: int
     ) -> None:
-        self._code, self._depth, self._multiplier, self._lanes = code, depth, multiplier, 2 * lanes
+        self._code, self._multiplier, self._lanes = code, multiplier, 2 * lanes
+        self._depth = kernel.fixed_depth
+        self._tap_words = self._depth + self._depth % 2
         # Rows that lie a multiple of a page apart would compete for the same lines of the cache.
-        self._stride = -(-depth // _LINE_WORDS) * _LINE_WORDS | _LINE_WORDS
+        self._stride = -(-kernel.taps * self._tap_words // _LINE_WORDS) * _LINE_WORDS | _LINE_WORDS
         self._words = code.scratch(rows * self._stride, "i16")
         self._block = code.variable(code.index(-1))
 
-    def take(self, block: Index, first: Pointer, count: Index) -> None:
+    def take(
+        self,
+        block: Index,
+        count: Index,
+        taps_of: Callable[[Index], Iterable[tuple[Index, Pointer]]],
+    ) -> None:
         """Widens so many rows, unless they are those of the last block."""
         code = self._code
         with code.when(self._block.get().compare("!=", block)):
             self._block.set(code.index(block))
             for row in code.range(0, count):
-                for at, lanes in vectors(code, self._depth, self._lanes):
-                    stored = first.at(row * self._depth + at).load(lanes)
-                    self.row(row).at(at).store(self._multiplier.widened(stored))
+                for tap, pixel in taps_of(row):
+                    target = self.row(row).at(tap * self._tap_words)
+                    for at, lanes in vectors(code, self._depth, self._lanes):
+                        target.at(at).store(self._multiplier.widened(pixel.at(at).load(lanes)))
 
     def row(self, number: Index) -> Pointer:
         return self._words.at(number * self._stride)
