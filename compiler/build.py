@@ -21,6 +21,7 @@ from .passes.halves import select_halves
 from .passes.host_scalars import measure_in_dispatches, measure_on_host
 from .passes.in_place import separate_rooms
 from .passes.kernels.selecting import Selection, select_kernels
+from .passes.narrow_weights import narrow_weights
 from .passes.routines import replace_routines
 from .passes.simplifying import prune, simplify
 from .passes.staying_in_bytes import stay_in_bytes
@@ -56,6 +57,7 @@ def lowered(
         *(
             [
                 stay_in_bytes,
+                narrow_weights,
                 select_halves,
                 partial(select_kernels, selection=selection),
                 separate_rooms,

@@ -8,6 +8,7 @@ import pytest
 from benchmarks import seeded_decoders as seeded
 from tests.support.onnx_graphs import normal, parsed
 from tiletune.compiler.build import lowered, prepared
+from tiletune.compiler.graph.elements import DTYPES
 from tiletune.compiler.graph.layers import KernelCall
 from tiletune.compiler.onnx.model import read_onnx
 from tiletune.compiler.onnx.tensors import Weights
@@ -205,3 +206,19 @@ def test_a_token_attends_rightly_in_groups_of_any_size(tmp_path):
         feed["bias"][:, : m // 2] = -np.inf
         for got, expected in zip(load(path)(**feed), session.run(None, feed), strict=True):
             np.testing.assert_allclose(got, expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("kind", ["bf16", "f16"])
+def test_weights_that_fit_16_bits_are_stored_so_and_no_others(tmp_path, kind):
+    model = seeded.as_optimum(seeded.Dimensions(layers=1, size=32, hidden=150, vocabulary=130))
+    matrices = [x for x in model.graph.initializer if len(x.dims) == 2]
+    for tensor in matrices:
+        weights = onnx.numpy_helper.to_array(tensor).astype(DTYPES[kind]).astype("f")
+        weights[-1, -1] += np.float32(2**-20) * (list(tensor.dims) == [150, 192])
+        tensor.CopyFrom(onnx.numpy_helper.from_array(weights, tensor.name))
+    stored = {(x.depth, x.columns): x.weights for x in kernels_of(model) if x.family == "matmul"}
+    assert (stored[192, 150], stored[192, 130], stored[150, 192]) == (kind, kind, "f32")
+    path, session = built(model, tmp_path)
+    decoder, theirs = load(path).with_cache(), ByHand(session, lambda x: session.run(None, x), 1)
+    for feed in feeds(decoder, 1, [9, 1, 1]):
+        np.testing.assert_allclose(decoder(**feed), theirs(**feed), atol=2e-5)
