@@ -89,8 +89,8 @@ def matmul(g, number):
 
 
 def one_row(g, number):
-    """By f32 and by f16 weights, over a depth that no four parts need divide."""
-    depth, columns = g.size(2, 300), g.size(2, 150)
+    """By f32 and by f16 weights, with few panels and with many, which no four need divide."""
+    depth, columns = g.size(2, 300), g.size(2, 150) + 500 * (number // 2)
     weights = g.values((depth, columns), (np.float32, np.float16)[number % 2])
     y = g.add("MatMul", g.input(1, depth), g.add("Cast", weights, to=TensorProto.FLOAT))
     return epilogue(g, y, [1, columns])

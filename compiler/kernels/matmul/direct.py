@@ -24,6 +24,7 @@ from ..multipliers import ByteMultiplier, WordMultiplier
 from ..register_tile import RegisterTile, each_height, multiply_together
 from ..sharing import share_of
 from ..tiling import block_rows
+from . import one_row
 from .layout import MOST_UNSTAGED_ROWS, block_depth, multiplier_for, widens_blocks, widens_bytes
 from .panels import PanelReader, Panels
 from .row_sums import row_sum, row_sum_by_products
@@ -105,6 +106,7 @@ class _Matmul:
         # Between blocks of the depth, the sums of all a block's tiles wait in memory.
         waiting = self.block_rows if self.has_blocks else scheme.tile_rows
         self.sums = code.scratch(waiting * scheme.tile_columns, self.panels.multiplier.sum_type)
+        self.streams_one_row = one_row.suits_floats(self.panels)
         self.words: Words | None = None
         self.block_words: BlockWords | None = None
         multiplier = self.panels.multiplier
@@ -119,6 +121,14 @@ class _Matmul:
             self.summed_block = code.variable(code.index(-1))
 
     def write(self) -> None:
+        code = self.code
+        for is_one in one_row.cases(code, self.rows) if self.streams_one_row else [False]:
+            if is_one:
+                one_row.write_floats(code, self.epilogue, self.panels, self.weights, self.processor)
+            else:
+                self._unit_by_unit()
+
+    def _unit_by_unit(self) -> None:
         code, kernel = self.code, self.kernel
         matrices = [code.extent(kernel.batch), kernel.groups, kernel.phases]
         loops = [*matrices, ceil_div(self.rows, self.block_rows), self.weights.count]
@@ -151,6 +161,8 @@ class _Matmul:
         """Whether each row takes a whole panel as it is stored, for each case that can occur."""
         kernel = self.kernel
         if kernel.input != "f32" or kernel.windows or not kernel.constant_weights:
+            return [False]
+        if self.streams_one_row:
             return [False]
         most = MOST_UNSTAGED_ROWS if kernel.weights == "u4" else 1
         if isinstance(self.rows, int):

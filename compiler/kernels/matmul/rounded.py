@@ -6,15 +6,15 @@ for each block of rows and panel of columns in this workgroup's share:
         for each run of the depth: multiply integers in registers, scale them, and add them up
         the epilogue
 
-A single row waits for memory. It takes a panel from each quarter of the weights at once: four long
-sequences, left to the hardware's prefetcher, arrive faster than one that is asked for.
+A single row takes several panels at once, as `one_row.py` explains.
 
 A panel holds, for each block of weights, these one after another:
     codes   [step, column, 4 bytes], with a step's first four codes in the low halves
     scales  [column], as f32 or bf16. A zero point other than 8 takes the mantissa's last byte
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -29,8 +29,8 @@ from ..functions import fma, larger, maximum
 from ..fused import Fused, across
 from ..instructions import INSTRUCTION_SETS
 from ..register_tile import each_height
-from ..sharing import share_of
 from ..tiling import block_rows
+from . import one_row
 from .layout import scale_bytes
 from .panels import panel_widths
 from .prepared_blocks import prepared_blocks
@@ -40,7 +40,6 @@ _LEAST_MAGNITUDE = 1e-30
 # Adding this leaves the nearest whole number in the low bits of an f32.
 _ROUNDER = 1.5 * 2**23
 _PREFETCHED_BYTES = 4096
-_SEQUENCES = 4
 
 
 def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
@@ -94,14 +93,18 @@ class _Rounded:
         """[tile, run, row, place in the run], which is the order that they are read in."""
         self.factors = code.scratch(self.block * self.runs * 2, "f32")
         """[tile, run, row], each its scale and what the zero point takes off."""
-        self.totals = code.scratch(max(scheme.tile_rows, _SEQUENCES) * self.columns, "f32")
+        self.totals = code.scratch(scheme.tile_rows * self.columns, "f32")
 
     def write(self) -> None:
-        rows = self.rows
-        for is_one in (
-            [rows == 1] if isinstance(rows, int) else self.code.either(rows.compare("==", 1))
-        ):
-            (self._one_row if is_one else self._tile_by_tile)()
+        for is_one in one_row.cases(self.code, self.rows):
+            if is_one:
+                self._round(0, 0)
+                columns = self.kernel.fixed_columns, self.columns
+                one_row.write(
+                    self.code, self.epilogue, columns, one_row.SEQUENCES, self._multiply_one
+                )
+            else:
+                self._tile_by_tile()
 
     def _tile_by_tile(self) -> None:
         code, height = self.code, self.scheme.tile_rows
@@ -111,31 +114,21 @@ class _Rounded:
             for row in code.range(0, count, height):
                 for rows in each_height(code, count - row, self.rows, height):
                     self._multiply(panel, row, rows)
-                for lanes in self._widths(panel):
-                    for i in code.range(0, code.least(height, count - row)):
-                        self._finish(first + row + i, panel, self._total(i, 0).load(lanes))
+                self._finish(first + row, code.least(height, count - row), panel)
 
-    def _one_row(self) -> None:
-        code, apart = self.code, -(-self.panels // _SEQUENCES)
-        self._round(0, 0)
-        for first in share_of(code, apart):
-            panels = [code.least(first + i * apart, self.panels - 1) for i in range(_SEQUENCES)]
-            zero = code.constant(0, "f32", self.lanes)
-            totals = [[code.variable(zero) for _ in self.starts] for _ in panels]
-            code.free_registers()
-            for block in code.range(0, self.weight_blocks):
-                stored = [self._stored(panel, block) for panel in panels]
-                for codes, place in self._runs_of(block, 0):
-                    for start, variables in zip(stored, totals, strict=True):
-                        [sums] = self._sums(start.at(codes), place, 1)
-                        for column, total, x in zip(self.starts, variables, sums, strict=True):
-                            total.set(self._scaled(x, start, column, place, total.get()))
-            for i, variables in enumerate(totals):
-                for column, total in zip(self.starts, variables, strict=True):
-                    self._total(i, column).store(total.get())
-            for panel in code.range(first, self.panels, apart):
-                for lanes in self._widths(panel):
-                    self._finish(0, panel, self._total(panel // apart, 0).load(lanes))
+    def _multiply_one(self, panels: Sequence[Index], target: Pointer) -> None:
+        code, zero = self.code, self.code.constant(0, "f32", self.lanes)
+        totals = [[code.variable(zero) for _ in self.starts] for _ in panels]
+        code.free_registers()
+        for block in code.range(0, self.weight_blocks):
+            for codes, place in self._runs_of(block, 0):
+                for panel, variables in zip(panels, totals, strict=True):
+                    stored = self._stored(panel, block)
+                    [sums] = self._sums(stored.at(codes), place, 1)
+                    for column, total, x in zip(self.starts, variables, sums, strict=True):
+                        total.set(self._scaled(x, stored, column, place, total.get()))
+        for i, total in enumerate(chain(*totals)):
+            target.at(i * self.lanes).store(total.get())
 
     def _round(self, first: Index, row: Index) -> None:
         """A NaN or an infinity spoils its run's scale, and so its row's results."""
@@ -223,11 +216,11 @@ class _Rounded:
         centred = fma(zero_point.apply("arith.sitofp", to="f32"), less, whole)
         return fma(centred, words.apply("arith.andi", -256).bitcast("f32") * scale, total)
 
-    def _widths(self, panel: Index) -> Iterator[int]:
-        return panel_widths(self.code, self.kernel.fixed_columns, self.columns, panel)
-
-    def _finish(self, row: Index, panel: Index, sums: Register) -> None:
-        self.epilogue.store(row, panel * self.columns, sums.lanes, {"sums": sums})
+    def _finish(self, first: Index, count: Index, panel: Index) -> None:
+        for lanes in panel_widths(self.code, self.kernel.fixed_columns, self.columns, panel):
+            for row in self.code.range(0, count):
+                sums = {"sums": self._total(row, 0).load(lanes)}
+                self.epilogue.store(first + row, panel * self.columns, lanes, sums)
 
     def _total(self, row: Index, column: int) -> Pointer:
         return self.totals.at(row * self.columns + column)
