@@ -52,6 +52,13 @@ class Fused:
         for start in (self.result(0), *large):
             start.at(row * self.sizes[-1] + column).prefetch(columns)
 
+    def prefetch_operands(self, position: Sequence[Index], lanes: int) -> None:
+        """Asks for what `evaluate` will read there of the operands that span the last two loops."""
+        last = (len(self.sizes) - 2, len(self.sizes) - 1)
+        for step in self.program.steps:
+            if step.op == "read" and self.program.operands[step.number].layout[-2:] == last:
+                self._element(step, position).prefetch(lanes + 1)
+
     def result(self, number: int) -> Pointer:
         element = self.program.steps[self.program.results[number]].type
         return self.code.output(f"result{number}", element)
@@ -109,12 +116,15 @@ class Fused:
     def _read(
         self, step: FusedStep, position: Sequence[Index], lanes: int, valid_lanes: Index | None
     ) -> Register:
-        layout = self.program.operands[step.number].layout
-        offset = flat([position[i] for i in layout], [self.sizes[i] for i in layout])
-        start = self._operand(step).at(offset)
-        if len(self.sizes) - 1 not in layout:
+        start = self._element(step, position)
+        if len(self.sizes) - 1 not in self.program.operands[step.number].layout:
             return start.load()
         return _loaded(start, lanes, valid_lanes)
+
+    def _element(self, step: FusedStep, position: Sequence[Index]) -> Pointer:
+        layout = self.program.operands[step.number].layout
+        offset = flat([position[i] for i in layout], [self.sizes[i] for i in layout])
+        return self._operand(step).at(offset)
 
     def _position(self, loop: int, position: Sequence[Index], lanes: int) -> Register:
         first = self.code.index(position[loop])

@@ -35,6 +35,10 @@ class Scores:
         zeros = dict.fromkeys(self._products, self._code.constant(0, "f32", lanes))
         return self._evaluated(position, lanes, zeros, valid)
 
+    def prefetch(self, position: list[Index], lanes: int) -> None:
+        """Asks for the mask there. Its keys lie too far apart for the hardware to foresee them."""
+        self._fused.prefetch_operands(position, lanes)
+
     def _evaluated(
         self, position: list[Index], lanes: int, known: dict[int, Register], valid: Index | None
     ) -> Register:

@@ -119,7 +119,7 @@ class _Attention:
                     self.keys.copy(count)
                     self.values.copy(count)
                     uncopied.set(code.constant(0, "i1"))
-                self._multiply_keys(tile, start, visible)
+                self._multiply_keys(tile, first, start, visible)
                 self._soften(tile, first + start, visible)
                 self._multiply_values(tile, start, visible)
 
@@ -178,7 +178,7 @@ class _Attention:
         tile.total.store(zeros)
         tile.maximum.store(zeros.like(LOWEST))
 
-    def _multiply_keys(self, tile: _Tile, start: Index, count: Index) -> None:
+    def _multiply_keys(self, tile: _Tile, first: Index, start: Index, count: Index) -> None:
         code, scheme = self.code, self.scheme
         all_keys = count if self.heads.scores.has_mask else self.heads.keys
         for row in code.range(0, count, scheme.tile_rows):
@@ -186,6 +186,9 @@ class _Attention:
                 numbers = [row + i for i in range(height)]
                 if not isinstance(all_keys, int):
                     numbers = [code.least(number, count - 1) for number in numbers]
+                for number in numbers:
+                    position = [*tile.head, first + start + number, tile.query]
+                    self.heads.scores.prefetch(position, self.columns)
                 products = tile_for(code, self.processor, FloatMultiplier(), height, self.columns)
                 products.multiply(
                     [self.keys.element(key=start + number) for number in numbers],
