@@ -33,6 +33,7 @@ for command in (
     analysis.sweep,
     analysis.import_csv,
     building.myrtle_script,
+    stored.calibrate,
     stored.revalidate,
     pruning.prune,
     serving.serve,

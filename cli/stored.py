@@ -1,14 +1,38 @@
-"""Looking after stored schemes: `revalidate`, and `schemes export` and `import`."""
+"""Looking after the store: `calibrate`, `revalidate`, and `schemes export` and `import`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ..models.errors import TiletuneError
-from .options import AsJson, Checkout, Db, Output, open_store, option
+from ..models.errors import BadInput, TiletuneError
+from .options import AsJson, Checkout, Db, Output, Seed, Where, duration, open_store, option
 
 schemes = typer.Typer(help="Move stored schemes between installations.", no_args_is_help=True)
+
+
+def calibrate(
+    where: Where,
+    budget: Annotated[
+        float | None,
+        option("--budget", "Wall time; 60s by default.", parser=duration, metavar="TIME"),
+    ] = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Time seeded layers, so that proposals for any model suit this machine."""
+    from ..tuner.analysis import calibration
+    from .printing import print_json, progress_bar
+
+    if where.server:
+        raise BadInput("calibrate times this machine into its own store; leave out --server")
+    tuner, seconds = where.tuner(), budget or calibration.DEFAULT_SECONDS
+    with progress_bar() as listener:
+        result = calibration.calibrate(tuner.target, tuner.store, seconds, seed, listener)
+    if as_json:
+        return print_json(result.to_json())
+    print(f"{result.trials} trials of {result.layers} seeded layers are stored")
+    return print(f"proposals for kernels on {tuner.platform} now use {result.mode}")
 
 
 def revalidate(

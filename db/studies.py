@@ -234,6 +234,16 @@ class Studies:
         query = select(Study).where(Study.target == target, Study.trials >= least_trials)
         return self._db.all(query.order_by(Study.updated.desc()).limit(limit))
 
+    def richest_kernels(self, platform: Platform, least_trials: int, limit: int) -> list[Study]:
+        """Likewise for the kernels that this generator makes for this very platform."""
+        here = (Study.platform_key == platform.key, Study.trials >= least_trials)
+        found = self._db.all(select(Study).where(*here).order_by(Study.updated.desc()).limit(limit))
+        return [
+            x
+            for x in found
+            if "kernel" in x.signature and x.id == _study_id(platform, x.signature_key, True)
+        ]
+
     def history(self, line: str) -> list[Event]:
         return self._db.all(select(Event).where(Event.lineage == line).order_by(Event.number))
 

@@ -89,7 +89,7 @@ class Learned(Analytic):
     def cycles(self, signature: Signature, schemes: Sequence[Scheme]) -> list[float]:
         cycles = np.array(super().cycles(signature, schemes))
         features = [self.space.features(signature, scheme) for scheme in schemes]
-        for correction in self.corrections if schemes and not signature.kernel else ():
+        for correction in self.corrections if schemes else ():
             cycles *= np.exp(correction.predict(features))
         return cycles.tolist()
 
@@ -115,9 +115,14 @@ def regret(model: CostModel, sweep: Sweep) -> float:
     return sweep.times[list(sweep.schemes).index(pick)] / min(sweep.times) - 1
 
 
-def cost_model(space: Space[Any], mode: Mode, sweeps: Sequence[Sweep]) -> CostModel:
-    """With nothing to learn from, `svrcyc` gives `scyc`; the model's `mode` tells."""
-    shipped = (space.shipped_correction,) if space.shipped_correction else ()
+def cost_model(
+    space: Space[Any], mode: Mode, sweeps: Sequence[Sweep], of_kernels: bool = False
+) -> CostModel:
+    """With nothing to learn from, `svrcyc` gives `scyc`; the model's `mode` tells.
+
+    A model serves either generated kernels or all else. Nothing fitted is shipped for kernels.
+    """
+    shipped = (space.shipped_correction,) if space.shipped_correction and not of_kernels else ()
     if mode == "auto":
         mode = _validated(sweeps, shipped) if len(sweeps) >= 2 * _FOLDS else space.validated_mode
         sweeps = sweeps if len(sweeps) >= 2 * _FOLDS else ()

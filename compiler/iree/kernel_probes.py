@@ -1,5 +1,7 @@
 """Modules that run one kernel alone, made from its signature with seeded weights."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from math import sqrt
 
 import numpy as np
@@ -9,14 +11,15 @@ from ...models.kernels.description import Tensors
 from ...models.kernels.families import Kernel
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
+from ...models.values import digest
 from ..kernels.families import family_of
 from ..kernels.family import Arrays
 from ..kernels.ranking import least_cycles
 from .builder import MlirBuilder, MlirValue
 from .counters import Counters
 from .dtypes import DTYPES
-from .executables import dispatch, executable, packed
-from .mlir import Operation
+from .executables import Executable, dispatch, executable, packed
+from .mlir import Operation, quoted
 from .probe import CHECK_FUNCTION, TIME_FUNCTION
 
 # A call's own cost must not hide a short kernel, so a call runs it for about this many cycles.
@@ -38,24 +41,38 @@ def repeats(kernel: Kernel, processor: Processor) -> int:
     return int(max(1, min(_MOST_REPEATS, wanted, _MOST_WEIGHT_BYTES // (weights + 1))))
 
 
-def probe(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Operation:
-    built, build = executable(kernel, scheme, processor), MlirBuilder()
-    arrays = packed(seeded_constants(kernel), kernel, scheme, processor)
-    taken = {
-        name: MlirValue(f"%{name}", (x.count,), x.element) for name, x in arguments(kernel).items()
-    }
+def code_key(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> str:
+    """Equal for schemes that give the same code. The names of a probe's functions end in it."""
+    text = executable(kernel, scheme, processor).text
+    return digest(text.replace(quoted(scheme.model_dump_json()), ""))
+
+
+def probe(kernel: Kernel, schemes: Sequence[KernelScheme], processor: Processor) -> Operation:
+    """Several schemes share a module, since a compile takes half its time to start."""
+    build, constants, texts = MlirBuilder(), seeded_constants(kernel), list[str]()
+    for key, scheme in {code_key(kernel, x, processor): x for x in schemes}.items():
+        built = executable(kernel, scheme, processor)
+        name = f"{built.name}_{key}"
+        built = replace(built, name=name, text=built.text.replace(built.name, name))
+        arrays = packed(constants, kernel, scheme, processor)
+        texts.append(built.text)
+        for function, times in ((CHECK_FUNCTION, 1), (TIME_FUNCTION, repeats(kernel, processor))):
+            texts.append(_function(build, function + key, kernel, built, arrays, times))
+    return build.parse("".join(texts))
+
+
+def _function(
+    build: MlirBuilder, name: str, kernel: Kernel, built: Executable, arrays: Arrays, times: int
+) -> str:
+    taken = {x: MlirValue(f"%{x}", (y.count,), y.element) for x, y in arguments(kernel).items()}
     sizes = {x.argument: x.typical for x in kernel.run_time_sizes}
-    text = built.text
-    for name, times in ((CHECK_FUNCTION, 1), (TIME_FUNCTION, repeats(kernel, processor))):
-        numbers = [build.index(f"arith.constant {sizes[x]} : index") for x in built.sizes]
-        results = [MlirValue("", (x.count,), x.element) for x in kernel.results]
-        counters = Counters()
-        for repeat in range(times):
-            inputs = [taken.get(x) or build.blob(arrays[x], repeat) for x in built.inputs]
-            # Writing over the last result makes each call wait for the one before it.
-            results = dispatch(build, built, inputs, numbers, results, repeat > 0, counters)
-        text += build.function(name, list(taken.values()), results, public=True)
-    return build.parse(text)
+    numbers = [build.index(f"arith.constant {sizes[x]} : index") for x in built.sizes]
+    results, counters = [MlirValue("", (x.count,), x.element) for x in kernel.results], Counters()
+    for repeat in range(times):
+        inputs = [taken.get(x) or build.blob(arrays[x], repeat) for x in built.inputs]
+        # Writing over the last result makes each call wait for the one before it.
+        results = dispatch(build, built, inputs, numbers, results, repeat > 0, counters)
+    return build.function(name, list(taken.values()), results, public=True)
 
 
 def seeded_constants(kernel: Kernel) -> Arrays:

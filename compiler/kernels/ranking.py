@@ -1,5 +1,6 @@
 """Which of a kernel's schemes are legal, what each should cost, and which are worth trying."""
 
+from collections import Counter
 from collections.abc import Iterator
 from math import prod
 
@@ -14,6 +15,7 @@ from .tiling import MAX_UNROLLED, TileShape, unshared_scheme
 
 _MOST_VECTORS = 64
 _WORKGROUPS_A_THREAD = (1, 4)
+_FAVOURITES, _FAVOURITES_A_TILE = 24, 4
 
 
 def violation(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> str | None:
@@ -61,6 +63,19 @@ def ranked(kernel: Kernel, processor: Processor) -> list[KernelScheme]:
     ]
     schemes = sorted(dict.fromkeys(schemes), key=lambda scheme: _cost(kernel, scheme, processor))
     return family.shortlist(kernel, schemes, processor)
+
+
+@memoized(1024)
+def unlike_favourites(kernel: Kernel, processor: Processor) -> list[KernelScheme]:
+    """The best of `ranked` in its order, less those that differ little from a better one."""
+    by_kind, of_tile = dict[object, KernelScheme](), Counter[object]()
+    for x in ranked(kernel, processor):
+        tile = (x.variant, x.tile_rows, x.tile_columns)
+        kind = (tile, x.block_rows.bit_length() // 2, *x.tile_sizes.cache[1:], x.workgroups)
+        if kind not in by_kind and of_tile[tile] < _FAVOURITES_A_TILE:
+            by_kind[kind] = x
+            of_tile[tile] += 1
+    return list(by_kind.values())[:_FAVOURITES]
 
 
 def best_with(kernel: Kernel, tile: TileShape, processor: Processor) -> KernelScheme:

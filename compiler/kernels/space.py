@@ -11,7 +11,7 @@ from ...models.kernels.scheme import KernelScheme
 from ...models.regression import Regression
 from ...models.signature import Signature
 from ...models.space import Terms
-from . import ranking
+from . import features, ranking
 
 AnyScheme = CpuScheme | KernelScheme
 
@@ -54,7 +54,9 @@ class SpaceWithKernels:
         return self.iree.schemes(signature)
 
     def shortlist(self, signature: Signature) -> Sequence[AnyScheme]:
-        return [self.baseline(signature)] if signature.kernel else self.iree.shortlist(signature)
+        if signature.kernel:
+            return ranking.unlike_favourites(signature.kernel, self.processor)
+        return self.iree.shortlist(signature)
 
     def violation(self, signature: Signature, scheme: AnyScheme) -> str | None:
         if signature.kernel and isinstance(scheme, KernelScheme):
@@ -85,7 +87,8 @@ class SpaceWithKernels:
 
     def counts(self, signature: Signature, scheme: AnyScheme) -> tuple[float, ...]:
         if isinstance(scheme, KernelScheme):
-            return (sum(self.cycles(signature, scheme).values()),)
+            assert signature.kernel
+            return features.counts(signature.kernel, scheme, self.processor)
         return self.iree.counts(signature, scheme)
 
     def cycles(self, signature: Signature, scheme: AnyScheme) -> Terms:
@@ -95,5 +98,7 @@ class SpaceWithKernels:
         return self.iree.cycles(signature, scheme)
 
     def features(self, signature: Signature, scheme: AnyScheme) -> list[float]:
-        """A kernel has none: no regression corrects its estimate."""
-        return [] if isinstance(scheme, KernelScheme) else self.iree.features(signature, scheme)
+        if isinstance(scheme, KernelScheme):
+            assert signature.kernel
+            return features.features(signature.kernel, scheme, self.processor)
+        return self.iree.features(signature, scheme)

@@ -98,9 +98,11 @@ def test_a_similar_winner_seeds_the_search(tuner, store):
 
 def test_a_winner_from_another_platform_is_only_a_hint(tuner, store):
     [dispatch] = tuner.inspect([MATMUL])
-    favourite = Advisor(tuner.target, None).model.rank(
-        dispatch.signature, tuner.target.space.shortlist(dispatch.signature)
-    )[1]
+    favourite = (
+        Advisor(tuner.target, None)
+        .model_for(dispatch.signature)
+        .rank(dispatch.signature, tuner.target.space.shortlist(dispatch.signature))[1]
+    )
     plant_winner(store, Tuner(threads=3).platform, dispatch.signature, favourite.to_json())
     pick = Advisor(tuner.target, store).pick(dispatch)
     assert (pick.scheme, pick.source, pick.evidence) == (favourite.to_json(), "predicted", "none")

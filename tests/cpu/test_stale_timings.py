@@ -37,7 +37,7 @@ def test_the_version_follows_the_kernels_code_and_not_its_place():
 def test_a_kernels_old_winner_is_a_hint_and_is_timed_again(tuner, store, earlier):
     signature = signature_of(KINDS["matmul"], recipe=("kernels",))
     advisor, dispatch = Advisor(tuner.target, store), Dispatch(signature=signature)
-    ranked = advisor.model.rank(signature, tuner.target.space.schemes(signature))
+    ranked = advisor.model_for(signature).rank(signature, tuner.target.space.schemes(signature))
     scheme = ranked[1].to_json()
     old = plant_winner(store, earlier, signature, scheme)
     store.studies.record(old.id, scheme, Outcome(trial="0" * 32, status="ok"))

@@ -44,7 +44,7 @@ def test_the_service_gets_signatures_and_gives_winners(model, start, tuner, monk
 
     [signature] = [dispatch.signature for dispatch in request.dispatches]
     space = tuner.target.space
-    scheme = next(x for x in space.schemes(signature) if x not in space.shortlist(signature))
+    scheme = space.schemes(signature)[-1]
     plant_winner(store, tuner.platform, signature, scheme.to_json())
     second = build_of_a_start(model)
     assert second.winners and second.module != first.module

@@ -1,24 +1,19 @@
 """Picks schemes without timing anything: the stored best, else the cost model's."""
 
-from statistics import median
-
 from pydantic import ValidationError
 
 from ...db.store import Store
-from ...db.tables import Study
-from ...models.cost import CostModel, Mode, Sweep, cost_model
+from ...models.cost import CostModel, Mode
 from ...models.dispatch import Dispatch
 from ...models.platform import Platform
 from ...models.scheme import Scheme
 from ...models.signature import Signature
 from ...models.tiles import Pick
 from ...models.values import Json
-from ..targets.registry import target_for
+from ...models.work import LEAST_GAIN
 from ..targets.target import Target, hazard_of
+from .learning import Learner
 
-_LEAST_TRIALS = 4
-_MOST_STUDIES = 48
-_MOST_SCHEMES = 48
 # A winner from another platform is passed over if it looks this much worse than our own pick.
 _HINT_SLACK = 1.1
 _UNTUNED_ITERATIONS_A_SECOND = 1e9
@@ -28,36 +23,27 @@ class Advisor:
     def __init__(self, target: Target, store: Store | None, mode: Mode = "auto") -> None:
         self.target, self._space, self._store = target, target.space, store
         self._mode: Mode = mode
-        self._model: CostModel | None = None
-        self._fitted_to: list[tuple[str, float]] = []
+        self._of_kernels, self._of_others = (Learner(target, store, mode, x) for x in (True, False))
 
     @property
-    def model(self) -> CostModel:
-        return self._model or self.learn()
+    def kernel_model(self) -> CostModel:
+        return self._of_kernels.model
+
+    def model_for(self, signature: Signature) -> CostModel:
+        return (self._of_kernels if signature.kernel else self._of_others).model
 
     def start_unlearned(self) -> None:
         """Uses the shipped constants until `learn` is called."""
-        self._model = cost_model(self._space, self._mode, [])
+        for learner in (self._of_kernels, self._of_others):
+            learner.start_unlearned()
 
-    def learn(self) -> CostModel:
-        """Fits the model to the store, unless that holds nothing new."""
-        store = self._store if self._mode in ("auto", "svrcyc") else None
-        name = self.target.platform.target
-        studies = store.studies.richest(name, _LEAST_TRIALS, _MOST_STUDIES) if store else []
-        versions = [(study.id, study.updated) for study in studies]
-        if self._model is None or versions != self._fitted_to:
-            sweeps = [sweep_of(store, study) for study in studies if store]
-            usable = [
-                sweep
-                for sweep in sweeps
-                if len(sweep.schemes) >= _LEAST_TRIALS and not sweep.signature.kernel
-            ]
-            self._model, self._fitted_to = cost_model(self._space, self._mode, usable), versions
-        return self._model
+    def learn(self) -> None:
+        for learner in (self._of_kernels, self._of_others):
+            learner.learn()
 
     @property
     def note(self) -> str | None:
-        if self._mode == "svrcyc" and self.model.mode != "svrcyc":
+        if self._mode == "svrcyc" and self._of_others.model.mode != "svrcyc":
             return f"svrcyc has no {self.target.platform.target} measurements yet; using scyc"
         return None
 
@@ -87,10 +73,9 @@ class Advisor:
         return pick.model_copy(update={"reason": self._space.caveat(signature, scheme)})
 
     def predict(self, signature: Signature, default: Json | None) -> Pick:
-        ranked = self.model.rank(signature, self._space.shortlist(signature))
-        if not ranked:
+        if (best := self._favourite(signature, default)) is None:
             return Pick(reason="only a measurement can tell whether a scheme beats the default")
-        best, cycles, reason = ranked[0], self._cycles(signature, ranked[0]), None
+        cycles, reason = self._cycles(signature, best), None
         if (hint := self._hint(signature)) and self._cycles(
             signature, hint[0]
         ) < _HINT_SLACK * cycles:
@@ -128,6 +113,17 @@ class Advisor:
             return None
         return None if self._space.violation(signature, scheme) else scheme
 
+    def _favourite(self, signature: Signature, default: Json | None) -> Scheme | None:
+        """A kernel's default is the favourite of `scyc`, and stays unless another clearly wins."""
+        model = self.model_for(signature)
+        if signature.kernel and model.mode == "scyc":
+            return self.parse(signature, default) or self._space.baseline(signature)
+        best = next(iter(model.rank(signature, self._space.shortlist(signature))), None)
+        if best and signature.kernel and model.mode == "svrcyc":
+            own, usual = model.cycles(signature, [best, self._space.baseline(signature)])
+            return best if usual > LEAST_GAIN * own else self._space.baseline(signature)
+        return best
+
     def _default(self, signature: Signature, known: Json | None) -> Scheme:
         try:
             scheme = self._space.parse(known)
@@ -137,7 +133,7 @@ class Advisor:
         return scheme if fits else self._space.baseline(signature)
 
     def _cycles(self, signature: Signature, scheme: Scheme) -> float:
-        return self.model.cycles(signature, [scheme])[0]
+        return self.model_for(signature).cycles(signature, [scheme])[0]
 
     def _hint(self, signature: Signature) -> tuple[Scheme, Platform] | None:
         studies = (
@@ -148,17 +144,3 @@ class Advisor:
             if scheme and not hazard_of(self.target, signature, scheme):
                 return scheme, Platform.model_validate(study.platform)
         return None
-
-
-def sweep_of(store: Store, study: Study) -> Sweep:
-    """Returns a study's measured schemes, with times in cycles or as shares of the baseline's."""
-    space = target_for(Platform.model_validate(study.platform)).space
-    shares: dict[Scheme, list[float]] = {}
-    for trial in store.studies.trials(study.id):
-        time = trial.cycles or (trial.speedup and 1 / trial.speedup)
-        if trial.status == "ok" and trial.source == "measured" and trial.scheme and time:
-            scheme = space.parse(trial.scheme)
-            shares.setdefault(scheme, []).append(time)
-    schemes = list(shares)[:: 1 + len(shares) // _MOST_SCHEMES]
-    signature = Signature.model_validate(study.signature)
-    return Sweep(space, signature, schemes, [median(shares[scheme]) for scheme in schemes])

@@ -34,7 +34,7 @@ def estimates(
 ) -> list[Estimate]:
     """Returns an estimate for each of `sizes`, or with none, for the cost model's own pick."""
     dispatch, signature = one_dispatch(dispatches, wanted)
-    space, model = advisor.target.space, advisor.model
+    space, model = advisor.target.space, advisor.model_for(signature)
     schemes = [scheme_of(advisor.target, signature, tiles, choices) for tiles in sizes]
     if dispatch.reason and not (schemes and all(space.violation(signature, s) for s in schemes)):
         raise BadInput(f"{dispatch.name}: {dispatch.reason}")

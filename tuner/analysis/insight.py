@@ -127,13 +127,11 @@ class Insight:
         scale = 1 if self.unit == "cycles" else 1 / self._target.space.cycles_a_second
         found: list[Prediction] = []
         for mode in ("sflt", "scyc", "svrcyc") if numbers else ():
-            model = cost_model(self._target.space, mode, [])
+            model = cost_model(self._target.space, mode, [], self.signature.kernel is not None)
             if mode == "sflt":
                 ranked = enumerate(model.rank(self.signature, list(numbers)), 1)
                 places = {numbers[scheme]: float(place) for place, scheme in ranked}
                 found.append(Prediction(mode, "rank", places, _ranks(times)))
-            elif mode == "svrcyc" and self.signature.kernel:
-                continue  # No regression corrects a kernel's estimate.
             elif model.mode == mode:
                 cycles = model.cycles(self.signature, list(numbers))
                 values = {n: c * scale for n, c in zip(numbers.values(), cycles, strict=True)}

@@ -98,7 +98,7 @@ def _spread(context: SearchContext, signature: Signature, plan: SweepPlan) -> li
     """Distinct tiles from the predicted best to the worst, closer together among the good."""
     target, schemes = context.target, dict[tuple[int, ...], Scheme]()
     offered = target.space.schemes(signature, simulated=True)
-    for known in context.advisor.model.rank(signature, offered):
+    for known in context.advisor.model_for(signature).rank(signature, offered):
         scheme = scheme_of(target, signature, known.main_tiles, plan.choices)
         # The default choices can add a hazard that the space's own scheme does not have,
         # and would lose a kernel's variant.

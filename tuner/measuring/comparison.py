@@ -41,6 +41,8 @@ class Runnable(Record):
     """A compiled module, and the options under which a CPU runs it."""
 
     module: Path
+    suffix: str = ""
+    """Of its functions' names, where several builds share a module."""
     runtime: RuntimeOptions | None = None
     tolerance: Tolerance | None = None
     """In place of the comparison's."""

@@ -2,6 +2,8 @@
 
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -11,6 +13,7 @@ from ...compiler.backend import Backend, flags_for
 from ...compiler.iree import probe
 from ...compiler.iree.compiler import WHOLE_MODEL, CompileError, compile_file
 from ...models.errors import BadInput
+from ...models.scheme import Scheme
 from ...models.values import Json
 from ...models.work import Candidate, DispatchWork, Outcome
 from ...system import host
@@ -19,10 +22,10 @@ from ...system.files import file_digest
 from ...system.module_cache import ModuleCache
 from ...system.stopping import thread_pool
 from .comparing import compare
-from .comparison import Comparison
+from .comparison import Comparison, Runnable
 from .devices import runnable
 from .inputs import dispatch_tolerance
-from .probes import Probe, probe_for
+from .probes import KernelProbe, Probe, probe_for
 
 COMPILE_LIMITS = Limits(seconds=10, memory_bytes=GIB)
 _RUN_SECONDS = 20
@@ -54,6 +57,8 @@ class _Batch:
         """Yields an outcome for each candidate. All compile before any is timed."""
         candidates = self.work.candidates
         with tempfile.TemporaryDirectory(dir=self.modules.folder) as name:
+            if isinstance(self.probe, KernelProbe):
+                self._compile_together(self.probe, Path(name))
             default = Path(name) / "default"
             if not self.modules.holds(self._key(None), ".vmfb") or self._is_checked_elsewhere:
                 self.probe.write(None, default)
@@ -67,17 +72,48 @@ class _Batch:
             baseline = untuned.result()
             reference = self._reference(default) if self._is_checked_elsewhere else baseline
         distinct: dict[str, tuple[Candidate, Path]] = {}
-        seen = {*self.work.known_binaries, file_digest(baseline)}
+        seen = {*self.work.known_binaries, self._code_key(None) or file_digest(baseline)}
         for candidate, future in zip(candidates, pending, strict=True):
             if isinstance(result := future.result(), Outcome):
                 yield result
                 continue
-            binary = file_digest(result or baseline)
+            binary = self._code_key(candidate.scheme) or file_digest(result or baseline)
             if binary in distinct or (result and binary in seen):
                 yield Outcome(trial=candidate.trial, status="duplicate", binary=binary)
             else:
                 distinct[binary] = (candidate, result or baseline)
         yield from self._compare(reference, baseline, distinct)
+
+    def _compile_together(self, kernel: KernelProbe, folder: Path) -> None:
+        """One module for each core. What fails here is compiled alone later, which tells why."""
+        missing: list[tuple[Json | None, Scheme | None]] = []
+        for data in (None, *(x.scheme for x in self.work.candidates if x.scheme)):
+            with suppress(BadInput, ValidationError):
+                if self._code_key(data) and not self.modules.holds(self._key(data), ".vmfb"):
+                    missing.append((data, self._parsed(data)))
+
+        def compile_group(source: Path, keys: list[Json | None]) -> None:
+            limits = Limits(len(keys) * COMPILE_LIMITS.seconds, 2 * COMPILE_LIMITS.memory_bytes)
+            with suppress(CompileError, OSError):
+                module = source.with_suffix(".vmfb")
+                compile_file(source, module, _flags(self.backend, kernel), limits)
+                for data in keys:
+                    self.modules.derived(self._key(data), ".vmfb", lambda x: x.hardlink_to(module))
+
+        with thread_pool(count := host.cores()) as pool:
+            compiles: list[Future[None]] = []
+            for number, group in enumerate(missing[i::count] for i in range(count)):
+                if len(group) > 1:
+                    kernel.write_together([x for _, x in group], source := folder / str(number))
+                    compiles.append(pool.submit(compile_group, source, [x for x, _ in group]))
+        for future in compiles:
+            future.result()
+
+    def _parsed(self, scheme: Json | None) -> Scheme | None:
+        return None if scheme is None else self.backend.space.parse(scheme)
+
+    def _code_key(self, scheme: Json | None) -> str:
+        return self.probe.code_key(self._parsed(scheme))
 
     @property
     def _is_checked_elsewhere(self) -> bool:
@@ -86,12 +122,11 @@ class _Batch:
     def _configure(self, candidate: Candidate, folder: Path) -> Path | Outcome | None:
         """Returns the probe with the scheme set, a failed outcome, or None for the default."""
         path = folder / candidate.trial
-        if self.modules.holds(self._key(candidate.scheme), ".vmfb") and candidate.scheme:
-            return path
+        needs_no_look = candidate.scheme or isinstance(self.probe, KernelProbe)
+        if needs_no_look and self.modules.holds(self._key(candidate.scheme), ".vmfb"):
+            return path if candidate.scheme else None
         try:
-            scheme = (
-                None if candidate.scheme is None else self.backend.space.parse(candidate.scheme)
-            )
+            scheme = self._parsed(candidate.scheme)
             reason = self.probe.write(scheme, path)
         except (BadInput, ValidationError) as error:
             return Outcome(trial=candidate.trial, status="illegal", detail=str(error)[:500])
@@ -127,14 +162,17 @@ class _Batch:
         work, signature, machine = self.work, self.work.signature, self.backend.machine()
         reference_backend = self.backend.reference()
         final = work.stage == "final"
+
+        def build(backend: Backend, module: Path, scheme: Json | None) -> Runnable:
+            found = runnable(backend.platform, backend.machine(), module)
+            return found.model_copy(update={"suffix": self._code_key(scheme)})
+
         comparison = Comparison(
             machine=machine,
             reference_machine=reference_backend.machine(),
-            reference=runnable(reference_backend.platform, reference_backend.machine(), reference),
-            baseline=runnable(work.platform, machine, baseline),
-            candidates=tuple(
-                runnable(work.platform, machine, path) for _, path in distinct.values()
-            ),
+            reference=build(reference_backend, reference, None),
+            baseline=build(self.backend, baseline, None),
+            candidates=tuple(build(self.backend, path, x.scheme) for x, path in distinct.values()),
             check_function=probe.CHECK_FUNCTION,
             time_function=probe.TIME_FUNCTION,
             inputs=self.probe.inputs,

@@ -1,11 +1,13 @@
 """The two kinds of probe: one of IREE's dispatches, or a generated kernel."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
 from ...compiler import stand_in
 from ...compiler.backend import Backend
 from ...compiler.builds import apply_scheme, describe, require_legal
+from ...compiler.generator_version import generator_version
 from ...compiler.iree import kernel_probes as probes
 from ...compiler.iree import probe
 from ...compiler.iree.compiler import CONFIGURED, KEEP_F64, ONLY_KERNELS
@@ -15,7 +17,7 @@ from ...models.kernels.families import Kernel
 from ...models.kernels.scheme import KernelScheme
 from ...models.scheme import Scheme
 from ...models.signature import Signature
-from ...models.values import Json
+from ...models.values import Json, digest
 from ...models.work import DispatchWork
 from ...system.module_cache import ModuleCache
 from .comparison import InputTensor
@@ -40,6 +42,10 @@ class Probe(Protocol):
 
         None is the default scheme. Raises BadInput for an illegal one.
         """
+        ...
+
+    def code_key(self, scheme: Scheme | None) -> str:
+        """What the names of a legal scheme's functions end in: a digest of its code, or nothing."""
         ...
 
 
@@ -74,6 +80,9 @@ class DispatchProbe:
         save(self._program.module, path)
         return self._backend.cannot_check(self._function.annotations)
 
+    def code_key(self, scheme: Scheme | None) -> str:
+        return ""
+
 
 class KernelProbe:
     """It is generated from the signature alone, so a stand-in is the real thing."""
@@ -86,14 +95,24 @@ class KernelProbe:
         self._backend, self._processor = backend, backend.processor
         self._signature, self._kernel = signature, kernel
         self._default = backend.space.baseline(signature)
-        self.name, self.repeats = signature.key, probes.repeats(kernel, backend.processor)
+        self.name = digest(signature.key, generator_version())
+        self.repeats = probes.repeats(kernel, backend.processor)
         self.default_scheme: Json | None = self._default.to_json()
         self.inputs = tuple(kernel_input(kernel, *x) for x in probes.arguments(kernel).items())
         self.results = len(kernel.results)
 
     def write(self, scheme: Scheme | None, path: Path) -> str | None:
+        self.write_together([scheme], path)
+        return None
+
+    def write_together(self, schemes: Sequence[Scheme | None], path: Path) -> None:
+        save(probes.probe(self._kernel, list(map(self._legal, schemes)), self._processor), path)
+
+    def code_key(self, scheme: Scheme | None) -> str:
+        return probes.code_key(self._kernel, self._legal(scheme), self._processor)
+
+    def _legal(self, scheme: Scheme | None) -> KernelScheme:
         chosen = scheme or self._default
         require_legal(self._backend, self._signature, chosen)
         assert isinstance(chosen, KernelScheme)
-        save(probes.probe(self._kernel, chosen, self._processor), path)
-        return None
+        return chosen

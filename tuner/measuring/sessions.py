@@ -63,11 +63,11 @@ class RuntimeSession:
         assert build.runtime is not None
         # A cached buffer may still hold the reference's result, and hide a missing write.
         uncached = build.runtime.model_copy(update={"allocator": "heap"})
-        return self._device(uncached).outputs(build.module)
+        return self._device(uncached).outputs(build)
 
     def load(self, build: Runnable) -> Timer:
         assert build.runtime is not None
-        return self._device(build.runtime).load(build.module)
+        return self._device(build.runtime).load(build)
 
     def _device(self, options: RuntimeOptions) -> "_Device":
         if options not in self._devices:
@@ -84,21 +84,21 @@ class _Device:
         self._instance = runtime.VmInstance()
         self._hal = runtime.create_hal_module(self._instance, self._device)
 
-    def outputs(self, module: Path) -> list[Array]:
-        context, function = self._open(module, self._comparison.check_function)
+    def outputs(self, build: Runnable) -> list[Array]:
+        context, function = self._open(build, self._comparison.check_function)
         arguments = _as_list([self._upload(x) for x in self._inputs])
         results = runtime.VmVariantList(1)
         with calling(self._options):
             context.invoke(function, arguments, results)
         return [self._download(results, i) for i in range(len(results))]
 
-    def load(self, module: Path) -> Timer:
-        loaded = self._open(module, self._comparison.time_function)
+    def load(self, build: Runnable) -> Timer:
+        loaded = self._open(build, self._comparison.time_function)
 
         def run() -> float:
             context, function = loaded
             if self._comparison.stateful:
-                context, function = self._open(module, self._comparison.time_function)
+                context, function = self._open(build, self._comparison.time_function)
             arguments, results = next(self._turns), runtime.VmVariantList(1)
             start = time.perf_counter()
             with calling(self._options):
@@ -111,10 +111,10 @@ class _Device:
     def _turns(self) -> Iterator[Any]:
         return cycle(self._argument_sets())
 
-    def _open(self, module: Path, name: str) -> tuple[Any, Any]:
-        program = runtime.VmModule.mmap(self._instance, str(module))
+    def _open(self, build: Runnable, name: str) -> tuple[Any, Any]:
+        program = runtime.VmModule.mmap(self._instance, str(build.module))
         context = runtime.VmContext(self._instance, [self._hal, program])
-        return context, program.lookup_function(name)
+        return context, program.lookup_function(name + build.suffix)
 
     def _argument_sets(self) -> list[Any]:
         pairs = list(zip(self._inputs, self._comparison.inputs, strict=True))

@@ -91,7 +91,7 @@ class ToolSession:
         device = [f"--device={self._machine.driver}", *self._machine.flags]
         if build.runtime:
             device = c_flags(options_of(build.runtime))
-        target = [f"--module={build.module}", f"--function={function}"]
+        target = [f"--module={build.module}", f"--function={function}{build.suffix}"]
         return self._tool(tool, [*device, *target, *self._inputs, *flags])
 
     def _tool(self, tool: str, arguments: list[str]) -> str:

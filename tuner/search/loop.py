@@ -40,7 +40,7 @@ class Allowance:
         trusted = len(search.trials) >= _TRUSTED_TRIALS or search.dispatch.needs_stand_in
         decided = bool(search.trials) and search.pick is not None and trusted
         done = (decided or search.converged) and not self.search_on
-        return 0 if done else search.context.target.batch_size
+        return 0 if done else search.batch_size
 
 
 def tune(
@@ -59,7 +59,7 @@ def tune(
                 ]
                 if (search := _neediest(searches, affordable, allowance)) is None:
                     break
-                count = min(allowance.wanted(search), search.context.target.batch_size)
+                count = min(allowance.wanted(search), search.batch_size)
                 batches.start(search, search.ask(count))
             if not batches.wait("searching"):
                 break

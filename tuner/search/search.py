@@ -14,6 +14,7 @@ __all__ = ["Search", "SearchContext"]
 
 # A search ends after this many trials without a gain. Cycle counts have no noise to wait out.
 _PATIENCE = {"seconds": 96, "cycles": 16}
+_KERNEL_BATCH = 10
 
 
 class Search(Trials):
@@ -29,6 +30,12 @@ class Search(Trials):
         super().__init__(context, signature, dispatches)
         self._suggestions = Suggestions(self)
         self.open = self._suggestions.open
+
+    @property
+    def batch_size(self) -> int:
+        """A kernel's candidates share their compiles, so more of them cost little more."""
+        usual = self.context.target.batch_size
+        return max(usual, _KERNEL_BATCH) if self.signature.kernel else usual
 
     def ask(self, count: int) -> DispatchWork:
         return self.work(self._suggestions.take(count), "search")

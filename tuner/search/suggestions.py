@@ -57,7 +57,7 @@ class Suggestions:
 
         context, signature = self._context, self._trials.signature
         schemes = context.target.space.schemes(signature, simulated=context.source == "simulated")
-        cycles = context.advisor.model.cycles(signature, schemes)
+        cycles = context.advisor.model_for(signature).cycles(signature, schemes)
         sampler = Sampler(signature, schemes, cycles, context.seed)
         if signature.kernel:
             # Its default is one of these schemes, and is tried as the default.

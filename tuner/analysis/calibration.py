@@ -1,0 +1,145 @@
+"""Times a spread of schemes on seeded layers, from which `svrcyc` learns a new machine."""
+
+import random
+import time
+from collections.abc import Callable, Iterator
+from itertools import cycle
+
+from ...db.store import Store
+from ...models.dispatch import Dispatch
+from ...models.errors import BadInput
+from ...models.job import Listener, Progress
+from ...models.kernels.attention import Attention
+from ...models.kernels.channelwise import Channelwise
+from ...models.kernels.families import Kernel
+from ...models.kernels.matmul import Matmul
+from ...models.kernels.program import FusedProgram, FusedStep
+from ...models.kernels.windows import Window
+from ...models.signature import kernel_signature
+from ...models.values import Record
+from ...system.module_cache import temporary_cache
+from ..advice.advisor import Advisor
+from ..search.runner import LocalRunner
+from ..search.trials import SearchContext, Trials
+from ..targets.target import Target
+
+DEFAULT_SECONDS = 60
+_SCHEMES_A_LAYER = 9
+
+
+class Calibration(Record):
+    layers: int
+    trials: int
+    mode: str
+    """What `auto` now means for this platform's kernels."""
+
+
+def calibrate(
+    target: Target, store: Store, seconds: float, seed: int, listener: Listener
+) -> Calibration:
+    """Layers that an earlier run has timed are passed over, so each run adds new ones."""
+    deadline = time.monotonic() + seconds
+    if not target.generates_kernels:
+        raise BadInput(f"{target.platform.target} has no generated kernels to calibrate", "target")
+    target.require_timing()
+    advisor, draw = Advisor(target, store), random.Random(seed)
+    context = SearchContext(store, target, advisor, None, target.source, seed)
+    layers, count, last_s = 0, 0, 0.0
+    for kernel in seeded_kernels(draw):
+        if (left := deadline - (start := time.monotonic())) < last_s / 2:
+            break
+        signature = kernel_signature(kernel)
+        trials = Trials(context, signature, [Dispatch(signature=signature)])
+        if trials.trials:
+            continue
+        listener(Progress(phase="timing seeded layers"), left)
+        others = [x.to_json() for x in target.space.shortlist(signature)[1:]]
+        others = random.Random(signature.key).sample(others, min(len(others), _SCHEMES_A_LAYER))
+        work = trials.work(list(map(trials.candidate, [None, *others])), "search")
+        with temporary_cache() as modules:
+            for outcome in LocalRunner(target, modules).run(work):
+                trials.record(work, outcome)
+                count += 1
+        layers, last_s = layers + 1, time.monotonic() - start
+    return Calibration(layers=layers, trials=count, mode=advisor.kernel_model.mode)
+
+
+def seeded_kernels(draw: random.Random) -> Iterator[Kernel]:
+    """Endlessly, with the kinds about as often as they take a model's time."""
+
+    def size(least: int, most: int, step: int = 1) -> int:
+        return round(least * (most / least) ** draw.random() / step) * step
+
+    def image() -> tuple[int, int]:
+        """Its side and its channels. Networks trade the one for the other."""
+        side = size(9, 90)
+        return side, size(2400 // side, 4800 // side, 16)
+
+    kinds: list[Callable[[], Kernel]] = [
+        lambda: _matmul(size(40, 600), size(128, 2400, 32), size(128, 2400, 32), is_float=True),
+        lambda: _convolution(*image(), taps=3, stride=1),
+        lambda: _convolution(*image(), taps=1, stride=1),
+        lambda: _matmul(size(40, 600), size(128, 2400, 32), size(128, 2400, 32), is_float=False),
+        lambda: _convolution(*image(), taps=3, stride=2),
+        lambda: _attention(size(4, 12), size(60, 700)),
+        lambda: _depthwise(*image(), taps=draw.choice((3, 5))),
+    ]
+    return (kind() for kind in cycle(kinds))
+
+
+def _sums(*loops: int, is_float: bool = True) -> FusedProgram:
+    step = FusedStep(op="sums", type="f32" if is_float else "i32")
+    return FusedProgram(loops=loops, steps=(step,), results=(0,))
+
+
+def _windows(side: int, taps: int, stride: int) -> tuple[Window, Window]:
+    window = Window(inputs=side * stride, outputs=side, taps=taps, stride=stride, padding=taps // 2)
+    return window, window
+
+
+def _matmul(rows: int, columns: int, depth: int, is_float: bool) -> Matmul:
+    return Matmul(
+        rows=rows,
+        columns=columns,
+        depth=depth,
+        input="f32" if is_float else "u8",
+        weights="f32" if is_float else "i8",
+        epilogue=_sums(rows, columns, is_float=is_float),
+    )
+
+
+def _convolution(side: int, channels: int, taps: int, stride: int) -> Matmul:
+    columns = channels * (2 if taps == 1 else stride)
+    return Matmul(
+        rows=side**2 if taps == 1 else 1,
+        columns=columns,
+        depth=channels,
+        windows=() if taps == 1 else _windows(side, taps, stride),
+        one_image=taps == 1,
+        epilogue=_sums(side**2, columns),
+    )
+
+
+def _depthwise(side: int, channels: int, taps: int) -> Channelwise:
+    return Channelwise(
+        operation="weighted",
+        images=1,
+        channels=channels,
+        windows=_windows(side, taps, 1),
+        epilogue=_sums(side**2, channels),
+    )
+
+
+def _attention(heads: int, tokens: int) -> Attention:
+    return Attention(
+        heads=(heads,),
+        queries=tokens,
+        keys=tokens,
+        depth=64,
+        value_depth=64,
+        query_layout=(1, 0, 3),
+        key_layout=(2, 0, 3),
+        value_layout=(2, 0, 4),
+        scores=_sums(heads, tokens, tokens),
+        epilogue=_sums(tokens * heads, 64),
+    )
