@@ -50,36 +50,7 @@ FITTED = [
     k.transpose((48, 28, 28), (1, 2, 0)),
 ]
 
-UNSEEN = [
-    k.matmul(384, 512, 768),
-    k.matmul(1024, 1024, 1024),
-    k.matmul(127, 251, 509),
-    k.matmul(77, 640, 320),
-    k.matmul(1, 3072, 768),
-    k.matmul(64, 512, 512, "i8", "i32"),
-    k.matmul_transpose_b(64, 768, 768),
-    k.batch_matmul(8, 64, 64, 64),
-    k.batch_matmul(4, 257, 80, 257),
-    k.matvec(2048, 512),
-    k.rescaled_matmul(256, 512, 256),
-    k.rescaled_matmul(49, 320, 960),
-    k.conv(40, 32, 128),
-    k.conv(17, 96, 192),
-    k.conv(20, 128, 256, stride=2),
-    k.conv_nchw(20, 48, 96),
-    k.depthwise(28, 192),
-    k.pool(35, 64),
-    k.reduce(768, 512),
-    k.reduce(640, 384, axis=0),
-    k.softmax(768, 256),
-    k.softmax(616, 77),
-    k.rms_norm(128, 2048),
-    k.elementwise(384, 1000),
-    k.transpose((768, 256), (1, 0)),
-    k.transpose((96, 40, 40), (1, 2, 0)),
-]
-
-# Unseen too, and searched at length.
+# Kept out of the fit, and searched at length.
 SEARCHED = [
     k.matmul(192, 320, 448),
     k.matmul(127, 251, 509),

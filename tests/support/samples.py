@@ -5,13 +5,13 @@ import uuid
 from functools import cache
 from pathlib import Path
 
+import iree.runtime
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from benchmarks import kernels as k
 from benchmarks.lone import as_model
-from benchmarks.racing import first_output, iree_runner
 from tests.support.programs import ROOT
 from tiletune.models.work import Candidate, DispatchWork, Timing
 from tiletune.tuner.api import Tuner, model_file
@@ -76,7 +76,13 @@ def plant_winner(store, platform, signature, scheme=SCHEME):
 
 
 def output_of(module, *inputs, function="main"):
-    return first_output(iree_runner(module, function, inputs, 1)())
+    """The first result, by IREE's own runtime."""
+    config = iree.runtime.Config("local-sync")
+    context = iree.runtime.SystemContext(config=config)
+    context.add_vm_module(program := iree.runtime.VmModule.mmap(context.instance, str(module)))
+    arguments = [iree.runtime.asdevicearray(config.device, array) for array in inputs]
+    result = context.modules[program.name][function](*arguments)
+    return np.asarray(result[0] if isinstance(result, list | tuple) else result)
 
 
 def normal(*shape):
