@@ -1,7 +1,7 @@
 """The innermost loop of every product: a block of sums that stays in registers."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from .code import Code, Index, Pointer, Register
@@ -15,9 +15,12 @@ class Prefetch:
 
     start: Pointer
     bytes_a_step: int
+    pace: Index | None = None
+    """The bytes that a step advances by, where only the run time tells."""
 
     def after(self, steps: Index) -> "Prefetch":
-        return Prefetch(self.start.to("i8").at(steps * self.bytes_a_step), self.bytes_a_step)
+        pace = self.bytes_a_step if self.pace is None else self.pace
+        return replace(self, start=self.start.to("i8").at(steps * pace))
 
     def fetch(self, steps: int) -> None:
         self.start.to("i8").prefetch(steps * self.bytes_a_step)

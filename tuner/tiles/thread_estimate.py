@@ -74,9 +74,13 @@ def estimated_runtime(builds: Builds, applied: Applied) -> RuntimeOptions:
 
 
 def _has_unknown_sizes(signature: Signature | None, body: Operation, sizes: DynamicSizes) -> bool:
-    """With more dynamic sizes than the inputs have, it may be of any size in the smallest call."""
-    if signature and signature.kernel:
-        return bool(signature.kernel.run_time_sizes) and not sizes.names
+    """With more dynamic sizes than the inputs have, it may be of any size in the smallest call.
+
+    A mere pass over what was selected, as after a suppression, is still taken to be short.
+    """
+    if signature and (kernel := signature.kernel):
+        is_a_pass = kernel.family in ("rows", "compaction")
+        return bool(kernel.run_time_sizes) and not sizes.names and not is_a_pass
     return len(list(walk(body, _DYNAMIC_SIZE))) > len(sizes.names)
 
 

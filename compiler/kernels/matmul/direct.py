@@ -240,10 +240,7 @@ class _Matmul:
     ) -> None:
         code, panels, scheme = self.code, self.panels, self.scheme
         channel = unit.group * self.depth + block * panels.block_depth
-        tiles, number = (
-            self.block_rows // scheme.tile_rows,
-            (row - unit.first_row) // scheme.tile_rows,
-        )
+        tiles, number = self._tiles_of(unit), (row - unit.first_row) // scheme.tile_rows
         # A single row reads its weights once, in order, which the hardware foresees by itself.
         ahead = self.weights.prefetch(unit.matrix, unit.panel, block, number, tiles) * (height > 1)
         if self.block_words:
@@ -278,6 +275,15 @@ class _Matmul:
                     prefetches=[x.after(tap * panels.tap_steps) for x in ahead],
                 )
         return None
+
+    def _tiles_of(self, unit: _Unit) -> Index:
+        """Those that fetch ahead, which a last one of a single row does not.
+
+        A short sentence fills little of a block, and its few tiles must fetch a whole panel.
+        """
+        if isinstance(self.rows, int) or self.kernel.windows or self.kernel.one_image:
+            return self.block_rows // self.scheme.tile_rows
+        return ceil_div(unit.end_row - unit.first_row - 1, self.scheme.tile_rows)
 
     def _corners(
         self, unit: _Unit, row: Index, height: int

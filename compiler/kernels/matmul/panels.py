@@ -22,6 +22,9 @@ from ..multipliers import ByteMultiplier, Multiplier
 from ..register_tile import Prefetch
 from .four_bits import FourBitWeights
 
+_FEWEST_FETCHING_TILES = 3
+"""Fewer tiles leave gaps in what they fetch, as more instructions would slow the usual call."""
+
 
 @dataclass(frozen=True)
 class Panels:
@@ -167,14 +170,17 @@ class PanelReader:
         return self._code.input("column_sums", "i32").at(start)
 
     def prefetch(
-        self, matrix: Index, panel: Index, block: Index, tile: Index, tiles: int
+        self, matrix: Index, panel: Index, block: Index, tile: Index, tiles: Index
     ) -> list[Prefetch]:
         """One tile's share of the next block, which lies right after this one."""
         if not self._kernel.constant_weights:
             return []
-        next_block = Prefetch(
-            self._stored(matrix, panel, block + 1), ceil_div(self._panels.step_bytes, tiles)
-        )
+        start, step_bytes = self._stored(matrix, panel, block + 1), self._panels.step_bytes
+        if isinstance(tiles, int):
+            next_block = Prefetch(start, ceil_div(step_bytes, tiles))
+        else:
+            pace = (tiles + (step_bytes - 1)) // tiles
+            next_block = Prefetch(start, ceil_div(step_bytes, _FEWEST_FETCHING_TILES), pace)
         return [next_block.after(tile * self._panels.block_steps)]
 
     def _stored(self, matrix: Index, panel: Index, block: Index) -> Pointer:
