@@ -45,6 +45,8 @@ class Family(Generic[K]):
         lambda kernel, variant, tile, processor: [NO_BLOCKS]
     )
     """The cache blocks worth trying with a tile."""
+    ranked_as: Callable[[K], K] = lambda kernel: kernel
+    """The kernel at the sizes for which its candidates are chosen."""
     shortlist: Callable[[K, list[KernelScheme], Processor], list[KernelScheme]] = (
         lambda kernel, ranked, processor: ranked
     )

@@ -54,14 +54,15 @@ def least_cycles(kernel: Kernel, processor: Processor) -> Terms:
 def ranked(kernel: Kernel, processor: Processor) -> list[KernelScheme]:
     """All candidates, the lowest predicted time first."""
     family = family_of(kernel)
+    sized = family.ranked_as(kernel)
     schemes = [
         scheme
         for variant in family.variants
-        for tile in family.tiles(kernel, variant, processor)
-        for scheme in _with_tile(kernel, variant, tile, processor)
+        for tile in family.tiles(sized, variant, processor)
+        for scheme in _with_tile(sized, variant, tile, processor)
         if not violation(kernel, scheme, processor)
     ]
-    schemes = sorted(dict.fromkeys(schemes), key=lambda scheme: _cost(kernel, scheme, processor))
+    schemes = sorted(dict.fromkeys(schemes), key=lambda scheme: _cost(sized, scheme, processor))
     return family.shortlist(kernel, schemes, processor)
 
 

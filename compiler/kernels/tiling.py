@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import product
 
 from ...models.kernels.processor import Processor
+from ...models.kernels.program import Extent
 from ...models.kernels.scheme import KernelScheme, KernelTileSizes, Variant
 from ...models.scheme import ceil_div
 
@@ -16,6 +17,7 @@ _MOST_PIECES = 32
 # More rows would need more addresses than there are registers for.
 _MOST_TILE_ROWS = 12
 _KEPT_TILES = 5
+_PROMPT_ROWS = 128
 _BLOCK_TILES = (1, 2, 4, 8, 16, 32, 64)
 
 
@@ -51,6 +53,16 @@ def tile_heights(rows: int | None, full: int) -> list[int]:
     if rows is None:
         return sorted({1, ceil_div(full, 2), full})
     return sorted({rows % full, full * (rows >= full)} - {0})
+
+
+def past_one_row(rows: Extent) -> Extent:
+    """A dynamic count that is typically 1, as a decoder's new tokens are, at a prompt's size.
+
+    A single row has code of its own, so only the other calls depend on the tiles.
+    """
+    if isinstance(rows, int) or rows.typical > 1:
+        return rows
+    return rows.model_copy(update={"typical": _PROMPT_ROWS})
 
 
 def tile_widths(columns: int, is_fixed: bool, processor: Processor) -> tuple[int, list[int]]:

@@ -7,6 +7,8 @@ from itertools import islice
 import pytest
 
 from tiletune.models.dispatch import Dispatch
+from tiletune.models.kernels.matmul import Matmul
+from tiletune.models.kernels.program import FusedProgram, FusedStep, RunTimeSize
 from tiletune.models.signature import kernel_signature
 from tiletune.models.values import digest
 from tiletune.models.work import Candidate, DispatchWork, Outcome, Timing
@@ -88,3 +90,17 @@ def test_calibrate_stores_new_trials_each_time(tiletune, store):
     assert min(counts) >= 4
     assert store.studies.trial_count() == sum(counts)
     assert "no generated kernels" in tiletune("calibrate", "--target=snitch", code=2).err
+
+
+def test_a_layer_that_typically_gets_one_token_has_tiles_for_a_prompt():
+    space = Tuner(device="znver3", threads=1).target.space
+
+    def scheme(tokens):
+        rows = RunTimeSize(argument=0, typical=tokens)
+        sums = FusedProgram(
+            loops=(rows, 768), steps=(FusedStep(op="sums", type="f32"),), results=(0,)
+        )
+        kernel = Matmul(rows=rows, columns=768, depth=512, epilogue=sums)
+        return space.baseline(kernel_signature(kernel))
+
+    assert scheme(1) == scheme(128) and scheme(1).tile_rows >= 4

@@ -10,4 +10,5 @@ FAMILY = Family[Attention](
     work=schemes.work,
     violation=schemes.violation,
     blocks=schemes.blocks,
+    ranked_as=schemes.with_several_queries,
 )

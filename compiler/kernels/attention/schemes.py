@@ -20,6 +20,7 @@ from ..tiling import (
     TileShape,
     block_heights,
     block_rows,
+    past_one_row,
     product_tiles,
     quickest_tiles,
     tile_widths,
@@ -61,6 +62,10 @@ def blocks(
     most = processor.hardware.l1_bytes * 3 // 4 // (4 * tile[1] + CACHE_LINE)
     fitting = [x for x in heights if x <= most] or heights[:1]
     return list(product(fitting, _query_blocks(kernel, tile), [0]))
+
+
+def with_several_queries(kernel: Attention) -> Attention:
+    return kernel.model_copy(update={"queries": past_one_row(kernel.queries)})
 
 
 def _query_blocks(kernel: Attention, tile: TileShape) -> list[int]:

@@ -65,6 +65,7 @@ FAMILY = Family[Matmul](
     violation=rules.violation,
     variants=("direct", "winograd-2", "winograd-4", "strassen"),
     blocks=candidates.blocks,
+    ranked_as=candidates.with_several_rows,
     shortlist=candidates.suiting_one_image,
     pack=_pack,
     seeded_constants=_seeded_constants,

@@ -13,6 +13,7 @@ from ..tiling import (
     NO_BLOCKS,
     TileShape,
     block_heights,
+    past_one_row,
     product_tiles,
     quickest_tiles,
     tile_widths,
@@ -62,6 +63,12 @@ def blocks(
     if variant == "strassen":
         depths += _cache_depths(kernel, strassen_depth(kernel), 1, tile, processor)
     return list(product(heights, [0], depths))
+
+
+def with_several_rows(kernel: Matmul) -> Matmul:
+    has_one_row_code = not kernel.windows and (kernel.input == "f32" or kernel.rounded_run)
+    rows = past_one_row(kernel.rows) if has_one_row_code else kernel.rows
+    return kernel.model_copy(update={"rows": rows})
 
 
 def suiting_one_image(
