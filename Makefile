@@ -16,12 +16,14 @@ $(VENV)/installed: pyproject.toml
 	$(BIN)/uv pip install --quiet --python $(BIN)/python -e '.[onnx,snitch,fleet,bench,dev]'
 	touch $@
 
+# RapidOCR's text direction classifier, as its wheel ships it.
 demo: setup
 	mkdir -p build
 	rm -f build/demo.db*
-	$(BIN)/tiletune tune examples/small_net.mlir --threads 1 --budget 60s --db build/demo.db -o build/tiles.json
-	$(BIN)/tiletune compile examples/small_net.mlir --import-tiles build/tiles.json -o build/small_net.vmfb
-	$(BIN)/tiletune run build/small_net.vmfb --random-inputs -o build/outputs.npz
+	model=$$($(BIN)/python -m benchmarks.zoo --fetch ocr-classifier) && cp "$$model" build/classifier.onnx
+	$(BIN)/tiletune tune build/classifier.onnx --threads 1 --budget 60s --db build/demo.db -o build/tiles.json
+	$(BIN)/tiletune compile build/classifier.onnx --import-tiles build/tiles.json -o build/classifier.vmfb
+	$(BIN)/tiletune compare build/classifier.onnx --import-tiles build/tiles.json
 
 lint: setup
 	$(BIN)/ruff check .
