@@ -16,12 +16,13 @@ $(VENV)/installed: pyproject.toml
 	$(BIN)/uv pip install --quiet --python $(BIN)/python -e '.[onnx,snitch,fleet,bench,dev]'
 	touch $@
 
-# RapidOCR's text direction classifier, as its wheel ships it.
+# RapidOCR's text direction classifier, as its wheel ships it, at the sizes that RapidOCR sends.
 demo: setup
 	mkdir -p build
 	rm -f build/demo.db*
 	model=$$($(BIN)/python -m benchmarks.zoo --fetch ocr-classifier) && cp "$$model" build/classifier.onnx
-	$(BIN)/tiletune tune build/classifier.onnx --threads 1 --budget 60s --db build/demo.db -o build/tiles.json
+	$(BIN)/tiletune tune build/classifier.onnx --typical x.0=6 --typical x.2=48 --typical x.3=192 \
+		--threads 1 --budget 2m --db build/demo.db -o build/tiles.json
 	$(BIN)/tiletune compile build/classifier.onnx --import-tiles build/tiles.json -o build/classifier.vmfb
 	$(BIN)/tiletune compare build/classifier.onnx --import-tiles build/tiles.json
 

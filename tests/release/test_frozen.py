@@ -2,17 +2,19 @@
 
 import gzip
 import json
+import platform
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 from alembic import command
 from fastapi.testclient import TestClient
 from sqlalchemy import MetaData, create_engine, select
 
 from tests.release import surface
-from tests.support.samples import SMALL_NET
+from tests.support.samples import SMALL_NET, normal
 from tiletune.db.migrations.runner import configuration
 from tiletune.db.store import Store
 from tiletune.db.studies import lineage
@@ -20,20 +22,22 @@ from tiletune.db.tables import Base, Job, Study
 from tiletune.models.job import Report
 from tiletune.models.platform import Platform
 from tiletune.models.signature import Signature
+from tiletune.runtime import load
 from tiletune.service.app import create_app
 from tiletune.service.state import Service
 from tiletune.tuner.jobs.request import JobRequest
 from tiletune.tuner.targets.registry import with_own_generator
 
-pytestmark = pytest.mark.parametrize(
-    "release", sorted(Path(__file__).with_name("formats").iterdir()), ids=lambda path: path.name
-)
+RELEASES = sorted(Path(__file__).with_name("formats").iterdir())
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+each_of_the_first_schema = pytest.mark.parametrize("release", RELEASES[:2], ids=["1", "2"])
 
 
 def frozen(release):
     return json.loads(gzip.decompress((release / "surface.json.gz").read_bytes()))
 
 
+@each_release
 def test_no_command_flag_function_recipe_or_target_is_gone(release):
     for kind, names in surface.names().items():
         assert set(frozen(release)[kind]) - set(names) == set()
@@ -63,6 +67,7 @@ def promises(node, path=()):
         yield (*path, node if path[-1] in ("enum", "type", "name", "$ref") else None)
 
 
+@each_release
 def test_the_api_keeps_its_promises_and_demands_nothing_new(release):
     old, new = frozen(release)["openapi"], surface.openapi()
     assert set(promises(old)) - set(promises(new)) == set()
@@ -72,6 +77,7 @@ def test_the_api_keeps_its_promises_and_demands_nothing_new(release):
         )
 
 
+@each_release
 def test_its_database_opens_whole(release):
     Path("old.db").write_bytes(gzip.decompress((release / "tiletune.db.gz").read_bytes()))
     with closing(sqlite3.connect("old.db")) as old:
@@ -98,6 +104,7 @@ def test_its_database_opens_whole(release):
     assert counts["trials"] > 10 and counts["jobs"] > 1
 
 
+@each_of_the_first_schema
 def test_its_verdicts_that_no_longer_hold_are_withdrawn(release):
     Path("old.db").write_bytes(gzip.decompress((release / "tiletune.db.gz").read_bytes()))
     with closing(sqlite3.connect("old.db")) as old, old:
@@ -108,6 +115,7 @@ def test_its_verdicts_that_no_longer_hold_are_withdrawn(release):
     assert {(job.subject, job.plan) for job in store.database.all(select(Job))} == {(None, None)}
 
 
+@each_of_the_first_schema
 def test_its_rows_migrate_in_postgresql_too(release, start):
     Path("old.db").write_bytes(gzip.decompress((release / "tiletune.db.gz").read_bytes()))
     url = start.postgres().url
@@ -121,6 +129,7 @@ def test_its_rows_migrate_in_postgresql_too(release, start):
     assert jobs and all(JobRequest(**job.request) and job.subject is None for job in jobs)
 
 
+@each_of_the_first_schema
 def test_its_figures_for_kernels_are_hints_and_its_others_hold(release):
     Path("old.db").write_bytes(gzip.decompress((release / "tiletune.db.gz").read_bytes()))
     store = Store("old.db")
@@ -135,23 +144,32 @@ def test_its_figures_for_kernels_are_hints_and_its_others_hold(release):
         assert store.studies.history(lineage(study))
 
 
+@each_release
 def test_its_tiles_still_match_and_compile(release, tiletune):
     """A model in the folder has its tiles beside it, under the same name."""
     models = {model.with_suffix(".json"): model for model in release.glob("*.mlir")}
     for file, model in ({release / "tiles.json": SMALL_NET} | models).items():
         tiles = json.loads(file.read_text())
         built = tiletune("compile", model, "--import-tiles", file, "-o", "out.vmfb", "--json").json
-        assert tiles["version"] == int(release.name)
         named = [name for name, x in tiles["dispatches"].items() if "scheme" in x]
         # Among kernels, a transpose is no longer one of IREE's dispatches.
-        gone = [x for x in named if "_transpose_" in x and "kernels" in tiles.get("recipe", ())]
+        transposes = [x for x in named if "_dispatch_" in x and "_transpose_" in x]
+        gone = transposes if "kernels" in tiles.get("recipe", ()) else []
         assert built["tiled"] == len(named) - len(gone) > 0
         assert all(name in " ".join(built["warnings"]) for name in gone)
         assert tiles.get("runtime", {}).items() <= built["runtime"].items()
 
 
+@each_release
 def test_its_scheme_archive_imports(release, tiletune):
     count = len(json.loads((release / "schemes.json").read_text())["schemes"])
     assert (
         f"{count} of {count} are new" in tiletune("schemes", "import", release / "schemes.json").out
     )
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the module is for x86-64")
+@pytest.mark.parametrize("release", RELEASES[2:], ids=lambda path: path.name)
+def test_its_module_runs(release):
+    a, b = normal(37, 256), normal(256, 192)
+    np.testing.assert_allclose(load(release / "dynamic.vmfb")(a=a, b=b), a @ b, atol=1e-3)

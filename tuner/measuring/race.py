@@ -15,6 +15,7 @@ from pydantic import Field
 
 from ...models.errors import BadInput
 from ...models.job import Difference, Report
+from ...models.size_names import size_name
 from ...models.typical import Case
 from ...models.values import Record
 from ...models.wording import threads_text
@@ -117,7 +118,7 @@ def hold(race: Race) -> RaceResult:
     )
     shapes = [array.shape for array in inputs.values()]
     sizes = {
-        name or f"arg{position}.{axis}": shapes[position][axis]
+        size_name(spec.name, axis, name): shapes[position][axis]
         for position, spec in enumerate(tuned.inputs)
         for axis, name in enumerate(spec.shape or ())
         if not isinstance(name, int)
