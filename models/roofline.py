@@ -13,7 +13,7 @@ Bound = Literal["arithmetic", "memory"]
 
 # A variant's products and weights, as shares of the direct variant's. Winograd's F(m, 3) takes
 # (m + 2)^2 weights, and as many products for m^2 outputs, where direct takes 9 for each.
-_OVER_DIRECT = {
+OVER_DIRECT = {
     "strassen": (7 / 8, 7 / 4),
     "winograd-2": (16 / 36, 16 / 9),
     "winograd-4": (36 / 144, 36 / 9),
@@ -51,7 +51,7 @@ class Demand(Record):
 
     def under(self, scheme: Json | None) -> Self:
         """The other variants do fewer products than the direct one, and read more weights."""
-        products, growth = _OVER_DIRECT.get((scheme or {}).get("variant", ""), (1, 1))
+        products, growth = OVER_DIRECT.get((scheme or {}).get("variant", ""), (1, 1))
         operations, weights = self.operations * products, self.weight_bytes
         weights *= 1 if self.narrow_weights else growth
         return self.model_copy(update={"operations": operations, "weight_bytes": weights})

@@ -3,7 +3,7 @@
 from math import prod
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from .cost import Mode
 from .elements import width
@@ -39,7 +39,13 @@ def excess(signature: Signature) -> str | None:
     return None
 
 
-class Addressed(Record):
+class RequestBody(Record):
+    """Its schema is built at once: pydantic warns of FastAPI's aliases on one that is deferred."""
+
+    model_config = ConfigDict(defer_build=False)
+
+
+class Addressed(RequestBody):
     target: Name = "cpu"
     platform: PartialPlatform | None = Field(
         default=None, description="Without it, the server's own."
@@ -162,7 +168,7 @@ class StoredScheme(Record):
     exact: bool = False
 
 
-class SchemeArchive(Record):
+class SchemeArchive(RequestBody):
     version: Literal[1, 2] = 2
     schemes: tuple[StoredScheme, ...]
 
@@ -176,14 +182,14 @@ class Verdicts(Addressed):
     )
 
 
-class WorkerInfo(Record):
+class WorkerInfo(RequestBody):
     name: Text
     platform: Platform
     cores: Threads = Field(description="It takes work for any thread count up to this.")
     source: Literal["measured", "simulated"]
 
 
-class Claim(Record):
+class Claim(RequestBody):
     worker: Text
 
 

@@ -5,12 +5,13 @@ from math import log, log2
 from ...models.kernels.families import Kernel
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
+from ...models.roofline import OVER_DIRECT
 from ...models.scheme import ceil_div
 from .costs import tile_vectors
 from .ranking import cycles
 from .tiling import block_rows
 
-_SHARE_OF_PRODUCTS = {"direct": 1, "strassen": 7 / 8, "winograd-2": 4 / 9, "winograd-4": 1 / 4}
+_SHARE_OF_PRODUCTS = {"direct": 1} | {x: products for x, (products, _) in OVER_DIRECT.items()}
 _FAMILIES = ("matmul", "attention", "channelwise")
 
 

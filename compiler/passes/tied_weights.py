@@ -25,7 +25,8 @@ def share_tied_weights(graph: Graph, processor: Processor) -> Graph:
     products = {
         weights.ctypes.data: (x.kernel, weights)
         for x in graph.walk()
-        if isinstance(x, KernelCall) and isinstance(x.kernel, Matmul) and _is_plain(x.kernel)
+        if isinstance(x, KernelCall) and isinstance(x.kernel, Matmul)
+        if x.kernel.is_one_float_matrix
         if (weights := x.arrays["weights"]).nbytes >= _LEAST_TABLE_BYTES
     }
 
@@ -41,11 +42,6 @@ def share_tied_weights(graph: Graph, processor: Processor) -> Graph:
         return replace(body, layers=tuple(map(changed, body.layers)))
 
     return within(graph)
-
-
-def _is_plain(kernel: Matmul) -> bool:
-    floats = kernel.weights in ("f32", "f16", "bf16")
-    return floats and kernel.constant_weights and kernel.repeats == 1 and not kernel.windows
 
 
 def _reading_panels(

@@ -113,6 +113,12 @@ class Matmul(KernelDescription):
         return shapes == [(3, 1, 1, 1)] * 2
 
     @property
+    def is_one_float_matrix(self) -> bool:
+        """Whether it multiplies by a single matrix of constant floats, with no windows."""
+        floats = self.weights in ("f32", "f16", "bf16") and self.constant_weights
+        return floats and self.repeats == 1 and not self.windows
+
+    @property
     def has_planar_result(self) -> bool:
         return self.planar and self.groups > 1
 

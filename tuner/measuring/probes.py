@@ -95,6 +95,8 @@ class KernelProbe:
         self._backend, self._processor = backend, backend.processor
         self._signature, self._kernel = signature, kernel
         self._default = backend.space.baseline(signature)
+        self._code_keys: dict[Scheme | None, str] = {}
+        """Each takes generating the kernel, and a batch asks for it at every stage."""
         self.name = digest(signature.key, generator_version())
         self.repeats = probes.repeats(kernel, backend.processor)
         self.default_scheme: Json | None = self._default.to_json()
@@ -109,7 +111,10 @@ class KernelProbe:
         save(probes.probe(self._kernel, list(map(self._legal, schemes)), self._processor), path)
 
     def code_key(self, scheme: Scheme | None) -> str:
-        return probes.code_key(self._kernel, self._legal(scheme), self._processor)
+        if scheme not in self._code_keys:
+            chosen = self._legal(scheme)
+            self._code_keys[scheme] = probes.code_key(self._kernel, chosen, self._processor)
+        return self._code_keys[scheme]
 
     def _legal(self, scheme: Scheme | None) -> KernelScheme:
         chosen = scheme or self._default

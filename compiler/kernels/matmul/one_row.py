@@ -43,9 +43,7 @@ def write(
 
 def suits_floats(panels: Panels) -> bool:
     """With few panels, most sequences would repeat the last."""
-    kernel = panels.kernel
-    floats = kernel.weights in ("f32", "f16", "bf16") and kernel.constant_weights
-    return floats and kernel.repeats == 1 and not kernel.windows and panels.count >= 2 * SEQUENCES
+    return panels.kernel.is_one_float_matrix and panels.count >= 2 * SEQUENCES
 
 
 def write_floats(
