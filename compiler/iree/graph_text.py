@@ -227,7 +227,9 @@ class BodyWriter:
         tensors = [self.fitted(*pair) for pair in zip(values, like, strict=True)]
         if len(tensors) < 2 or not any(x.dims for x in tensors):
             return tensors
-        hidden = self.text.emit_several(tensors, f"util.optimization_barrier {_listed(tensors)}")
+        # IREE fails on a barrier that names one tensor twice, so each has its own.
+        barriers = ((x, f"util.optimization_barrier {_listed([x])}") for x in tensors)
+        hidden = [self.text.emit_several([x], text)[0] for x, text in barriers]
         tied = (self.text.index(f"flow.tensor.tie_shape {x.name} : {x.sized_type}") for x in hidden)
         return [replace(x, name=name) for x, name in zip(hidden, tied, strict=True)]
 

@@ -45,3 +45,17 @@ def test_a_loops_flag_overwrites_no_size_that_it_carries():
     cases = sorted((x for x in onnx_cases.all_cases() if x.name in names), key=lambda x: x.name)
     verdicts = [x.kind for _, x in judge_all(cases, onnx_cases.assert_expected, Settings())]
     assert verdicts == ["right"] * 2
+
+
+@pytest.mark.parametrize("starts", ["start, start", "x, x", "zeros, zeros"])
+def test_a_loop_starts_two_states_from_one_tensor(starts):
+    text = f"""(float[n,4] x, int64 most) => (float[n,4] y, float[t,n,4] trail) {{
+        start = Relu(x)  shape = Shape(x)  zeros = ConstantOfShape(shape)
+        h, c, trail = Loop(most, true, {starts}) <body = turn (
+            int64 i, bool go, float[n,4] hidden, float[n,4] cell) => (
+            bool again, float[n,4] next, float[n,4] kept, float[n,4] shown) {{
+            mixed = MatMul(hidden, w)  fed = Add(mixed, x)  kept = Add(fed, cell)
+            next = Tanh(kept)  shown = Identity(next)  again = Identity(go) }}>
+        y = Add(h, c) }}"""
+    model = parsed(text, w=normal(4, 4), true=np.array(True))
+    assert_like_onnx_runtime(model, {"x": normal(3, 4), "most": np.array(2)}, engine=compiled)
