@@ -16,7 +16,7 @@ from tiletune.compiler import importer
 from tiletune.compiler.backend import flags_for
 from tiletune.compiler.builds import has_only_kernels
 from tiletune.compiler.iree.compiler import ONLY_KERNELS, compile_file
-from tiletune.compiler.iree.graph_text import ModuleParts
+from tiletune.compiler.iree.host_text import ModuleParts
 from tiletune.compiler.iree.mlir import save
 from tiletune.compiler.iree.module_text import write_module
 from tiletune.compiler.sources import GraphSource

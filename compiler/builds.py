@@ -22,6 +22,7 @@ from ..system.module_cache import ModuleCache
 from .backend import Backend, flags_for
 from .graph.layers import Concat, Graph, KernelCall, Nest, Pad
 from .iree import probe
+from .iree.buffer_text import suits_buffers
 from .iree.compiler import (
     BYTECODE,
     CONFIGURED,
@@ -214,6 +215,8 @@ class Builds:
     def _caches_transients(self, recipe: Recipe) -> bool:
         """One thread's device takes all its memory from the cache already."""
         if KERNELS not in recipe or self.backend.platform.threads == 1:
+            return False
+        if (graph := self.kernel_graph(recipe)) and suits_buffers(graph):
             return False
         if not all(flag.startswith("--iree-") for flag in self.backend.user_flags):
             return False  # The compiler's library does not know the flags of its command.

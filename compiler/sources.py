@@ -19,7 +19,7 @@ from .graph.elements import signless
 from .graph.layers import CountRuns, Graph, Nest
 from .graph.storing import is_stored_graph, load_model
 from .iree.dynamic_sizes import read_dynamic_sizes
-from .iree.graph_text import ModuleParts
+from .iree.host_text import ModuleParts
 from .iree.mlir import Operation, children, load, run_pass, walk
 from .iree.module_text import write_module
 from .iree.resources import move_weights_to_resources

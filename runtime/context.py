@@ -1,6 +1,7 @@
 """A module's function on one device: IREE's context, with the buffers of its calls."""
 
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from .buffers import Array, ResultKind, Transfer, shared_view
@@ -40,29 +41,31 @@ class Context(ProcessBound):
         self._lender, self.allocator = lender, lender.allocator
 
     def call(self, arrays: list[Array]) -> list[Array]:
-        return self._invoke(self._function, arrays, self._results, {})
+        return self._invoke(self._function, [None] * len(arrays), enumerate(arrays), self._results)
 
-    def call_in_place(self, arrays: list[Array], residents: "Residents") -> list[Array]:
+    def call_in_place(self, arrays: Mapping[int, Array], residents: "Residents") -> list[Array]:
         """Calls a decoder's second entry point. It gives its results up to the caches' length."""
-        return self._invoke(self._in_place, arrays, self._in_place_results, residents.views)
+        views = residents.views.copy()
+        return self._invoke(self._in_place, views, arrays.items(), self._in_place_results)
 
     def _invoke(
-        self, function: Any, arrays: list[Array], kinds: list[ResultKind], views: Mapping[int, Any]
+        self,
+        function: Any,
+        views: list[Any],
+        arrays: Iterable[tuple[int, Array]],
+        kinds: list[ResultKind],
     ) -> list[Array]:
-        lender = self._lender
+        """`arrays` go to the positions that have no view yet."""
+        lender, arrays = self._lender, list(arrays)
         assert lender is not None
         transfer = Transfer(lender.device, self.allocator, self._share)
-        arguments, results = iree.VmVariantList(len(arrays)), iree.VmVariantList(len(self._results))
+        arguments, results = iree.VmVariantList(len(views)), iree.VmVariantList(len(self._results))
         try:
-            for i, array in enumerate(arrays):
-                if i in views:
-                    arguments.push_ref(views[i])
-                elif i not in self._scalars:
-                    arguments.push_ref(transfer.to_device(array, i in self._unaligned))
-                elif array.dtype.kind == "f":
-                    arguments.push_float(float(array))
-                else:
-                    arguments.push_int(int(array))
+            for i, array in arrays:
+                views[i] = (
+                    array if i in self._scalars else transfer.to_device(array, i in self._unaligned)
+                )
+            _fill(arguments, views, self._scalars)
             with calling(self._options):
                 self._context.invoke(function, arguments, results)
             self._still_read.clear()
@@ -70,10 +73,11 @@ class Context(ProcessBound):
         except (RuntimeError, ValueError, IndexError) as error:
             # A check that fails does not wait for the work that was queued before it.
             if not lender.wait_until_idle() and self._share:
-                self._still_read += arrays
+                self._still_read += [array for _, array in arrays]
             raise CallError(f"the model refused its inputs: {cause(error)}") from None
         finally:
             # A traceback would keep them, and their buffers must not outlive the device.
+            views.clear()
             del arguments, results
 
     def _close(self) -> None:
@@ -82,14 +86,29 @@ class Context(ProcessBound):
             self._lender.give_back()
 
 
+def _fill(arguments: Any, views: list[Any], scalars: Container[int]) -> None:
+    """A scalar's place among the views holds its array."""
+    if not scalars:
+        deque(map(arguments.push_ref, views), 0)
+        return
+    for i, view in enumerate(views):
+        if i not in scalars:
+            arguments.push_ref(view)
+        elif view.dtype.kind == "f":
+            arguments.push_float(float(view))
+        else:
+            arguments.push_int(int(view))
+
+
 class Residents(ProcessBound):
     """Arrays that one context's calls read and write where they lie, by their input positions."""
 
-    def __init__(self, context: Context, arrays: Mapping[int, Array]) -> None:
+    def __init__(self, context: Context, arrays: Mapping[int, Array], inputs: int) -> None:
         super().__init__()
         self.context, self._arrays = context, arrays
-        self.views: dict[int, Any] = {}
-        self.views |= {i: shared_view(context.allocator, x) for i, x in arrays.items()}
+        self.views: list[Any] = [None] * inputs
+        for i, array in arrays.items():
+            self.views[i] = shared_view(context.allocator, array).ref
 
     def _close(self) -> None:
         """The views must go before their memory and their device."""

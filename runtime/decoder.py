@@ -1,8 +1,9 @@
 """A model with its keys and values, which it keeps from one call to the next."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -18,7 +19,7 @@ _LEAST_ROOM = 256
 # So many tokens fill whole cache lines, which aligns each cache.
 _ROOM_STEP = 64
 
-Turn = Callable[[Sequence[int]], AbstractContextManager[Context]]
+Turn = Callable[[Iterable[int]], AbstractContextManager[Context]]
 """From the elements of a call's inputs to the context that it has to itself."""
 
 
@@ -40,6 +41,7 @@ class Decoder:
         )
         self._by_name = {interface.inputs[x.past].name: x for x in self._caches.pairs}
         self._in_place = [x for x in self._caches.pairs if x.past in self._caches.in_place]
+        self._returned = [x for x in self._caches.pairs if x.present in self._caches.returned]
         self._given, self._shown = _others(interface, self._caches)
         self.inputs: tuple[TensorSpec, ...] = tuple(interface.inputs[i] for i in self._given)
         self.outputs: tuple[TensorSpec, ...] = tuple(interface.outputs[i] for i in self._shown)
@@ -52,7 +54,7 @@ class Decoder:
             self._pasts: dict[int, Array] = {}
             """By input position, those that do not lie in `_buffers`."""
             self._buffers: dict[int, Array] = {}
-            self._length = 0
+            self._length = self._room = 0
             self._residents: Residents | None = None
 
     def caches(self) -> dict[str, Array]:
@@ -91,19 +93,23 @@ class Decoder:
         return self._pasts | used
 
     def _call_in_place(self, inputs: dict[int, Array]) -> dict[int, Array]:
-        caches, given = self._caches, inputs | self._pasts | self._buffers
-        arrays = [given[i] for i in range(len(given))]
-        elements = [x.size for x in arrays]
-        for x in self._in_place:
-            elements[x.past] = elements[x.past] // arrays[x.past].shape[x.axis or 0] * self._length
-        with self._turn(elements) as context:
+        """It has no loop over the buffers: a token leaves Python's own code out of the caches."""
+        count, given = len(self._interface.inputs), inputs | self._pasts
+        with self._turn(map(partial(self._elements, given), range(count))) as context:
             if self._residents is None or self._residents.context is not context:
-                self._residents = Residents(context, self._buffers)
-            length = np.empty((self._length, 0), np.int8)
-            *returned, length = context.call_in_place([*arrays, length], self._residents)
-        results, self._length = dict(zip(caches.returned, returned, strict=True)), len(length)
-        self._pasts |= {x.past: results[x.present] for x in caches.pairs if x.present in results}
+                self._residents = Residents(context, self._buffers, count + 1)
+            given[count] = np.empty((self._length, 0), np.int8)
+            *returned, length = context.call_in_place(given, self._residents)
+        results, self._length = dict(zip(self._caches.returned, returned, strict=True)), len(length)
+        for cache in self._returned:
+            self._pasts[cache.past] = results[cache.present]
         return results
+
+    def _elements(self, given: dict[int, Array], position: int) -> int:
+        """Those that a plain call would have there."""
+        if position in given:
+            return given[position].size
+        return self._buffers[position].size // self._room * self._length
 
     def _call_plainly(self, inputs: dict[int, Array], replaced: dict[int, Any]) -> dict[int, Array]:
         pasts = self._kept() | {i: np.array(x) for i, x in replaced.items()}
@@ -139,7 +145,7 @@ class Decoder:
             buffers[cache.past] = np.ndarray(shape, past.dtype, block, start)
             buffers[cache.past][_first(cache, length)] = past
         self._pasts = {i: x for i, x in self._pasts.items() if i not in buffers}
-        self._buffers, self._length = buffers, length
+        self._buffers, self._length, self._room = buffers, length, room
 
 
 def _others(interface: Interface, caches: Caches) -> tuple[list[int], list[int]]:

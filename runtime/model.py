@@ -5,7 +5,7 @@ import mmap
 import os
 import pickle
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -154,7 +154,7 @@ class Model:
         return self._stateful and bool(self._recent)
 
     @contextmanager
-    def _turn(self, elements: Sequence[int]) -> Generator[Context]:
+    def _turn(self, elements: Iterable[int]) -> Generator[Context]:
         """For a call whose shapes are new, as each of a decoder's are."""
         if self._process != os.getpid():
             self._move_to_this_process()

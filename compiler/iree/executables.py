@@ -19,11 +19,19 @@ from .mlir import quoted
 from .program import KERNEL_ATTRIBUTE, SCHEME_ATTRIBUTE
 
 SCRATCH, COUNTERS = "scratch", "counters"
+NO_PLACE = 0
+TABLE_WORD = 8
+"""The bytes of each number in a workspace's table."""
 
 
 @dataclass(frozen=True)
 class Executable:
-    """A dispatch passes the inputs, then the sizes, and gets the outputs."""
+    """A dispatch passes the inputs, then the sizes, and gets the outputs.
+
+    One `by_table` is passed all `buffers`, then a place in the workspace's table for each of those
+    and of the sizes, the dispatch's number if it counts, and the workspace. A buffer with
+    `NO_PLACE` is the one passed. Any other lies in the workspace, at the offset in the table.
+    """
 
     name: str
     text: str
@@ -34,6 +42,11 @@ class Executable:
     """If there are any, they are one more output, which nothing reads."""
     counter_bytes: int
     """If there are any, the dispatch's number and the buffer of `Counters` follow the sizes."""
+    counter_words: int
+
+    @property
+    def buffers(self) -> tuple[str, ...]:
+        return (*self.inputs, *self.outputs, *[SCRATCH] * bool(self.scratch_bytes))
 
 
 def kernel_name(kernel: Kernel) -> str:
@@ -42,19 +55,16 @@ def kernel_name(kernel: Kernel) -> str:
 
 
 @memoized(256)
-def executable(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Executable:
+def executable(
+    kernel: Kernel, scheme: KernelScheme, processor: Processor, by_table: bool = False
+) -> Executable:
     code = Code(scheme.workgroups, processor.threads)
     family_of(kernel).generate(code, kernel, scheme, processor)
     name, sizes = kernel_name(kernel), sorted(code.sizes)
     outputs = [f"result{number}" for number in range(len(kernel.results))]
     written = [*outputs, *[SCRATCH] * bool(code.scratch_bytes)]
     counters = [COUNTERS] * bool(code.counter_words)
-    arguments = [
-        *(f"%{x}_binding: !stream.binding" for x in code.inputs),
-        *(f"%size{x}_index: index" for x in sizes),
-        *["%dispatch_number_given: i32"] * len(counters),
-        *(f"%{x}_binding: !stream.binding" for x in (*counters, *written)),
-    ]
+    arguments, entry = (_by_table if by_table else _bound)(code.inputs, sizes, counters, written)
     attributes = (
         f"{KERNEL_ATTRIBUTE} = {quoted(kernel.model_dump_json())}, "
         f"{SCHEME_ATTRIBUTE} = {quoted(scheme.model_dump_json())}, "
@@ -67,7 +77,7 @@ stream.executable private @{name} {{
   }}
   builtin.module {{
     func.func @{name}({", ".join(arguments)}) attributes {{{attributes}}} {{
-{_entry([*code.inputs, *counters, *written], sizes, code.scratch_bytes)}
+{_entry(entry, bool(counters), code.scratch_bytes)}
 {code.text}
       return
     }}
@@ -76,7 +86,14 @@ stream.executable private @{name} {{
     scratch_bytes = code.scratch_bytes * scheme.workgroups
     counter_bytes = processor.threads * CACHE_LINE * len(counters)
     return Executable(
-        name, text, tuple(code.inputs), tuple(sizes), tuple(outputs), scratch_bytes, counter_bytes
+        name,
+        text,
+        tuple(code.inputs),
+        tuple(sizes),
+        tuple(outputs),
+        scratch_bytes,
+        counter_bytes,
+        code.counter_words,
     )
 
 
@@ -139,27 +156,87 @@ def _workgroup_count(workgroups: int) -> str:
     stream.return %count, %one, %one : index, index, index"""
 
 
-def _entry(buffers: list[str], sizes: list[int], scratch_bytes: int) -> str:
+def _bound(
+    inputs: list[str], sizes: list[int], counters: list[str], written: list[str]
+) -> tuple[list[str], list[str]]:
+    """The arguments of a kernel that is given each buffer and size, and the lines to read them."""
+    arguments = [
+        *(f"%{x}_binding: !stream.binding" for x in inputs),
+        *(f"%size{x}_index: index" for x in sizes),
+        *["%dispatch_number_given: i32"] * len(counters),
+        *(f"%{x}_binding: !stream.binding" for x in (*counters, *written)),
+    ]
+    lines = [f"%size{x} = arith.index_cast %size{x}_index : index to i64" for x in sizes]
+    for x in (*inputs, *counters, *written):
+        lines += [*_address(x), *_pointer(x, f"%{x}_given")]
+    return arguments, lines
+
+
+def _by_table(
+    inputs: list[str], sizes: list[int], counters: list[str], written: list[str]
+) -> tuple[list[str], list[str]]:
+    """The same for one that looks them up in a workspace, whose second line has the counters."""
+    buffers, numbers = [*inputs, *written], [f"size{x}" for x in sizes]
+    arguments = [
+        *(f"%{x}_binding: !stream.binding" for x in buffers),
+        *(f"%{x}_place: i32" for x in (*buffers, *numbers)),
+        *["%dispatch_number_given: i32"] * len(counters),
+        "%workspace_binding: !stream.binding",
+    ]
+
+    def looked_up(name: str, result: str) -> list[str]:
+        return [
+            f"%{name}_word = llvm.getelementptr %workspace[%{name}_place]"
+            " : (!llvm.ptr, i32) -> !llvm.ptr, i64",
+            f"{result} = llvm.load %{name}_word : !llvm.ptr -> i64",
+        ]
+
+    lines = [*_address("workspace"), *_pointer("workspace", "%workspace_given")]
+    lines += [
+        f"%{x} = llvm.getelementptr %workspace[{CACHE_LINE}] : (!llvm.ptr) -> !llvm.ptr, i8"
+        for x in counters
+    ]
+    lines += [f"%no_place = arith.constant {NO_PLACE} : i32"]
+    lines += [line for x in numbers for line in looked_up(x, f"%{x}")]
+    for x in buffers:
+        lines += [
+            *_address(x),
+            *looked_up(x, f"%{x}_offset"),
+            f"%{x}_within = arith.addi %workspace_address, %{x}_offset : i64",
+            f"%{x}_is_given = arith.cmpi eq, %{x}_place, %no_place : i32",
+            f"%{x}_chosen = arith.select %{x}_is_given, %{x}_given, %{x}_within : i64",
+            *_pointer(x, f"%{x}_chosen"),
+        ]
+    return arguments, lines
+
+
+def _address(x: str) -> list[str]:
+    return [
+        f"%{x}_span = stream.binding.subspan %{x}_binding[%start]"
+        " : !stream.binding -> memref<1xi8>",
+        f"%{x}_index = memref.extract_aligned_pointer_as_index %{x}_span : memref<1xi8> -> index",
+        f"%{x}_given = arith.index_cast %{x}_index : index to i64",
+    ]
+
+
+def _pointer(x: str, address: str) -> list[str]:
+    """LLVM must not know where it comes from, or it takes IREE's alignment for granted."""
+    return [
+        f'%{x}_address = llvm.inline_asm "", "=r,0" {address} : (i64) -> i64',
+        f"%{x} = llvm.inttoptr %{x}_address : i64 to !llvm.ptr",
+    ]
+
+
+def _entry(reading: list[str], counts: bool, scratch_bytes: int) -> str:
     """Defines the names that `Code` uses: a pointer for each buffer, and i64 numbers."""
     lines = [
         "%start = arith.constant 0 : index",
         "%workgroup_index = stream.dispatch.workgroup.id[0] : index",
         "%running_index = stream.dispatch.workgroup.count[0] : index",
+        *(f"%{x} = arith.index_cast %{x}_index : index to i64" for x in ("workgroup", "running")),
+        *reading,
     ]
-    for x in buffers:
-        lines += [
-            f"%{x}_span = stream.binding.subspan %{x}_binding[%start]"
-            " : !stream.binding -> memref<1xi8>",
-            f"%{x}_index = memref.extract_aligned_pointer_as_index %{x}_span"
-            " : memref<1xi8> -> index",
-            f"%{x}_given = arith.index_cast %{x}_index : index to i64",
-            # LLVM must not know where it comes from, or it takes IREE's alignment for granted.
-            f'%{x}_address = llvm.inline_asm "", "=r,0" %{x}_given : (i64) -> i64',
-            f"%{x} = llvm.inttoptr %{x}_address : i64 to !llvm.ptr",
-        ]
-    for x in ("workgroup", "running", *(f"size{size}" for size in sizes)):
-        lines.append(f"%{x} = arith.index_cast %{x}_index : index to i64")
-    if COUNTERS in buffers:
+    if counts:
         lines.append("%dispatch_number = arith.extui %dispatch_number_given : i32 to i64")
     if scratch_bytes:
         lines += [

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from ..graph.layers import Graph, Kept, Layer
 from ..iree.builder import MlirValue
-from ..iree.graph_text import BodyWriter, ModuleParts
+from ..iree.host_text import ModuleParts
 from ..iree.mlir import IrValue, Operation, children, ir, symbol, walk
+from ..iree.tensor_text import TensorWriter
 from .assertions import hoist_assertions
 from .functions import KeptOp
 
@@ -57,7 +58,7 @@ def _put_back(placeholder: Operation, kept: KeptOp, end: Operation) -> None:
         kept.op.move_before(end)
 
 
-class _PlaceholderWriter(BodyWriter):
+class _PlaceholderWriter(TensorWriter):
     def __init__(self, parts: ModuleParts, kept: Sequence[KeptOp]) -> None:
         super().__init__(parts)
         self._kept = kept

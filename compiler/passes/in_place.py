@@ -60,7 +60,7 @@ def with_in_place_entry(model: ModelGraph) -> list[ModelGraph]:
 
     That takes the model's inputs, with a buffer for each such cache, and then an empty tensor as
     long as their past. It gives the model's other outputs, less the caches that do not change, then
-    an empty tensor of the new length, and last the buffers.
+    an empty tensor of the new length. The graph's outputs end with the buffers, so that they stay.
     """
     caches, graph = model.interface.caches, _continuing(model.graph)
     if caches is None or model.interface.stateful:
@@ -82,7 +82,6 @@ def with_in_place_entry(model: ModelGraph) -> list[ModelGraph]:
         outputs=(
             *(plain.outputs[i] for i in returned),
             replace(length, shape=(None, 0, 0)),
-            *(plain.outputs[x.present] for x in appends),
         ),
         caches=None,
         chosen=False,

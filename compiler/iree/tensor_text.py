@@ -1,23 +1,16 @@
-"""Writes the layers of a graph as the body of a function."""
+"""Writes the layers of a graph as ops on tensors, whose memory IREE places."""
 
 from collections import ChainMap
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
 from typing import Self
 
-import numpy as np
-
-from ...models.elements import width
-from ...models.kernels.families import Kernel
-from ...models.kernels.processor import Processor
-from ...models.kernels.scheme import KernelScheme
-from ..graph.builder import flat_position
 from ..graph.elements import signless
 from ..graph.layers import (
     Branch,
     Check,
     Concat,
-    CountRuns,
     Graph,
     KernelCall,
     Layer,
@@ -27,49 +20,51 @@ from ..graph.layers import (
     Reshape,
     While,
 )
-from ..graph.sizes import Shape, as_atom, is_fixed
+from ..graph.sizes import as_atom
 from ..graph.values import Scalar, Value
-from ..kernels.family import Arrays
-from .builder import MlirBuilder, MlirValue
+from .builder import MlirValue
+from .cache_memory import cache_buffers
 from .counters import Counters
-from .executables import dispatch, executable, packed
+from .executables import dispatch, executable
+from .hal_text import BUFFER, VIEW, buffer_of
+from .host_text import HostWriter, ModuleParts, NameOf
 from .mlir import quoted
 from .nest_text import write_concat, write_nest, write_pad
-from .scalar_text import write_scalar
-from .size_text import SizeWriter
 
 
-@dataclass
-class ModuleParts:
-    """What all bodies of a module share."""
-
-    processor: Processor | None
-    scheme_for: Callable[[Kernel], KernelScheme]
-    text: MlirBuilder = field(default_factory=MlirBuilder)
-    declarations: dict[str, str] = field(default_factory=dict[str, str])
-    """The text of each executable and global, by its name."""
-    mapped: dict[Value, str] = field(default_factory=dict[Value, str])
-    """The inputs that the host can read where they lie, with their buffer views."""
-    packed: dict[int, tuple[Arrays, Arrays]] = field(
-        default_factory=dict[int, tuple[Arrays, Arrays]]
-    )
-    """A call's constants and what was packed of them, by identity. Entry points share calls."""
-
-
-class BodyWriter:
+class TensorWriter(HostWriter):
     """A reshape writes nothing: kernels take any shape, and a value gets its own when it must."""
 
-    def __init__(self, parts: ModuleParts, around: "BodyWriter | None" = None) -> None:
-        self.parts, self.text = parts, parts.text
-        self.sizes: SizeWriter = SizeWriter(self.text, around and around.sizes)
+    def __init__(self, parts: ModuleParts, around: "TensorWriter | None" = None) -> None:
+        super().__init__(parts, around)
         self.tensors: ChainMap[Value, MlirValue] = (
             around.tensors.new_child() if around else ChainMap()
         )
-        self.buffers: dict[Value, str] = {}
+        self._views: dict[Value, str] = around._views if around else {}
+        """Of the inputs that the host can read where they lie."""
+        self._buffers: dict[Value, str] = {}
         """The imported values' buffers, each with its type."""
-        self.homes: dict[str, str] = {}
+        self._homes: dict[str, str] = {}
         """Those that kernels wrote to, by result. IREE copies a result that has no alias."""
         self._counters = Counters()
+
+    def write_function(self, graph: Graph, views: Sequence[str]) -> list[str]:
+        """From the views of its inputs to those of its outputs."""
+        written = {x.into for x in graph.layers if isinstance(x, KernelCall)}
+        for value, view in zip(graph.inputs, views, strict=True):
+            self._import(value, view, VIEW, value in written)
+        if self.parts.processor:
+            self._views |= zip(graph.inputs, views, strict=True)
+        on_host = list(takewhile(lambda x: isinstance(x, Check | Measure | Reshape), graph.layers))
+        self.write(on_host)
+        placed = dict[Layer, Layer]()
+        for call, buffer in cache_buffers(self, rest := graph.layers[len(on_host) :]).items():
+            placed[call] = replace(
+                call, into=(home := Value(call.result.type, (call.result.count,)))
+            )
+            self._import(home, buffer, BUFFER, is_written=True)
+        self.write([placed.get(x, x) for x in rest])
+        return [self._exported(x) for x in graph.outputs]
 
     def write(self, layers: Sequence[Layer]) -> None:
         for layer in layers:
@@ -92,26 +87,9 @@ class BodyWriter:
                 return self._branch(layer)
             case While():
                 return self._loop(layer)
-            case Check():
-                self.require(
-                    self.sizes.holds(layer.condition), f"layer {layer.name}: {layer.message}"
-                )
-            case Measure():
-                self._define(layer.defines[0], self.on_host(layer.scalar))
-            case CountRuns():
-                self._count(layer.defines[0])
             case _:
-                raise AssertionError(f"no pass has replaced the layer {layer.name}")
-        return []
-
-    def require(self, holds: str, message: str) -> None:
-        self.text.line(f"cf.assert {holds}, {quoted(message)}")
-
-    def typed(self, shape: Shape, element: str) -> MlirValue:
-        dims = tuple(self.sizes.index(size) for size in shape if not is_fixed(size))
-        return MlirValue(
-            "", tuple(n if isinstance(n, int) else -1 for n in shape), element, dims=dims
-        )
+                self.write_on_host(layer)
+                return []
 
     def stored(self, value: Value) -> MlirValue:
         """Its elements, in any shape."""
@@ -124,24 +102,6 @@ class BodyWriter:
         stored = self.stored(value)
         self.tensors[value] = self.text.reshape(stored, self.typed(value.shape, stored.element))
         return self.tensors[value]
-
-    def on_host(self, scalar: Scalar) -> str:
-        def leaf(part: Scalar, name_of: Callable[[Scalar], str]) -> str:
-            text, element = self.text, signless(part.type)
-            if part.op == "size":
-                size = self.sizes.index(part.detail)
-                return (
-                    self.sizes.holds(part.detail)
-                    if element == "i1"
-                    else text.index(f"arith.index_cast {size} : index to {element}")
-                )
-            if part.detail in self.parts.mapped and element in ("i1", "i32", "i64"):
-                return self._loaded(part, name_of)
-            at = [text.index(f"arith.index_cast {name_of(x)} : i64 to index") for x in part.args]
-            tensor = self.shaped(part.detail)
-            return text.index(f"tensor.extract {tensor.name}[{', '.join(at)}] : {tensor.type}")
-
-        return write_scalar(self.text, scalar, leaf)
 
     def sized(self, values: Sequence[Value], tensors: Sequence[MlirValue]) -> list[MlirValue]:
         """Tensors that stand for these values. They tell the symbols that have no value yet."""
@@ -160,58 +120,46 @@ class BodyWriter:
     def inner(self) -> Self:
         return type(self)(self.parts, self)
 
-    def _loaded(self, read: Scalar, name_of: Callable[[Scalar], str]) -> str:
-        text, element = self.text, "i8" if read.type == "i1" else signless(read.type)
-        offset = name_of(flat_position(read.args, read.detail.shape) * width(element))
-        at, view = (
-            text.index(f"arith.index_cast {offset} : i64 to index"),
-            self.parts.mapped[read.detail],
-        )
-        buffer = text.index(f"hal.buffer_view.buffer<{view} : !hal.buffer_view> : !hal.buffer")
-        loaded = text.index(f"hal.buffer.load<{buffer} : !hal.buffer>[{at}] : {element}")
-        return text.index(f"arith.trunci {loaded} : i8 to i1") if read.type == "i1" else loaded
+    def _import(self, value: Value, buffer: str, kind: str, is_written: bool) -> None:
+        """It checks the type and the fixed sizes.
 
-    def _define(self, symbol: str, number: str) -> None:
-        """The barrier keeps IREE from copying the arithmetic behind a size into dispatches."""
-        size = self.text.index(f"arith.index_cast {number} : i64 to index")
-        self.sizes.symbols[symbol] = self.text.index(f"util.optimization_barrier {size} : index")
+        A buffer that is written must be consumed, or IREE copies it before it exports the result.
+        """
+        like = self.typed(value.shape, signless(value.type))
+        source = f"{'consume ' * is_written}{buffer} {quoted(value.name or '')}"
+        text = f"hal.tensor.import {source} : {kind} -> {like.sized_type}"
+        self.tensors[value] = replace(like, name=self.text.index(text))
+        self._buffers[value] = f"{buffer} : {kind}"
 
-    def _count(self, symbol: str) -> None:
-        text, name = self.text, f"@runs{len(self.parts.declarations)}"
-        self.parts.declarations[name] = f"util.global private mutable {name} = 0 : i64"
-        runs, one = (
-            text.index(f"util.global.load {name} : i64"),
-            text.index("arith.constant 1 : i64"),
+    def _exported(self, value: Value) -> str:
+        emit, home, x = (
+            self.text.index,
+            self._homes.pop(self.stored(value).name, None),
+            self.shaped(value),
         )
-        text.line(
-            f"util.global.store {text.index(f'arith.addi {runs}, {one} : i64')}, {name} : i64"
-        )
-        self._define(symbol, runs)
+        name = emit(f"hal.tensor.alias {x.name} : {x.sized_type} to {home}") if home else x.name
+        return emit(f"hal.tensor.export {name} : {x.sized_type} -> {VIEW}")
+
+    def _read(self, read: Scalar, name_of: NameOf) -> str:
+        if read.detail in self._views and signless(read.type) in ("i1", "i32", "i64"):
+            return self._loaded(buffer_of(self.text, self._views[read.detail]), read, name_of)
+        return self._extracted(self.shaped(read.detail), read, name_of)
 
     def _call(self, call: KernelCall) -> Sequence[MlirValue]:
         scheme, processor = self.parts.scheme_for(call.kernel), self.parts.processor
         assert processor
         built, operands = executable(call.kernel, scheme, processor), dict(call.operands)
-        if (key := id(call.arrays)) not in self.parts.packed:
-            self.parts.packed[key] = (
-                call.arrays,
-                packed(call.arrays, call.kernel, scheme, processor),
-            )
-        arrays = self.parts.packed[key][1] | {
-            name: x.data for name, x in operands.items() if x.data is not None
-        }
+        arrays = self.parts.constants_of(call)
         self.parts.declarations[built.name] = built.text
         inputs = [
-            self.text.blob(np.asarray(arrays[name]))
-            if name in arrays
-            else self.stored(operands[name])
+            self.text.blob(arrays[name]) if name in arrays else self.stored(operands[name])
             for name in built.inputs
         ]
         sizes = [self.sizes.index(call.sizes[number]) for number in built.sizes]
         if call.into:
             home = [self.stored(call.into)]
             [result] = dispatch(self.text, built, inputs, sizes, home, True, self._counters)
-            self.homes[result.name] = self.buffers[call.into]
+            self._homes[result.name] = self._buffers[call.into]
             return [result]
         results = [self.typed((x.count,), signless(x.type)) for x in call.results]
         return dispatch(self.text, built, inputs, sizes, results, counters=self._counters)
