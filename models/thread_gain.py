@@ -7,7 +7,7 @@ Elements = tuple[int, ...]
 """How many each of a call's inputs has."""
 
 # Round figures for IREE's task system. On a busy machine the true cost can be twice as high.
-_WAKING_WORKERS_S = 50e-6
+_WAKING_WORKERS_S = 60e-6
 _SHARING_A_DISPATCH_S = 2e-6
 
 

@@ -1,6 +1,6 @@
 """Matches the arguments of a call to a model's inputs, and checks them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,19 +13,24 @@ from .errors import CallError
 class Binder:
     def __init__(self, inputs: Sequence[TensorSpec]) -> None:
         self._inputs = inputs
+        self._names = tuple(spec.name for spec in inputs)
         self._dtypes = [spec.dtype for spec in inputs]
         self._positions = {f"arg{i}": i for i in range(len(inputs))}
         self._positions |= {spec.name: i for i, spec in enumerate(inputs)}
 
     def bind(self, by_position: Sequence[Any], by_name: Mapping[str, Any]) -> list[Array]:
         """The arrays in the model's order, and of its types."""
-        values = by_position
-        if by_name or len(values) != len(self._inputs):
+        values = (*by_position, *by_name.values())
+        if len(values) != len(self._inputs) or not self.are_in_order(by_name):
             values = self._ordered(by_position, by_name)
         return [
             value if type(value) is np.ndarray and value.dtype is dtype else _converted(value, spec)
             for value, spec, dtype in zip(values, self._inputs, self._dtypes, strict=True)
         ]
+
+    def are_in_order(self, names: Collection[str]) -> bool:
+        """Whether they are those of the model's last inputs."""
+        return tuple(names) == self._names[len(self._names) - len(names) :]
 
     def check_shapes(self, arrays: Sequence[Array]) -> None:
         sizes: dict[str, tuple[int, str]] = {}

@@ -23,6 +23,8 @@ ResultKind = tuple[bool, np.dtype[Any] | None]
 _ALIGNMENT = 64
 # Finding an address and keeping its memory alive take longer than a copy of fewer bytes.
 LEAST_SHARED_BYTES = 16 * 2**10
+LEAST_LENT_BYTES, _FEW_RESULTS = 256 * 2**10, 4
+"""The same for one of a few results, as the code that lends it is then out of the caches."""
 _INPUT = -1
 _NIBBLES = frozenset(map(np.dtype, (ml_dtypes.int4, ml_dtypes.uint4)))
 _MEMORY = int(iree.MemoryType.DEVICE_LOCAL) | int(iree.MemoryType.HOST_VISIBLE)
@@ -32,12 +34,12 @@ _USAGE = int(iree.BufferUsage.DEFAULT) | int(iree.BufferUsage.MAPPING)
 class Transfer:
     """The buffers of one call. With `share`, the module works in the caller's own memory."""
 
-    __slots__ = ("_allocator", "_device", "_share", "_spans")
+    __slots__ = ("_allocator", "_device", "_share", "_shared")
 
     def __init__(self, device: Any, allocator: Any, share: bool) -> None:
         self._device, self._allocator, self._share = device, allocator, share
-        self._spans: list[tuple[int, int, int]] = []
-        """Of each array that is used in place: its start, its place among the results, its end."""
+        self._shared: list[Array] = []
+        """The inputs that are used in place."""
 
     def to_device(self, array: Array, unaligned: bool = False) -> Any:
         """A `HalBufferView`, which the array must outlive."""
@@ -45,15 +47,13 @@ class Transfer:
             pairs = stored_bytes(array)
             buffer = self._allocator.allocate_buffer_copy(_MEMORY, _USAGE, self._device, pairs)
             return iree.HalBufferView(buffer, array.shape, int(iree.HalElementType.INT_4))
-        element, flags = _element_type(array.dtype), array.flags
-        if not flags.c_contiguous:
-            array = np.ascontiguousarray(array)
-        elif array.nbytes >= LEAST_SHARED_BYTES and self._share and flags.writeable:
-            address = _address(np.frombuffer(array, np.uint8))
-            if address % (array.itemsize if unaligned else _ALIGNMENT) == 0:
-                self._spans.append((address, _INPUT, address + array.nbytes))
-                return shared_view(self._allocator, array)
-        return self._allocator.allocate_buffer_copy(_MEMORY, _USAGE, self._device, array, element)
+        may_share = array.nbytes >= LEAST_SHARED_BYTES and self._share and array.flags.carray
+        if may_share and (unaligned or _start(array) % _ALIGNMENT == 0):
+            self._shared.append(array)
+            return shared_view(self._allocator, array)
+        dense = array if array.flags.c_contiguous else np.ascontiguousarray(array)
+        element = _element_type(array.dtype)
+        return self._allocator.allocate_buffer_copy(_MEMORY, _USAGE, self._device, dense, element)
 
     def to_host(
         self, results: Any, kinds: Sequence[ResultKind], borrow: Callable[[], object | None]
@@ -63,7 +63,9 @@ class Transfer:
         A large one stays where it is, if `borrow` gives what keeps the device's memory alive.
         """
         arrays: list[Array] = []
+        spans: list[tuple[int, int, int]] = []
         loan, asked = None, not self._share
+        least = LEAST_SHARED_BYTES if len(kinds) > _FEW_RESULTS else LEAST_LENT_BYTES
         for i, (scalar, dtype) in enumerate(kinds):
             if scalar:
                 arrays.append(np.asarray(results.get_variant(i), dtype))
@@ -71,7 +73,7 @@ class Transfer:
             view = results.get_as_object(i, iree.HalBufferView)
             dtype = _dtype(view.element_type) if dtype is None else dtype
             shape, size = tuple(view.shape), view.byte_length
-            if size < LEAST_SHARED_BYTES or dtype in _NIBBLES:
+            if size < least or dtype in _NIBBLES:
                 arrays.append(_copy(view, shape, dtype))
                 continue
             if not asked:
@@ -82,15 +84,19 @@ class Transfer:
             memory = _Memory(view.map(), loan, shape, dtype)
             array = np.asarray(memory)
             arrays.append(array if array.dtype == dtype else array.view(dtype))
-            self._spans.append((memory.address, i, memory.address + size))
-        if loan is not None:
-            self._copy_overlapping(arrays)
+            spans.append((memory.address, i, memory.address + size))
+        if spans:
+            self._copy_overlapping(arrays, spans)
         return arrays
 
-    def _copy_overlapping(self, results: list[Array]) -> None:
-        """A model may return one value twice, a part of another result, or an input."""
+    def _copy_overlapping(self, results: list[Array], spans: list[tuple[int, int, int]]) -> None:
+        """A model may return one value twice, a part of another result, or an input.
+
+        A span is a result's start, its place among the results, and its end.
+        """
+        inputs = ((at := _start(x), _INPUT, at + x.nbytes) for x in self._shared)
         reach = 0
-        for start, position, end in sorted(self._spans):
+        for start, position, end in sorted([*spans, *inputs]):
             if start < reach and position != _INPUT:
                 results[position] = _aligned_copy(results[position])
             elif end > reach:
@@ -153,6 +159,10 @@ class _Memory(ProcessBound):
 
     def _close(self) -> None:
         self._mapping = None
+
+
+def _start(array: Array) -> int:
+    return _address(np.frombuffer(array, np.uint8))
 
 
 def _address(memory: Any) -> int:

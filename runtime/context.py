@@ -1,7 +1,6 @@
 """A module's function on one device: IREE's context, with the buffers of its calls."""
 
-from collections import deque
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Mapping, Sequence
 from typing import Any
 
 from .buffers import Array, ResultKind, Transfer, shared_view
@@ -40,8 +39,10 @@ class Context(ProcessBound):
             raise LoadError(f"it cannot run here: {cause(error)}") from None
         self._lender, self.allocator = lender, lender.allocator
 
-    def call(self, arrays: list[Array]) -> list[Array]:
-        return self._invoke(self._function, [None] * len(arrays), enumerate(arrays), self._results)
+    def call(self, arrays: Sequence[Array]) -> list[Array]:
+        return self._invoke(
+            self._function, [None] * len(arrays), [*enumerate(arrays)], self._results
+        )
 
     def call_in_place(self, arrays: Mapping[int, Array], residents: "Residents") -> list[Array]:
         """Calls a decoder's second entry point. It gives its results up to the caches' length."""
@@ -52,11 +53,11 @@ class Context(ProcessBound):
         self,
         function: Any,
         views: list[Any],
-        arrays: Iterable[tuple[int, Array]],
+        arrays: Collection[tuple[int, Array]],
         kinds: list[ResultKind],
     ) -> list[Array]:
         """`arrays` go to the positions that have no view yet."""
-        lender, arrays = self._lender, list(arrays)
+        lender = self._lender
         assert lender is not None
         transfer = Transfer(lender.device, self.allocator, self._share)
         arguments, results = iree.VmVariantList(len(views)), iree.VmVariantList(len(self._results))
@@ -65,9 +66,16 @@ class Context(ProcessBound):
                 views[i] = (
                     array if i in self._scalars else transfer.to_device(array, i in self._unaligned)
                 )
-            _fill(arguments, views, self._scalars)
-            with calling(self._options):
+            if self._scalars:
+                _push_with_scalars(arguments, views, self._scalars)
+            else:
+                for view in views:
+                    arguments.push_ref(view)
+            if self._options.threads == 1:
                 self._context.invoke(function, arguments, results)
+            else:
+                with calling(self._options):
+                    self._context.invoke(function, arguments, results)
             self._still_read.clear()
             return transfer.to_host(results, kinds, lender.loan)
         except (RuntimeError, ValueError, IndexError) as error:
@@ -77,6 +85,7 @@ class Context(ProcessBound):
             raise CallError(f"the model refused its inputs: {cause(error)}") from None
         finally:
             # A traceback would keep them, and their buffers must not outlive the device.
+            view = None
             views.clear()
             del arguments, results
 
@@ -86,11 +95,8 @@ class Context(ProcessBound):
             self._lender.give_back()
 
 
-def _fill(arguments: Any, views: list[Any], scalars: Container[int]) -> None:
+def _push_with_scalars(arguments: Any, views: list[Any], scalars: Container[int]) -> None:
     """A scalar's place among the views holds its array."""
-    if not scalars:
-        deque(map(arguments.push_ref, views), 0)
-        return
     for i, view in enumerate(views):
         if i not in scalars:
             arguments.push_ref(view)
@@ -108,7 +114,7 @@ class Residents(ProcessBound):
         self.context, self._arrays = context, arrays
         self.views: list[Any] = [None] * inputs
         for i, array in arrays.items():
-            self.views[i] = shared_view(context.allocator, array).ref
+            self.views[i] = shared_view(context.allocator, array)
 
     def _close(self) -> None:
         """The views must go before their memory and their device."""

@@ -2,10 +2,11 @@
 
 import io
 import mmap
+import operator
 import os
 import pickle
 import threading
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -29,7 +30,9 @@ _RECENT_SHAPES = 8
 # of no further use beside that, and so many calls do not fill the cache with those.
 _DECODER_CALLS_A_TRIM = 16
 
-Shapes = tuple[tuple[int, ...], ...]
+_FORM = operator.attrgetter("shape", "dtype", "__class__")
+Form = tuple[object, ...]
+"""The names that a call gives, and then the `_FORM` of each of its arrays."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,7 @@ class Model:
         self._binder = Binder(self.inputs)
         self._squeezed = [i for i, spec in enumerate(self.outputs) if spec.squeezed]
         self._stateful = interface.stateful
-        self._recent: dict[Shapes, Context] = {}
+        self._recent: dict[Form | None, Context] = {}
         self._calls_untrimmed = 0
         self._contexts = self._open_contexts()
         self._lock = threading.Lock()
@@ -111,12 +114,16 @@ class Model:
 
     def __call__(self, /, *by_position: Any, **by_name: Any) -> Any:
         """Raises `CallError` for a wrong name, type or shape."""
-        arrays = self._binder.bind(by_position, by_name)
         if self._process != os.getpid():
             self._move_to_this_process()
-        shapes = tuple([array.shape for array in arrays])
+        arrays = (*by_position, *by_name.values())
+        try:
+            form = (*by_name, *map(_FORM, arrays))
+        except AttributeError:
+            form = None
         with self._lock:
-            context = self._recent.get(shapes) or self._context_for_new(shapes, arrays)
+            if (context := self._recent.get(form)) is None:
+                arrays, context = self._bound(by_position, by_name)
             results = context.call(arrays)
         for position in self._squeezed:
             results[position] = results[position].squeeze()
@@ -183,14 +190,29 @@ class Model:
             self._lock = threading.Lock()
             self._process = os.getpid()
 
-    def _context_for_new(self, shapes: Shapes, arrays: list[Array]) -> Context:
-        """Shapes that recur skip this. After a long call Python's own code is out of the caches."""
+    def _bound(
+        self, by_position: Sequence[Any], by_name: Mapping[str, Any]
+    ) -> tuple[Sequence[Array], Context]:
+        """Checks a call. One that gives arrays in order, in a form that recurs, skips this.
+
+        Each line of Python costs up to a microsecond once a call has pushed it out of the caches.
+        """
+        arrays = self._binder.bind(by_position, by_name)
+        forms = tuple(map(_FORM, arrays))
+        if (context := self._recent.get(forms)) is None:
+            context = self._context_for_new(forms, arrays)
+        given = (*by_position, *by_name.values())
+        if self._binder.are_in_order(by_name) and all(map(operator.is_, arrays, given)):
+            self._recent[*by_name, *forms] = context
+        return arrays, context
+
+    def _context_for_new(self, form: Form, arrays: list[Array]) -> Context:
         self._binder.check_shapes(arrays)
         context = self._contexts[self.options.threads_for(array.size for array in arrays)]
         self._calls_untrimmed = (self._calls_untrimmed + 1) % _DECODER_CALLS_A_TRIM
         if self._interface.caches is None or not self._calls_untrimmed:
             context.allocator.trim()
-        if len(self._recent) == _RECENT_SHAPES:
+        if len(self._recent) >= 2 * _RECENT_SHAPES:
             self._recent.clear()
-        self._recent[shapes] = context
+        self._recent[form] = context
         return context

@@ -14,12 +14,12 @@ import pytest
 from tests.support.samples import normal
 from tiletune.compiler.iree.compiler import compile_file
 from tiletune.runtime import CallError, LoadError, Options, load, processor
-from tiletune.runtime.buffers import LEAST_SHARED_BYTES
+from tiletune.runtime.buffers import LEAST_LENT_BYTES
 from tiletune.runtime.device import calling
 from tiletune.tuner.api import Tuner, model_file
 
 ROWS = "tensor<?x16xf32>"
-SHARED_ROWS = LEAST_SHARED_BYTES // 64
+SHARED_ROWS = LEAST_LENT_BYTES // 64
 """From so many on, an array is used in place."""
 SOURCE = f"""
 func.func @main(%left: {ROWS}, // the first %term: of the sum

@@ -33,7 +33,8 @@ class Walk:
 
     def __init__(self, stepper: Stepper, rounds_inputs: bool, feed: dict[str, Array]) -> None:
         self._stepper, self._rounds_inputs, self._feed = stepper, rounds_inputs, feed
-        self._tensors, self._makers = Tensors(), dict[Key, tuple[int, NodeRun]]()
+        self._tensors = Tensors(rounds_inputs=rounds_inputs)
+        self._makers = dict[Key, tuple[int, NodeRun]]()
         self._varying = {(0, name) for name in feed}
 
     def first_fault(

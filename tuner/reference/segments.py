@@ -16,7 +16,7 @@ import numpy as np
 from ...runtime.buffers import Array
 from .closeness import OF_LAYERS, typical_size, widened, wrong_elements
 from .engines import NotComputed, Rejected
-from .stepping import Key, NodeRun, Stepper
+from .stepping import BYTE_STEPS, Key, NodeRun, Stepper
 
 _SHAKE = {"float64": 1e-12, "float32": 5e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 """As a share of a value."""
@@ -34,7 +34,6 @@ _DEPARTURES = frozenset(
 )
 """ONNX Runtime is known to depart from the specification in some uses of these."""
 _ROUNDED_PRODUCTS = ("MatMulNBits", "MatMul", "Gemm")
-_BYTE_STEPS = 127
 _MARGIN, _DEVIATIONS = 1.5, 6
 
 
@@ -100,7 +99,7 @@ class Segment:
         if not (self.rounds_inputs and is_weighted):
             return {}
         x: Array = values[reads[0]]
-        step_size = np.abs(x).max(-1, keepdims=True, initial=0) / _BYTE_STEPS
+        step_size = np.abs(x).max(-1, keepdims=True, initial=0) / BYTE_STEPS
         moved = x + sign * step_size * random.uniform(-0.5, 0.5, x.shape)
         return {reads[0]: np.asarray(moved, x.dtype)}
 

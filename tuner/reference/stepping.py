@@ -6,7 +6,7 @@ So it can put our noise in the place of a random operator's, and our values betw
 from collections import ChainMap
 from collections.abc import Collection, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from .messages import OnnxFile
 
 Key = tuple[int, str]
 """A tensor: the number of its graph in the order of entry, and its name there."""
+BYTE_STEPS, _LONGEST_RUN = 127, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,8 @@ class Tensors:
     live: dict[Key, Any] = field(default_factory=dict[Key, Any])
     """Results that a later node reads."""
     graphs: int = 0
+    rounds_inputs: bool = False
+    """Whether a MatMulNBits takes its input rounded to bytes, as our module's does."""
 
     @property
     def all(self) -> ChainMap[Key, Any]:
@@ -153,8 +156,23 @@ class Stepper:
             yield self._run(NodeRun(copy, (inner[given.name],), {}, (result,)), tensors)
 
     def _run(self, step: NodeRun, tensors: Tensors) -> NodeRun:
-        tensors.live |= self.results(step, tensors.all)
+        values = tensors.all
+        if tensors.rounds_inputs and step.node.op_type == "MatMulNBits":
+            block = next(x.i for x in step.node.attribute if x.name == "block_size")
+            key = step.reads[0]
+            values = values.new_child({key: _as_bytes(values[key], gcd(block, _LONGEST_RUN))})
+        tensors.live |= self.results(step, values)
         return step
+
+
+def _as_bytes(x: Array, length: int) -> Array:
+    """Each run along the last axis, in whole steps of a share of its largest magnitude."""
+    padded = np.pad(x.astype(np.float32), [*[(0, 0)] * (x.ndim - 1), (0, -x.shape[-1] % length)])
+    runs = padded.reshape(-1, length)
+    largest = np.abs(runs).max(-1, keepdims=True).clip(np.float32(1e-30))
+    with np.errstate(all="ignore"):
+        rounded = np.rint(runs.astype(np.float64) * (BYTE_STEPS / largest)) * largest / BYTE_STEPS
+    return rounded.reshape(padded.shape)[..., : x.shape[-1]].astype(x.dtype)
 
 
 def _inner_uses(node: Any) -> list[str]:

@@ -25,7 +25,9 @@ _DYNAMIC_SIZE = "iree_tensor_ext.dispatch.workload.ordinal"
 _MULTIPLY_ADDS_PER_S = 30e9
 _OTHER_ITERATIONS_PER_S = 2e9
 _DOUBT_S = 100e-6
-"""What threads must save on top, since a short call's estimate is the least certain."""
+"""What threads must save on top where sizes are dynamic, as the estimate is then scaled."""
+_FEW_DISPATCHES = 16
+"""With so few, a worker that polls for the next one only keeps the caller from its core."""
 
 
 @dataclass(frozen=True)
@@ -61,16 +63,19 @@ def estimated_runtime(builds: Builds, applied: Applied) -> RuntimeOptions:
 
     def gain(case: Case) -> ThreadGain:
         alone = sum(call.fixed + call.each_unit * case.scale for call in calls)
-        threaded = alone / threads + cost_of_threads(len(calls)) + _DOUBT_S
+        threaded = alone / threads + cost_of_threads(len(calls)) + _DOUBT_S * bool(sizes.names)
         return ThreadGain.of(case.elements, alone, threaded, len(calls))
 
     cases = sorted((*sizes.cases, *sizes.other_cases), key=lambda case: case.scale) or [Case()]
     smallest, largest = gain(cases[0]), gain(cases[-1])
+    shared = RuntimeOptions(threads=threads)
+    if len(calls) < _FEW_DISPATCHES:
+        shared = RuntimeOptions(threads=threads, worker_spin_us=0, caller_yields=False)
     if smallest.seconds > 0:
-        return RuntimeOptions(threads=threads)
+        return shared
     if largest.seconds <= smallest.seconds:
         return RuntimeOptions(threads=1)
-    return RuntimeOptions(threads=threads, one_thread_elements=break_even(smallest, largest))
+    return shared.model_copy(update={"one_thread_elements": break_even(smallest, largest)})
 
 
 def _has_unknown_sizes(signature: Signature | None, body: Operation, sizes: DynamicSizes) -> bool:

@@ -40,6 +40,7 @@ _LEAST_MAGNITUDE = 1e-30
 # Adding this leaves the nearest whole number in the low bits of an f32.
 _ROUNDER = 1.5 * 2**23
 _PREFETCHED_BYTES = 4096
+_CACHED_WORDS = 2**15
 
 
 def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
@@ -69,10 +70,12 @@ def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Proces
 
 def _in_step_order(words: NDArray[Any]) -> NDArray[Any]:
     """A word's eight codes in the order 0 4 1 5 2 6 3 7, by two exchanges of its middle parts."""
-    for shift, part in ((8, 0x0000FF00), (4, 0x00F000F0)):
-        differing = (words ^ words >> shift) & part
-        words = words ^ differing ^ differing << shift
-    return words
+    ordered = np.array(words)
+    for piece in np.array_split(ordered.reshape(-1), ordered.size // _CACHED_WORDS + 1):
+        for shift, part in ((8, 0x0000FF00), (4, 0x00F000F0)):
+            differing = (piece ^ piece >> shift) & part
+            piece[:] ^= differing ^ differing << shift
+    return ordered
 
 
 class _Rounded:
