@@ -15,6 +15,7 @@ from ..models.kernels.processor import Processor
 from ..models.typical import DynamicSizes
 from .graph.layers import Graph
 from .graph.verifying import verify
+from .passes.concatenating import write_into_concatenations
 from .passes.conditions import use_conditions
 from .passes.data_checks import defer_data_checks
 from .passes.halves import select_halves
@@ -60,6 +61,7 @@ def lowered(
                 narrow_weights,
                 select_halves,
                 partial(select_kernels, selection=selection),
+                write_into_concatenations,
                 separate_rooms,
                 partial(share_tied_weights, processor=processor),
             ]

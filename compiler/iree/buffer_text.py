@@ -40,7 +40,9 @@ class BufferWriter(HostWriter):
         for value, view in zip(graph.inputs, views, strict=True):
             require_view(self.text, view, value.name or "", *self._layout(value))
             self._buffers[value] = buffer_of(self.text, view)
-        written = {x.result for x in graph.layers if isinstance(x, KernelCall) and x.into}
+        written = {
+            x.result for x in graph.layers if isinstance(x, KernelCall) and x.into in graph.inputs
+        }
         return [
             view_of(self.text, buffer, self.sizes.index(_bytes(value)), *self._layout(value))
             for value, buffer in zip(graph.outputs, self._write(graph), strict=True)

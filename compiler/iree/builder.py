@@ -173,6 +173,10 @@ class MlirBuilder:
     def zeros(self, shape: Sequence[int], element: str) -> MlirValue:
         return self.named("linalg.fill", [self._zero(element)], self.empty(shape, element))
 
+    def splat_zeros(self, shape: Sequence[int], element: str) -> MlirValue:
+        """The same by a fill command, which takes no dispatch."""
+        return self.emit(shape, element, f"flow.tensor.splat {self._zero(element).name} : $type")
+
     def transpose(self, x: MlirValue, order: Sequence[int]) -> MlirValue:
         dims = [x.dim(axis) for axis in order if x.shape[axis] < 0]
         empty = self.empty([x.shape[axis] for axis in order], x.element, dims)

@@ -21,8 +21,7 @@ class Counters:
     def take(self, build: MlirBuilder, size: int) -> tuple[MlirValue, MlirValue]:
         """The next dispatch's number, and the buffer of so many bytes that it must `hand_on`."""
         if self._buffer is None or self._buffer.shape != (size,):
-            zero = build.number("i8", "arith.constant 0 : i8")
-            self._buffer = build.emit((size,), "i8", f"flow.tensor.splat {zero.name} : $type")
+            self._buffer = build.splat_zeros((size,), "i8")
         self._dispatches += 1
         return build.number("i32", f"arith.constant {self._dispatches} : i32"), self._buffer
 

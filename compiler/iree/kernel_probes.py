@@ -7,7 +7,7 @@ from math import sqrt
 import numpy as np
 
 from ...models.elements import ElementType, is_float
-from ...models.kernels.description import Tensors
+from ...models.kernels.description import RESULT_PROGRAM, Tensors
 from ...models.kernels.families import Kernel
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme
@@ -68,10 +68,13 @@ def _function(
     sizes = {x.argument: x.typical for x in kernel.run_time_sizes}
     numbers = [build.index(f"arith.constant {sizes[x]} : index") for x in built.sizes]
     results, counters = [MlirValue("", (x.count,), x.element) for x in kernel.results], Counters()
+    program = kernel.programs.get(RESULT_PROGRAM)
+    if is_part := bool(program and program.part):  # It leaves the other parts as they are.
+        results = [build.splat_zeros(x.shape, x.element) for x in results]
     for repeat in range(times):
         inputs = [taken.get(x) or build.blob(arrays[x], repeat) for x in built.inputs]
         # Writing over the last result makes each call wait for the one before it.
-        results = dispatch(build, built, inputs, numbers, results, repeat > 0, counters)
+        results = dispatch(build, built, inputs, numbers, results, is_part or repeat > 0, counters)
     return build.function(name, list(taken.values()), results, public=True)
 
 

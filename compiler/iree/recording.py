@@ -98,7 +98,7 @@ class _Recording:
             tenants += [
                 Tenant(x, step, last.get(x, step), x.count * width(kind.element), kind.bytes)
                 for x, kind in zip(call.results, call.kernel.results, strict=True)
-                if self._origin(x) not in self._buffers
+                if self._origin(x) is x and x not in self._buffers
             ]
             if scratch := built.scratch_bytes:
                 tenants.append(Tenant((SCRATCH, step), step, step, scratch, scratch))

@@ -159,7 +159,8 @@ class TensorWriter(HostWriter):
         if call.into:
             home = [self.stored(call.into)]
             [result] = dispatch(self.text, built, inputs, sizes, home, True, self._counters)
-            self._homes[result.name] = self._buffers[call.into]
+            if call.into in self._buffers:
+                self._homes[result.name] = self._buffers[call.into]
             return [result]
         results = [self.typed((x.count,), signless(x.type)) for x in call.results]
         return dispatch(self.text, built, inputs, sizes, results, counters=self._counters)

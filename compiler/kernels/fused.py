@@ -7,7 +7,7 @@ from math import inf
 from ...models.elements import ElementType, is_float, width
 from ...models.kernels.program import FusedProgram, FusedStep
 from . import functions
-from .code import Code, Index, Pointer, Register, digits, flat
+from .code import Code, Index, Pointer, Register, digits, flat, size_product
 
 Known = dict[int, Register]
 """The values of steps, by position."""
@@ -42,14 +42,15 @@ class Fused:
         [result] = self.program.results
         position = [*self._position_of(row), column]
         value = self.evaluate([result], position, lanes, self.given(sums))[result]
-        self.result(0).at(row * self.sizes[-1] + column).store(value.broadcast(lanes))
+        self.result_at(row, column).store(value.broadcast(lanes))
 
     def prefetch(self, row: Index, column: Index, columns: int) -> None:
         """Asks for what `store` will touch there, of all that is as large as the result."""
         program, whole = self.program, tuple(range(len(self.sizes)))
         reads = (x for x in program.steps if x.op == "read")
         large = [self._operand(x) for x in reads if program.operands[x.number].layout == whole]
-        for start in (self.result(0), *large):
+        self.result_at(row, column).prefetch(columns)
+        for start in large:
             start.at(row * self.sizes[-1] + column).prefetch(columns)
 
     def prefetch_operands(self, position: Sequence[Index], lanes: int) -> None:
@@ -62,6 +63,14 @@ class Fused:
     def result(self, number: int) -> Pointer:
         element = self.program.steps[self.program.results[number]].type
         return self.code.output(f"result{number}", element)
+
+    def result_at(self, row: Index, column: Index, number: int = 0) -> Pointer:
+        """An element of a result that varies along the last loop."""
+        if (part := self.program.part) is None:
+            return self.result(number).at(row * self.sizes[-1] + column)
+        rows = size_product(self.sizes[part.loop : -1])
+        outer, inner = (row, 0) if rows == 1 else (row // rows, row % rows)
+        return self.result(0).at(outer * part.total + inner * self.sizes[-1] + column + part.start)
 
     def given(self, sums: Mapping[str, Register]) -> Known:
         return {i: sums[step.op] for i, step in enumerate(self.program.steps) if step.op in sums}

@@ -155,7 +155,7 @@ class KernelDescription(Record):
     def result_bytes(self) -> int:
         """Its results, and what the program that gives them reads."""
         program = self.programs.get(RESULT_PROGRAM)
-        return sum(x.bytes for x in (*self.results, *(_operands_of(program) if program else ())))
+        return program.memory_bytes if program else sum(x.bytes for x in self.results)
 
     @property
     def memory_bytes(self) -> int:
@@ -171,6 +171,10 @@ class KernelDescription(Record):
 
 
 def results_of(program: FusedProgram) -> tuple[KernelTensor, ...]:
+    """For a part of a concatenation, the whole."""
+    if part := program.part:
+        element = program.steps[program.results[0]].type
+        return (KernelTensor((*program.loops[: part.loop], part.total), element),)
     return tuple(
         KernelTensor(program.result_extents(x), program.steps[x].type) for x in program.results
     )

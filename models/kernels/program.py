@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Field, model_validator
 
 from ..elements import ElementType, width
-from ..values import Record
+from ..values import Record, is_none
 
 MAX_LOOPS = 12
 MAX_OPERANDS = 16
@@ -95,6 +95,14 @@ class FusedStep(Record):
     number: int = Field(default=0, ge=-(2**63), lt=2**63)
 
 
+class ResultPart(Record):
+    """Where a result lies in a concatenation. The loops from `loop` on fill a part of each row."""
+
+    loop: int = Field(ge=0, lt=MAX_LOOPS)
+    start: int = Field(ge=0, le=2**31, description="The part's first column.")
+    total: Count = Field(description="The columns of all parts.")
+
+
 class FusedProgram(Record):
     """Steps that are evaluated at each point of some loops. Vectors run along the last loop."""
 
@@ -105,6 +113,7 @@ class FusedProgram(Record):
     sizes: tuple[RunTimeSize, ...] = Field(
         default=(), max_length=MAX_OPERANDS, exclude_if=not_, description="Those that steps use."
     )
+    part: ResultPart | None = Field(default=None, exclude_if=is_none)
 
     @cached_property
     def varies(self) -> tuple[frozenset[int], ...]:
@@ -188,4 +197,12 @@ class FusedProgram(Record):
             raise ValueError("an operand's layout names a loop that does not exist")
         if any(result >= len(self.steps) for result in self.results):
             raise ValueError("a result names a step that does not exist")
+        if self.part and not self._fits(self.part):
+            raise ValueError("the result is no part of such a concatenation")
         return self
+
+    def _fits(self, part: ResultPart) -> bool:
+        inner, [result, *others] = self.loops[part.loop :], self.results
+        is_fixed = bool(inner) and all(isinstance(x, int) for x in inner)
+        is_within = is_fixed and part.start + typical(*inner) <= part.total
+        return is_within and not others and self.is_vector(result)

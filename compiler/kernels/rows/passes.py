@@ -59,7 +59,7 @@ class _RowPasses:
         def terms_at(column: Index, lanes: int) -> list[Register]:
             values = self._evaluate(terms, column, lanes)
             if saving is not None:
-                self._fused.result(0).at(self._offset(column)).store(values[saving])
+                self._fused.result_at(self._row, column).store(values[saving])
             return [values[term] for term in terms]
 
         kinds, code = [_kind(self._program, x) for x in reductions], self._fused.code
@@ -71,20 +71,19 @@ class _RowPasses:
     def write_results(self) -> None:
         self._evaluate_scalars(list(self._program.results))
         for number, result in enumerate(self._program.results):
-            output = self._fused.result(number)
             if not self._program.is_vector(result):
-                output.at(self._row).store(self._scalars[result])
+                self._fused.result(number).at(self._row).store(self._scalars[result])
                 continue
             for column, lanes in vectors(self._fused.code, self._columns, self._lanes):
                 value = self._evaluate([result], column, lanes)[result]
-                output.at(self._offset(column)).store(value)
+                self._fused.result_at(self._row, column, number).store(value)
 
     def _evaluate(self, steps: list[int], column: Index, lanes: int) -> Known:
         if self._ahead and self._passes_done == 1:
             self._fused.prefetch(self._row + self._ahead, column, lanes)
         known = dict(self._scalars)
         if self._saved is not None:
-            known[self._saved] = self._fused.result(0).at(self._offset(column)).load(lanes)
+            known[self._saved] = self._fused.result_at(self._row, column).load(lanes)
         return self._fused.evaluate(steps, [*self._position, column], lanes, known)
 
     def _evaluate_scalars(self, users: list[int]) -> None:
@@ -101,9 +100,6 @@ class _RowPasses:
         exponentials = (x for x in sorted(twice) if "exp" in program.steps[x].op)
         fitting = (x for x in exponentials if program.steps[x].type == program.steps[result].type)
         return next(filter(program.is_vector, fitting), None)
-
-    def _offset(self, column: Index) -> Index:
-        return self._row * self._columns + column
 
 
 def _kind(program: FusedProgram, reduction: int) -> str:
