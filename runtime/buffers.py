@@ -7,11 +7,10 @@ from functools import cache
 from math import prod
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from .device import iree
+from .bindings import element_type, holds_nibbles, iree
 from .errors import CallError
 from .forks import ProcessBound
 
@@ -26,7 +25,6 @@ LEAST_SHARED_BYTES = 16 * 2**10
 LEAST_LENT_BYTES, _FEW_RESULTS = 256 * 2**10, 4
 """The same for one of a few results, as the code that lends it is then out of the caches."""
 _INPUT = -1
-_NIBBLES = frozenset(map(np.dtype, (ml_dtypes.int4, ml_dtypes.uint4)))
 _MEMORY = int(iree.MemoryType.DEVICE_LOCAL) | int(iree.MemoryType.HOST_VISIBLE)
 _USAGE = int(iree.BufferUsage.DEFAULT) | int(iree.BufferUsage.MAPPING)
 
@@ -43,7 +41,7 @@ class Transfer:
 
     def to_device(self, array: Array, unaligned: bool = False) -> Any:
         """A `HalBufferView`, which the array must outlive."""
-        if array.dtype in _NIBBLES:
+        if holds_nibbles(array.dtype):
             pairs = stored_bytes(array)
             buffer = self._allocator.allocate_buffer_copy(_MEMORY, _USAGE, self._device, pairs)
             return iree.HalBufferView(buffer, array.shape, int(iree.HalElementType.INT_4))
@@ -73,7 +71,7 @@ class Transfer:
             view = results.get_as_object(i, iree.HalBufferView)
             dtype = _dtype(view.element_type) if dtype is None else dtype
             shape, size = tuple(view.shape), view.byte_length
-            if size < least or dtype in _NIBBLES:
+            if size < least or holds_nibbles(dtype):
                 arrays.append(_copy(view, shape, dtype))
                 continue
             if not asked:
@@ -106,7 +104,7 @@ class Transfer:
 def _copy(view: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     if 0 in shape:
         return np.empty(shape, dtype)
-    if dtype in _NIBBLES:
+    if holds_nibbles(dtype):
         pairs = np.frombuffer(view.get_buffer().map(), np.uint8)
         codes = np.stack([pairs & 15, pairs >> 4], axis=-1).ravel()
         return codes[: prod(shape)].reshape(shape).view(dtype)
@@ -134,7 +132,7 @@ def shared_view(allocator: Any, array: Array) -> Any:
 def stored_bytes(array: Array) -> Array:
     """An array as IREE stores it. That has two 4-bit integers in a byte, where NumPy has one."""
     stored = array.ravel().view(np.uint8)
-    if array.dtype not in _NIBBLES:
+    if not holds_nibbles(array.dtype):
         return stored
     codes = np.pad(stored & 15, (0, array.size % 2))
     return codes[::2] | codes[1::2] << 4
@@ -172,10 +170,10 @@ def _address(memory: Any) -> int:
 
 @cache
 def _element_type(dtype: np.dtype[Any]) -> int:
-    element = iree.dtypes.map_dtype_to_hal_element_type(dtype)
+    element = element_type(dtype)
     if element is None:
         raise CallError(f"IREE takes no array of {dtype}")
-    return int(element)
+    return element
 
 
 @cache

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Container, Mapping, Sequence
 from typing import Any
 
+from .bindings import iree
 from .buffers import Array, ResultKind, Transfer, shared_view
 from .description import IN_PLACE
-from .device import Options, calling, iree
+from .device import Options, calling
 from .errors import CallError, LoadError
 from .forks import ProcessBound
 from .lending import Lender

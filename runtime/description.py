@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from .bindings import dtype_named
 from .device import Options
 
 INTERFACE = "tiletune.interface"
@@ -49,7 +50,7 @@ class TensorSpec:
     @property
     def dtype(self) -> np.dtype[Any] | None:
         name = _NUMPY_NAMES.get(self.element or "")
-        return np.dtype(name) if name else None
+        return dtype_named(name) if name else None
 
     def __str__(self) -> str:
         if self.shape is None:

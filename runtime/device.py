@@ -1,6 +1,5 @@
 """Opens IREE's CPU device with given options, and schedules the thread that calls it."""
 
-import importlib
 import operator
 import os
 import sys
@@ -12,10 +11,9 @@ from typing import Any, Literal
 import numpy as np
 
 from . import workers
+from .bindings import iree
 from .flags import flags_set
 from .forks import opening
-
-iree: Any = importlib.import_module("iree.runtime")
 
 # IREE's cache serves only buffers of the very size asked for, so sizes that vary would fill an
 # unbounded one. This one keeps up to 64 free buffers, while all buffers take under 1 GiB.
@@ -86,7 +84,7 @@ def _worker_flags(options: Options) -> list[str]:
 
 
 def _driver(name: str) -> Any:
-    return iree._binding.create_hal_driver(name)
+    return iree.create_hal_driver(name)
 
 
 def _task_driver(options: Options) -> Any:

@@ -1,14 +1,12 @@
 """Sets IREE's process-wide flags for a moment. The host program may have set them too."""
 
 import ctypes
-import importlib
 import sys
 from collections.abc import Generator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
 
-_flags: Any = importlib.import_module("iree.runtime.flags")
+from .bindings import iree
 
 
 @contextmanager
@@ -16,11 +14,11 @@ def flags_set(*flags: str) -> Generator[None]:
     """Each is `--name=value`, and has its earlier value afterwards. One thread at a time."""
     earlier = current_flags()
     try:
-        _flags.parse_flags(*flags)
+        iree.parse_flags(*flags)
         yield
     finally:
         names = {flag.partition("=")[0] for flag in flags}
-        _flags.parse_flags(*(f"{name}={earlier[name]}" for name in names if name in earlier))
+        iree.parse_flags(*(f"{name}={earlier[name]}" for name in names if name in earlier))
 
 
 def current_flags() -> dict[str, str]:
@@ -49,7 +47,7 @@ class _HelpStream:
         real = self._stdout.value
         try:
             self._stdout.value = self._stream.value
-            _flags.parse_flags("--help")
+            iree.parse_flags("--help")
         finally:
             self._stdout.value = real
         self._libc.fflush(self._stream)

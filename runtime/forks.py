@@ -1,13 +1,11 @@
 """What a forked child needs, since it inherits IREE's objects but not their threads."""
 
 import ctypes
-import importlib
 import os
 import sys
 import threading
-from typing import Any
 
-_binding: Any = importlib.import_module("iree.runtime._binding")
+from .bindings import iree
 
 opening = threading.RLock()
 """Held while a device is opened. A fork waits for it, so no child inherits half a device."""
@@ -29,7 +27,7 @@ class ProcessBound:
     # Python may empty this module before the last of these objects goes.
     _getpid = staticmethod(os.getpid)
     _keep_forever = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
-    _silence_leak_warnings = staticmethod(_binding.disable_leak_checker)
+    _silence_leak_warnings = staticmethod(iree.disable_leak_checker)
 
     def __init__(self) -> None:
         self.process = os.getpid()

@@ -11,7 +11,8 @@ import weakref
 from typing import Any
 
 from . import workers
-from .device import Options, iree, open_device
+from .bindings import iree
+from .device import Options, open_device
 from .forks import ProcessBound, opening
 
 MOST_LENDERS = 4

@@ -14,11 +14,12 @@ from typing import Any
 
 from . import processor, topology
 from .arguments import Binder
+from .bindings import iree
 from .buffers import Array
 from .context import Context
 from .decoder import Decoder
 from .description import BuildInfo, TensorSpec
-from .device import Options, iree
+from .device import Options
 from .errors import CallError, LoadError
 from .forks import opening
 from .module_file import build_of, entry_point, interface_of, open_module, read_contents, read_file

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .bindings import iree
 from .description import BUILD, IN_PLACE, INTERFACE, BuildInfo, Interface, TensorSpec
-from .device import iree
 from .errors import LoadError
 from .forks import opening
 

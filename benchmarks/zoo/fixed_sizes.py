@@ -12,7 +12,6 @@ from statistics import median
 from benchmarks.tables import print_machine, print_table
 from benchmarks.zoo import measuring
 from benchmarks.zoo.catalog import MODELS
-from tiletune.models.size_names import size_name
 from tiletune.runtime import load
 from tiletune.tuner.measuring import race
 
@@ -23,12 +22,7 @@ def row(name, threads, options):
     model = MODELS[name]
     dynamic = load(measuring.built(name, model.path(), threads, options.keep))
     sample = [x for x in model.samples(model.path()) if x.role == "size"][options.size]
-    dims = {
-        f"--dim={size_name(x.name, axis, size)}={sample.feed[x.name].shape[axis]}"
-        for x in dynamic.inputs
-        for axis, size in enumerate(x.shape)
-        if not isinstance(size, int)
-    }
+    dims = [f"--dim={x}={size}" for x, size in measuring.sizes_of(dynamic.inputs, sample).items()]
     with tempfile.TemporaryDirectory() as folder:
         fixed = Path(folder) / "fixed.vmfb"
         if error := measuring.compile_model(model.path(), fixed, threads, *dims, "--no-check").get(

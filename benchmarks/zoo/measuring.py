@@ -14,6 +14,7 @@ import onnx
 from benchmarks.onnx_reference import reference
 from benchmarks.zoo.catalog import MODELS
 from benchmarks.zoo.origins import CACHE
+from tiletune.models.size_names import size_name
 from tiletune.runtime import CallError, load
 from tiletune.system.machine_lock import machine_lock
 from tiletune.tuner.measuring import onnx_runtime, race
@@ -40,6 +41,16 @@ def measure(name, threads, options):
 
 def thread_counts(text):
     return [int(word) for word in text.split(",")]
+
+
+def sizes_of(inputs, sample):
+    """The sample's value of each dynamic size, by the name that `--dim` takes."""
+    return {
+        size_name(x.name, axis, size): sample.feed[x.name].shape[axis]
+        for x in inputs
+        for axis, size in enumerate(x.shape)
+        if not isinstance(size, int)
+    }
 
 
 def built(name, path, threads, keep):
@@ -85,9 +96,9 @@ def compared(model, module, samples):
         if sample.role == "invalid":
             yield row | {"right": False}
             continue
-        error = _difference(model, results, theirs.run(None, sample.feed))
+        error = difference_of(model, results, theirs.run(None, sample.feed))
         if error is not None and error > model.tolerance:
-            error = min(error, _difference(model, results, plain()(sample.feed)) or error)
+            error = min(error, difference_of(model, results, plain()(sample.feed)) or error)
         yield row | {"right": error is not None and error <= model.tolerance, "difference": error}
 
 
@@ -122,7 +133,7 @@ def raced(model, module, samples, threads, seconds):
         yield {"seconds": median(own), "speedups": ratios}
 
 
-def _difference(model, results, expected):
+def difference_of(model, results, expected):
     if model.by_spectrogram:
         results, expected = (list(map(_spectrogram, x)) for x in (results, expected))
     return race.difference(results, expected).relative

@@ -58,7 +58,7 @@ def kernel_name(kernel: Kernel) -> str:
 def executable(
     kernel: Kernel, scheme: KernelScheme, processor: Processor, by_table: bool = False
 ) -> Executable:
-    code = Code(scheme.workgroups, processor.threads)
+    code = Code(scheme.workgroups, processor)
     family_of(kernel).generate(code, kernel, scheme, processor)
     name, sizes = kernel_name(kernel), sorted(code.sizes)
     outputs = [f"result{number}" for number in range(len(kernel.results))]

@@ -21,6 +21,10 @@ def allocated(text: MlirBuilder, length: str) -> str:
     )
 
 
+def length_of(text: MlirBuilder, buffer: str) -> str:
+    return text.index(f"hal.buffer.length<{buffer} : {BUFFER}> : index")
+
+
 def part_of(text: MlirBuilder, buffer: str, start: str, length: str) -> str:
     return text.index(f"hal.buffer.subspan<{buffer} : {BUFFER}>[{start}, {length}] : {BUFFER}")
 

@@ -118,8 +118,15 @@ class HostWriter:
         self.sizes.symbols[symbol] = self.text.index(f"util.optimization_barrier {size} : index")
 
     def _count(self, symbol: str) -> None:
-        emit, name = self.text.index, self.parts.variable("runs", "= 0 : i64")
-        runs, one = emit(f"util.global.load {name} : i64"), emit("arith.constant 1 : i64")
-        more = emit(f"arith.addi {runs}, {one} : i64")
+        """Each count starts from a number of its own.
+
+        IREE joins globals that start alike, if it sees no other stores. It sees none in a branch.
+        """
+        emit, first = self.text.index, len(self.parts.declarations)
+        name = self.parts.variable("runs", f"= {first} : i64")
+        count, one = emit(f"util.global.load {name} : i64"), emit("arith.constant 1 : i64")
+        more = emit(f"arith.addi {count}, {one} : i64")
         self.text.line(f"util.global.store {more}, {name} : i64")
-        self._define(symbol, runs)
+        self._define(
+            symbol, emit(f"arith.subi {count}, {emit(f'arith.constant {first} : i64')} : i64")
+        )

@@ -18,9 +18,9 @@ from ...models.elements import width
 from ...models.kernels.processor import CACHE_LINE
 from ..graph.layers import KernelCall
 from ..graph.values import Value
-from .builder import MlirValue
+from .builder import MlirBuilder, MlirValue
 from .executables import NO_PLACE, SCRATCH, TABLE_WORD, Executable, executable
-from .hal_text import BUFFER, allocated, wait_for
+from .hal_text import BUFFER, allocated, length_of, wait_for
 from .host_text import HostWriter
 from .slots import Tenant, slots_for
 
@@ -107,21 +107,20 @@ class _Recording:
     def _workspace(self, needed: str) -> str:
         """It outlasts the call, since faulting in new pages can take longer than the kernels."""
         text, index, op = self._text, self._index, self._op
-        kept, length = self._parts.variable("workspace", f": {BUFFER}"), "= 0 : index"
-        length = self._parts.variable("workspace_bytes", length)
-        have = text.index(f"util.global.load {length} : index")
+        kept = self._parts.variable("workspace", f": {BUFFER}")
+        old, none = (
+            text.index(f"util.global.load {kept} : {BUFFER}"),
+            text.index(f"util.null : {BUFFER}"),
+        )
+        is_first = text.index(f"util.cmp.eq {old}, {none} : {BUFFER}")
+        zero = index(0)
+        have = _either(text, is_first, "index", lambda: zero, lambda: length_of(text, old))
         most = op("addi", op("muli", needed, index(_SPARE_FACTOR)), index(_SPARE_BYTES))
         is_short, is_long = op("cmpi slt,", have, needed), op("cmpi sgt,", have, most)
         unfit = text.index(f"arith.ori {is_short}, {is_long} : i1")
-        old = text.index(f"util.global.load {kept} : {BUFFER}")
         wanted = op("addi", needed, op("divsi", needed, index(_GROWTH_DIVISOR)))
-        with text.nested() as lines:
-            text.line(f"scf.yield {allocated(text, wanted)} : {BUFFER}")
-        otherwise = f"}} else {{ scf.yield {old} : {BUFFER} }}"
-        buffer = text.index("\n".join([f"scf.if {unfit} -> {BUFFER} {{", *lines, otherwise]))
-        now = text.index(f"arith.select {unfit}, {wanted}, {have} : index")
+        buffer = _either(text, unfit, BUFFER, lambda: allocated(text, wanted), lambda: old)
         text.line(f"util.global.store {buffer}, {kept} : {BUFFER}")
-        text.line(f"util.global.store {now}, {length} : index")
         return buffer
 
     def _fill(self, buffer: str, numbers: Sequence[str]) -> None:
@@ -192,6 +191,16 @@ class _Recording:
 
     def _op(self, name: str, a: str, b: str) -> str:
         return self._text.index(f"arith.{name} {a}, {b} : index")
+
+
+def _either(text: MlirBuilder, condition: str, kind: str, *sides: Callable[[], str]) -> str:
+    """The result of the first side where the condition holds, and else of the second."""
+    bodies: list[str] = []
+    for side in sides:
+        with text.nested() as lines:
+            text.line(f"scf.yield {side()} : {kind}")
+        bodies.append("\n".join(lines))
+    return text.index(f"scf.if {condition} -> {kind} {{\n{bodies[0]}\n}} else {{\n{bodies[1]}\n}}")
 
 
 def _as_byte(buffer: str) -> str:

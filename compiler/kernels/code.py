@@ -8,12 +8,12 @@ Python's integers fold as the code is written, and a `Register` holds what the r
 
 import struct
 from collections import ChainMap
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...models.elements import ElementType, is_float, width
-from ...models.kernels.processor import CACHE_LINE
+from ...models.kernels.processor import CACHE_LINE, Processor
 from ...models.kernels.program import MAX_RUN_TIME_SIZES, Extent
 
 _POINTER = "!llvm.ptr"
@@ -119,6 +119,18 @@ class Register:
         text = f'llvm.inline_asm "", "=v,0" {self.name} : ({self.type}) -> {self.type}'
         return Register(self.code, self.code.define(text), self.element, self.lanes)
 
+    def pinned(self) -> "Register":
+        """The same NEON vector. LLVM computes it before this point, and its users after it."""
+        if self.lanes != self.code.processor.lanes or width(self.element) != 4:
+            return self
+        text = f'llvm.inline_asm has_side_effects "", "=w,0" {self.name} : ({self.type})'
+        return replace(self, name=self.code.define(f"{text} -> {self.type}"))
+
+    def opaque(self) -> "Register":
+        """The same number, which LLVM then uses as it is, and derives no counter from."""
+        text = f'llvm.inline_asm "", "=r,0" {self.name} : (i64) -> i64'
+        return Register(self.code, self.code.define(text), "i64")
+
     def first_lane(self) -> "Register":
         position = "static_position = array<i64: 0>"
         return self.code.op("vector.extract", [self], self.element, 0, position)
@@ -214,11 +226,27 @@ class Variable:
         self.place.store(value.broadcast(self.lanes))
 
 
+class Cursor:
+    """A pointer that a loop moves on. LLVM keeps it in a register, and derives no other from it."""
+
+    def __init__(self, start: Pointer) -> None:
+        self._code, self._element = start.code, start.element
+        address = self._code.define(f"llvm.ptrtoint {start.name} : {_POINTER} to i64")
+        self._address = self._code.variable(Register(self._code, address, "i64").opaque())
+
+    def get(self) -> Pointer:
+        text = f"llvm.inttoptr {self._address.get().name} : i64 to {_POINTER}"
+        return Pointer(self._code, self._code.define(text), self._element)
+
+    def advance(self, elements: Index) -> None:
+        self._address.set((self._address.get() + elements * width(self._element)).opaque())
+
+
 class Code:
     """The body of one kernel, and the buffers and sizes that it asks its caller for."""
 
-    def __init__(self, workgroups: int, threads: int) -> None:
-        self.workgroups, self.threads = workgroups, threads
+    def __init__(self, workgroups: int, processor: Processor) -> None:
+        self.workgroups, self.threads, self.processor = workgroups, processor.threads, processor
         self.workgroup: Index = Register(self, "%workgroup", "i64") if workgroups > 1 else 0
         self.running_workgroups: Index = Register(self, "%running", "i64") if workgroups > 1 else 1
         """All of them, or one if the module runs on one thread."""
@@ -386,6 +414,17 @@ class Code:
         """
         names = ",".join(f"~{{{kind}{number}}}" for kind in ("xmm", "v") for number in range(32))
         self._lines.append(f'llvm.inline_asm has_side_effects "", "{names}" : () -> ()')
+
+    def settle(self, sums: Iterable[Variable]) -> None:
+        """On NEON, makes LLVM compute them by here, and keeps later loads from moving before that.
+
+        It would otherwise load the operands of many steps early, and spill to make room for them.
+        """
+        if not self.processor.multiplies_by_lane:
+            return
+        for variable in sums:
+            variable.set(variable.get().pinned())
+        self.forget_memory()
 
     def forget_memory(self) -> None:
         """Makes LLVM load what was just stored, and not shuffle it out of registers."""

@@ -31,6 +31,8 @@ _SPEED_SPREAD = 0.05
 """How much longer than the others the slowest thread takes for the same work."""
 _LAST_PIECE = 0.25
 """Threads that take each other's work end up to a piece apart, so each idles about this much."""
+_LONG_PROGRAM = 16
+_ANY_COLUMNS = 2**16
 STEP_INSTRUCTIONS = {
     **dict.fromkeys(("math.erf", "math.tanh", "math.log", "math.sin", "math.cos"), 18),
     "math.exp": 16,
@@ -84,10 +86,12 @@ def tile_cycles(
     product_cost: float,
     panel_bytes: int,
     paired: bool = False,
+    interleaves: bool = False,
 ) -> float:
     """The register tiles that take so many rows through one panel, in `loops` inner loops.
 
-    Rows are `paired` for an instruction that multiplies matrices.
+    Rows are `paired` for an instruction that multiplies matrices. Unless they were copied so,
+    the tile `interleaves` them.
     """
     hardware, vectors = processor.hardware, tile_vectors(scheme, processor)
     rate = L2_BYTES_A_CYCLE if panel_bytes < hardware.l2_bytes / 2 else L3_BYTES_A_CYCLE
@@ -98,11 +102,12 @@ def tile_cycles(
 
     def tile(height: int) -> float:
         products, loads = height * vectors * product_cost, height / steps_a_load + vectors
-        if paired:  # Each pair is also interleaved, once for two steps.
-            products = ceil_div(height, 2) * (2 * vectors * product_cost + 0.5)
+        if paired:
+            products = ceil_div(height, 2) * (2 * vectors * product_cost + 0.5 * interleaves)
+            products *= 1 + (matrix_registers(height, vectors, interleaves) > hardware.registers)
         instructions = products + loads + _LOOP_INSTRUCTIONS / scheme.unrolled
-        # Matrix instructions leave few issue slots, and a load of weights takes more than one.
-        instructions += paired * vectors
+        # NEON loads two vectors of weights at once, which takes three issue slots.
+        instructions += processor.multiplies_by_lane * vectors / 2
         limits = sorted(
             [
                 products / hardware.vector_pipes,
@@ -118,6 +123,12 @@ def tile_cycles(
 
     whole, rest = divmod(rows, scheme.tile_rows)
     return whole * tile(scheme.tile_rows) + (tile(rest) if rest else 0)
+
+
+def matrix_registers(rows: int, vectors: int, interleaves: bool) -> int:
+    """Of a tile for a matrix instruction. An odd row takes as many as a pair."""
+    for_weights = 2 if interleaves else 4
+    return ceil_div(rows, 2) * (2 * vectors + 1 + interleaves) + for_weights
 
 
 def weight_cycles(weight_bytes: float, passes: int, processor: Processor) -> float:
@@ -141,6 +152,17 @@ def fused_cycles(program: FusedProgram, columns: int, processor: Processor) -> f
 def program_instructions(program: FusedProgram) -> int:
     steps = (step for i, step in enumerate(program.steps) if program.is_vector(i))
     return 1 + sum(STEP_INSTRUCTIONS.get(step.op, 1) for step in steps)
+
+
+def widest_fused(program: FusedProgram, processor: Processor) -> int:
+    """The most columns that a program can take at once without a spill.
+
+    On NEON each constant takes a register. x86 reads one from memory in the instruction itself.
+    """
+    if not processor.multiplies_by_lane:
+        return _ANY_COLUMNS
+    instructions = program_instructions(program)
+    return processor.lanes * (4 if instructions < _LONG_PROGRAM else 1)
 
 
 def tile_vectors(scheme: KernelScheme, processor: Processor) -> int:

@@ -8,6 +8,7 @@ from ...models.elements import ElementType, is_float, width
 from ...models.kernels.program import FusedProgram, FusedStep
 from . import functions
 from .code import Code, Index, Pointer, Register, digits, flat, size_product
+from .costs import widest_fused
 
 Known = dict[int, Register]
 """The values of steps, by position."""
@@ -39,10 +40,14 @@ class Fused:
 
     def store(self, row: Index, column: Index, lanes: int, sums: Mapping[str, Register]) -> None:
         """Writes some lanes of the result, from what the kernel computed for them."""
-        [result] = self.program.results
-        position = [*self._position_of(row), column]
-        value = self.evaluate([result], position, lanes, self.given(sums))[result]
-        self.result_at(row, column).store(value.broadcast(lanes))
+        [result], most = self.program.results, widest_fused(self.program, self.code.processor)
+        for first in range(0, lanes, most):
+            used, at = min(most, lanes - first), column + first
+            picks = range(first, first + used)
+            own = {n: x.shuffle(x, picks) if x.lanes > used else x for n, x in sums.items()}
+            own = {n: x.pinned() for n, x in own.items()} if first else own
+            value = self.evaluate([result], [*self._position_of(row), at], used, self.given(own))
+            self.result_at(row, at).store(value[result].broadcast(used))
 
     def prefetch(self, row: Index, column: Index, columns: int) -> None:
         """Asks for what `store` will touch there, of all that is as large as the result."""

@@ -2,17 +2,16 @@
 
 x86 broadcasts an input as it loads it. On NEON that takes a turn of a vector pipe, or a load of
 its own for each input, but a product can take one operand from any lane for free.
-
-Between unrolled loads of inputs, the tiles make LLVM forget memory. It would otherwise load the
-next inputs early, and spill sums to make room for them.
 """
 
-from collections.abc import Sequence
-from itertools import product
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, product
 
+from ...models.elements import width
 from ...models.kernels.processor import Processor
 from ...models.scheme import ceil_div
-from .code import Code, Index, Pointer, Register, Variable
+from .code import Code, Cursor, Index, Pointer, Register, Variable
 from .multipliers import Multiplier, WordMultiplier
 from .register_tile import Prefetch, RegisterTile
 
@@ -46,24 +45,33 @@ class LaneTile(RegisterTile):
     ) -> None:
         each, apart = self._multiplier.depth, panel_stride or self._columns
         if any(x != 1 for x in (stride if isinstance(stride, list) else [stride])):
-            # A step at a time, or LLVM would load the inputs of several and run out of registers.
             super().multiply(rows, panel, depth, stride=stride, panel_stride=apart)
             return
         a_turn = ceil_div(unrolled, LANES) * LANES
         turns, whole = (depth // (steps * each) * steps for steps in (a_turn, LANES))
 
-        def take(step: Index) -> None:
-            self._take([row.at(step * each) for row in rows], LANES, panel.at(step * apart), apart)
+        code, step_bytes, weights = self._code, each * width(rows[0].element), Cursor(panel)
+        ahead = [(x, Cursor(x.start.to("i8"))) for x in prefetches]
 
-        for first in self._code.range(0, turns, a_turn):
-            for prefetch in prefetches:
-                prefetch.after(first).fetch(a_turn)
+        def take(offset: Index, step: int) -> None:
+            """With one offset for all rows, a load needs no addition of its own."""
+            offset += step * step_bytes
+            offset = offset.opaque() if isinstance(offset, Register) else offset
+            inputs = [row.to("i8").at(offset).to(row.element) for row in rows]
+            self._take(inputs, LANES, weights.get().at(step * apart), apart)
+            self._code.settle(chain(*self._sums))
+
+        for offset in code.range(0, turns * step_bytes, a_turn * step_bytes):
             for step in range(0, a_turn, LANES):
-                if step:
-                    self._code.forget_memory()
-                take(first + step)
-        for step in self._code.range(turns, whole, LANES) if a_turn > LANES else ():
-            take(step)
+                take(offset, step)
+            weights.advance(a_turn * apart)
+            for prefetch, cursor in ahead:
+                replace(prefetch, start=cursor.get()).fetch(a_turn)
+                cursor.advance(a_turn * (prefetch.pace or prefetch.bytes_a_step))
+        ends = turns * step_bytes, whole * step_bytes
+        for offset in code.range(*ends, LANES * step_bytes) if a_turn > LANES else ():
+            take(offset, 0)
+            weights.advance(LANES * apart)
         if (rest := depth - whole * each) != 0:
             ends = [row.at(whole * each) for row in rows]
             self._take_rest(ends, rest, panel.at(whole * apart), apart)
@@ -93,19 +101,25 @@ class LaneTile(RegisterTile):
         whole = depth // unrolled * unrolled
         for first in code.range(0, whole, unrolled):
             for step in range(unrolled):
-                if step:
-                    code.forget_memory()
                 take(first + step)
+                self._code.settle(chain(*self._sums))
         for step in code.range(whole, depth) if unrolled > 1 else ():
             take(step)
+
+    def _step(self, rows: Sequence[Pointer], count: int, panel: Pointer) -> None:
+        super()._step(rows, count, panel)
+        self._code.settle(chain(*self._sums))
 
     def _take(self, rows: Sequence[Pointer], steps: int, panel: Pointer, apart: int) -> None:
         multiplier = self._multiplier
         inputs = [multiplier.steps(row, steps) for row in rows]
-        for step, (vector, column) in product(range(steps), enumerate(self._starts)):
-            weights = panel.at(step * apart + column).load(LANES)
-            for sums, of_row in zip(self._sums, inputs, strict=True):
-                self._add_product(sums[vector], of_row.shuffle(of_row, [step] * LANES), weights)
+        for step in range(steps):
+            if step:
+                self._code.settle(chain(*self._sums))
+            for vector, column in enumerate(self._starts):
+                weights = panel.at(step * apart + column).load(LANES)
+                for sums, of_row in zip(self._sums, inputs, strict=True):
+                    self._add_product(sums[vector], of_row.shuffle(of_row, [step] * LANES), weights)
 
     def _take_rest(self, rows: Sequence[Pointer], depth: Index, panel: Pointer, apart: int) -> None:
         super().multiply(rows, panel, depth, panel_stride=apart)
@@ -138,18 +152,32 @@ class MatrixTile(LaneTile):
         super().store(target, adding, stride)
 
     def _take(self, rows: Sequence[Pointer], steps: int, panel: Pointer, apart: int) -> None:
-        inputs = [self._multiplier.steps(row, steps) for row in rows]
-        inputs += inputs[-1:] * (len(rows) % 2)
-        for step in range(0, steps, 2):
-            pairs = [_halves(a, b, step) for a, b in zip(inputs[::2], inputs[1::2], strict=True)]
+        for step, pairs in zip(range(0, steps, 2), self._pairs(rows, steps), strict=True):
             for (vector, column), side in product(enumerate(self._starts), (0, 1)):
+                # LLVM would join two loads into one that takes three of the few issue slots left.
+                self._code.forget_memory()
                 weights = panel.at(step * apart + 2 * column + side * LANES).load(LANES)
                 for sums, pair in zip(self._sums[side::2], pairs, strict=True):
                     self._add_product(sums[vector], pair, weights)
 
+    def _pairs(self, rows: Sequence[Pointer], steps: int) -> Iterator[list[Register]]:
+        """For every two steps, the inputs of each pair of rows."""
+        inputs = [self._multiplier.steps(row, steps) for row in rows]
+        inputs += inputs[-1:] * (len(rows) % 2)
+        for step in range(0, steps, 2):
+            yield [_halves(a, b, step) for a, b in zip(inputs[::2], inputs[1::2], strict=True)]
+
     def _take_rest(self, rows: Sequence[Pointer], depth: Index, panel: Pointer, apart: int) -> None:
         assert depth == 2 * self._multiplier.depth
         self._take(rows, 2, panel, apart)
+
+
+class PairedTile(MatrixTile):
+    """The same for rows that `BlockPairs` has interleaved."""
+
+    def _pairs(self, rows: Sequence[Pointer], steps: int) -> Iterator[list[Register]]:
+        for step in range(0, steps, 2):
+            yield [row.at(step * self._multiplier.depth).to("i32").load(LANES) for row in rows[::2]]
 
 
 def _halves(first: Register, second: Register, lane: int) -> Register:

@@ -15,7 +15,7 @@ MAX_UNROLLED = 8
 _MOST_SCRATCH_BYTES = 2**28
 _MOST_PIECES = 32
 # More rows would need more addresses than there are registers for.
-_MOST_TILE_ROWS = 12
+_MOST_TILE_ROWS, _MOST_LANE_TILE_ROWS = 12, 8
 _KEPT_TILES = 5
 _PROMPT_ROWS = 128
 _BLOCK_TILES = (1, 2, 4, 8, 16, 32, 64)
@@ -80,7 +80,8 @@ def product_tiles(
     `rows` is the length of the loop, or None if only the run time tells. A tile that multiplies
     `by_lane` holds a vector of inputs for each row besides.
     """
-    heights = range(1, min(_MOST_TILE_ROWS, rows or _MOST_TILE_ROWS) + 1)
+    most = _MOST_LANE_TILE_ROWS if by_lane else _MOST_TILE_ROWS
+    heights = range(1, min(most, rows or most) + 1)
     fitting = ((x, v) for x, v in product(heights, widths) if x * (v + by_lane) + v <= registers)
     return [(x, v * lanes, 4) for x, v in fitting]
 

@@ -7,7 +7,7 @@ import pytest
 from tests.support.samples import KINDS, write
 from tiletune.compiler.iree.compiler import empty_model
 from tiletune.runtime import processor
-from tiletune.runtime.device import iree
+from tiletune.runtime.bindings import iree
 from tiletune.runtime.module_file import build_of, entry_point, open_module, read_file
 from tiletune.system import host
 from tiletune.tuner.api import Tuner, model_file

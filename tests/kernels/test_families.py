@@ -19,7 +19,7 @@ from tiletune.compiler.iree.transients import LARGEST_POOLED_BYTES
 from tiletune.compiler.kernels.ranking import ranked
 from tiletune.models.tiles import Entry, Tiles
 from tiletune.runtime import Options, load
-from tiletune.runtime.device import iree
+from tiletune.runtime.bindings import iree
 from tiletune.runtime.module_file import build_of, entry_point, open_module, read_file
 from tiletune.tuner.api import Tuner, model_file
 from tiletune.tuner.targets.cpu import devices

@@ -121,3 +121,26 @@ def test_a_part_may_span_several_loops():
     )
     feeds = [{"x": normal(n, 5, 32), "z": normal(n, 2, 32)} for n in (0, 1, 11)]
     assert_like_onnx_runtime(model, *feeds, engine=compiled)
+
+
+def test_each_side_of_a_branch_keeps_its_own_workspace_and_its_own_count_of_runs():
+    """IREE joins globals that start alike, and overlooks the stores inside a branch."""
+    model = parsed(
+        """(bool flag, float[n,8] x) => (float[n,8] y) {
+            y = If(flag) <
+                then_branch = one () => (float[n,8] a) {
+                    u = RandomUniformLike(x)  a = MatMul(u, w) },
+                else_branch = other () => (float[n,8] b) {
+                    v = RandomNormalLike(x)  p = MatMul(v, w)  b = MatMul(p, w) }
+            >
+        }""",
+        w=normal(8, 8),
+    )
+
+    def answers(*flags):
+        run = compiled(model)
+        return [run({"flag": np.array(x), "x": normal(5, 8)})[0].tobytes() for x in flags]
+
+    mixed = answers(True, False, False, True)
+    assert len(set(mixed)) == 4
+    assert answers(False, False, True, True) == [mixed[i] for i in (1, 2, 0, 3)]

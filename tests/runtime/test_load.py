@@ -132,7 +132,7 @@ def test_results_are_the_callers_own_and_outlive_the_model(module, rows):
 
 
 def test_a_result_feeds_the_next_call_with_no_copy(module):
-    model, a = load(module, options=Options(1, "heap")), normal(1000, 16)
+    model, a = load(module, options=Options(1, "heap")), normal(SHARED_ROWS, 16)
     first = model(a, a)
     before = statistics(model)["device_bytes_allocated"]
     np.testing.assert_array_equal(model(first, first), 4 * a)

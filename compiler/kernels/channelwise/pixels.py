@@ -7,8 +7,10 @@ for each tile of neighbouring pixels in this workgroup's share:
         the epilogue
 """
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from math import inf
 
@@ -16,7 +18,7 @@ from ....models.kernels.channelwise import Channelwise
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
 from ....models.kernels.windows import MAX_UNROLLED_TAPS
-from ..code import Code, Index, Pointer, Register, ceil_div, digits, flat, size_product
+from ..code import Code, Index, Pointer, Register, Variable, ceil_div, digits, flat, size_product
 from ..functions import fma, maximum
 from ..fused import Fused, vectors
 from ..images import Image, corner_of
@@ -25,6 +27,8 @@ from ..tiling import unshared_scheme
 
 _TILES_A_UNIT = 8
 _MOST_SORTED_TAPS = 9
+PixelAt = Callable[[list[Index]], Pointer]
+"""From offsets to the pixel that lies so far from the tile's corner."""
 
 
 def generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> None:
@@ -36,7 +40,8 @@ def generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: P
     is_short = code.index(width).compare("<", scheme.tile_rows) if may_be_short else None
     for short in code.either(is_short):
         used = unshared_scheme("direct", (1, scheme.tile_columns, 1)) if short else scheme
-        _Pixels(kernel, used, source, epilogue, processor.is_large(kernel) and not short).write()
+        is_large = processor.is_large(kernel) and not short
+        _Pixels(kernel, used, source, epilogue, is_large, processor.multiplies_by_lane).write()
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,8 @@ class _Pixels:
     source: Image
     epilogue: Fused
     prefetches: bool
+    by_line: bool
+    """Whether a loop goes through the window's lines. NEON has no registers for all at once."""
 
     def write(self) -> None:
         code, (down, across), pixels = (
@@ -61,41 +68,86 @@ class _Pixels:
             x = code.least(tile * pixels, width - pixels)
             corner = [corner_of(code, down, y)[0], corner_of(code, across, x)[0]]
             last = [corner[0], corner[1] + (pixels - 1) * across.stride]
-            is_inside = self.source.holds(corner, last) if _sorts_tiles(self.kernel) else None
+            is_inside = (
+                self.source.holds(corner, last) if _sorts_tiles(self.kernel, self.by_line) else None
+            )
             for inside in code.either(is_inside):
                 self._tile(image, corner, flat([image, y, x], [1, height, width]), inside)
 
     def _tile(self, image: Index, corner: list[Index], row: Index, inside: bool) -> None:
         code, kernel, pixels = self.epilogue.code, self.kernel, self.scheme.tile_rows
-        down, across = kernel.windows
         for channel, lanes in vectors(code, kernel.channels, self.scheme.tile_columns):
             if self.prefetches and kernel.sizes[2] <= MAX_UNROLLED_TAPS:
                 for offsets in _new_to_next_tile(kernel, pixels):
                     self.source.pixel(image, corner, offsets, sure=True).at(channel).prefetch(lanes)
                 for pixel in range(pixels, 2 * pixels):
                     self.epilogue.prefetch(row + pixel, channel, lanes)
-            start = code.constant(_start(kernel), kernel.sum_type, lanes)
-            totals = [code.variable(start) for _ in range(pixels)]
-            for i in self._taps(down.taps):
-                for j in self._taps(across.taps):
-                    weights = _weights(code, kernel, i * across.taps + j, channel, lanes)
-                    for pixel, total in enumerate(totals):
-                        offsets = [i * down.dilation, pixel * across.stride + j * across.dilation]
-                        inputs = self.source.pixel(image, corner, offsets, inside).at(channel)
-                        total.set(_take_in(kernel, total.get(), inputs, weights))
-            for pixel, total in enumerate(totals):
-                self.epilogue.store(row + pixel, channel, lanes, {"sums": total.get()})
+            take = (
+                self._line_by_line
+                if self.by_line and self.scheme.unrolled > 1
+                else self._tap_by_tap
+            )
+            pixel_at = partial(self.source.pixel, image, corner, sure=inside)
+            for pixel, parts in enumerate(take(pixel_at, channel, lanes)):
+                for i, sums in enumerate(parts):
+                    at = channel + i * parts[0].lanes
+                    self.epilogue.store(row + pixel, at, sums.lanes, {"sums": sums})
+
+    def _tap_by_tap(self, pixel_at: PixelAt, channel: Index, lanes: int) -> list[list[Register]]:
+        code, kernel, (down, across) = self.epilogue.code, self.kernel, self.kernel.windows
+        totals = self._totals(lanes)
+        for i in self._taps(down.taps):
+            for j in self._taps(across.taps):
+                weights = _weights(code, kernel, i * across.taps + j, channel, lanes)
+                for pixel, total in enumerate(totals):
+                    inputs = pixel_at(
+                        [i * down.dilation, pixel * across.stride + j * across.dilation]
+                    )
+                    total.set(
+                        _take_in(
+                            kernel, total.get(), _load(kernel, inputs.at(channel), lanes), weights
+                        )
+                    )
+        return [[total.get()] for total in totals]
+
+    def _line_by_line(self, pixel_at: PixelAt, channel: Index, lanes: int) -> list[list[Register]]:
+        """A line's weights stay in registers, and each input is loaded once for all that use it."""
+        code, kernel, (down, across) = self.epilogue.code, self.kernel, self.kernel.windows
+        users, most = defaultdict[int, list[tuple[int, int]]](list), code.processor.lanes
+        for pixel, j in product(range(self.scheme.tile_rows), range(across.taps)):
+            users[pixel * across.stride + j * across.dilation].append((pixel, j))
+        code.free_registers()
+        parts = [(channel + x, min(most, lanes - x)) for x in range(0, lanes, most)]
+        totals = [self._totals(used) for _, used in parts]
+        for i in code.range(0, down.taps):
+            weights: dict[tuple[int, int], Register | None] = {}
+            for x, (part, (at, used)) in product(sorted(users), enumerate(parts)):
+                inputs = _load(kernel, pixel_at([i * down.dilation, x]).at(at), used)
+                for pixel, j in users[x]:
+                    if (part, j) not in weights:
+                        weights[part, j] = _weights(code, kernel, i * across.taps + j, at, used)
+                    total = totals[part][pixel]
+                    total.set(_take_in(kernel, total.get(), inputs, weights[part, j]))
+                code.settle(totals[part][pixel] for pixel, _ in users[x])
+        return [[total.get() for total in of_pixel] for of_pixel in zip(*totals, strict=True)]
+
+    def _totals(self, lanes: int) -> list[Variable]:
+        code, kernel = self.epilogue.code, self.kernel
+        start = code.constant(_start(kernel), kernel.sum_type, lanes)
+        return [code.variable(start) for _ in range(self.scheme.tile_rows)]
 
     def _taps(self, count: int) -> Iterable[Index]:
         """Unrolled, neighbouring pixels share the inputs that their windows overlap in."""
         return range(count) if self.scheme.unrolled > 1 else self.epilogue.code.range(0, count)
 
 
-def _sorts_tiles(kernel: Channelwise) -> bool:
+def _sorts_tiles(kernel: Channelwise, by_line: bool) -> bool:
     """Whether tiles that meet no padding get code of their own.
 
     With run-time sides, testing each input of a small window takes as long as using it.
     """
+    if by_line:
+        return any(window.is_padded for window in kernel.windows)
     is_tested = any(window.is_padded and not window.is_fixed for window in kernel.windows)
     return is_tested and kernel.sizes[2] <= _MOST_SORTED_TAPS
 
@@ -134,15 +186,16 @@ def _weights(
     return code.input("weights", kernel.sum_type).at(tap * kernel.channels + channel).load(lanes)
 
 
+def _load(kernel: Channelwise, inputs: Pointer, lanes: int) -> Register:
+    x, widening = inputs.load(lanes), "arith.extui" if kernel.input == "u8" else "arith.extsi"
+    return x if kernel.input == "f32" else x.apply(widening, to="i32")
+
+
 def _take_in(
-    kernel: Channelwise, total: Register, inputs: Pointer, weights: Register | None
+    kernel: Channelwise, total: Register, x: Register, weights: Register | None
 ) -> Register:
-    x = inputs.load(total.lanes)
-    if kernel.input == "f32":
-        if kernel.operation == "max":
-            return maximum(total, x)
-        return fma(x, weights, total) if weights else total + x
-    x = x.apply("arith.extui" if kernel.input == "u8" else "arith.extsi", to="i32")
     if kernel.operation == "max":
-        return total.apply("arith.maxsi", x)
-    return total + (x * weights if weights else x)
+        return maximum(total, x) if kernel.input == "f32" else total.apply("arith.maxsi", x)
+    if weights is None:
+        return total + x
+    return fma(x, weights, total) if kernel.input == "f32" else total + x * weights

@@ -46,8 +46,17 @@ def tiles(kernel: Channelwise, variant: Variant, processor: Processor) -> list[T
     return [
         (rows, vectors * lanes, unrolled)
         for rows, vectors, unrolled in product(sorted(pixels), widths[:2], (1, 2))
-        if 2 * rows * vectors < processor.hardware.registers
+        if _registers(kernel, rows, vectors, unrolled, processor) < processor.hardware.registers
     ]
+
+
+def _registers(
+    kernel: Channelwise, rows: int, vectors: int, unrolled: int, processor: Processor
+) -> int:
+    """Going line by line, a tile holds a line's weights and one input beside its sums."""
+    if not (processor.multiplies_by_lane and unrolled > 1):
+        return 2 * rows * vectors
+    return (rows + min(kernel.windows[1].taps, rows + 1) + 1) * vectors
 
 
 def work(kernel: Channelwise, scheme: KernelScheme, processor: Processor) -> Work:

@@ -7,7 +7,7 @@ from ....models.kernels.processor import Processor
 from ....models.kernels.program import FusedProgram, typical
 from ....models.kernels.scheme import KernelScheme, Variant
 from ....models.scheme import divisors
-from ..costs import shared_cycles
+from ..costs import matrix_registers, shared_cycles
 from ..instructions import INSTRUCTION_SETS
 from ..tiling import (
     NO_BLOCKS,
@@ -20,11 +20,19 @@ from ..tiling import (
     unshared_scheme,
 )
 from .cost import work
-from .layout import instructions_for, product_rows, step_depth, strassen_depth, takes_lanes
+from .layout import (
+    instructions_for,
+    pairs_blocks,
+    product_rows,
+    step_depth,
+    strassen_depth,
+    takes_lanes,
+)
 from .rules import adds_operands, suits_strassen, suits_winograd
 
 _LEAST_WINOGRAD_CHANNELS = 8
 _LEAST_STRASSEN_SIZE = 32
+_PAIRED_TILES = 4
 # Blocks for a depth that only the run time tells. Their panels fit the first or the second cache.
 _RUN_TIME_DEPTHS = (128, 256, 512)
 
@@ -43,7 +51,9 @@ def tiles(kernel: Matmul, variant: Variant, processor: Processor) -> list[TileSh
         steps = (1,) if kernel.rounded_run else (4, 8) if by_lane else (2, 4)
     return quickest_tiles(
         fitting,
-        lambda tile: work(kernel, unshared_scheme(variant, tile), processor).arithmetic,
+        lambda tile: (
+            work(kernel, _for_comparing(kernel, variant, tile, processor), processor).arithmetic
+        ),
         steps,
     )
 
@@ -91,6 +101,14 @@ def suiting_one_image(
     return [x for x in schemes if x.variant == "direct" or alone[x.variant] <= alone[favourite]]
 
 
+def _for_comparing(
+    kernel: Matmul, variant: Variant, tile: TileShape, processor: Processor
+) -> KernelScheme:
+    """Without blocks, unless they let a matrix instruction have its rows in pairs."""
+    blocked = unshared_scheme(variant, tile, (_PAIRED_TILES * tile[0], 0, 0))
+    return blocked if pairs_blocks(kernel, blocked, processor) else unshared_scheme(variant, tile)
+
+
 def _variants(kernel: Matmul, processor: Processor) -> list[Variant]:
     if not adds_operands(kernel, processor):
         return ["direct"]
@@ -105,12 +123,12 @@ def _variants(kernel: Matmul, processor: Processor) -> list[Variant]:
 def _matrix_tiles(
     rows: int | None, lanes: int, widths: list[int], processor: Processor
 ) -> list[TileShape]:
-    """An odd row takes the registers of a pair. The weights pass through two registers."""
+    """Those that fit if their rows are copied in pairs. The cost model knows when they are."""
     registers = processor.hardware.registers
     return [
         (x, columns, steps)
         for x, columns, steps in product_tiles(rows, lanes, widths, registers)
-        if (x + x % 2) * (columns // lanes + 1) + 2 <= registers
+        if matrix_registers(x, columns // lanes, interleaves=False) <= registers
     ]
 
 

@@ -27,6 +27,7 @@ from .layout import (
     MOST_UNSTAGED_ROWS,
     instructions_for,
     padded_pixels,
+    pairs_blocks,
     product_rows,
     scale_bytes,
     step_depth,
@@ -73,15 +74,20 @@ def _matmul(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Work:
     crowded = scheme.tile_rows * gcd(row_bytes, _PAGE_BYTES) > _ROWS_A_SET * _PAGE_BYTES
     cost *= 1 + UNHIDDEN * crowded
     paired = _instructions(kernel, processor).multiplies_matrices
-    at_once = widens_blocks(kernel, scheme, processor)
+    copied = pairs_blocks(kernel, scheme, processor)
+    at_once = copied or widens_blocks(kernel, scheme, processor)
     loops = 1 if at_once else kernel.taps
-    tiles = tile_cycles(rows, steps, loops, scheme, processor, cost, panel_bytes, paired)
+    tiles = tile_cycles(
+        rows, steps, loops, scheme, processor, cost, panel_bytes, paired, not copied
+    )
     staged = not kernel.constant_weights or kernel.weights in NARROW_WEIGHTS
     widened = widens_bytes(kernel, processor)
     staging = (staged * each * 3 + widened) * row_blocks * steps * tile_vectors(scheme, processor)
     if kernel.weights == "u4" and rows <= MOST_UNSTAGED_ROWS:
         tiles, staging = rows * steps * max(2 * tile_vectors(scheme, processor), LATENCY), 0
-    a_row = _FINDING_A_WINDOW * bool(kernel.windows) + (each == 2) * steps * _WIDENING_A_STEP
+    a_row = (
+        _FINDING_A_WINDOW * bool(kernel.windows) + (each == 2 or copied) * steps * _WIDENING_A_STEP
+    )
     preparing = rows * a_row * (1 if at_once else panels)
     arithmetic = matrices * depth_blocks * (panels * (tiles + staging) + preparing)
 

@@ -19,14 +19,22 @@ from ..code import Code, Index, Pointer, Register, ceil_div, digits, flat, size_
 from ..family import Arrays
 from ..fused import Fused
 from ..images import Image, corner_of, each_tap
-from ..lane_tiles import tile_for
+from ..lane_tiles import PairedTile, tile_for
 from ..multipliers import ByteMultiplier, WordMultiplier
 from ..register_tile import RegisterTile, each_height, multiply_together
 from ..sharing import share_of
 from ..tiling import block_rows
 from . import one_row
-from .layout import MOST_UNSTAGED_ROWS, block_depth, multiplier_for, widens_blocks, widens_bytes
+from .layout import (
+    MOST_UNSTAGED_ROWS,
+    block_depth,
+    multiplier_for,
+    pairs_blocks,
+    widens_blocks,
+    widens_bytes,
+)
 from .panels import PanelReader, Panels
+from .row_pairs import BlockPairs
 from .row_sums import row_sum, row_sum_by_products
 from .words import BlockWords, Words
 
@@ -34,7 +42,6 @@ _SHORT_TAP_STEPS = 32
 _UNROLLED_TAP_STEPS = 4
 _MOST_UNROLLED_TAPS = 16
 _ONE_ROW_PARTS = 4
-_NEON_EPILOGUE_COLUMNS = 16
 _MOST_NEON_PART_COLUMNS = 20
 """The sums of four wider parts would leave too few registers for their operands."""
 
@@ -108,12 +115,14 @@ class _Matmul:
         self.sums = code.scratch(waiting * scheme.tile_columns, self.panels.multiplier.sum_type)
         self.streams_one_row = one_row.suits_floats(self.panels)
         self.words: Words | None = None
-        self.block_words: BlockWords | None = None
+        self.block_copy: BlockWords | BlockPairs | None = None
         multiplier = self.panels.multiplier
         if isinstance(multiplier, WordMultiplier) and widens_blocks(kernel, scheme, processor):
-            self.block_words = BlockWords(code, kernel, multiplier, self.block_rows, self.lanes)
+            self.block_copy = BlockWords(code, kernel, multiplier, self.block_rows, self.lanes)
         elif isinstance(multiplier, WordMultiplier):
             self.words = Words(code, self.panels, multiplier, scheme.tile_rows, self.lanes)
+        elif pairs_blocks(kernel, scheme, processor):
+            self.block_copy = BlockPairs(code, kernel, self.block_rows, scheme.tile_rows)
         self.row_sums: Pointer | None = None
         """Of a block's rows, kept for all its panels."""
         if isinstance(multiplier, ByteMultiplier) and multiplier.weight_offset:
@@ -141,9 +150,9 @@ class _Matmul:
             )
             if self.row_sums:
                 self._sum_rows(unit, number // self.weights.count, self.row_sums)
-            if self.block_words:
+            if self.block_copy:
                 taps_of = partial(self._taps, unit)
-                self.block_words.take(number // self.weights.count, end - first, taps_of)
+                self.block_copy.take(number // self.weights.count, end - first, taps_of)
             for by_row in self._ways():
                 (self._row_by_row if by_row else self._tile_by_tile)(unit)
 
@@ -212,22 +221,20 @@ class _Matmul:
                 for _, result_row in self._result_rows(unit, row, count):
                     self.epilogue.prefetch(result_row, self._column(unit), scheme.tile_columns)
         for height in each_height(code, unit.end_row - row, self.rows, scheme.tile_rows):
-            tile = tile_for(
-                code, self.processor, self.panels.multiplier, height, scheme.tile_columns
+            shape = self.panels.multiplier, height, scheme.tile_columns
+            is_paired = isinstance(self.block_copy, BlockPairs)
+            tile = (
+                PairedTile(code, *shape, self.lanes)
+                if is_paired
+                else tile_for(code, self.processor, *shape)
             )
             self._multiply(tile, height, unit, block, row, weights)
             tile.store(sums, code.index(block).compare(">", 0) if self.has_blocks else None)
         with code.when(last_block):
-            for at, lanes in self._epilogue_pieces(unit):
+            for at, lanes in self.weights.vectors_of(unit.panel):
                 for i, result_row in self._result_rows(unit, row, count):
                     found = sums.at(i * scheme.tile_columns + at).load(lanes)
                     self._finish(unit, row + i, result_row, at, found)
-
-    def _epilogue_pieces(self, unit: _Unit) -> Iterator[tuple[Index, int]]:
-        """On NEON an epilogue's constants take registers, which leaves too few for a wide tile."""
-        for at, lanes in self.weights.vectors_of(unit.panel):
-            most = _NEON_EPILOGUE_COLUMNS if self.processor.multiplies_by_lane else lanes
-            yield from ((at + x, min(most, lanes - x)) for x in range(0, lanes, most))
 
     def _multiply(
         self,
@@ -243,9 +250,9 @@ class _Matmul:
         tiles, number = self._tiles_of(unit), (row - unit.first_row) // scheme.tile_rows
         # A single row reads its weights once, in order, which the hardware foresees by itself.
         ahead = self.weights.prefetch(unit.matrix, unit.panel, block, number, tiles) * (height > 1)
-        if self.block_words:
-            start, depth = block * panels.block_depth, 2 * panels.block_steps
-            rows = [self.block_words.row(row - unit.first_row + i).at(start) for i in range(height)]
+        if self.block_copy:
+            start, depth = block * panels.block_depth, panels.multiplier.depth * panels.block_steps
+            rows = [self.block_copy.row(row - unit.first_row + i).at(start) for i in range(height)]
             return tile.multiply(rows, weights, depth, unrolled=scheme.unrolled, prefetches=ahead)
         # Inside, a last step may read on into the next pixel: its weights there are 0.
         spare = self.kernel.groups * self.kernel.sizes[2] >= panels.multiplier.depth - 1
@@ -253,8 +260,17 @@ class _Matmul:
         few_taps = all(x.used_taps <= _MOST_UNROLLED_TAPS for x in self.kernel.windows[-1:])
         for inside, corners in self._corners(unit, row, height):
             unrolled = inside and few_taps and panels.tap_steps <= _UNROLLED_TAP_STEPS
-            depth = whole_steps if inside else self.weights.depth_of(block)
-            for tap, offsets in each_tap(code, self.kernel.windows, unrolled):
+            depth, windows = (
+                whole_steps if inside else self.weights.depth_of(block),
+                self.kernel.windows,
+            )
+            taps = each_tap(code, windows, unrolled)
+            if self._has_dense_lines(inside) and (
+                self.processor.multiplies_by_lane or not unrolled
+            ):
+                line, depth = windows[-1].used_taps, windows[-1].used_taps * panels.block_depth
+                taps = ((x * line, [*offsets, 0]) for x, offsets in each_tap(code, windows[:-1]))
+            for tap, offsets in taps:
                 pixels = [
                     self.image.channels(image, corner, offsets, inside) for image, corner in corners
                 ]
@@ -275,6 +291,25 @@ class _Matmul:
                     prefetches=[x.after(tap * panels.tap_steps) for x in ahead],
                 )
         return None
+
+    def _has_dense_lines(self, inside: bool) -> bool:
+        """Whether a window's short taps along a line lie side by side, and so count as one."""
+        kernel, panels = self.kernel, self.panels
+        if (
+            not kernel.windows
+            or self.words
+            or self.has_blocks
+            or panels.tap_steps >= _SHORT_TAP_STEPS
+        ):
+            return False
+        last, step = kernel.windows[-1], panels.multiplier.depth
+        step *= 1 + panels.multiplier.multiplies_matrices
+        is_dense = last.dilation == kernel.groups == 1 and panels.block_depth % step == 0
+        return (
+            is_dense
+            and not kernel.planar
+            and (inside or not any(x.is_padded for x in kernel.windows))
+        )
 
     def _tiles_of(self, unit: _Unit) -> Index:
         """Those that fetch ahead, which a last one of a single row does not.

@@ -71,7 +71,19 @@ def widens_blocks(kernel: Matmul, scheme: KernelScheme, processor: Processor) ->
     """Whether a block's rows are widened to words once for all panels, and not for each."""
     if step_depth(kernel, processor) != 2:
         return False
-    if kernel.taps > 1 and (scheme.block_depth or kernel.fixed_depth <= MOST_LINE_CHANNELS):
+    is_line = kernel.taps > 1 and kernel.fixed_depth <= MOST_LINE_CHANNELS
+    return not is_line and _suits_copied_blocks(kernel, scheme, processor)
+
+
+def pairs_blocks(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> bool:
+    """Whether a block's rows are interleaved once for all panels, for a matrix instruction."""
+    name = instructions_for(kernel, processor, scheme.block_depth)
+    paired = kernel.input != "f32" and INSTRUCTION_SETS[name].multiplies_matrices
+    return paired and _suits_copied_blocks(kernel, scheme, processor)
+
+
+def _suits_copied_blocks(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> bool:
+    if kernel.taps > 1 and scheme.block_depth:
         return False
     size = 2 * block_rows(kernel.sizes[0], scheme) * kernel.taps * kernel.fixed_depth
     return kernel.fixed_columns > scheme.tile_columns and size <= processor.hardware.l2_bytes // 2

@@ -97,6 +97,10 @@ class _Rounded:
         self.factors = code.scratch(self.block * self.runs * 2, "f32")
         """[tile, run, row], each its scale and what the zero point takes off."""
         self.totals = code.scratch(scheme.tile_rows * self.columns, "f32")
+        self.unpacked: Pointer | None = None
+        """A panel's codes as bytes. On NEON, unpacking for each tile takes a fifth of its time."""
+        if self.by_lane and self.block > scheme.tile_rows:
+            self.unpacked = code.scratch(kernel.fixed_depth // 4 * self.columns, "i32")
 
     def write(self) -> None:
         for is_one in one_row.cases(self.code, self.rows):
@@ -114,6 +118,8 @@ class _Rounded:
         for first, count, panel in prepared_blocks(
             code, self.rows, self.block, self.panels, self._round
         ):
+            if self.unpacked:
+                self._unpack(panel, self.unpacked)
             for row in code.range(0, count, height):
                 for rows in each_height(code, count - row, self.rows, height):
                     self._multiply(panel, row, rows)
@@ -130,6 +136,7 @@ class _Rounded:
                     [sums] = self._sums(stored.at(codes), place, 1)
                     for column, total, x in zip(self.starts, variables, sums, strict=True):
                         total.set(self._scaled(x, stored, column, place, total.get()))
+                    code.settle(variables)
         for i, total in enumerate(chain(*totals)):
             target.at(i * self.lanes).store(total.get())
 
@@ -157,14 +164,41 @@ class _Rounded:
             self.totals.at(at).store(code.constant(0, "f32", self.lanes))
         for block in code.range(0, self.weight_blocks):
             stored = self._stored(panel, block)
-            stored.at(_PREFETCHED_BYTES).prefetch(self.weight_block_bytes)
+            if not self.unpacked:
+                stored.at(_PREFETCHED_BYTES).prefetch(self.weight_block_bytes)
             for codes, place in self._runs_of(block, row):
-                sums = self._sums(stored.at(codes), place, height)
+                start = stored.at(codes)
+                if self.unpacked:
+                    start = self.unpacked.to("i8").at(2 * (block * self.code_bytes + codes))
+                sums = self._sums(start, place, height, bool(self.unpacked))
                 for vector, column in enumerate(self.starts):
                     for i, of_row in enumerate(sums):
                         total = self._total(i, column)
                         before = total.load(self.lanes)
                         total.store(self._scaled(of_row[vector], stored, column, place + i, before))
+
+    def _unpack(self, panel: Index, target: Pointer) -> None:
+        """To [step, half, column, 4 bytes]."""
+        steps = self.kernel.weight_block // CODES_A_STEP
+        for block in self.code.range(0, self.weight_blocks):
+            stored = self._stored(panel, block)
+            stored.at(_PREFETCHED_BYTES).prefetch(self.weight_block_bytes)
+            for step in self.code.range(0, steps):
+                for half in (0, 1):
+                    line = target.at(((block * steps + step) * 2 + half) * self.columns)
+                    for x, vector in zip(self.starts, self._codes(stored, step, half), strict=True):
+                        line.at(x).store(vector)
+
+    def _codes(
+        self, start: Pointer, step: Index, half: int, unpacked: bool = False
+    ) -> list[Register]:
+        """Four of a step's eight for each column, each in a byte."""
+        if unpacked:
+            words = start.to("i32").at((2 * step + half) * self.columns)
+            return [words.at(x).load(self.lanes) for x in self.starts]
+        words = start.to("i32").at(step * self.columns)
+        halves = (words.at(x).load(self.lanes).apply("arith.shrui", 4 * half) for x in self.starts)
+        return [x.apply("arith.andi", 0x0F0F0F0F) for x in halves]
 
     def _stored(self, panel: Index, block: Index) -> Pointer:
         number = panel * self.weight_blocks + block
@@ -177,19 +211,17 @@ class _Rounded:
             place = row * self.runs + (block * runs + run) * self.scheme.tile_rows
             yield run * (self.run // 2 * self.columns), place
 
-    def _sums(self, codes: Pointer, place: Index, height: int) -> list[list[Register]]:
+    def _sums(
+        self, codes: Pointer, place: Index, height: int, unpacked: bool = False
+    ) -> list[list[Register]]:
         """One run's products for each row and vector of the tile."""
         code, lanes, instructions = self.code, self.lanes, self.instructions
         zero, steps = code.constant(0, "i32", lanes), self.run // CODES_A_STEP
         sums = [[code.variable(zero) for _ in self.starts] for _ in range(height)]
         inputs = self.inputs.at(place * self.run).to("i32")
         for step in range(steps) if height == 1 else code.range(0, steps):
-            words = codes.to("i32").at(step * self.columns)
             for half in (0, 1):
-                halves = (
-                    words.at(x).load(lanes).apply("arith.shrui", 4 * half) for x in self.starts
-                )
-                weights = [x.apply("arith.andi", 0x0F0F0F0F).bitcast("i8") for x in halves]
+                weights = [x.bitcast("i8") for x in self._codes(codes, step, half, unpacked)]
                 for row, variables in enumerate(sums):
                     spread = self._spread(inputs, row * self.run // 4 + 2 * step, half)
                     for x, vector in zip(variables, weights, strict=True):

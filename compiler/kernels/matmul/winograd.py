@@ -10,8 +10,8 @@ for each block of squares and panel of columns in this workgroup's share:
     for each square: transform back, and the epilogue
 """
 
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -113,14 +113,18 @@ class _Winograd:
             x - self.code.extent(window.padding)
             for x, window in zip(corner, self.kernel.windows, strict=True)
         ]
-        span = range(self.side + 2)
-        pixels = [[self.image.pixel(image, corner, [y, x]) for x in span] for y in span]
+        code, span, data = self.code, self.side + 2, matrices(self.side)[2]
         depth, operands = self.kernel.fixed_depth, self.operands
-        for channel, lanes in vectors(self.code, depth, self.lanes * operands.step_depth):
-            target = self.patches.at(square * depth + channel)
-            patch = [[pixel.at(channel) for pixel in row] for row in pixels]
-            load = partial(operands.load, lanes=lanes)
-            _transform(matrices(self.side)[2], patch, load, target, self.patch_stride)
+        patch, most = self.patches.at(square * depth), self.lanes * operands.step_depth
+        for x in code.range(0, span):
+            pixels = [self.image.pixel(image, corner, [y, x]) for y in range(span)]
+            points = [patch.at((y * span + x) * self.patch_stride) for y in range(span)]
+            for at, lanes in vectors(code, depth, most):
+                _combine(data, [operands.load(x.at(at), lanes) for x in pixels], points, at)
+        for y in code.range(0, span):
+            points = [patch.at((y * span + x) * self.patch_stride) for x in range(span)]
+            for at, lanes in vectors(code, depth, most):
+                _combine(data, [x.at(at).load(lanes) for x in points], points, at)
 
     def _multiply(self, panel: Index, point: Index, count: Index) -> None:
         code, scheme, depth = self.code, self.scheme, self.kernel.fixed_depth
@@ -142,14 +146,21 @@ class _Winograd:
                 tile.store(self.products.at(point * self.product_stride + row * columns))
 
     def _transform_back(self, square: Index) -> None:
-        columns, span = self.scheme.tile_columns, range(self.side + 2)
-        for column in self.code.range(0, columns, self.lanes):
-            first = self.products.at(square * columns + column)
-            points = [
-                [first.at((y * len(span) + x) * self.product_stride) for x in span] for y in span
-            ]
-            load = partial(Pointer.load, lanes=self.lanes)
-            _transform(matrices(self.side)[0], points, load, self.outputs.at(column), columns)
+        code, columns, span = self.code, self.scheme.tile_columns, self.side + 2
+        first, back = self.products.at(square * columns), matrices(self.side)[0]
+        for x in code.range(0, span):
+            points = [first.at((y * span + x) * self.product_stride) for y in range(span)]
+            self._combine_columns(back, points, points)
+        for y in code.range(0, self.side):
+            points = [first.at((y * span + x) * self.product_stride) for x in range(span)]
+            outputs = [self.outputs.at((y * self.side + x) * columns) for x in range(self.side)]
+            self._combine_columns(back, points, outputs)
+
+    def _combine_columns(
+        self, matrix: Matrix, sources: list[Pointer], targets: list[Pointer]
+    ) -> None:
+        for at in range(0, self.scheme.tile_columns, self.lanes):
+            _combine(matrix, [x.at(at).load(self.lanes) for x in sources], targets, at)
 
     def _finish(self, square: Index, panel: Index) -> None:
         code, columns = self.code, self.scheme.tile_columns
@@ -179,16 +190,9 @@ def _overhanging(window: Window, side: int) -> Window:
     return window.model_copy(update={"outputs": outputs, "stays_inside": False})
 
 
-def _transform(
-    matrix: Matrix,
-    square: Sequence[Sequence[Pointer]],
-    load: Callable[[Pointer], Register],
-    target: Pointer,
-    stride: int,
+def _combine(
+    matrix: Matrix, values: Sequence[Register], targets: Sequence[Pointer], at: Index
 ) -> None:
-    """Stores matrix x square x matrix^T in row-major order, `stride` elements apart."""
-    columns = zip(*square, strict=True)
-    half = [combinations(matrix, [load(x) for x in column]) for column in columns]
-    for y, row in enumerate(zip(*half, strict=True)):
-        for x, value in enumerate(combinations(matrix, row)):
-            target.at((y * len(matrix) + x) * stride).store(value)
+    """Stores matrix x values. A square takes two passes, as its points outnumber the registers."""
+    for value, target in zip(combinations(matrix, values), targets, strict=False):
+        target.at(at).store(value)

@@ -7,7 +7,7 @@ from ....models.kernels.program import REDUCTIONS
 from ....models.kernels.rows import Rows
 from ....models.kernels.scheme import KernelScheme, Variant
 from ....models.scheme import ceil_div
-from ..costs import L2_BYTES_A_CYCLE, LATENCY, Work, fused_cycles
+from ..costs import L2_BYTES_A_CYCLE, LATENCY, Work, fused_cycles, widest_fused
 from ..tiling import TileShape, tile_widths
 
 SPAN = 4096
@@ -32,6 +32,7 @@ def violation(kernel: Rows, scheme: KernelScheme, processor: Processor) -> str |
 def tiles(kernel: Rows, variant: Variant, processor: Processor) -> list[TileShape]:
     is_fixed = isinstance(kernel.program.loops[-1], int)
     lanes, widths = tile_widths(kernel.sizes[1], is_fixed, processor)
+    widths = [v for v in widths if v == 1 or v * lanes <= widest_fused(kernel.program, processor)]
     heights = (1, 2, 4) if any(map(kernel.program.has, REDUCTIONS)) else (1,)
     return [(x, v * lanes, 1) for x in heights for v in (1, 2, 4) if v in widths and x * v <= 8]
 
