@@ -120,3 +120,40 @@ def test_rounded_inputs_may_move_each_gated_element_by_its_own_share():
     model, feed, y = parsed(text, w=w), {"x": x, "g": gate}, np.rint(x / step) * step @ w * gate
     assert fault(model, feed, y, rounds=True) is None
     assert fault(model, feed, y * np.float32(1.1), rounds=True)
+
+
+@pytest.mark.parametrize("operator", ["QLinearConv", "QGemm"])
+def test_a_bias_at_the_end_of_32_bits_does_not_wrap_round(operator):
+    """ONNX Runtime's quantizer writes one for a channel that training left with no weights."""
+    calls = {
+        "QLinearConv": ("QLinearConv(x, xs, xz, w, ws, wz, ys, yz, b)", (1, 1)),
+        "QGemm": ("com.microsoft.QGemm<transB=1>(x, xs, xz, w, ws, wz, b, ys, yz)", ()),
+    }
+    call, sides = calls[operator]
+    shape = ",".join(map(str, (1, 2, *sides)))
+    model = parsed(
+        f"(uint8[{shape}] x) => (uint8[{shape}] y) {{ y = {call} }}",
+        **{"xs": np.float32(1), "ys": np.float32(1), "ws": np.float32([1e-8, 0.01])},
+        **{"xz": np.uint8(0), "yz": np.uint8(100), "wz": np.int8([0, 0])},
+        w=np.int8([[-60, -60], [3, 4]]).reshape(2, 2, *sides),
+        b=np.int32([-(2**31) + 5, 100]),
+    )
+    feed = {"x": np.full((1, 2, *sides), 100, np.uint8)}
+    assert fault(model, feed, np.uint8([79, 108]).reshape(1, 2, *sides)) is None
+    assert fault(model, feed, np.uint8([60, 108]).reshape(1, 2, *sides))
+
+
+def test_rounding_inputs_as_our_module_does_takes_one_run_of_a_layer(monkeypatch):
+    codes = np.random.default_rng(0).integers(0, 256, (8, 2, 16), np.uint8)
+    model = parsed(
+        """(float[n,64] x) => (float[n,8] y) {
+            y = com.microsoft.MatMulNBits<K=64, N=8, bits=4, block_size=32>(x, codes, scales) }""",
+        codes=codes,
+        scales=np.ones(16, np.float32),
+    )
+    runs = normal(5, 2, 32).astype(float)
+    step = np.abs(runs).max(-1, keepdims=True) / 127
+    weights = np.stack([codes & 15, codes >> 4], -1).reshape(8, 64) - 8.0
+    y = np.float32((np.rint(runs / step) * step).reshape(5, 64) @ weights.T)
+    monkeypatch.delattr("tiletune.tuner.reference.layers.Segment")
+    assert fault(model, {"x": np.float32(runs).reshape(5, 64)}, y, rounds=True) is None

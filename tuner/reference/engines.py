@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from ...runtime.buffers import Array
+from . import wide_sums
 
 onnx: Any = importlib.import_module("onnx")
 onnxruntime: Any = importlib.import_module("onnxruntime")
@@ -88,6 +89,14 @@ class NodeRunner:
         self, node: Any, inputs: list[Any], captured: Mapping[str, Any], by_evaluator: bool
     ) -> list[Any]:
         """`inputs` and the result have None for what the node leaves out."""
+        if by_evaluator and node.op_type in wide_sums.OPERATORS:
+            like = onnx.NodeProto(op_type=wide_sums.OPERATORS[node.op_type], output=node.output)
+            like.attribute.extend(node.attribute)
+            return [
+                wide_sums.with_wide_sums(
+                    node, inputs, lambda *x: self.run(like, [*x], {}, False)[0]
+                )
+            ]
         inputs = inputs if by_evaluator else _with_unsigned_weights(node.op_type, inputs)
         names = [f"input {i}" if x is not None else "" for i, x in enumerate(inputs)]
         results = [f"output {i}" if name else "" for i, name in enumerate(node.output)]

@@ -30,7 +30,7 @@ _TRANSFORMS, _OF_STRONGEST_BIN = ("DFT", "STFT"), 0.05
 """Most of their bins can be empty, and then hold only the error of the strongest one."""
 _DEPARTURES = frozenset(
     "Resize Conv ConvTranspose MaxPool AveragePool LpPool MatMulInteger ConvInteger QLinearConv "
-    "QLinearMatMul".split()
+    "QLinearMatMul QGemm".split()
 )
 """ONNX Runtime is known to depart from the specification in some uses of these."""
 _ROUNDED_PRODUCTS = ("MatMulNBits", "MatMul", "Gemm")
