@@ -14,19 +14,37 @@ import numpy as np
 
 from benchmarks.populate import add_winners, signature_number
 from benchmarks.tables import print_machine, print_table
+from benchmarks.zoo.catalog import MODELS
 from tests.support.servers import Starter, wait_for
 from tiletune.models.named import matmul_signature
-from tiletune.tuner.api import Tuner
+from tiletune.tuner.api import Tuner, model_file
 
 STORED, CONNECTIONS, QUERIES = 100_000, 3, 9000
 STREAMS = 300
 
 
 def request_for(signature, token):
+    return _post("/v1/tiles/query", {"signature": signature.to_json(), "threads": 1}, token)
+
+
+def request_for_model(tuner, token):
+    """What a session asks about RapidOCR's detector, of whose kernels none is stored."""
+    dispatches = tuner.inspect(model_file(MODELS["ocr-detector"].path()), ["kernels"])
+    recipe = {
+        "recipe": ["kernels"],
+        "signatures": [x.signature.to_json() for x in dispatches],
+        "default_schemes": [x.default_scheme for x in dispatches],
+    }
+    return len(dispatches), _post(
+        "/v1/tiles/query/batch", {"recipes": [recipe], "threads": 1}, token
+    )
+
+
+def _post(route, query, token):
     """Bytes made beforehand, since the client shares the machine's cores with the service."""
-    body = json.dumps({"signature": signature.to_json(), "threads": 1})
+    body = json.dumps(query)
     headers = f"Host: localhost\r\nAuthorization: Bearer {token}\r\nContent-Type: application/json"
-    head = f"POST /v1/tiles/query HTTP/1.1\r\n{headers}\r\nContent-Length: {len(body)}"
+    head = f"POST {route} HTTP/1.1\r\n{headers}\r\nContent-Length: {len(body)}"
     return f"{head}\r\n\r\n{body}".encode()
 
 
@@ -92,6 +110,8 @@ def main():
             load("stored", port, hits, CONNECTIONS),
             load("predicted", port, misses, 1, stored=False),
         ]
+        count, batch = request_for_model(tuner, token)
+        rows.append(load(f"a model of {count} kernels", port, [batch] * 30, 1, stored=False))
         job = server.http.post(
             "/v1/jobs", json={"signatures": ["matmul_512x512x512_f32"], "threads": 1}
         ).json()

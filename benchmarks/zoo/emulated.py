@@ -3,7 +3,8 @@
 python -m benchmarks.zoo.emulated neoverse-n1|neoverse-v1|apple-m1|apple-m1-gpu [MODEL...]
 
 Each runs on its smallest real input, and is compared with ONNX Runtime. The GPU gets that input's
-sizes as fixed ones. QEMU has no more instructions than the named core.
+sizes as fixed ones, and is built for lavapipe's SIMD groups of 8, where Apple's have 32. QEMU has
+no i8mm for the N1.
 """
 
 import argparse
@@ -19,19 +20,27 @@ from benchmarks.tables import print_table
 from benchmarks.zoo import measuring
 from benchmarks.zoo.catalog import MODELS
 from tiletune.models.errors import TiletuneError
-from tiletune.runtime.bindings import iree
-from tiletune.runtime.module_file import entry_point, open_module, read_file
+from tiletune.models.gpu.hardware import DEVICES
+from tiletune.models.platform import PartialPlatform
 from tiletune.tuner.api import Tuner, model_file
 
 _GPU = "apple-m1-gpu"
 _QEMU_CORES = {"neoverse-n1": "neoverse-n1", "neoverse-v1": "max", "apple-m1": "max"}
 
 
-def run(module, device, feed, outputs, seconds):
+def tuner_for(device):
+    if device != _GPU:
+        return Tuner("apple-m1" if device == "apple-m1" else "cpu", device, threads=1)
+    hardware = DEVICES["apple-m1"].to_json() | {"simd_width": 8}
+    return Tuner(
+        like=PartialPlatform(target=_GPU, device="apple-m1", hardware=hardware), emulate=True
+    )
+
+
+def run(module, function, device, feed, outputs, seconds):
     emulating = Tuner(_GPU if device == _GPU else "apple-m1", emulate=True)
     machine, folder = emulating.target.backend.machine(), module.parent
     launcher = machine.launcher if device == _GPU else [*machine.launcher[:-1], _QEMU_CORES[device]]
-    function = entry_point(open_module(read_file(module), iree.VmInstance()), None).name
     command = [
         *launcher,
         machine.tools / "iree-run-module",
@@ -50,20 +59,16 @@ def run(module, device, feed, outputs, seconds):
 
 def outcome(name, device, folder, seconds):
     model = MODELS[name]
-    tuner = (
-        Tuner(_GPU, emulate=True)
-        if device == _GPU
-        else Tuner("apple-m1" if device == "apple-m1" else "cpu", device, threads=1)
-    )
+    tuner = tuner_for(device)
     sample = next(x for x in model.samples(model.path()) if x.role == "size")
     with tuner.builds(model_file(model.path())) as builds:
-        interface = builds.source.interface(None)
+        interface, function = builds.source.interface(None), builds.source.entry(None).name
     dims = measuring.sizes_of(interface.inputs, sample) if device == _GPU else {}
     try:
         file = model_file(model.path(), dims=dims)
         tuner.compile(file, module := folder / "model.vmfb", auto_tiles="scyc", check=False)
         feed = [sample.feed[x.name] for x in interface.inputs]
-        results = run(module, device, feed, len(interface.outputs), seconds)
+        results = run(module, function, device, feed, len(interface.outputs), seconds)
     except TiletuneError as error:
         return f"does not compile: {str(error)[:200]}"
     except subprocess.TimeoutExpired:
@@ -72,9 +77,9 @@ def outcome(name, device, folder, seconds):
         return f"compiles; its run fails: {' '.join(error.stderr.split())[:200]}"
     expected = reference(onnx.load(model.path()))(sample.feed)
     error = measuring.difference_of(model, results, expected)
-    return (
-        f"{'right' if error is not None and error <= model.tolerance else 'WRONG'}, within {error}"
-    )
+    if error is None:
+        return "WRONG in its shapes or its NaNs"
+    return f"{'right' if error <= model.tolerance else 'WRONG'}, within {error:.0e}"
 
 
 def main():

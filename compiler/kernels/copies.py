@@ -11,8 +11,9 @@ from ...models.elements import ElementType, width
 from ...models.kernels.move import Move
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme, Variant
-from .code import Code, Index, Pointer, Register, digits, size_product
+from .code import Code, digits, size_product
 from .costs import L2_BYTES_A_CYCLE, L3_BYTES_A_CYCLE, Work
+from .registers import Index, Pointer, Register
 from .sharing import share_of
 from .tiling import TileShape
 

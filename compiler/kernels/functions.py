@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .code import Register
+from .registers import Register
 
 # erf(x) = x P(x^2) / Q(x^2) up to the point where f32 rounds it to 1: a minimax fit of the relative
 # error, highest power first. Evaluated in f32, it lies within 5e-7 of erf.

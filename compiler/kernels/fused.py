@@ -7,8 +7,9 @@ from math import inf
 from ...models.elements import ElementType, is_float, width
 from ...models.kernels.program import FusedProgram, FusedStep
 from . import functions
-from .code import Code, Index, Pointer, Register, digits, flat, size_product
+from .code import Code, digits, flat, size_product
 from .costs import widest_fused
+from .registers import Index, Pointer, Register
 
 Known = dict[int, Register]
 """The values of steps, by position."""

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from math import inf, log, log2
 
 from ...models.elements import ElementType, is_float, width
-from .code import Code, Index, Pointer, Register
+from .code import Code
+from .registers import Index, Pointer, Register
 from .searching import MISPREDICTION, as_long_as
 
 Entry = Sequence[Register]

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 
 from ...models.kernels.windows import Window
-from .code import Code, Index, Pointer, Register, flat
+from .code import Code, flat
 from .fused import vectors
+from .registers import Index, Pointer, Register
 
 _FILL_LANES = 64
 

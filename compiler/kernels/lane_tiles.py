@@ -11,9 +11,10 @@ from itertools import chain, product
 from ...models.elements import width
 from ...models.kernels.processor import Processor
 from ...models.scheme import ceil_div
-from .code import Code, Cursor, Index, Pointer, Register, Variable
+from .code import Code
 from .multipliers import Multiplier, WordMultiplier
 from .register_tile import Prefetch, RegisterTile
+from .registers import Cursor, Index, Pointer, Register, Variable
 
 LANES = 4
 """Of 32 bits, so a vector of a row's inputs lasts for so many steps."""

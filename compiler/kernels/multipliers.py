@@ -5,9 +5,9 @@ from typing import Protocol
 
 from ...models.elements import ElementType
 from ...models.kernels.description import InputType
-from .code import Pointer, Register
 from .functions import fma
 from .instructions.instruction_set import InstructionSet
+from .registers import Pointer, Register
 
 _SIGN_BITS = 0x80808080 - 2**32
 

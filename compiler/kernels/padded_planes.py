@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from ...models.kernels.windows import Window
-from .code import Code, Index
+from .code import Code
 from .fused import vectors
+from .registers import Index
 
 
 class PaddedPlanes:

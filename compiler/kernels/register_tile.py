@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from .code import Code, Index, Pointer, Register
+from .code import Code
 from .multipliers import Multiplier
+from .registers import Index, Pointer, Register
 from .tiling import MAX_UNROLLED, tile_heights
 
 

@@ -9,7 +9,8 @@ from ...models.elements import ElementType
 from ...models.kernels.description import KernelDescription
 from ...models.kernels.processor import Processor
 from ...models.kernels.scheme import KernelScheme, Variant
-from .code import Code, Index, Register, Variable
+from .code import Code
+from .registers import Index, Register, Variable
 from .tiling import TileShape
 
 MISPREDICTION = 15

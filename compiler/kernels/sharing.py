@@ -12,7 +12,8 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 
 from ...models.kernels.processor import CACHE_LINE
-from .code import Code, Index, Pointer, Register, ceil_div
+from .code import Code, ceil_div
+from .registers import Index, Pointer, Register
 from .tiling import pieces_a_share
 
 _NEIGHBOURS = 7

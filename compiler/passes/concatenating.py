@@ -73,7 +73,7 @@ def _writing_part(
     kernel, whole = call.kernel, concat.kernel
     assert isinstance(whole, Concatenation) and isinstance(whole.total, int)
     program = kernel.programs.get(RESULT_PROGRAM)
-    if not program or len(program.results) > 1 or not program.is_vector(program.results[0]):
+    if not program or list(map(program.is_vector, program.results)) != [True]:
         return None
     if symbols_of(*concat.result.shape) - symbols_of(*call.sizes):
         return None

@@ -193,6 +193,22 @@ def test_tied_weights_are_stored_once(tmp_path, dtype):
     assert path.stat().st_size < 1.2 * table.nbytes
 
 
+@pytest.mark.parametrize("block", [16, 64])
+def test_tied_weights_of_4_bits_are_stored_once(tmp_path, block):
+    text = f"""(int64[n] ids) => (float[n,256] rows, float[n,3001] logits) {{
+        table = Reshape(codes, shape)
+        rows = com.microsoft.GatherBlockQuantized<bits=4, block_size={block}>(table, ids, scales)
+        logits = com.microsoft.MatMulNBits<
+            K=256, N=3001, bits=4, block_size={block}, accuracy_level=4>(rows, codes, scales) }}"""
+    codes = np.random.default_rng(0).integers(0, 256, (3001, 256 // block, block // 2), np.uint8)
+    scales, ids = normal(3001, 256 // block), np.array([0, 17, 3000, -1, 1234])
+    model = parsed(text, 21, codes=codes, scales=scales, shape=np.int64([3001, 128]))
+    path, _ = built(model, tmp_path)
+    weights = (np.stack([codes & 15, codes >> 4], -1) - np.float32(8)) * scales[..., None, None]
+    np.testing.assert_array_equal(load(path)(ids)[0], weights.reshape(3001, 256)[ids])
+    assert path.stat().st_size < 1.2 * codes.nbytes + 2 * scales.nbytes
+
+
 def test_a_token_attends_rightly_in_groups_of_any_size(tmp_path):
     groups = (2, 3, 4, 5, 6)
     lines = [f"y{g} = Attention(q{g}, k, v, bias)" for g in groups]

@@ -92,11 +92,11 @@ class NodeRunner:
         if by_evaluator and node.op_type in wide_sums.OPERATORS:
             like = onnx.NodeProto(op_type=wide_sums.OPERATORS[node.op_type], output=node.output)
             like.attribute.extend(node.attribute)
-            return [
-                wide_sums.with_wide_sums(
-                    node, inputs, lambda *x: self.run(like, [*x], {}, False)[0]
-                )
-            ]
+
+            def in_floats(x: Array, w: Array) -> Array:
+                return self.run(like, [x, w], {}, False)[0]
+
+            return [wide_sums.with_wide_sums(node, inputs, in_floats)]
         inputs = inputs if by_evaluator else _with_unsigned_weights(node.op_type, inputs)
         names = [f"input {i}" if x is not None else "" for i, x in enumerate(inputs)]
         results = [f"output {i}" if name else "" for i, name in enumerate(node.output)]

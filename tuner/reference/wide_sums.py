@@ -19,7 +19,8 @@ def with_wide_sums(
     node: Any, inputs: list[Any], in_floats: Callable[[Array, Array], Array]
 ) -> Array:
     """The node's result. `in_floats` runs its like."""
-    x, x_scale, x_zero, w, w_scale, w_zero, *rest = [*inputs, None, None, None][:9]
+    x, x_scale, x_zero, w, w_scale, w_zero, *rest = inputs
+    rest.extend([None] * (3 - len(rest)))
     given = {attribute.name: attribute for attribute in node.attribute}
     if is_convolution := node.op_type == "QLinearConv":
         (y_scale, y_zero, bias), along = rest, (-1, *[1] * (w.ndim - 1))

@@ -10,9 +10,10 @@ from ....models.elements import width
 from ....models.kernels.append import NEW_TOKENS, AppendKernel
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
-from ..code import Code, Index, digits, size_product
+from ..code import Code, digits, size_product
 from ..copies import BLOCK_BYTES, bits_of, vector_lanes
 from ..fused import Fused, vectors
+from ..registers import Index
 from ..sharing import share_of
 
 

@@ -4,9 +4,10 @@ import numpy as np
 
 from ....models.kernels.attention import Attention
 from ....models.kernels.processor import CACHE_LINE
-from ..code import Code, Index, Pointer, Register, flat
+from ..code import Code, flat
 from ..functions import exp_nonpositive, fma, larger
 from ..fused import Fused, reduced, vectors
+from ..registers import Index, Pointer, Register
 from .scores import Scores, hides_all
 
 LOWEST = float(np.finfo(np.float32).min)

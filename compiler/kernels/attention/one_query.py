@@ -20,9 +20,10 @@ from math import ceil, inf, prod
 
 from ....models.kernels.attention import Attention
 from ....models.scheme import divisors
-from ..code import Code, Index, Pointer, Register, ceil_div, digits, size_product
+from ..code import Code, ceil_div, digits, size_product
 from ..functions import exp_nonpositive, fma, larger
 from ..fused import across, vectors
+from ..registers import Index, Pointer, Register
 from ..sharing import last_to_finish
 from .heads import LINE_FLOATS, LOWEST, Heads
 from .scores import Scores, along_keys, hides_all

@@ -8,8 +8,9 @@ score comes near that size by itself.
 from math import inf
 
 from ....models.kernels.program import FusedProgram, FusedStep
-from ..code import Code, Index, Register
+from ..code import Code
 from ..fused import Fused
+from ..registers import Index, Register
 
 _HIDING_BIAS, _LEAST_VISIBLE_SCORE = -1e38, -1e37
 _PASSING_A_BIAS_ON = ("arith.addf", "arith.select", "arith.maximumf", "spread")

@@ -19,12 +19,13 @@ from dataclasses import dataclass
 from ....models.kernels.attention import Attention
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme, KernelTileSizes
-from ..code import Code, Index, Pointer, Register, ceil_div, digits
+from ..code import Code, ceil_div, digits
 from ..functions import exp_nonpositive, larger, transposed
 from ..fused import vectors
 from ..lane_tiles import tile_for
 from ..multipliers import FloatMultiplier
 from ..register_tile import each_height
+from ..registers import Index, Pointer, Register
 from ..sharing import share_of
 from ..tiling import block_rows
 from . import one_query

@@ -18,10 +18,11 @@ from ....models.kernels.channelwise import Channelwise
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
 from ....models.kernels.windows import MAX_UNROLLED_TAPS
-from ..code import Code, Index, Pointer, Register, Variable, ceil_div, digits, flat, size_product
+from ..code import Code, ceil_div, digits, flat, size_product
 from ..functions import fma, maximum
 from ..fused import Fused, vectors
 from ..images import Image, corner_of
+from ..registers import Index, Pointer, Register, Variable
 from ..sharing import share_of
 from ..tiling import unshared_scheme
 

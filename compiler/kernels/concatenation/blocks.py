@@ -11,7 +11,7 @@ from ....models.elements import ElementType, width
 from ....models.kernels.concatenation import Concatenation
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
-from ..code import Code, Index, Pointer
+from ..code import Code
 from ..copies import (
     BLOCK_BYTES,
     Span,
@@ -23,6 +23,7 @@ from ..copies import (
     shared_blocks,
     vector_lanes,
 )
+from ..registers import Index, Pointer
 
 _MOST_INTERLEAVED_COLUMNS = 8
 _INTERLEAVED_BYTES = 16

@@ -12,10 +12,11 @@ from ....models.elements import is_float, width
 from ....models.kernels.cumulative import CumulativeKernel
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
-from ..code import Code, Index, Variable, ceil_div, digits
+from ..code import Code, ceil_div, digits
 from ..copies import at_least, first_true
 from ..costs import L2_BYTES_A_CYCLE, L3_BYTES_A_CYCLE, LATENCY, Work
 from ..fused import vectors
+from ..registers import Index, Variable
 from ..sharing import share_of
 
 _BLOCK = 1024

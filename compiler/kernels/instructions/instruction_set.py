@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from ..code import Register
+from ..registers import Register
 
 MultiplyAdd = Callable[[Register, Register, Register], Register]
 """From the sums, the inputs and the weights to the new sums."""

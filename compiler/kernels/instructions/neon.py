@@ -6,7 +6,7 @@ A matrix product adds eight.
 
 from dataclasses import replace
 
-from ..code import Register
+from ..registers import Register
 from .instruction_set import InstructionSet, MultiplyAdd
 
 

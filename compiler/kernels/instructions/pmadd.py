@@ -4,7 +4,7 @@
 weight within -64 and 64.
 """
 
-from ..code import Register
+from ..registers import Register
 from .instruction_set import InstructionSet
 
 _OF_WORDS = {4: "x86.sse2.pmadd.wd", 8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw.d.512"}

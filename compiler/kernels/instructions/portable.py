@@ -1,6 +1,6 @@
 """Any other processor: plain vector arithmetic on pairs of 16-bit words, or on bytes and codes."""
 
-from ..code import Register
+from ..registers import Register
 from .instruction_set import InstructionSet
 
 

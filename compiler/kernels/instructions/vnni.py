@@ -1,6 +1,6 @@
 """AVX-512 VNNI and AVX-VNNI: four products of an unsigned and a signed byte in each lane."""
 
-from ..code import Register
+from ..registers import Register
 from .instruction_set import InstructionSet
 
 

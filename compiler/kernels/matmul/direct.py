@@ -15,13 +15,14 @@ from ....models.kernels.matmul import NARROW_WEIGHTS, Matmul
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
 from ....models.kernels.windows import Window
-from ..code import Code, Index, Pointer, Register, ceil_div, digits, flat, size_product
+from ..code import Code, ceil_div, digits, flat, size_product
 from ..family import Arrays
 from ..fused import Fused
 from ..images import Image, corner_of, each_tap
 from ..lane_tiles import PairedTile, tile_for
 from ..multipliers import ByteMultiplier, WordMultiplier
 from ..register_tile import RegisterTile, each_height, multiply_together
+from ..registers import Index, Pointer, Register
 from ..sharing import share_of
 from ..tiling import block_rows
 from . import one_row

@@ -7,8 +7,9 @@ scales  [panel, run of steps, scale or offset, column]
 from dataclasses import dataclass
 
 from ....models.kernels.matmul import Matmul
-from ..code import Code, Index, Pointer, Register
+from ..code import Code
 from ..functions import fma
+from ..registers import Index, Pointer, Register
 
 _PREFETCHED_RUNS = 4
 

@@ -7,9 +7,10 @@ hardware's prefetcher arrive faster than one, and faster than any that the code 
 from collections.abc import Callable, Iterator, Sequence
 
 from ....models.kernels.processor import Processor
-from ..code import Code, Index, Pointer
+from ..code import Code
 from ..fused import Fused
 from ..register_tile import multiply_together
+from ..registers import Index, Pointer
 from ..sharing import share_of
 from .panels import PanelReader, Panels, panel_widths
 

@@ -15,11 +15,12 @@ from ....models.elements import ElementType
 from ....models.kernels.description import stored_type
 from ....models.kernels.matmul import Matmul
 from ....models.scheme import ceil_div
-from ..code import Code, Index, Pointer, Register, flat
+from ..code import Code, flat
 from ..family import Arrays
 from ..fused import vectors
 from ..multipliers import ByteMultiplier, Multiplier
 from ..register_tile import Prefetch
+from ..registers import Index, Pointer, Register
 from .four_bits import FourBitWeights
 
 _FEWEST_FETCHING_TILES = 3

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from ..code import Code, Index, ceil_div, digits
+from ..code import Code, ceil_div, digits
+from ..registers import Index
 from ..sharing import share_of
 
 

@@ -23,12 +23,13 @@ from numpy.typing import NDArray
 from ....models.kernels.matmul import CODES_A_STEP, MIDDLE_CODE, Matmul
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
-from ..code import Code, Index, Pointer, Register
+from ..code import Code
 from ..family import Arrays
 from ..functions import fma, larger, maximum
 from ..fused import Fused, across
 from ..instructions import INSTRUCTION_SETS
 from ..register_tile import each_height
+from ..registers import Index, Pointer, Register
 from ..tiling import block_rows
 from . import one_row
 from .layout import scale_bytes

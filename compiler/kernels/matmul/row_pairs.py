@@ -6,7 +6,8 @@ Interleaving them in the inner loop would take one in nine of its vector instruc
 from collections.abc import Callable, Iterable
 
 from ....models.kernels.matmul import Matmul
-from ..code import Code, Index, Pointer
+from ..code import Code
+from ..registers import Index, Pointer
 
 _BYTES = 8
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from ....models.kernels.matmul import Matmul
-from ..code import Code, Index, Pointer, Register
+from ..code import Code
 from ..fused import across, reduced
 from ..multipliers import ByteMultiplier
+from ..registers import Index, Pointer, Register
 
 _VECTORS_A_TURN = 8
 

@@ -19,13 +19,14 @@ from ....models.kernels.matmul import Matmul
 from ....models.kernels.processor import CACHE_LINE, Processor
 from ....models.kernels.scheme import KernelScheme
 from ....models.scheme import divisors
-from ..code import Code, Index, ceil_div, digits
+from ..code import Code, ceil_div, digits
 from ..family import Arrays
 from ..functions import combinations
 from ..fused import Fused
 from ..images import corner_of, each_tap
 from ..lane_tiles import tile_for
 from ..register_tile import Prefetch, each_height
+from ..registers import Index
 from ..tiling import block_rows
 from . import direct
 from .direct import image_of

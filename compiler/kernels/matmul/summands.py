@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from ....models.elements import ElementType
 from ....models.kernels.matmul import Matmul
 from ....models.kernels.processor import Processor
-from ..code import Code, Index, Pointer, Register
+from ..code import Code
 from ..family import Arrays
 from ..multipliers import WordMultiplier
+from ..registers import Index, Pointer, Register
 from .layout import multiplier_for
 
 

@@ -20,12 +20,13 @@ from ....models.kernels.matmul import Matmul
 from ....models.kernels.processor import CACHE_LINE, Processor
 from ....models.kernels.scheme import KernelScheme
 from ....models.kernels.windows import Window
-from ..code import Code, Index, Pointer, Register, ceil_div, digits, flat, size_product
+from ..code import Code, ceil_div, digits, flat, size_product
 from ..family import Arrays
 from ..functions import combinations
 from ..fused import Fused, vectors
 from ..lane_tiles import tile_for
 from ..register_tile import Prefetch, each_height
+from ..registers import Index, Pointer, Register
 from ..tiling import block_rows
 from .direct import image_of
 from .layout import product_rows

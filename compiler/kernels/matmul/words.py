@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 
 from ....models.kernels.matmul import Matmul
 from ....models.kernels.processor import CACHE_LINE
-from ..code import Code, Index, Pointer
+from ..code import Code
 from ..fused import vectors
 from ..multipliers import WordMultiplier
+from ..registers import Index, Pointer
 from .layout import MOST_LINE_CHANNELS
 from .panels import Panels
 

@@ -12,7 +12,7 @@ from ....models.elements import width
 from ....models.kernels.padding import Padding
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
-from ..code import Code, Index, Pointer, Register, ceil_div, flat
+from ..code import Code, ceil_div, flat
 from ..copies import (
     BLOCK_BYTES,
     Span,
@@ -24,6 +24,7 @@ from ..copies import (
     shared_blocks,
     vector_lanes,
 )
+from ..registers import Index, Pointer, Register
 
 _MOST_SHUFFLED_SPACING = 4
 _SHUFFLED_BYTES = 16

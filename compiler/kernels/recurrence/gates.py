@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ....models.kernels.cell import ActivationName, Cell, CellActivation
-from ..code import Pointer, Register
 from ..functions import exp_nonpositive, fma, larger, sigmoid, smaller, tanh
+from ..registers import Pointer, Register
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,10 @@ import numpy as np
 from ....models.kernels.processor import Processor
 from ....models.kernels.recurrence import RecurrenceKernel
 from ....models.kernels.scheme import KernelScheme
-from ..code import Code, Index, Pointer
+from ..code import Code
 from ..family import Arrays
 from ..functions import fma
+from ..registers import Index, Pointer
 from ..tiling import tile_heights
 
 _ENOUGH_SUMS = 8

@@ -15,9 +15,10 @@ from ....models.kernels.cell import CellActivation
 from ....models.kernels.processor import Processor
 from ....models.kernels.recurrence import RecurrenceKernel
 from ....models.kernels.scheme import KernelScheme
-from ..code import Code, Index, Pointer, Register, ceil_div, digits
+from ..code import Code, ceil_div, digits
 from ..copies import first_true
 from ..fused import vectors
+from ..registers import Index, Pointer, Register
 from ..sharing import share_of
 from .gates import Gates
 from .products import GatePanels, Section, heights_of, multiply_bundle, pack_at_run_time

@@ -4,8 +4,9 @@ from ....models.kernels.processor import Processor
 from ....models.kernels.program import REDUCTIONS, FusedProgram
 from ....models.kernels.rows import Rows
 from ....models.kernels.scheme import KernelScheme
-from ..code import Code, Index, Register, ceil_div, digits, size_product
+from ..code import Code, ceil_div, digits, size_product
 from ..fused import Fused, Known, reduced, vectors
+from ..registers import Index, Register
 from ..sharing import share_of
 from .schemes import SPAN, is_cut_into_spans
 

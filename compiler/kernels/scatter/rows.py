@@ -11,10 +11,11 @@ from ....models.kernels.program import typical
 from ....models.kernels.scatter import ScatterKernel
 from ....models.kernels.scheme import KernelScheme
 from ....models.scheme import ceil_div
-from ..code import Code, Register
+from ..code import Code
 from ..costs import L2_BYTES_A_CYCLE, L3_BYTES_A_CYCLE, Work
 from ..functions import maximum, minimum
 from ..fused import vectors
+from ..registers import Register
 
 _UPDATE_CYCLES = 3
 _BYTES_AN_UPDATE = 256

@@ -15,7 +15,7 @@ from ....models.kernels.processor import Processor
 from ....models.kernels.program import typical
 from ....models.kernels.scheme import KernelScheme
 from ....models.kernels.suppression import SuppressionKernel
-from ..code import Code, Index, Pointer, Register
+from ..code import Code
 from ..costs import L2_BYTES_A_CYCLE, Work
 from ..functions import larger, smaller
 from ..heaps import (
@@ -29,6 +29,7 @@ from ..heaps import (
     precedes,
     sort_key,
 )
+from ..registers import Index, Pointer, Register
 from ..searching import as_bits, matches, set_bits
 from ..sharing import share_of
 

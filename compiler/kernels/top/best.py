@@ -12,9 +12,10 @@ from ....models.kernels.processor import Processor
 from ....models.kernels.program import typical
 from ....models.kernels.scheme import KernelScheme
 from ....models.kernels.top import TopKernel
-from ..code import Code, Index, Pointer, Register
+from ..code import Code
 from ..costs import L2_BYTES_A_CYCLE, Work
 from ..heaps import Heap, entry_of, heap_cycles, is_less, key_in, position_in, sort_key
+from ..registers import Index, Pointer, Register
 from ..searching import matches
 from ..sharing import share_of
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from ....models.elements import width
 from ....models.kernels.transposition import Transposition
-from ..code import Code, Index, Pointer, size_product
+from ..code import Code, size_product
 from ..copies import INTEGERS, Span, block_shape, shared_blocks
+from ..registers import Index, Pointer
 
 _MOST_BLOCKED_AXES = 3
 

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
 from ....models.kernels.transposition import Transposition
-from ..code import Code, Index
+from ..code import Code
 from ..copies import (
     BLOCK_BYTES,
     at_least,
@@ -24,6 +24,7 @@ from ..copies import (
     interleaved,
     vector_lanes,
 )
+from ..registers import Index
 from . import squares
 from .axes import Loops, Place, StridedAxis, fitting_lanes, loops_of
 

@@ -7,8 +7,8 @@ for each block:
 
 from collections.abc import Sequence
 
-from ..code import Index, Register
 from ..copies import BLOCK_BYTES, Condition, Span, at_least, block_shape, copy_runs, first_true
+from ..registers import Index, Register
 from .axes import Loops, Place, StridedAxis, fitting_lanes
 
 SEGMENT_BYTES = 16
