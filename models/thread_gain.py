@@ -8,7 +8,7 @@ Elements = tuple[int, ...]
 
 # Round figures for IREE's task system. On a busy machine the true cost can be twice as high.
 _WAKING_WORKERS_S = 60e-6
-_SHARING_A_DISPATCH_S = 2e-6
+_SHARING_A_DISPATCH_S = 3e-6
 
 
 def cost_of_threads(dispatch_calls: int) -> float:
