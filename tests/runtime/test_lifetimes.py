@@ -182,7 +182,7 @@ def held():
     [(1, 2, True, 0), (2, 1, True, 0), (2, 2, False, 1), (2, 2, True, MOST_LENDERS)],
 )
 def test_kept_results_do_not_keep_their_models(module, threads, calls, at_once, devices):
-    x, before = normal(80, 256), held()
+    x, before = normal(SHARED_ROWS * 16 // 256, 256), held()
     model = load(module, options=Options(threads))
     a_device, kept, models = held() - before, [], []
     for n in range(12):
