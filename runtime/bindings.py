@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from .errors import CallError
+
 iree: Any = __import__("iree._runtime.libs", fromlist=["_runtime"])._runtime
 
 _NOT_IN_NUMPY = ("bfloat16", "int4", "uint4")
@@ -35,10 +37,12 @@ def dtype_named(name: str) -> np.dtype[Any]:
 
 
 @cache
-def element_type(dtype: np.dtype[Any]) -> int | None:
+def element_type(dtype: np.dtype[Any]) -> int:
     """IREE's number for the type of an array's elements. Nibbles have none, as it packs them."""
     name = _ELEMENT_TYPES.get(dtype.name) if dtype.isnative else None
-    return int(getattr(iree.HalElementType, name)) if name else None
+    if name is None:
+        raise CallError(f"IREE takes no array of {dtype}")
+    return int(getattr(iree.HalElementType, name))
 
 
 @cache

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .bindings import element_type, holds_nibbles, iree
-from .errors import CallError
 from .forks import ProcessBound
 
 Array = NDArray[Any]
@@ -50,7 +49,7 @@ class Transfer:
             self._shared.append(array)
             return shared_view(self._allocator, array)
         dense = array if array.flags.c_contiguous else np.ascontiguousarray(array)
-        element = _element_type(array.dtype)
+        element = element_type(array.dtype)
         return self._allocator.allocate_buffer_copy(_MEMORY, _USAGE, self._device, dense, element)
 
     def to_host(
@@ -126,7 +125,7 @@ def aligned_empty(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
 def shared_view(allocator: Any, array: Array) -> Any:
     """A `HalBufferView` of the array's own memory. The array must be dense, and outlive it."""
     buffer = allocator.import_host_allocation(array, _MEMORY, _USAGE)
-    return iree.HalBufferView(buffer, array.shape, _element_type(array.dtype))
+    return iree.HalBufferView(buffer, array.shape, element_type(array.dtype))
 
 
 def stored_bytes(array: Array) -> Array:
@@ -166,14 +165,6 @@ def _start(array: Array) -> int:
 def _address(memory: Any) -> int:
     """Of a writable buffer. NumPy's own `ctypes.data` takes several times as long."""
     return ctypes.addressof(ctypes.c_char.from_buffer(memory))
-
-
-@cache
-def _element_type(dtype: np.dtype[Any]) -> int:
-    element = element_type(dtype)
-    if element is None:
-        raise CallError(f"IREE takes no array of {dtype}")
-    return element
 
 
 @cache

@@ -35,6 +35,7 @@ from .layout import (
     widens_bytes,
 )
 from .panels import PanelReader, Panels
+from .prepared_blocks import LastBlock
 from .row_pairs import BlockPairs
 from .row_sums import row_sum, row_sum_by_products
 from .words import BlockWords, Words
@@ -128,7 +129,7 @@ class _Matmul:
         """Of a block's rows, kept for all its panels."""
         if isinstance(multiplier, ByteMultiplier) and multiplier.weight_offset:
             self.row_sums = code.scratch(self.block_rows, "i32")
-            self.summed_block = code.variable(code.index(-1))
+            self.summed_block = LastBlock(code)
 
     def write(self) -> None:
         code = self.code
@@ -160,8 +161,7 @@ class _Matmul:
     def _sum_rows(self, unit: _Unit, block: Index, target: Pointer) -> None:
         code, multiplier = self.code, self.panels.multiplier
         assert isinstance(multiplier, ByteMultiplier)
-        with code.when(self.summed_block.get().compare("!=", block)):
-            self.summed_block.set(code.index(block))
+        with self.summed_block.when_new(block):
             for row in code.range(unit.first_row, unit.end_row):
                 taps = (x for _, x in self._taps(unit, row - unit.first_row))
                 total = row_sum_by_products(code, self.kernel, taps, self.lanes, multiplier)

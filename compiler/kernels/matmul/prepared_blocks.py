@@ -1,10 +1,24 @@
 """The outer loop of the products that prepare their inputs before they multiply them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 
 from ..code import Code, ceil_div, digits
 from ..registers import Index
 from ..sharing import share_of
+
+
+class LastBlock:
+    """Remembers which block a workgroup has prepared, so that all its panels share that work."""
+
+    def __init__(self, code: Code) -> None:
+        self._code, self._number = code, code.variable(code.index(-1))
+
+    @contextmanager
+    def when_new(self, block: Index) -> Generator[None]:
+        with self._code.when(self._number.get().compare("!=", block)):
+            self._number.set(self._code.index(block))
+            yield
 
 
 def prepared_blocks(
@@ -14,13 +28,12 @@ def prepared_blocks(
 
     `prepare` gets a block's first row and each row's place in it, once for all the block's panels.
     """
-    blocks, prepared = ceil_div(rows, block_rows), code.variable(code.index(-1))
+    blocks, prepared = ceil_div(rows, block_rows), LastBlock(code)
     for unit in share_of(code, blocks * panels):
         block, panel = digits(unit, [blocks, panels])
         first = block * block_rows
         count = code.least(block_rows, rows - first)
-        with code.when(prepared.get().compare("!=", block)):
-            prepared.set(code.index(block))
+        with prepared.when_new(block):
             for row in code.range(0, count):
                 prepare(first, row)
         yield first, count, panel

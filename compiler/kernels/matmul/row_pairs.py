@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from ....models.kernels.matmul import Matmul
 from ..code import Code
 from ..registers import Index, Pointer
+from .prepared_blocks import LastBlock
 
 _BYTES = 8
 
@@ -19,7 +20,7 @@ class BlockPairs:
         self._code, self._depth, self._tile_rows = code, kernel.fixed_depth, tile_rows
         self._pair_bytes, self._pairs = 2 * kernel.taps * self._depth, -(-tile_rows // 2)
         self._bytes = code.scratch(rows // tile_rows * self._pairs * self._pair_bytes, "i8")
-        self._block = code.variable(code.index(-1))
+        self._block = LastBlock(code)
 
     def take(
         self,
@@ -29,8 +30,7 @@ class BlockPairs:
     ) -> None:
         """Copies so many rows, unless they are those of the last block."""
         code = self._code
-        with code.when(self._block.get().compare("!=", block)):
-            self._block.set(code.index(block))
+        with self._block.when_new(block):
             for row in code.range(0, count):
                 start = self._pair_of(row).at(row % self._tile_rows % 2 * _BYTES)
                 for tap, pixel in taps_of(row):

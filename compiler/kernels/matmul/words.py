@@ -10,6 +10,7 @@ from ..multipliers import WordMultiplier
 from ..registers import Index, Pointer
 from .layout import MOST_LINE_CHANNELS
 from .panels import Panels
+from .prepared_blocks import LastBlock
 
 _LINE_WORDS = CACHE_LINE // 2
 
@@ -72,7 +73,7 @@ class BlockWords:
         # Rows that lie a multiple of a page apart would compete for the same lines of the cache.
         self._stride = -(-kernel.taps * self._tap_words // _LINE_WORDS) * _LINE_WORDS | _LINE_WORDS
         self._words = code.scratch(rows * self._stride, "i16")
-        self._block = code.variable(code.index(-1))
+        self._block = LastBlock(code)
 
     def take(
         self,
@@ -82,8 +83,7 @@ class BlockWords:
     ) -> None:
         """Widens so many rows, unless they are those of the last block."""
         code = self._code
-        with code.when(self._block.get().compare("!=", block)):
-            self._block.set(code.index(block))
+        with self._block.when_new(block):
             for row in code.range(0, count):
                 for tap, pixel in taps_of(row):
                     target = self.row(row).at(tap * self._tap_words)
