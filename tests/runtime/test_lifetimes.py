@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import numpy as np
@@ -172,9 +173,31 @@ def test_copies_of_a_model_share_its_weights(module):
     assert load(module)._contents is load(shutil.copy(module, "m.vmfb"))._contents
 
 
-def held():
-    gc.collect()
-    return np.array([psutil.Process().num_threads(), psutil.Process().num_fds()])
+def thread_ids():
+    return {thread.id for thread in psutil.Process().threads()}
+
+
+class Growth:
+    """The threads and descriptors that this process has gained since this was made.
+
+    A released thread ends a moment later. So threads are told apart by their ids, and a limit is
+    waited for.
+    """
+
+    def __init__(self):
+        gc.collect()
+        self._threads, self._descriptors = thread_ids(), psutil.Process().num_fds()
+
+    def now(self):
+        gc.collect()
+        descriptors = psutil.Process().num_fds() - self._descriptors
+        return np.array([len(thread_ids() - self._threads), descriptors])
+
+    def assert_at_most(self, limit):
+        deadline = time.monotonic() + 30
+        while (self.now() > limit).any() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        assert (self.now() <= limit).all()
 
 
 @pytest.mark.parametrize(
@@ -182,19 +205,19 @@ def held():
     [(1, 2, True, 0), (2, 1, True, 0), (2, 2, False, 1), (2, 2, True, MOST_LENDERS)],
 )
 def test_kept_results_do_not_keep_their_models(module, threads, calls, at_once, devices):
-    x, before = normal(SHARED_ROWS * 16 // 256, 256), held()
+    x, growth = normal(SHARED_ROWS * 16 // 256, 256), Growth()
     model = load(module, options=Options(threads))
-    a_device, kept, models = held() - before, [], []
+    a_device, kept, models = growth.now(), [], []
     for n in range(12):
         model = load(module, options=Options(threads))
         kept.append([model(n * x) for _ in range(calls)][-1])
         models += [model] * at_once
         del model
     del models
-    assert (held() - before <= devices * a_device).all()
+    growth.assert_at_most(devices * a_device)
     np.testing.assert_array_equal(kept, [2 * (n * x) for n in range(12)])
     del kept
-    assert (held() <= before).all()
+    growth.assert_at_most(0)
 
 
 @linux_only
@@ -208,10 +231,11 @@ def test_a_failed_check_gives_its_message_and_leaves_nothing_behind(module, thre
                 model(aligned(np.ones((4096, 256), "f")), w, 0)  # It is freed at once.
             assert str(failure.value) == f"the model refused its inputs: {MESSAGE}"
             del failure
-        return held(), psutil.Process().memory_info().rss
+        return psutil.Process().memory_info().rss
 
-    (before, memory), (after, more_memory) = fail(5), fail(25)
-    assert (after <= before).all() and more_memory - memory < 2**25
+    memory, growth = fail(5), Growth()
+    assert fail(25) - memory < 2**25
+    growth.assert_at_most(0)
     np.testing.assert_array_equal(model(x := normal(300, 256), w, 1), x)
 
 
