@@ -1,8 +1,10 @@
 """A module's function on one device: IREE's context, with the buffers of its calls."""
 
 from collections.abc import Collection, Container, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from . import team
 from .bindings import iree
 from .buffers import Array, ResultKind, Transfer, shared_view
 from .description import IN_PLACE
@@ -17,6 +19,7 @@ class Context(ProcessBound):
     """It takes one call at a time, with arrays that were checked already."""
 
     _lender: Lender | None = None
+    _team: team.Team | None = None
 
     def __init__(self, instance: Any, module: Any, function: Any, options: Options) -> None:
         super().__init__()
@@ -25,7 +28,8 @@ class Context(ProcessBound):
         self._results = [(spec.scalar, spec.dtype) for spec in interface.outputs]
         self._unaligned = build.unaligned_inputs if build else ()
         self._share = not interface.stateful
-        self._options = options
+        has_team = team.suits(module, options)
+        self._device_options = replace(options, threads=1) if has_team else options
         self._function = function
         self._in_place = module.lookup_function(function.name + IN_PLACE)
         returned = interface.caches.returned if interface.caches else ()
@@ -33,12 +37,14 @@ class Context(ProcessBound):
         self._still_read: list[Array] = []
         """The inputs of failed calls, where the device may still be at work on them."""
         try:
-            lender = Lender.take(instance, options)
+            lender = Lender.take(instance, self._device_options)
             hal = iree.create_hal_module(instance, lender.device)
             self._context = iree.VmContext(instance, [hal, module])
         except (RuntimeError, ValueError, IndexError) as error:
             raise LoadError(f"it cannot run here: {cause(error)}") from None
         self._lender, self.allocator = lender, lender.allocator
+        if has_team:
+            self._team = team.Team(self._context, module, self.allocator, options)
 
     def call(self, arrays: Sequence[Array]) -> list[Array]:
         return self._invoke(
@@ -72,10 +78,10 @@ class Context(ProcessBound):
             else:
                 for view in views:
                     arguments.push_ref(view)
-            if self._options.threads == 1:
+            if self._device_options.threads == 1:
                 self._context.invoke(function, arguments, results)
             else:
-                with calling(self._options):
+                with calling(self._device_options):
                     self._context.invoke(function, arguments, results)
             self._still_read.clear()
             return transfer.to_host(results, kinds, lender.loan)
@@ -91,6 +97,8 @@ class Context(ProcessBound):
             del arguments, results
 
     def _close(self) -> None:
+        if self._team is not None:
+            self._team.dismiss()
         if self._lender is not None:
             del self._context
             self._lender.give_back()

@@ -15,6 +15,8 @@ INTERFACE = "tiletune.interface"
 BUILD = "tiletune.build"
 IN_PLACE = "$in_place"
 """Ends the name of a decoder's second entry point, which grows its caches in place."""
+ENLIST = "tiletune$enlist"
+"""The function by which a module of kernels alone takes a team of helper threads."""
 
 _DECLARED_VALUE = re.compile(r"%\w+: (?:tensor<((?:[\d?]+x)*)(complex<\w+>|\w+)|([\w!.]+))")
 _NUMPY_NAMES = {

@@ -31,6 +31,8 @@ class Options:
     caller_yields: bool = True
     one_thread_elements: tuple[int, ...] = ()
     """A call gets one thread if no input has more elements than its number here."""
+    helper_spin_us: int = 1000
+    """How long an idle helper of a team polls. It gives way to any thread that wants its core."""
 
     def threads_for(self, elements: Iterable[int]) -> int:
         limits = self.one_thread_elements

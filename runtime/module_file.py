@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from .bindings import iree
-from .description import BUILD, IN_PLACE, INTERFACE, BuildInfo, Interface, TensorSpec
+from .description import BUILD, ENLIST, IN_PLACE, INTERFACE, BuildInfo, Interface, TensorSpec
 from .errors import LoadError
 from .forks import opening
 
 _COMPARED_BYTES = 2**20
-_INNER = re.compile(rf"\$async|{re.escape(IN_PLACE)}$")
+_INNER = re.compile(rf"\$async|{re.escape(IN_PLACE)}$|{re.escape(ENLIST)}")
 _STATUS_CODE = re.compile(r"^.*?\b[A-Z_]{6,}; ")
 _CALL_STACK = re.compile(r"; while invoking native function |; \n\[ *\d+\] |; \Z")
 

@@ -13,15 +13,14 @@ from ...models.values import memoized
 from ..kernels.code import Code
 from ..kernels.families import family_of
 from ..kernels.family import Arrays
+from . import entry_text
 from .builder import MlirBuilder, MlirValue
+from .c_functions import NO_PIPELINE
 from .counters import Counters
+from .entry_text import SCRATCH
 from .mlir import quoted
 from .program import KERNEL_ATTRIBUTE, SCHEME_ATTRIBUTE
-
-SCRATCH, COUNTERS = "scratch", "counters"
-NO_PLACE = 0
-TABLE_WORD = 8
-"""The bytes of each number in a workspace's table."""
+from .team_text import has_team
 
 
 @dataclass(frozen=True)
@@ -63,12 +62,14 @@ def executable(
     name, sizes = kernel_name(kernel), sorted(code.sizes)
     outputs = [f"result{number}" for number in range(len(kernel.results))]
     written = [*outputs, *[SCRATCH] * bool(code.scratch_bytes)]
-    counters = [COUNTERS] * bool(code.counter_words)
-    arguments, entry = (_by_table if by_table else _bound)(code.inputs, sizes, counters, written)
+    entry = (entry_text.by_table if by_table else entry_text.bound)(code, written)
+    body, beside = entry_text.body_lines(code), ""
+    if by_table and scheme.workgroups > 1 and has_team(processor):
+        body, beside = entry_text.offered_to_team(code, written, f"{name}_body")
+    lines = "\n".join([*entry.lines, *body])
     attributes = (
         f"{KERNEL_ATTRIBUTE} = {quoted(kernel.model_dump_json())}, "
-        f"{SCHEME_ATTRIBUTE} = {quoted(scheme.model_dump_json())}, "
-        "translation_info = #iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline>"
+        f"{SCHEME_ATTRIBUTE} = {quoted(scheme.model_dump_json())}, {NO_PIPELINE}"
     )
     text = f"""
 stream.executable private @{name} {{
@@ -76,15 +77,15 @@ stream.executable private @{name} {{
 {_workgroup_count(scheme.workgroups)}
   }}
   builtin.module {{
-    func.func @{name}({", ".join(arguments)}) attributes {{{attributes}}} {{
-{_entry(entry, bool(counters), code.scratch_bytes)}
-{code.text}
+    func.func @{name}({", ".join(entry.arguments)}) attributes {{{attributes}}} {{
+{lines}
       return
     }}
+{beside}
   }}
 }}"""
     scratch_bytes = code.scratch_bytes * scheme.workgroups
-    counter_bytes = processor.threads * CACHE_LINE * len(counters)
+    counter_bytes = processor.threads * CACHE_LINE * bool(code.counter_words)
     return Executable(
         name,
         text,
@@ -154,95 +155,3 @@ def _workgroup_count(workgroups: int) -> str:
     %is_alone = arith.cmpi eq, %threads, %one_thread : i64
     %count = arith.select %is_alone, %one, %all : index
     stream.return %count, %one, %one : index, index, index"""
-
-
-def _bound(
-    inputs: list[str], sizes: list[int], counters: list[str], written: list[str]
-) -> tuple[list[str], list[str]]:
-    """The arguments of a kernel that is given each buffer and size, and the lines to read them."""
-    arguments = [
-        *(f"%{x}_binding: !stream.binding" for x in inputs),
-        *(f"%size{x}_index: index" for x in sizes),
-        *["%dispatch_number_given: i32"] * len(counters),
-        *(f"%{x}_binding: !stream.binding" for x in (*counters, *written)),
-    ]
-    lines = [f"%size{x} = arith.index_cast %size{x}_index : index to i64" for x in sizes]
-    for x in (*inputs, *counters, *written):
-        lines += [*_address(x), *_pointer(x, f"%{x}_given")]
-    return arguments, lines
-
-
-def _by_table(
-    inputs: list[str], sizes: list[int], counters: list[str], written: list[str]
-) -> tuple[list[str], list[str]]:
-    """The same for one that looks them up in a workspace, whose second line has the counters."""
-    buffers, numbers = [*inputs, *written], [f"size{x}" for x in sizes]
-    arguments = [
-        *(f"%{x}_binding: !stream.binding" for x in buffers),
-        *(f"%{x}_place: i32" for x in (*buffers, *numbers)),
-        *["%dispatch_number_given: i32"] * len(counters),
-        "%workspace_binding: !stream.binding",
-    ]
-
-    def looked_up(name: str, result: str) -> list[str]:
-        return [
-            f"%{name}_word = llvm.getelementptr %workspace[%{name}_place]"
-            " : (!llvm.ptr, i32) -> !llvm.ptr, i64",
-            f"{result} = llvm.load %{name}_word : !llvm.ptr -> i64",
-        ]
-
-    lines = [*_address("workspace"), *_pointer("workspace", "%workspace_given")]
-    lines += [
-        f"%{x} = llvm.getelementptr %workspace[{CACHE_LINE}] : (!llvm.ptr) -> !llvm.ptr, i8"
-        for x in counters
-    ]
-    lines += [f"%no_place = arith.constant {NO_PLACE} : i32"]
-    lines += [line for x in numbers for line in looked_up(x, f"%{x}")]
-    for x in buffers:
-        lines += [
-            *_address(x),
-            *looked_up(x, f"%{x}_offset"),
-            f"%{x}_within = arith.addi %workspace_address, %{x}_offset : i64",
-            f"%{x}_is_given = arith.cmpi eq, %{x}_place, %no_place : i32",
-            f"%{x}_chosen = arith.select %{x}_is_given, %{x}_given, %{x}_within : i64",
-            *_pointer(x, f"%{x}_chosen"),
-        ]
-    return arguments, lines
-
-
-def _address(x: str) -> list[str]:
-    return [
-        f"%{x}_span = stream.binding.subspan %{x}_binding[%start]"
-        " : !stream.binding -> memref<1xi8>",
-        f"%{x}_index = memref.extract_aligned_pointer_as_index %{x}_span : memref<1xi8> -> index",
-        f"%{x}_given = arith.index_cast %{x}_index : index to i64",
-    ]
-
-
-def _pointer(x: str, address: str) -> list[str]:
-    """LLVM must not know where it comes from, or it takes IREE's alignment for granted."""
-    return [
-        f'%{x}_address = llvm.inline_asm "", "=r,0" {address} : (i64) -> i64',
-        f"%{x} = llvm.inttoptr %{x}_address : i64 to !llvm.ptr",
-    ]
-
-
-def _entry(reading: list[str], counts: bool, scratch_bytes: int) -> str:
-    """Defines the names that `Code` uses: a pointer for each buffer, and i64 numbers."""
-    lines = [
-        "%start = arith.constant 0 : index",
-        "%workgroup_index = stream.dispatch.workgroup.id[0] : index",
-        "%running_index = stream.dispatch.workgroup.count[0] : index",
-        *(f"%{x} = arith.index_cast %{x}_index : index to i64" for x in ("workgroup", "running")),
-        *reading,
-    ]
-    if counts:
-        lines.append("%dispatch_number = arith.extui %dispatch_number_given : i32 to i64")
-    if scratch_bytes:
-        lines += [
-            f"%scratch_bytes = arith.constant {scratch_bytes} : i64",
-            "%before = arith.muli %workgroup, %scratch_bytes : i64",
-            f"%own_scratch = llvm.getelementptr %{SCRATCH}[%before]"
-            " : (!llvm.ptr, i64) -> !llvm.ptr, i8",
-        ]
-    return "\n".join(lines)

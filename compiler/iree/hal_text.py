@@ -29,6 +29,11 @@ def part_of(text: MlirBuilder, buffer: str, start: str, length: str) -> str:
     return text.index(f"hal.buffer.subspan<{buffer} : {BUFFER}>[{start}, {length}] : {BUFFER}")
 
 
+def as_byte(buffer: str) -> str:
+    """What `hal.tensor.import` takes, to show IREE a buffer as one byte."""
+    return f"{buffer} : {BUFFER} -> tensor<1xi8>"
+
+
 def buffer_of(text: MlirBuilder, view: str) -> str:
     return text.index(f"hal.buffer_view.buffer<{view} : {VIEW}> : {BUFFER}")
 

@@ -3,7 +3,7 @@
 IREE records anew in each call all commands that name a size or an offset of that call. That takes
 a tenth of a small decoder's token. So these name only places in a table, which the host fills:
 
-    workspace:  a line that nothing writes | the kernels' counters | the table | slots for tensors
+    workspace:  the team's address | the kernels' counters | the table | slots for tensors
 
 IREE sees every buffer as one byte, and only the workspace as written. That keeps the kernels in
 order, and the host waits for the last before it touches any buffer again.
@@ -19,10 +19,12 @@ from ...models.kernels.processor import CACHE_LINE
 from ..graph.layers import KernelCall
 from ..graph.values import Value
 from .builder import MlirBuilder, MlirValue
-from .executables import NO_PLACE, SCRATCH, TABLE_WORD, Executable, executable
-from .hal_text import BUFFER, allocated, length_of, wait_for
+from .entry_text import NO_PLACE, SCRATCH, TABLE_WORD, TEAM_PLACE
+from .executables import Executable, executable
+from .hal_text import BUFFER, allocated, as_byte, length_of, wait_for
 from .host_text import HostWriter
 from .slots import Tenant, slots_for
+from .team_text import TEAM, has_team, team_declarations
 
 NOTHING = np.zeros(512, np.int8)
 """Stands where a dispatch takes no buffer."""
@@ -61,7 +63,7 @@ class _Recording:
             executable(x.kernel, self._parts.scheme_for(x.kernel), processor, by_table=True)
             for x in calls
         ]
-        self._threads = processor.threads
+        self._processor, self._threads = processor, processor.threads
         self._places: dict[str, int] = {}
         """By a number's name, its place in the table: in words from the workspace's start."""
         self._imported: dict[Value, MlirValue] = {}
@@ -84,7 +86,7 @@ class _Recording:
         buffer = self._workspace(end)
         self._fill(buffer, [*sizes, *offsets.values()])
         self._import_buffers(buffer)
-        workspace = self._text.emit((1,), "i8", f"hal.tensor.import consume {_as_byte(buffer)}")
+        workspace = self._text.emit((1,), "i8", f"hal.tensor.import consume {as_byte(buffer)}")
         for step, (call, built) in enumerate(zip(self._calls, self._built, strict=True)):
             with self._text.located(call.name):
                 workspace = self._dispatch(step, call, built, workspace, offsets)
@@ -124,15 +126,21 @@ class _Recording:
         return buffer
 
     def _fill(self, buffer: str, numbers: Sequence[str]) -> None:
-        """Zeroes the counters, and writes the table."""
+        """Zeroes the counters, and writes the team's address and the table."""
         line = CACHE_LINE // TABLE_WORD
         counters = range(max(x.counter_words for x in self._built))
         words = {(1 + t) * line + i: self._index(0) for t in range(self._threads) for i in counters}
         self._places = {
             x: i for i, x in enumerate(dict.fromkeys(numbers), (1 + self._threads) * line)
         }
-        for place, number in (words | {i: x for x, i in self._places.items()}).items():
-            word = self._text.index(f"arith.index_cast {number} : index to i64")
+        words |= {i: x for x, i in self._places.items()}
+        emit, declarations = self._text.index, self._parts.declarations
+        stored = {i: emit(f"arith.index_cast {x} : index to i64") for i, x in words.items()}
+        if has_team(self._processor):
+            if TEAM not in declarations:
+                declarations[TEAM] = team_declarations(self._text, self._processor)
+            stored[TEAM_PLACE] = emit(f"util.global.load {TEAM} : i64")
+        for place, word in stored.items():
             at = self._index(place * TABLE_WORD)
             self._text.line(f"hal.buffer.store<{buffer} : {BUFFER}>[{at}] value({word} : i64)")
 
@@ -146,7 +154,7 @@ class _Recording:
                 f"arith.select {is_empty}, {workspace}, {self._buffers[value]} : {BUFFER}"
             )
             self._imported[value] = self._text.emit(
-                (1,), "i8", f"hal.tensor.import {_as_byte(buffer)}"
+                (1,), "i8", f"hal.tensor.import {as_byte(buffer)}"
             )
 
     def _dispatch(
@@ -201,7 +209,3 @@ def _either(text: MlirBuilder, condition: str, kind: str, *sides: Callable[[], s
             text.line(f"scf.yield {side()} : {kind}")
         bodies.append("\n".join(lines))
     return text.index(f"scf.if {condition} -> {kind} {{\n{bodies[0]}\n}} else {{\n{bodies[1]}\n}}")
-
-
-def _as_byte(buffer: str) -> str:
-    return f"{buffer} : {BUFFER} -> {_BYTE.type}"

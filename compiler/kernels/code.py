@@ -182,6 +182,15 @@ class Code:
         text = f'llvm.call_intrinsic "llvm.{name}"({names}) : ({types}) -> {like.type}'
         return Register(self, self.define(text), like.element, like.lanes)
 
+    def assembly(self, instruction: str, *operands: Pointer) -> None:
+        """It may read or write any memory. `$0` is the register of its first operand."""
+        names, types = _listed(operands)
+        constraints = ",".join([*"r" * len(operands), "~{memory}"])
+        self._lines.append(
+            f'llvm.inline_asm has_side_effects "{instruction}", "{constraints}" {names}'
+            f" : ({types}) -> ()"
+        )
+
     def free_registers(self) -> None:
         """Makes LLVM keep nothing in a vector register here, on x86 and on Arm.
 
@@ -203,7 +212,7 @@ class Code:
 
     def forget_memory(self) -> None:
         """Makes LLVM load what was just stored, and not shuffle it out of registers."""
-        self._lines.append('llvm.inline_asm has_side_effects "", "~{memory}" : () -> ()')
+        self.assembly("")
 
     def op(
         self,

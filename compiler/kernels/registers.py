@@ -192,6 +192,15 @@ class Pointer:
     def load_atomically(self) -> Register:
         return self.code.op("llvm.load", [self], self.element, 0, _ATOMIC)
 
+    def store_atomically(self, value: Register) -> None:
+        self.code.effect("llvm.store", [value, self], _ATOMIC)
+
+    def add_atomically(self, number: int) -> Register:
+        """Gives what this held before."""
+        names = f"{self.name}, {self.code.index(number).name}"
+        text = f"llvm.atomicrmw add {names} monotonic : {POINTER}, i64"
+        return Register(self.code, self.code.define(text), "i64")
+
     def replace_atomically(self, old: Register, new: Register) -> Register:
         """Stores `new` if this still holds `old`, and tells whether it did."""
         names = f"{self.name}, {old.name}, {new.name}"
