@@ -39,6 +39,7 @@ from .iree.mlir import load, save
 from .iree.program import Function, Program
 from .iree.recipes import rewriting, steps
 from .iree.recipes.steps import KERNELS, Recipe
+from .iree.team_text import has_team
 from .iree.transients import may_have_large_transients
 from .mlir.interface import write_build
 from .sources import Source, source_at
@@ -99,6 +100,11 @@ class Builds:
         """The model's graph, if all its dispatches are kernels."""
         graph = self.source.whole_graph(self.backend.processor, self._has_kernels(recipe))
         return graph if graph and has_only_kernels(graph) else None
+
+    def has_team(self, recipe: Recipe) -> bool:
+        """Whether the runtime shares its kernels by a team of helpers, on Linux."""
+        graph, processor = self.kernel_graph(recipe), self.backend.processor
+        return bool(graph and processor and suits_buffers(graph) and has_team(processor))
 
     def mlir(
         self, recipe: Recipe, schemes: Schemes | None = None, build: BuildInfo | None = None

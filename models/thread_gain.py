@@ -6,14 +6,17 @@ from dataclasses import dataclass
 Elements = tuple[int, ...]
 """How many each of a call's inputs has."""
 
-# Round figures for IREE's task system. On a busy machine the true cost can be twice as high.
-_WAKING_WORKERS_S = 60e-6
-_SHARING_A_DISPATCH_S = 3e-6
+# Round figures for a call and for each dispatch. On a busy machine they can be twice as high.
+_WORKERS_S, _TEAM_S = (60e-6, 3e-6), (20e-6, 1e-6)
 
 
-def cost_of_threads(dispatch_calls: int) -> float:
-    """The seconds that a threaded call is estimated to spend on anything but its work."""
-    return _WAKING_WORKERS_S + dispatch_calls * _SHARING_A_DISPATCH_S
+def cost_of_threads(dispatch_calls: int, has_team: bool) -> float:
+    """The seconds that a threaded call is estimated to spend on anything but its work.
+
+    A module without a team of helpers runs on IREE's workers.
+    """
+    waking, each = _TEAM_S if has_team else _WORKERS_S
+    return waking + dispatch_calls * each
 
 
 @dataclass(frozen=True)
@@ -24,9 +27,10 @@ class ThreadGain:
 
     @classmethod
     def of(
-        cls, elements: Elements, alone_s: float, threaded_s: float, dispatch_calls: int
+        cls, elements: Elements, alone_s: float, threaded_s: float, cost_s: float
     ) -> "ThreadGain":
-        return cls(elements, alone_s - threaded_s - cost_of_threads(dispatch_calls))
+        """`cost_s` is the `cost_of_threads`, which `threaded_s` includes once."""
+        return cls(elements, alone_s - threaded_s - cost_s)
 
     def implies_gain_at(self, elements: Elements) -> bool:
         """Threads that pay for a call also pay for one whose every input is as large."""

@@ -97,8 +97,7 @@ class Context(ProcessBound):
             del arguments, results
 
     def _close(self) -> None:
-        if self._team is not None:
-            self._team.dismiss()
+        self._team = None
         if self._lender is not None:
             del self._context
             self._lender.give_back()

@@ -31,7 +31,7 @@ class Options:
     caller_yields: bool = True
     one_thread_elements: tuple[int, ...] = ()
     """A call gets one thread if no input has more elements than its number here."""
-    helper_spin_us: int = 1000
+    helper_spin_us: int = 500
     """How long an idle helper of a team polls. It gives way to any thread that wants its core."""
 
     def threads_for(self, elements: Iterable[int]) -> int:

@@ -18,6 +18,7 @@ from .bindings import iree
 from .buffers import aligned_empty, shared_view
 from .description import ENLIST
 from .device import Options
+from .forks import ProcessBound
 
 
 class Word(IntEnum):
@@ -50,43 +51,46 @@ def suits(module: Any, options: Options) -> bool:
     return options.threads > 1 and sys.platform == "linux" and bool(module.lookup_function(ENLIST))
 
 
-class Team:
-    """It must be dismissed before its context is dropped, as that holds the helpers' code."""
+class Team(ProcessBound):
+    """The helpers of one context. They end when this is dropped, and no call may follow that."""
 
     def __init__(self, context: Any, module: Any, allocator: Any, options: Options) -> None:
+        super().__init__()
+        self._helpers: list[ctypes.c_void_p] = []
+        self._context = context
+        """It holds the helpers' code."""
         self._library = library = ctypes.CDLL(None)
         self._words = words = aligned_empty([Word.END], np.dtype(np.int64))
         words[:] = 0
+        self._stop = words[Word.STOP :]
+        self._semaphore = ctypes.c_void_p(words[Word.SEMAPHORE :].ctypes.data)
         words[Word.ADDRESS], words[Word.SPIN_NS] = words.ctypes.data, options.helper_spin_us * 1000
         for word in _LIBRARY_WORDS:
             words[word] = ctypes.cast(library[word.name.lower()], ctypes.c_void_p).value
-        self._stop = words[Word.STOP :]
-        self._semaphore = ctypes.c_void_p(words[Word.SEMAPHORE :].ctypes.data)
         library.sem_init(self._semaphore, 0, 0)
         arguments = iree.VmVariantList(1)
         arguments.push_ref(shared_view(allocator, words))
         context.invoke(module.lookup_function(ENLIST), arguments, iree.VmVariantList(0))
         cpus = frozenset[int]().union(*topology.current().places(options.threads))
-        started = (self._start_helper(cpus) for _ in range(options.threads - 1))
-        self._helpers = [*filter(None, started)]
+        for _ in range(options.threads - 1):
+            self._start_helper(cpus)
 
-    def dismiss(self) -> None:
+    def _close(self) -> None:
         self._stop[0] = 1
         for _ in self._helpers:
             self._library.sem_post(self._semaphore)
         for helper in self._helpers:
             self._library.pthread_join(helper, None)
 
-    def _start_helper(self, cpus: frozenset[int]) -> ctypes.c_void_p:
-        """Null where the system allows no more threads, which leaves more work to the others.
+    def _start_helper(self, cpus: frozenset[int]) -> None:
+        """It gets no core of its own, since the caller may be on any.
 
-        It gets no core of its own, since the caller may be on any.
+        Where the system allows no more threads, the others have more to do.
         """
         library, helper = self._library, ctypes.c_void_p()
         serve, team = (ctypes.c_void_p(int(self._words[x])) for x in (Word.SERVE, Word.ADDRESS))
-        if library.pthread_create(ctypes.byref(helper), None, serve, team):
-            return ctypes.c_void_p()
-        mask = sum(1 << cpu for cpu in cpus).to_bytes((max(cpus) // 64 + 1) * 8, "little")
-        library.pthread_setaffinity_np(helper, ctypes.c_size_t(len(mask)), mask)
-        library.pthread_setname_np(helper, b"tiletune-helper")
-        return helper
+        if library.pthread_create(ctypes.byref(helper), None, serve, team) == 0:
+            self._helpers.append(helper)
+            mask = sum(1 << cpu for cpu in cpus).to_bytes((max(cpus) // 64 + 1) * 8, "little")
+            library.pthread_setaffinity_np(helper, ctypes.c_size_t(len(mask)), mask)
+            library.pthread_setname_np(helper, b"tiletune-helper")

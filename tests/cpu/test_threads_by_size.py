@@ -14,6 +14,7 @@ from tiletune.tuner.api import Tuner
 from tiletune.tuner.tuning.runtime_choice import choose_threads_by_size
 from tiletune.tuner.tuning.whole_model import ModelTimer, build_of
 
+COST_S = cost_of_threads(1, has_team=False)
 THREADED = RuntimeOptions(threads=2, worker_spin_us=100)
 ROWS = [TensorSpec("x", "f32", ("rows", 10)), TensorSpec("table", "f32", (7,))]
 DECODER = [TensorSpec("ids", "i64", (1, "new")), TensorSpec("cache", "f32", ("past", 50))]
@@ -31,7 +32,7 @@ class BySize:
         self.timed.append(tuple(work.sizes.by_name.values()))
         if (alone := self.alone_s(**work.sizes.by_name)) is None:
             return [Outcome(trial=build.trial, status="crash")]
-        threaded = alone / 2 + cost_of_threads(1)
+        threaded = alone / 2 + COST_S
         timing = Timing(seconds=threaded, baseline_seconds=alone, speedup=alone / threaded)
         return [Outcome(trial=build.trial, status="ok", timing=timing)]
 
@@ -42,13 +43,13 @@ def chosen(inputs, typical, alone_s, seconds_left=99):
     sizes = dynamic_sizes(inputs, typical)
     build, cases = partial(build_of, (), {}), sizes.from_smallest(sizes.tuned)
     options = choose_threads_by_size(
-        timer, build, THREADED, cases, sizes.tuned, 1, lambda: seconds_left
+        timer, build, THREADED, cases, sizes.tuned, COST_S, lambda: seconds_left
     )
     return options, runner.timed
 
 
 def test_the_limit_lies_where_threads_would_pay_at_twice_their_cost():
-    a_row = 4 * cost_of_threads(1) / 100.05
+    a_row = 4 * COST_S / 100.05
     options, timed = chosen(ROWS, {"rows": (900, 8, 300)}, lambda rows: rows * a_row)
     assert options == THREADED.model_copy(update={"one_thread_elements": (1000, 7)})
     assert timed == [(1,), (8,), (300,)]

@@ -27,6 +27,11 @@ def options_of(runtime: RuntimeOptions) -> Options:
     return Options(**runtime.model_dump())
 
 
+def runtime_of(options: Options) -> RuntimeOptions:
+    """Less what only a caller of `load` can set."""
+    return RuntimeOptions(**{x: getattr(options, x) for x in RuntimeOptions.model_fields})
+
+
 def runtime_for_call(runtime: RuntimeOptions, elements: Iterable[int]) -> RuntimeOptions:
     """With as many threads as `tiletune.runtime` gives a call whose inputs are of that size."""
     threads = options_of(runtime).threads_for(elements)

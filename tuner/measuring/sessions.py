@@ -3,6 +3,7 @@
 import importlib
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import cycle
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ...models.runtime_options import RuntimeOptions
+from ...runtime import team
 from ...runtime.buffers import Transfer
 from ...runtime.device import calling
 from ...system.machine import Machine
@@ -23,6 +25,8 @@ from .tools import ToolSession
 # Taking turns among copies of the weights does the same to a dispatch that runs alone.
 _WEIGHT_POOL_BYTES = 48 * 2**20
 _MOST_WEIGHT_COPIES = 16
+# Two builds take turns, and the helpers of one must not poll far into the other's run.
+_HELPER_SPIN_US = 50
 
 runtime: Any = importlib.import_module("iree.runtime")
 
@@ -60,19 +64,27 @@ class RuntimeSession:
         self._devices: dict[RuntimeOptions, _Device] = {}
 
     def outputs(self, build: Runnable) -> list[Array]:
-        assert build.runtime is not None
         # A cached buffer may still hold the reference's result, and hide a missing write.
-        uncached = build.runtime.model_copy(update={"allocator": "heap"})
-        return self._device(uncached).outputs(build)
+        return self._device(build, allocator="heap").outputs(build)
 
     def load(self, build: Runnable) -> Timer:
-        assert build.runtime is not None
-        return self._device(build.runtime).load(build)
+        return self._device(build).load(build)
 
-    def _device(self, options: RuntimeOptions) -> "_Device":
+    def _device(self, build: Runnable, **changes: object) -> "_Device":
+        assert build.runtime is not None
+        options = build.runtime.model_copy(update=changes)
+        if team.suits(_module(runtime.VmInstance(), build), options_of(options)):
+            options = options.on_at_most(1)
         if options not in self._devices:
             self._devices[options] = _Device(options, self._comparison, self._inputs)
         return self._devices[options]
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    context: Any
+    function: Any
+    helpers: team.Team | None
 
 
 class _Device:
@@ -85,24 +97,23 @@ class _Device:
         self._hal = runtime.create_hal_module(self._instance, self._device)
 
     def outputs(self, build: Runnable) -> list[Array]:
-        context, function = self._open(build, self._comparison.check_function)
+        loaded = self._open(build, self._comparison.check_function)
         arguments = _as_list([self._upload(x) for x in self._inputs])
         results = runtime.VmVariantList(1)
         with calling(self._options):
-            context.invoke(function, arguments, results)
+            loaded.context.invoke(loaded.function, arguments, results)
         return [self._download(results, i) for i in range(len(results))]
 
     def load(self, build: Runnable) -> Timer:
-        loaded = self._open(build, self._comparison.time_function)
+        name = self._comparison.time_function
+        first = self._open(build, name)
 
         def run() -> float:
-            context, function = loaded
-            if self._comparison.stateful:
-                context, function = self._open(build, self._comparison.time_function)
+            loaded = self._open(build, name) if self._comparison.stateful else first
             arguments, results = next(self._turns), runtime.VmVariantList(1)
             start = time.perf_counter()
             with calling(self._options):
-                context.invoke(function, arguments, results)
+                loaded.context.invoke(loaded.function, arguments, results)
             return time.perf_counter() - start
 
         return run
@@ -111,10 +122,14 @@ class _Device:
     def _turns(self) -> Iterator[Any]:
         return cycle(self._argument_sets())
 
-    def _open(self, build: Runnable, name: str) -> tuple[Any, Any]:
-        program = runtime.VmModule.mmap(self._instance, str(build.module))
-        context = runtime.VmContext(self._instance, [self._hal, program])
-        return context, program.lookup_function(name + build.suffix)
+    def _open(self, build: Runnable, name: str) -> _Loaded:
+        assert build.runtime is not None
+        module, helpers = _module(self._instance, build), None
+        context = runtime.VmContext(self._instance, [self._hal, module])
+        options = replace(options_of(build.runtime), helper_spin_us=_HELPER_SPIN_US)
+        if team.suits(module, options):
+            helpers = team.Team(context, module, self._device.allocator, options)
+        return _Loaded(context, module.lookup_function(name + build.suffix), helpers)
 
     def _argument_sets(self) -> list[Any]:
         pairs = list(zip(self._inputs, self._comparison.inputs, strict=True))
@@ -137,6 +152,10 @@ class _Device:
             return np.asarray(result)
         view = result.deref(runtime.HalBufferView)
         return np.array(runtime.DeviceArray(self._device, view).to_host())
+
+
+def _module(instance: Any, build: Runnable) -> Any:
+    return runtime.VmModule.mmap(instance, str(build.module))
 
 
 def _as_list(views: Sequence[Any]) -> Any:

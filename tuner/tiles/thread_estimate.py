@@ -61,10 +61,12 @@ def estimated_runtime(builds: Builds, applied: Applied) -> RuntimeOptions:
             )
         calls += [seconds] * dispatch.calls
 
+    cost_s = cost_of_threads(len(calls), builds.has_team(recipe))
+
     def gain(case: Case) -> ThreadGain:
         alone = sum(call.fixed + call.each_unit * case.scale for call in calls)
-        threaded = alone / threads + cost_of_threads(len(calls)) + _DOUBT_S * bool(sizes.names)
-        return ThreadGain.of(case.elements, alone, threaded, len(calls))
+        threaded = alone / threads + cost_s + _DOUBT_S * bool(sizes.names)
+        return ThreadGain.of(case.elements, alone, threaded, cost_s)
 
     cases = sorted((*sizes.cases, *sizes.other_cases), key=lambda case: case.scale) or [Case()]
     smallest, largest = gain(cases[0]), gain(cases[-1])

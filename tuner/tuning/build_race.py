@@ -1,13 +1,11 @@
 """Builds a model with and without its tiles, and has a child process race the builds."""
 
 import sys
-from dataclasses import asdict
 
 from ...compiler.builds import Builds, Schemes
 from ...compiler.model_file import ModelFile
 from ...models.errors import BadInput, TiletuneError
 from ...models.job import Report, Row
-from ...models.runtime_options import RuntimeOptions
 from ...models.tiles import Pick, Tiles
 from ...models.typical import Case
 from ...models.work import ModelWork, Source, scaled
@@ -15,6 +13,7 @@ from ...system.children import Limits, run
 from ...system.machine_lock import machine_lock
 from ..measuring import onnx_runtime
 from ..measuring.comparing import NO_NUMPY_THREADS
+from ..measuring.devices import runtime_of
 from ..measuring.race import Entrant, Race, RaceResult
 from ..measuring.whole_models import measure_builds
 from ..reference.checking import Reference
@@ -73,7 +72,7 @@ def _by_layer(
 ) -> Report | None:
     """Profiles the tuned build, at the sizes that it is tuned for."""
     backend, platform = builds.backend, builds.backend.platform
-    runtime = RuntimeOptions(**asdict(race.tuned.options))
+    runtime = runtime_of(race.tuned.options)
     sources: dict[str | None, Source] = {
         entry.signature: entry.source for entry in tiles.dispatches.values()
     }

@@ -13,6 +13,7 @@ from ...models.dispatch import Dispatch
 from ...models.errors import BadInput
 from ...models.job import Progress, Report, Row, SizeResult, TuningStep
 from ...models.runtime_options import RuntimeOptions
+from ...models.thread_gain import cost_of_threads
 from ...models.tiles import Pick
 from ...models.typical import Case, DynamicSizes, Typical
 from ...models.wire import excess
@@ -85,6 +86,7 @@ class ModelSteps:
     _timed: Case = field(default_factory=Case)
     _by_size: tuple[SizeResult, ...] = ()
     _steps: tuple[TuningStep, ...] = ()
+    _has_team: bool = False
     _warned: bool = False
     _searching: bool = False
     """Whether the searches know better than the job's draft."""
@@ -162,6 +164,7 @@ class ModelSteps:
 
     def search(self, model: TunedModel, plan: RecipePlan, timer: ModelTimer) -> None:
         """Searches under the plan's recipe, in the time that the later steps do not need."""
+        self._has_team = model.builds.has_team(plan.recipe)
         self._search(model, plan, self._seconds_after_search(model, timer))
 
     def search_without_check(self, model: TunedModel) -> Report:
@@ -322,13 +325,16 @@ class ModelSteps:
             return self.job.seconds_left() + self._overrun_s
 
         calls = sum(dispatch.calls for dispatch in self._dispatches)
-        best = choose_runtime(timer, checked.recipe, checked.kept, default, left(), calls)
+        best = choose_runtime(
+            timer, checked.recipe, checked.kept, default, left(), calls, self._has_team
+        )
         if default.threads == 1 or not self._sizes.threads_may_vary:
             return best
         build = partial(build_of, checked.recipe, checked.kept)
         threaded = best if best.threads > 1 else default
+        cost_s = cost_of_threads(calls, self._has_team)
         cases, timed = self._sizes.from_smallest(self._timed), self._timed
-        return choose_threads_by_size(timer, build, threaded, cases, timed, calls, left) or best
+        return choose_threads_by_size(timer, build, threaded, cases, timed, cost_s, left) or best
 
     def _as_timed(self, runtime: RuntimeOptions) -> RuntimeOptions:
         """The options of a call at the sizes that are timed and profiled."""
@@ -388,7 +394,7 @@ class ModelSteps:
 
     def _seconds_for_runtime(self, timer: ModelTimer) -> float:
         default = default_runtime(self.target)
-        return seconds_to_choose(timer, default, self._sizes) if default else 0
+        return seconds_to_choose(timer, default, self._sizes, self._has_team) if default else 0
 
     @property
     def _overrun_s(self) -> float:

@@ -5,7 +5,7 @@ from typing import Protocol, runtime_checkable
 
 from ...compiler.iree.recipes.steps import Recipe
 from ...models.runtime_options import RuntimeOptions
-from ...models.thread_gain import ThreadGain, one_thread_elements
+from ...models.thread_gain import ThreadGain, cost_of_threads, one_thread_elements
 from ...models.typical import Case, DynamicSizes
 from ...models.values import Json
 from ...models.work import Build
@@ -29,20 +29,22 @@ def default_runtime(target: Target) -> RuntimeOptions | None:
     return target.default_runtime if isinstance(target, HasRuntimeOptions) else None
 
 
-def alternatives(default: RuntimeOptions) -> list[RuntimeOptions]:
+def alternatives(default: RuntimeOptions, has_team: bool) -> list[RuntimeOptions]:
     """Returns options that each differ from the default in one field, one thread first."""
     changes: list[Json] = []
     if default.threads > 1:
         changes += [{"threads": 1}]
         changes += [{"threads": default.threads // 2}] if default.threads >= 4 else []
-        changes += [{"worker_spin_us": 100}, {"caller_yields": False}]
+        changes += [] if has_team else [{"worker_spin_us": 100}, {"caller_yields": False}]
     return [default.model_copy(update=change) for change in (*changes, {"allocator": "heap"})]
 
 
-def seconds_to_choose(timer: ModelTimer, default: RuntimeOptions, sizes: DynamicSizes) -> float:
+def seconds_to_choose(
+    timer: ModelTimer, default: RuntimeOptions, sizes: DynamicSizes, has_team: bool
+) -> float:
     """Estimates `choose_runtime` and, where it follows, `choose_threads_by_size`."""
     by_size = _USUAL_SIZES_TIMED if default.threads > 1 and sizes.threads_may_vary else 0
-    options = len(alternatives(default))
+    options = len(alternatives(default, has_team))
     return timer.seconds_to_compare(options) + by_size * timer.seconds_to_compare(1)
 
 
@@ -53,13 +55,14 @@ def choose_runtime(
     default: RuntimeOptions,
     seconds: float,
     dispatch_calls: int = 1,
+    has_team: bool = False,
 ) -> RuntimeOptions:
     """Returns the fastest options, or one thread if a busier machine would take their gain away.
 
     Nothing is compiled, as all share one module. If `seconds` do not suffice for all, only one
     thread is tried, since a model must never be slower than that.
     """
-    options = alternatives(default)
+    options = alternatives(default, has_team)
     if seconds < timer.seconds_to_compare(len(options)):
         options = [other for other in options if other.threads == 1 < default.threads]
     if not options:
@@ -76,7 +79,7 @@ def choose_runtime(
     if alone is None:
         return best
     best_s = alone.seconds * alone.speedup / speedup
-    gain = ThreadGain.of((), alone.seconds, best_s, dispatch_calls)
+    gain = ThreadGain.of((), alone.seconds, best_s, cost_of_threads(dispatch_calls, has_team))
     return best if gain.seconds > 0 else default.on_at_most(1)
 
 
@@ -86,7 +89,7 @@ def choose_threads_by_size(
     threaded: RuntimeOptions,
     cases: Sequence[Case],
     timed: Case,
-    dispatch_calls: int,
+    cost_s: float,
     seconds_left: Callable[[], float],
 ) -> RuntimeOptions | None:
     """Times one thread against `threaded` at growing sizes, until threads pay.
@@ -103,7 +106,7 @@ def choose_threads_by_size(
         outcome = timer.compare_at(case, case.scale / timed.scale, build(threaded), build(alone))
         if (timing := outcome.timing) and outcome.status in _SOUND:
             alone_s = timing.seconds * timing.speedup
-            gains.append(ThreadGain.of(case.elements, alone_s, timing.seconds, dispatch_calls))
+            gains.append(ThreadGain.of(case.elements, alone_s, timing.seconds, cost_s))
     if all(gain.seconds <= 0 for gain in gains):
         return alone if gains else None
     return threaded.model_copy(update={"one_thread_elements": one_thread_elements(gains)})
