@@ -44,6 +44,8 @@ class Transfer:
             pairs = stored_bytes(array)
             buffer = self._allocator.allocate_buffer_copy(_MEMORY, _USAGE, self._device, pairs)
             return iree.HalBufferView(buffer, array.shape, int(iree.HalElementType.INT_4))
+        if not array.size:
+            return _empty_view(self._allocator, array)
         may_share = array.nbytes >= LEAST_SHARED_BYTES and self._share and array.flags.carray
         if may_share and (unaligned or _start(array) % _ALIGNMENT == 0):
             self._shared.append(array)
@@ -128,6 +130,12 @@ def shared_view(allocator: Any, array: Array) -> Any:
     return iree.HalBufferView(buffer, array.shape, element_type(array.dtype))
 
 
+def _empty_view(allocator: Any, array: Array) -> Any:
+    """A prompt's empty caches would take all the places in IREE's cache, and leave results none."""
+    buffer = allocator.import_host_allocation(_UNREAD, _MEMORY, _USAGE)
+    return iree.HalBufferView(buffer, array.shape, element_type(array.dtype))
+
+
 def stored_bytes(array: Array) -> Array:
     """An array as IREE stores it. That has two 4-bit integers in a byte, where NumPy has one."""
     stored = array.ravel().view(np.uint8)
@@ -175,3 +183,6 @@ def _type_text(dtype: np.dtype[Any]) -> str:
 @cache
 def _dtype(element: int) -> np.dtype[Any]:
     return np.dtype(iree.HalElementType.map_to_dtype(element))
+
+
+_UNREAD = aligned_empty([_ALIGNMENT], np.dtype(np.uint8))

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import astuple
 from typing import Any
 
+from ..runtime import load
 from .cache import RETRY_AFTER_S, BuildRecord, CacheEntry, read, write
 from .identity import digest_of
 from .process import exclusive
@@ -45,8 +46,6 @@ class CachedBuild:
         with exclusive:
             if self._models:
                 return
-            from ..runtime import load
-
             path = self.entry.module(self.record)
             if digest_of(path) != self.record.module:
                 raise OSError("its content has changed")

@@ -169,6 +169,19 @@ def test_the_cache_of_buffers_is_bounded_when_sizes_vary(module):
     assert statistics(model)["device_bytes_peak"] < 32 * a.nbytes
 
 
+def test_empty_inputs_leave_room_in_the_cache_of_buffers():
+    unused = "".join(f", %past{i}: {ROWS}" for i in range(70))
+    Path("first.mlir").write_text(f"""func.func @main(%x: {ROWS}{unused}) -> {ROWS} {{
+      %y = arith.addf %x, %x : {ROWS}
+      return %y : {ROWS} }}""")
+    Tuner(threads=1).compile(model_file("first.mlir"), Path("first.vmfb"))
+    model, inputs = load("first.vmfb"), [aligned(normal(SHARED_ROWS, 16)), *[normal(0, 16)] * 70]
+    model(*inputs)
+    before = statistics(model)["device_bytes_allocated"]
+    np.testing.assert_array_equal(model(*inputs), 2 * inputs[0])
+    assert statistics(model)["device_bytes_allocated"] - before < inputs[0].nbytes
+
+
 def test_threads_share_models_with_different_options(module):
     models, a = [load(module, options=Options(n)) for n in (1, 2, 3)], normal(64, 16)
     with ThreadPoolExecutor(6) as pool:
