@@ -1,11 +1,15 @@
 """The least time that a dispatch can take: what it must do, over what the machine can do."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import Literal, Self
 
 from pydantic import Field
 
 from .elements import ElementType, is_float, width
+from .kernels.matmul import Matmul
+from .kernels.tap_runs import tap_runs
+from .kernels.windows import Window
 from .signature import Signature
 from .values import Json, Record
 
@@ -28,6 +32,11 @@ class Demand(Record):
     weight_bytes: float
     other_bytes: float
     narrow_weights: bool = Field(default=False, description="No variant stores more of those.")
+    run_share: float = Field(
+        default=1,
+        exclude_if=lambda share: share == 1,
+        description="Of the products, how many `winograd-1d` is left with.",
+    )
 
     @classmethod
     def of(cls, signature: Signature) -> Self:
@@ -38,6 +47,7 @@ class Demand(Record):
                 weight_bytes=kernel.weight_bytes,
                 other_bytes=kernel.activation_bytes,
                 narrow_weights=kernel.has_narrow_weights,
+                run_share=_run_share(kernel.windows) if isinstance(kernel, Matmul) else 1,
             )
         ops = signature.ops
         constants = dict.fromkeys(x for op in ops for x in op.operands if x.origin == "constant")
@@ -51,7 +61,8 @@ class Demand(Record):
 
     def under(self, scheme: Json | None) -> Self:
         """The other variants do fewer products than the direct one, and read more weights."""
-        products, growth = OVER_DIRECT.get((scheme or {}).get("variant", ""), (1, 1))
+        shares = OVER_DIRECT | {"winograd-1d": (self.run_share, 2 * self.run_share)}
+        products, growth = shares.get((scheme or {}).get("variant", ""), (1, 1))
         operations, weights = self.operations * products, self.weight_bytes
         weights *= 1 if self.narrow_weights else growth
         return self.model_copy(update={"operations": operations, "weight_bytes": weights})
@@ -59,6 +70,10 @@ class Demand(Record):
     @property
     def bytes(self) -> float:
         return self.weight_bytes + self.other_bytes
+
+
+def _run_share(windows: Sequence[Window]) -> float:
+    return tap_runs(windows[-1]).products / (2 * windows[-1].taps) if windows else 1
 
 
 class Rates(Record):

@@ -7,7 +7,8 @@ from pydantic import Field
 from ..scheme import Scheme
 from ..values import Hyphenated
 
-Variant = Literal["direct", "strassen", "winograd-2", "winograd-4"]
+Variant = Literal["direct", "strassen", "winograd-1d", "winograd-2", "winograd-4"]
+WINOGRAD_SIDES: dict[Variant, int] = {"winograd-2": 2, "winograd-4": 4}
 _Size = Annotated[int, Field(ge=0, le=2**31 - 1, strict=True)]
 
 
@@ -50,7 +51,7 @@ class KernelScheme(Scheme):
     @property
     def winograd_side(self) -> int | None:
         """The side of the square of outputs that one Winograd transform gives."""
-        return int(self.variant[-1]) if self.variant.startswith("winograd") else None
+        return WINOGRAD_SIDES.get(self.variant)
 
     def levels(self) -> dict[str, tuple[int, ...]]:
         return {"cache": self.tile_sizes.cache, "vector": self.tile_sizes.vector}

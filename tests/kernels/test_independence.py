@@ -111,6 +111,27 @@ def test_no_value_of_one_sample_changes_a_bit_of_anothers_result():
             assert old[1::2].tobytes() != new[1::2].tobytes()
 
 
+def test_winograd_along_a_line_lets_no_input_reach_an_output_outside_its_window():
+    slides = [Slide(7, (6, 0)), Slide(11, (20, 0), dilation=2), Slide(3, stride=2)]
+    cases = [Sliding([slide], 8, 8, "winograd-1d") for slide in slides]
+    backend, random, places = Tuner(threads=2).target.backend, np.random.default_rng(0), (20, 23)
+    clean = [case.call(random, 1, 60)[:2] for case in cases]
+
+    def spoilt(sizes, arrays, place):
+        image = arrays["image"].copy()
+        image[:, place] = np.nan
+        return sizes, arrays | {"image": image}
+
+    calls = [clean, *([spoilt(*x, place) for x in clean] for place in places)]
+    before, *others = results_of(with_schemes(cases, backend.processor, random), backend, calls)
+    for place, after in zip(places, others, strict=True):
+        for slide, old, new in zip(slides, before, after, strict=True):
+            met = [slide.gathered(np.arange(60), 0, tap, -1) for tap in range(slide.taps)]
+            reached = (np.array(met) == place).any(axis=0)
+            assert np.isnan(new[0, reached]).all()
+            assert new[0, ~reached].tobytes() == old[0, ~reached].tobytes()
+
+
 def test_a_bodys_dispatches_share_counters_that_each_run_of_it_zeroes_once():
     """Three kernels that add 1 run in a loop. A counter left over would skip their work."""
     backend, shape = Tuner(threads=2).target.backend, (200, 16)

@@ -51,6 +51,21 @@ def test_convolutions():
     assert_right(cases, IMAGES)
 
 
+def test_winograd_along_the_last_axis():
+    slides = [
+        [Slide(2)],
+        [Slide(3, stride=2)],
+        [Slide(7, (9, 9), dilation=3)],
+        [Slide(11, (10, 0))],
+        [Slide(9, "same", stride=2, dilation=2)],
+        [SAME, Slide(4, (1, 2))],
+        [Slide(2), PADDED, Slide(6, (3, 3))],
+    ]
+    cases = [Sliding(x, 9, 19, "winograd-1d") for x in slides]
+    cases += [Sliding([Slide(5, dilation=2)], 8, 8, "winograd-1d", side=13, fixed=True, images=1)]
+    assert_right(cases, IMAGES)
+
+
 def test_transposed_convolutions_with_any_count_of_outputs():
     odd, sparse = Slide(3, (1, 1), spacing=2), Slide(2, (1, 2), spacing=3)
     cases = [

@@ -36,6 +36,8 @@ def tiled_loops(signature: Signature, scheme: Scheme) -> list[TiledLoop]:
         sizes[0] = product_rows(kernel, scheme.variant)
         if side := scheme.winograd_side:
             names[0] = f"squares of {side}x{side} pixels"
+        elif scheme.variant == "winograd-1d":
+            names[0] = f"pairs of {names[0]}"
         elif scheme.variant == "strassen":
             names[0], names[2] = f"pairs of {names[0]}", "half the depth"
             sizes[2] = strassen_depth(kernel)

@@ -9,7 +9,17 @@ from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
 from ..code import Code
 from ..family import Arrays, Family
-from . import candidates, cost, direct, grouped_planes, rounded, rules, strassen, winograd
+from . import (
+    candidates,
+    cost,
+    direct,
+    grouped_planes,
+    rounded,
+    rules,
+    strassen,
+    winograd,
+    winograd_1d,
+)
 
 
 class _Algorithm(Protocol):
@@ -40,6 +50,8 @@ def _algorithm(kernel: Matmul, scheme: KernelScheme) -> _Algorithm:
         return rounded
     if scheme.winograd_side:
         return winograd
+    if scheme.variant == "winograd-1d":
+        return winograd_1d
     return strassen if scheme.variant == "strassen" else direct
 
 
@@ -63,7 +75,7 @@ FAMILY = Family[Matmul](
     tiles=candidates.tiles,
     work=cost.work,
     violation=rules.violation,
-    variants=("direct", "winograd-2", "winograd-4", "strassen"),
+    variants=("direct", "winograd-1d", "winograd-2", "winograd-4", "strassen"),
     blocks=candidates.blocks,
     ranked_as=candidates.with_several_rows,
     shortlist=candidates.suiting_one_image,

@@ -28,7 +28,7 @@ from .layout import (
     strassen_depth,
     takes_lanes,
 )
-from .rules import adds_operands, suits_strassen, suits_winograd
+from .rules import adds_operands, suits_strassen, suits_winograd, suits_winograd_1d
 
 _LEAST_WINOGRAD_CHANNELS = 8
 _LEAST_STRASSEN_SIZE = 32
@@ -112,9 +112,12 @@ def _for_comparing(
 def _variants(kernel: Matmul, processor: Processor) -> list[Variant]:
     if not adds_operands(kernel, processor):
         return ["direct"]
-    if suits_winograd(kernel, 2) and min(kernel.sizes[1:]) >= _LEAST_WINOGRAD_CHANNELS:
+    is_wide = min(kernel.sizes[1:]) >= _LEAST_WINOGRAD_CHANNELS
+    if suits_winograd(kernel, 2) and is_wide:
         larger: list[Variant] = ["winograd-4"] if suits_winograd(kernel, 4) else []
         return ["direct", "winograd-2", *larger]
+    if suits_winograd_1d(kernel) and is_wide:
+        return ["direct", "winograd-1d"]
     if suits_strassen(kernel) and min(kernel.sizes) >= _LEAST_STRASSEN_SIZE:
         return ["direct", "strassen"]
     return ["direct"]

@@ -6,6 +6,7 @@ from ....models.kernels.matmul import NARROW_WEIGHTS, Matmul
 from ....models.kernels.processor import Processor
 from ....models.kernels.program import typical
 from ....models.kernels.scheme import KernelScheme
+from ....models.kernels.tap_runs import tap_runs
 from ....models.scheme import ceil_div
 from ..costs import (
     L2_BYTES_A_CYCLE,
@@ -39,6 +40,7 @@ from .layout import (
 _PAGE_BYTES, _ROWS_A_SET = 4096, 6
 _FINDING_A_WINDOW, _WIDENING_A_STEP = 8, 0.25
 """Cycles for a row's address, and to turn two of its bytes into words."""
+_FINDING_A_PIXEL = 2
 _ROUNDING_A_VALUE = 0.75
 """Cycles, most of them to find a run's largest value and its sum."""
 _WEIGHT_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "u4": 0.5}
@@ -47,6 +49,8 @@ _WEIGHT_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "u4": 0.5}
 def work(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Work:
     if scheme.variant == "strassen":
         return _strassen(kernel, scheme, processor)
+    if scheme.variant == "winograd-1d":
+        return _winograd_1d(kernel, scheme, processor)
     if kernel.rounded_run:
         return _rounded(kernel, scheme, processor)
     if kernel.has_planar_result:
@@ -176,6 +180,30 @@ def _winograd(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Wor
         memory=memory + traffic / L3_BYTES_A_CYCLE,
         units=blocks * panels,
         # Each has scratch memory of its own, which no cache holds at first.
+        each_workgroup=shared_block + transformed / L3_BYTES_A_CYCLE,
+    )
+
+
+def _winograd_1d(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Work:
+    runs, pairs = tap_runs(kernel.windows[-1]), product_rows(kernel, scheme.variant)
+    lines, block = kernel.taps // kernel.windows[-1].taps, block_rows(pairs, scheme)
+    panels, blocks = ceil_div(kernel.fixed_columns, scheme.tile_columns), ceil_div(pairs, block)
+    depth, columns = runs.products * lines * kernel.fixed_depth, panels * scheme.tile_columns
+    steps = ceil_div(depth, runs.points)
+    tiles = tile_cycles(pairs, steps, 1, scheme, processor, 1, 4 * steps * scheme.tile_columns)
+    transformed = 4 * min(block, pairs) * (depth + runs.points * scheme.tile_columns)
+    spilled = max(0, 1 - processor.hardware.l2_bytes / 2 / transformed)
+    # A point adds up about half of its run's inputs, and is then written to the second cache.
+    adding = runs.points / 2 / processor.hardware.vector_pipes / processor.lanes
+    forward = depth * (adding + 4 / L2_BYTES_A_CYCLE) + lines * runs.products * _FINDING_A_PIXEL
+    back = (runs.points + 2) * ceil_div(columns, processor.lanes)
+    traffic = kernel.activation_bytes + spilled * transformed * blocks * panels
+    shared_block = min(block, pairs) * forward * (blocks % scheme.workgroups > 0)
+    return Work(
+        arithmetic=panels * runs.points * tiles + pairs * (forward + back),
+        fused=fused_cycles(kernel.epilogue, scheme.tile_columns, processor),
+        memory=weight_cycles(4 * depth * columns, blocks, processor) + traffic / L3_BYTES_A_CYCLE,
+        units=blocks * panels,
         each_workgroup=shared_block + transformed / L3_BYTES_A_CYCLE,
     )
 

@@ -5,7 +5,7 @@ from math import prod
 from ....models.kernels.matmul import Matmul
 from ....models.kernels.processor import BYTES_A_STEP, InstructionSetName, Processor
 from ....models.kernels.program import typical
-from ....models.kernels.scheme import KernelScheme, Variant
+from ....models.kernels.scheme import WINOGRAD_SIDES, KernelScheme, Variant
 from ....models.scheme import ceil_div
 from ..instructions import INSTRUCTION_SETS
 from ..multipliers import ByteMultiplier, FloatMultiplier, Multiplier, WordMultiplier
@@ -99,10 +99,14 @@ def block_depth(kernel: Matmul, scheme: KernelScheme) -> int:
 
 
 def product_rows(kernel: Matmul, variant: Variant) -> int:
-    """What the register tiles cover: rows or pixels, Strassen's pairs, or Winograd's squares."""
-    if variant.startswith("winograd"):
-        squares = (ceil_div(window.typical_outputs, int(variant[-1])) for window in kernel.windows)
+    """What the register tiles cover: rows or pixels, pairs of those, or Winograd's squares."""
+    if side := WINOGRAD_SIDES.get(variant):
+        squares = (ceil_div(window.typical_outputs, side) for window in kernel.windows)
         return typical(kernel.rows) * prod(squares)
+    if variant == "winograd-1d":
+        *outer, last = kernel.windows
+        lines = typical(kernel.rows, *(window.outputs for window in outer))
+        return lines * ceil_div(last.typical_outputs, 2 * last.dilation) * last.dilation
     return ceil_div(kernel.sizes[0], 2 if variant == "strassen" else 1)
 
 

@@ -5,6 +5,7 @@ from math import prod
 from ....models.kernels.matmul import Matmul
 from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
+from ....models.kernels.tap_runs import tap_runs
 from ..tiling import block_rows, too_much_scratch
 from .layout import block_depth, product_rows, step_depth, strassen_depth
 
@@ -12,6 +13,9 @@ from .layout import block_depth, product_rows, step_depth, strassen_depth
 _DEPTH_STEP = 32
 # Winograd's integer sums are four times the result, and must fit 32 bits for any bytes.
 _MOST_EXACT_DEPTH = 2**31 // (4 * 9 * 255 * 128)
+
+# Each run of taps has code of its own.
+_MOST_RUNS = 8
 
 
 def violation(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> str | None:
@@ -27,6 +31,8 @@ def violation(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> str
             "Winograd needs a plain 3x3 convolution. Integers take winograd-2 alone,"
             f" and an even depth of up to {_MOST_EXACT_DEPTH}"
         )
+    if scheme.variant == "winograd-1d":
+        return _winograd_1d_violation(kernel, scheme)
     if scheme.variant == "strassen" and not suits_strassen(kernel):
         return (
             f"Strassen needs a depth of {_DEPTH_STEP} n. It adds rows to each other, so in floats"
@@ -60,6 +66,12 @@ def suits_winograd(kernel: Matmul, side: int) -> bool:
     return kernel.is_plain_3x3 and (kernel.input == "f32" or exact)
 
 
+def suits_winograd_1d(kernel: Matmul) -> bool:
+    if kernel.input != "f32" or not kernel.windows:
+        return False
+    return 0 < len(tap_runs(kernel.windows[-1]).firsts) <= _MOST_RUNS
+
+
 def suits_strassen(kernel: Matmul) -> bool:
     """A row's rounding error, NaN or infinity reaches its neighbour, unless the sums are exact.
 
@@ -68,6 +80,21 @@ def suits_strassen(kernel: Matmul) -> bool:
     is_plane = [window.typical_outputs > 1 for window in kernel.windows] == [True, True]
     one_image = kernel.one_image or (is_plane and kernel.rows == 1)
     return kernel.fixed_depth % _DEPTH_STEP == 0 and (one_image or kernel.input != "f32")
+
+
+def _winograd_1d_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:
+    if not suits_winograd_1d(kernel):
+        return (
+            "winograd-1d needs a convolution of floats. Its last axis must have more taps than its"
+            f" stride, in up to {_MOST_RUNS} runs"
+        )
+    if scheme.block_depth:
+        return "Winograd has no blocks of the depth"
+    pairs = block_rows(product_rows(kernel, scheme.variant), scheme)
+    points = tap_runs(kernel.windows[-1]).points
+    return too_much_scratch(
+        pairs * points * (kernel.taps * kernel.fixed_depth + scheme.tile_columns), scheme
+    )
 
 
 def _strassen_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:
