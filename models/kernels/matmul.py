@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from ..elements import ElementType
+from ..values import is_none
 from .description import (
     RESULT_PROGRAM,
     InputType,
@@ -80,11 +81,11 @@ class Matmul(KernelDescription):
         description="Whether the scales of centred codes fit bf16 exactly, as those of a model"
         " that was trained in it do.",
     )
-    one_image: bool = Field(
-        default=False,
-        exclude_if=not_,
-        description="Whether the rows are the pixels of one 2-D image with both sides above 1, as"
-        " in a 1x1 convolution, and so never those of several samples or tokens.",
+    image_pixels: Extent | None = Field(
+        default=None,
+        exclude_if=is_none,
+        description="If the rows are the pixels of 2-D images with both sides above 1, as in a 1x1"
+        " convolution, how many each image has.",
     )
     fill: int | None = Field(
         default=None, ge=0, description="The epilogue's step that gives the padding, if not 0."
@@ -158,7 +159,7 @@ class Matmul(KernelDescription):
     def loop_names(self) -> tuple[str, str, str]:
         if self.has_planar_result:
             return "output channels", "pixels", "input channels"
-        if self.windows or self.one_image:
+        if self.windows or self.image_pixels:
             return "pixels", "output channels", "input channels"
         return super().loop_names
 
@@ -222,7 +223,7 @@ class Matmul(KernelDescription):
         return self.rounded_run > 0
 
     def _extents(self) -> list[Extent]:
-        return super()._extents() + all_extents(self.windows)
+        return super()._extents() + all_extents(self.windows) + [self.image_pixels or 1]
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -254,6 +255,7 @@ class Matmul(KernelDescription):
             not self.small_weights or (self.weights == "i8" and self.constant_weights),
             not self.rounded_run or (self.weights == "u4" and not self.windows),
             self.weight_block % (self.rounded_run or 1) == 0,
+            not (self.image_pixels and self.windows),
             self.rounds_inputs or not self.centred_codes,
             self.centred_codes or not self.short_scales,
         )

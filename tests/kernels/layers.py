@@ -97,9 +97,9 @@ def one_row(g, number):
 
 
 def strassen(g, number):
-    """One image, with an odd count of pixels or of columns."""
-    depth, columns, taps = 32 * g.size(1, 4), g.size(32, 200), ((3, 2), (1, 3))[number % 2]
-    x, weights = g.input(1, depth, g.size(10, 15), 13), g.values((columns, depth, *taps))
+    """With an odd count of pixels or of columns."""
+    depth, columns, taps = 32 * g.size(1, 4), g.size(32, 200), ((3, 2), (1, 2))[number % 2]
+    x, weights = g.input(1 + number, depth, g.size(10, 15), 13), g.values((columns, depth, *taps))
     return g.add("Conv", x, weights, strides=[2, 2], pads=[1] * 4)
 
 

@@ -22,7 +22,8 @@ from tiletune.compiler.iree.compiler import compile_file
 from tiletune.compiler.iree.counters import Counters
 from tiletune.compiler.iree.executables import dispatch, executable
 from tiletune.compiler.iree.mlir import save
-from tiletune.compiler.kernels.ranking import ranked, violation
+from tiletune.compiler.kernels.families import family_of
+from tiletune.compiler.kernels.ranking import violation
 from tiletune.compiler.kernels.tiling import unshared_scheme
 from tiletune.models.kernels.matmul import Matmul
 from tiletune.models.kernels.program import FusedOperand, FusedProgram, FusedStep
@@ -42,33 +43,29 @@ def dense(rows=128, **fields):
 @pytest.mark.parametrize(
     ("kernel", "allowed"),
     [
-        (dense(one_image=True), True),
-        (dense(size(0, 128), one_image=True), True),
-        (Sliding([Slide(2)] * 2, 64, 64, images=1).kernel, True),
+        (dense(image_pixels=128), True),
+        (dense(size(0, 128), image_pixels=size(1, 64)), True),
+        (Sliding([Slide(2)] * 2, 64, 64).kernel, True),
         (dense(), False),
         (dense(size(0, 128)), False),
-        (dense(weights="f16", one_image=True), False),
-        (dense(constant_weights=False, one_image=True), False),
-        (Sliding([Slide(2)] * 2, 64, 64).kernel, False),
-        (Sliding([Slide(2)] * 2, 64, 64, images=2).kernel, False),
+        (dense(weights="f16", image_pixels=128), False),
+        (dense(constant_weights=False, image_pixels=128), False),
         (Sliding([Slide(2)], 64, 64, side=200, images=1).kernel, False),
         (Sliding([Slide(40), Slide(2)], 64, 64, side=40, fixed=True, images=1).kernel, False),
     ],
 )
-def test_floats_take_strassens_variant_within_one_image_only(kernel, allowed, tuner):
+def test_floats_take_strassens_variant_within_images_only(kernel, allowed, tuner):
     processor = tuner.target.backend.processor
     refusal = violation(kernel, unshared_scheme("strassen", (4, 16, 2)), processor)
     assert (refusal is None) == allowed
-    assert ("strassen" in {x.variant for x in ranked(kernel, processor)}) == allowed
+    assert bool(family_of(kernel).tiles(kernel, "strassen", processor)) == allowed
 
 
 class Dense:
-    """Constant weights, by which each row is a sample."""
+    """Constant weights, by which each row is a sample, or each seven pixels are."""
 
-    variant = "direct"
-
-    def __init__(self, **fields):
-        self.kernel = dense(size(0, 9), **fields)
+    def __init__(self, variant="direct", **fields):
+        self.kernel, self.variant = dense(size(0, 40), **fields), variant
 
     def call(self, random, rows, *_):
         arrays = {"image": values(random, (rows, 128)), "weights": values(random, (128, 128))}
@@ -76,6 +73,8 @@ class Dense:
             arrays["weights"] = values(random, (128, 64), "u8")
             arrays["weight_scales"] = values(random, (4, 128))
             arrays["weight_zero_points"] = np.full((4, 128), 8, np.float32)
+        if self.kernel.image_pixels:
+            return [rows * 7, 7], arrays | {"image": values(random, (rows, 7, 128))}
         return [rows], arrays
 
 
@@ -85,9 +84,12 @@ def test_no_value_of_one_sample_changes_a_bit_of_anothers_result():
     cases = {
         Dense(): images,
         Dense(weights="u4", weight_block=32, rounded_run=32): images,
+        Dense("strassen", image_pixels=size(1, 20)): images,
         Product(): (5, 3, 11, 9),
         Sliding([PADDED] * 2, 3, 9): images,
         Sliding([PADDED] * 2, 9, 9, "winograd-4"): images,
+        Sliding([Slide(5, (2, 2))], 9, 9, "winograd-1d"): images,
+        Sliding([Slide(1)] * 2, 32, 33, "strassen"): images,
         Sliding([Slide(3, (1, 1), spacing=2)], 3, 9): images,
         Sliding([PADDED] * 2, 9, operation="weighted"): images,
         Attending(): images,
@@ -107,6 +109,7 @@ def test_no_value_of_one_sample_changes_a_bit_of_anothers_result():
     before, *others = results_of(with_schemes(cases, backend.processor, random), backend, calls)
     for after in others:
         for case, old, new in zip(cases, before, after, strict=True):
+            old, new = (x.reshape(images[0], -1) for x in (old, new))
             assert old[::2].tobytes() == new[::2].tobytes(), case.kernel.text
             assert old[1::2].tobytes() != new[1::2].tobytes()
 

@@ -46,7 +46,7 @@ def test_convolutions():
         Sliding([SAME, PADDED], 3, 10, planar=True),
         Sliding([PADDED, Slide(3)], 9, 11, "winograd-2"),
         Sliding([Slide(3, (0, 2)), PADDED], 8, 8, "winograd-4"),
-        Sliding([Slide(1), Slide(2, (1, 0))], 32, 35, "strassen", images=1),
+        Sliding([Slide(1), Slide(2, (1, 0))], 32, 35, "strassen"),
     ]
     assert_right(cases, IMAGES)
 
@@ -63,6 +63,17 @@ def test_winograd_along_the_last_axis():
     ]
     cases = [Sliding(x, 9, 19, "winograd-1d") for x in slides]
     cases += [Sliding([Slide(5, dilation=2)], 8, 8, "winograd-1d", side=13, fixed=True, images=1)]
+    assert_right(cases, IMAGES)
+
+
+def test_convolutions_with_one_output_channel():
+    cases = [
+        Sliding([Slide(19, (9, 9), stride=2)], 1, variant="dots"),
+        Sliding([Slide(3)], 8, variant="dots"),
+        Sliding([Slide(3, (2, 2), dilation=2), SAME], 5, variant="dots"),
+        Sliding([Slide(2), PADDED, Slide(2, (4, 4))], 9, variant="dots"),
+        Sliding([PADDED] * 2, 33, variant="dots", side=19, fixed=True, images=1),
+    ]
     assert_right(cases, IMAGES)
 
 

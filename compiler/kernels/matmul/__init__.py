@@ -6,13 +6,14 @@ import numpy as np
 
 from ....models.kernels.matmul import LARGEST_SMALL_WEIGHT, Matmul
 from ....models.kernels.processor import Processor
-from ....models.kernels.scheme import KernelScheme
+from ....models.kernels.scheme import KernelScheme, Variant
 from ..code import Code
 from ..family import Arrays, Family
 from . import (
     candidates,
     cost,
     direct,
+    dots,
     grouped_planes,
     rounded,
     rules,
@@ -34,6 +35,16 @@ class _Algorithm(Protocol):
     ) -> Arrays: ...
 
 
+_ALGORITHMS: dict[Variant, _Algorithm] = {
+    "direct": direct,
+    "dots": dots,
+    "winograd-1d": winograd_1d,
+    "winograd-2": winograd,
+    "winograd-4": winograd,
+    "strassen": strassen,
+}
+
+
 def _generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
     generator = grouped_planes if kernel.has_planar_result else _algorithm(kernel, scheme)
     generator.generate(code, kernel, scheme, processor)
@@ -48,11 +59,7 @@ def _pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Proce
 def _algorithm(kernel: Matmul, scheme: KernelScheme) -> _Algorithm:
     if kernel.rounded_run:
         return rounded
-    if scheme.winograd_side:
-        return winograd
-    if scheme.variant == "winograd-1d":
-        return winograd_1d
-    return strassen if scheme.variant == "strassen" else direct
+    return _ALGORITHMS[scheme.variant]
 
 
 def _seeded_constants(kernel: Matmul, random: np.random.Generator) -> Arrays:
@@ -75,7 +82,7 @@ FAMILY = Family[Matmul](
     tiles=candidates.tiles,
     work=cost.work,
     violation=rules.violation,
-    variants=("direct", "winograd-1d", "winograd-2", "winograd-4", "strassen"),
+    variants=tuple(_ALGORITHMS),
     blocks=candidates.blocks,
     ranked_as=candidates.with_several_rows,
     shortlist=candidates.suiting_one_image,

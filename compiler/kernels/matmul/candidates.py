@@ -28,11 +28,12 @@ from .layout import (
     strassen_depth,
     takes_lanes,
 )
-from .rules import adds_operands, suits_strassen, suits_winograd, suits_winograd_1d
+from .rules import adds_operands, suits_dots, suits_strassen, suits_winograd, suits_winograd_1d
 
 _LEAST_WINOGRAD_CHANNELS = 8
 _LEAST_STRASSEN_SIZE = 32
 _PAIRED_TILES = 4
+_DOTS_AT_ONCE, _DOT_TILES = (2, 4, 8), 64
 # Blocks for a depth that only the run time tells. Their panels fit the first or the second cache.
 _RUN_TIME_DEPTHS = (128, 256, 512)
 
@@ -40,6 +41,8 @@ _RUN_TIME_DEPTHS = (128, 256, 512)
 def tiles(kernel: Matmul, variant: Variant, processor: Processor) -> list[TileShape]:
     if variant not in _variants(kernel, processor):
         return []
+    if variant == "dots":
+        return [(rows, processor.lanes, 1) for rows in _DOTS_AT_ONCE]
     lanes, widths = tile_widths(kernel.sizes[1], isinstance(kernel.columns, int), processor)
     rows = product_rows(kernel, variant) if kernel.has_fixed_rows else None
     if INSTRUCTION_SETS[instructions_for(kernel, processor)].multiplies_matrices:
@@ -63,6 +66,8 @@ def blocks(
 ) -> list[TileShape]:
     if kernel.has_planar_result:
         return [NO_BLOCKS]
+    if variant == "dots":
+        return [(_DOT_TILES * tile[0], 0, 0)]
     rows, may_grow = product_rows(kernel, variant), not kernel.has_fixed_rows
     heights = block_heights(rows, may_grow, tile[0], processor.threads)
     if not isinstance(kernel.depth, int):
@@ -116,11 +121,13 @@ def _variants(kernel: Matmul, processor: Processor) -> list[Variant]:
     if suits_winograd(kernel, 2) and is_wide:
         larger: list[Variant] = ["winograd-4"] if suits_winograd(kernel, 4) else []
         return ["direct", "winograd-2", *larger]
-    if suits_winograd_1d(kernel) and is_wide:
-        return ["direct", "winograd-1d"]
-    if suits_strassen(kernel) and min(kernel.sizes) >= _LEAST_STRASSEN_SIZE:
-        return ["direct", "strassen"]
-    return ["direct"]
+    suited: dict[Variant, bool] = {
+        "direct": True,
+        "dots": suits_dots(kernel),
+        "winograd-1d": suits_winograd_1d(kernel) and is_wide,
+        "strassen": suits_strassen(kernel) and min(kernel.sizes) >= _LEAST_STRASSEN_SIZE,
+    }
+    return [variant for variant, suits in suited.items() if suits]
 
 
 def _matrix_tiles(

@@ -49,6 +49,8 @@ _WEIGHT_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "u4": 0.5}
 def work(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Work:
     if scheme.variant == "strassen":
         return _strassen(kernel, scheme, processor)
+    if scheme.variant == "dots":
+        return _dots(kernel, scheme, processor)
     if scheme.variant == "winograd-1d":
         return _winograd_1d(kernel, scheme, processor)
     if kernel.rounded_run:
@@ -205,6 +207,25 @@ def _winograd_1d(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> 
         memory=weight_cycles(4 * depth * columns, blocks, processor) + traffic / L3_BYTES_A_CYCLE,
         units=blocks * panels,
         each_workgroup=shared_block + transformed / L3_BYTES_A_CYCLE,
+    )
+
+
+def _dots(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Work:
+    window, height = kernel.windows[-1], scheme.tile_rows
+    lines, width = kernel.sizes[0] // window.typical_outputs, window.typical_outputs
+    steps = ceil_div(window.taps * kernel.fixed_depth, processor.lanes)
+
+    def tile(rows: int) -> float:
+        step = max((rows + 1) / LOADS_A_CYCLE, LATENCY)
+        return kernel.taps // window.taps * (steps * step + _FINDING_A_WINDOW) + rows * LATENCY
+
+    # At each end of a line, about a tile's outputs are computed one by one.
+    alone = min(width, height * (1 + window.is_padded))
+    return Work(
+        arithmetic=lines * ((width - alone) / height * tile(height) + alone * tile(1)),
+        fused=fused_cycles(kernel.epilogue, 1, processor),
+        memory=kernel.memory_bytes / L3_BYTES_A_CYCLE,
+        units=lines * ceil_div(width, block_rows(width, scheme)),
     )
 
 

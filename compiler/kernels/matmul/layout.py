@@ -4,7 +4,7 @@ from math import prod
 
 from ....models.kernels.matmul import Matmul
 from ....models.kernels.processor import BYTES_A_STEP, InstructionSetName, Processor
-from ....models.kernels.program import typical
+from ....models.kernels.program import Extent, typical
 from ....models.kernels.scheme import WINOGRAD_SIDES, KernelScheme, Variant
 from ....models.scheme import ceil_div
 from ..instructions import INSTRUCTION_SETS
@@ -107,7 +107,18 @@ def product_rows(kernel: Matmul, variant: Variant) -> int:
         *outer, last = kernel.windows
         lines = typical(kernel.rows, *(window.outputs for window in outer))
         return lines * ceil_div(last.typical_outputs, 2 * last.dilation) * last.dilation
-    return ceil_div(kernel.sizes[0], 2 if variant == "strassen" else 1)
+    if variant == "strassen":
+        each = typical(*pixels_of_an_image(kernel) or [kernel.sizes[0]])
+        return ceil_div(kernel.sizes[0], each) * ceil_div(each, 2)
+    return kernel.sizes[0]
+
+
+def pixels_of_an_image(kernel: Matmul) -> list[Extent]:
+    """The factors of a 2-D image's count of pixels, if the rows are such pixels, in floats."""
+    is_plane = [window.typical_outputs > 1 for window in kernel.windows] == [True, True]
+    if is_plane and kernel.input == "f32":
+        return [window.outputs for window in kernel.windows]
+    return [kernel.image_pixels] if kernel.image_pixels else []
 
 
 def padded_pixels(kernel: Matmul, scheme: KernelScheme) -> int:

@@ -7,7 +7,7 @@ from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
 from ....models.kernels.tap_runs import tap_runs
 from ..tiling import block_rows, too_much_scratch
-from .layout import block_depth, product_rows, step_depth, strassen_depth
+from .layout import block_depth, pixels_of_an_image, product_rows, step_depth, strassen_depth
 
 # Each half of Strassen's depth is whole vectors, of any instruction set.
 _DEPTH_STEP = 32
@@ -21,6 +21,8 @@ _MOST_RUNS = 8
 def violation(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> str | None:
     if scheme.block_columns:
         return "a block's columns are those of the vector tile; give 0"
+    if scheme.variant == "dots":
+        return _dots_violation(kernel, scheme, processor)
     if scheme.variant != "direct" and not adds_operands(kernel, processor):
         return (
             f"{scheme.variant} needs one matrix of constant weights: f32, or i8 with no zero point"
@@ -36,7 +38,7 @@ def violation(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> str
     if scheme.variant == "strassen" and not suits_strassen(kernel):
         return (
             f"Strassen needs a depth of {_DEPTH_STEP} n. It adds rows to each other, so in floats"
-            " they must be the pixels of one 2-D image"
+            " they must be the pixels of 2-D images"
         )
     if scheme.variant == "strassen":
         return _strassen_violation(kernel, scheme)
@@ -61,6 +63,13 @@ def adds_operands(kernel: Matmul, processor: Processor) -> bool:
     )
 
 
+def suits_dots(kernel: Matmul) -> bool:
+    """A line's taps and channels must lie side by side, and padding must add nothing."""
+    is_plain = kernel.weights == "f32" and kernel.constant_weights and kernel.repeats == kernel.taps
+    is_dense = [window.dilation for window in kernel.windows[-1:]] == [1] and not kernel.planar
+    return is_plain and is_dense and kernel.columns == 1 and kernel.fill is None
+
+
 def suits_winograd(kernel: Matmul, side: int) -> bool:
     exact = side == 2 and kernel.fixed_depth % 2 == 0 and kernel.fixed_depth <= _MOST_EXACT_DEPTH
     return kernel.is_plain_3x3 and (kernel.input == "f32" or exact)
@@ -75,11 +84,18 @@ def suits_winograd_1d(kernel: Matmul) -> bool:
 def suits_strassen(kernel: Matmul) -> bool:
     """A row's rounding error, NaN or infinity reaches its neighbour, unless the sums are exact.
 
-    That neighbour must not be another sample or token.
+    That neighbour must not be another sample or token, so floats are paired within an image.
     """
-    is_plane = [window.typical_outputs > 1 for window in kernel.windows] == [True, True]
-    one_image = kernel.one_image or (is_plane and kernel.rows == 1)
-    return kernel.fixed_depth % _DEPTH_STEP == 0 and (one_image or kernel.input != "f32")
+    may_mix = bool(pixels_of_an_image(kernel)) or kernel.input != "f32"
+    return kernel.fixed_depth % _DEPTH_STEP == 0 and may_mix
+
+
+def _dots_violation(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> str | None:
+    if not suits_dots(kernel):
+        return "dots needs a plain convolution of floats with one output channel"
+    if scheme.block_depth or scheme.tile_sizes.vector[1:] != (processor.lanes, 1):
+        return f"dots takes no blocks of the depth, {processor.lanes} columns and 1 step"
+    return None
 
 
 def _winograd_1d_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:

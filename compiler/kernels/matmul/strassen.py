@@ -30,7 +30,13 @@ from ..registers import Index
 from ..tiling import block_rows
 from . import direct
 from .direct import image_of
-from .layout import LEAST_PAIRED_ROWS, product_rows, strassen_depth, widens_bytes
+from .layout import (
+    LEAST_PAIRED_ROWS,
+    pixels_of_an_image,
+    product_rows,
+    strassen_depth,
+    widens_bytes,
+)
 from .panels import panel_widths
 from .prepared_blocks import prepared_blocks
 from .summands import Summands
@@ -116,7 +122,15 @@ class _Strassen:
         self.epilogue, self.operands = Fused(code, kernel.epilogue), Summands(kernel, processor)
         self.image = image_of(code, kernel, self.epilogue, kernel.windows)
         self.rows = code.extent(kernel.rows, *(window.outputs for window in kernel.windows))
-        self.pairs = ceil_div(self.rows, 2)
+        pixels = pixels_of_an_image(kernel) if kernel.image_pixels != kernel.rows else []
+        self.paired_rows = code.extent(*pixels) if pixels else self.rows
+        """Pairs lie within runs of so many rows."""
+        self.runs: Index = 1
+        if pixels:
+            self.runs = (
+                code.extent(kernel.rows) if kernel.windows else self.rows // self.paired_rows
+            )
+        self.pairs = self.runs * ceil_div(self.paired_rows, 2)
         self.block = block_rows(product_rows(kernel, "strassen"), scheme)
         self.depth = scheme.block_depth or strassen_depth(kernel)
         self.depth_blocks = strassen_depth(kernel) // self.depth
@@ -151,11 +165,17 @@ class _Strassen:
                         self._add_up(pair + i)
                         self._finish(first + pair + i, panels)
 
+    def _rows_of(self, pair: Index) -> tuple[Index, Index]:
+        """A pair's first row, and how many it has."""
+        run, within = digits(pair, [self.runs, ceil_div(self.paired_rows, 2)])
+        count = self.code.least(2, self.paired_rows - within * 2)
+        return run * self.paired_rows + within * 2, count
+
     def _sum_inputs(self, first: Index, pair: Index) -> None:
         """An odd last row is paired with itself."""
         code, kernel, half = self.code, self.kernel, self.kernel.fixed_depth // 2
-        upper = (first + pair) * 2
-        rows = [upper, code.least(upper + 1, self.rows - 1)]
+        upper, count = self._rows_of(first + pair)
+        rows = [upper, upper + count - 1]
         sides = [code.extent(kernel.rows), *(code.extent(w.outputs) for w in kernel.windows)]
         next_pair = 2 * kernel.fixed_depth * prod(window.stride for window in kernel.windows[-1:])
         places = [digits(row, sides) for row in rows]
@@ -218,8 +238,8 @@ class _Strassen:
                 self.quarters.at(quarter * self.columns + column).store(value)
 
     def _finish(self, pair: Index, panels: Index) -> None:
-        code, columns, upper = self.code, self.columns, pair * 2
-        for i in code.range(0, code.least(2, self.rows - upper)):
+        code, columns, (upper, count) = self.code, self.columns, self._rows_of(pair)
+        for i in code.range(0, count):
             for side in code.range(
                 0, code.least(2, -(-self.kernel.fixed_columns // columns) - 2 * panels)
             ):
@@ -230,5 +250,6 @@ class _Strassen:
                     self.epilogue.store(upper + i, panel * columns, lanes, computed)
 
     def _prefetch_epilogue(self, pair: Index, height: Index, panels: Index) -> None:
-        for row in self.code.range(pair * 2, (pair + height) * 2):
+        upper, _ = self._rows_of(pair)
+        for row in self.code.range(upper, upper + height * 2):
             self.epilogue.prefetch(row, panels * (2 * self.columns), 2 * self.columns)

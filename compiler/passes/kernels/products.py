@@ -25,6 +25,7 @@ from .weights import KernelWeights, block_diagonal, byte_weights, float_weights
 
 # With fewer channels than this, a kernel reads a channels-first image where it lies.
 _PLANAR_CHANNELS = 8
+_LONG_FILTER = 16
 # So many products of two centred bytes cannot overflow an i32.
 _LONGEST_BYTE_SUM = 2**31 // 255**2
 _UNIT_WINDOW = Window(inputs=1, outputs=1, taps=1)
@@ -83,13 +84,9 @@ class _Product:
             self.weight_factor = factor_of(self.weight_term, self.terms, reduced)
         self._sort_axes(leaves(*slides.subscript[:1]))
         self.weights = self._add_weights()
-        shape = read.detail.shape
-        self.one_image = (
-            len(shape) == 4
-            and shape[0] == 1
-            and 1 not in shape[2:]
-            and self.depth == leaves(slides.subscript[1])
-        )
+        shape, along = read.detail.shape, slides.subscript
+        is_plane = len(shape) == 4 and 1 not in shape[2:] and self.depth == leaves(along[1])
+        self.pixels = leaves(*along[2:]) if is_plane and self.weights.constant else []
 
     def _is_encoded(self, read: Scalar) -> bool:
         return read.detail.data is None and self.tracer.flow.is_constant(read.detail)
@@ -160,6 +157,8 @@ class _Product:
             )
         merged = 1 if planar else self._merge_groups(lanes)
         columns, depth = ([*axes, Axis(merged)] for axes in (self.columns, self.depth))
+        rows, pixels = leaves(self.rows), leaves(self.pixels)
+        by_image = pixels and not windows and set(rows[-len(pixels) :]) == set(pixels)
         return Matmul(
             batch=extent(self.batch),
             rows=extent(self.rows),
@@ -173,7 +172,7 @@ class _Product:
             constant_weights=self.weights.constant,
             small_weights=self.weights.small,
             weight_block=self.weights.block,
-            one_image=self.one_image and self.weights.constant and not windows,
+            image_pixels=extent(pixels) if by_image and self.input == "f32" else None,
             fill=fill,
             epilogue=epilogue,
         )
@@ -218,12 +217,20 @@ class _Product:
         self.rows = ordered_like((axis for axis in result if axis not in weights), stored)
         self.columns = [axis for axis in result if axis in weights and axis not in stored]
         self.is_channelwise = bool(self.slides) and not self.depth and not self.columns
+        self.is_channelwise &= not self._is_long_filter()
         if any(slide.spacing > 1 for slide in self.slides) and not self._suits_spacing():
             raise Unsupported("no kernel computes this transposed convolution")
         if self.is_channelwise and (len(self.slides) > 2 or self.kind == "min"):
             raise Unsupported("no kernel pools over three axes, or takes a window's minimum")
         if not self.is_channelwise and (self.weight_term is None or len(self.slides) > 3):
             raise Unsupported
+
+    def _is_long_filter(self) -> bool:
+        """Of a single channel. Vectors can then run along its taps."""
+        weights, last = self.weight_term, self.slides[-1:]
+        is_plain = weights and weights.is_constant and self.input == "f32" and not self.groups
+        is_dense = [(x.dilation, x.spacing) for x in last] == [(1, 1)]
+        return bool(is_plain and is_dense and fixed_size(leaves(last[0].taps)) >= _LONG_FILTER)
 
     def _suits_spacing(self) -> bool:
         """The kernel skips the gaps, so they must add nothing to a sum."""
