@@ -101,10 +101,14 @@ class Builds:
         graph = self.source.whole_graph(self.backend.processor, self._has_kernels(recipe))
         return graph if graph and has_only_kernels(graph) else None
 
+    def is_recorded(self, recipe: Recipe) -> bool:
+        """Whether the module places its own tensors, and has its commands recorded as it loads."""
+        return bool((graph := self.kernel_graph(recipe)) and suits_buffers(graph))
+
     def has_team(self, recipe: Recipe) -> bool:
         """Whether the runtime shares its kernels by a team of helpers, on Linux."""
-        graph, processor = self.kernel_graph(recipe), self.backend.processor
-        return bool(graph and processor and suits_buffers(graph) and has_team(processor))
+        processor = self.backend.processor
+        return bool(processor and has_team(processor) and self.is_recorded(recipe))
 
     def mlir(
         self, recipe: Recipe, schemes: Schemes | None = None, build: BuildInfo | None = None
@@ -222,7 +226,7 @@ class Builds:
         """One thread's device takes all its memory from the cache already."""
         if KERNELS not in recipe or self.backend.platform.threads == 1:
             return False
-        if (graph := self.kernel_graph(recipe)) and suits_buffers(graph):
+        if self.is_recorded(recipe):
             return False
         if not all(flag.startswith("--iree-") for flag in self.backend.user_flags):
             return False  # The compiler's library does not know the flags of its command.

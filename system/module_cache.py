@@ -2,14 +2,19 @@
 
 import shutil
 import tempfile
+import threading
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 from ..models.values import digest
 from .files import file_digest, replacing
+
+_locks = WeakValueDictionary[Path, threading.Lock]()
+_finding_a_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -43,10 +48,17 @@ class ModuleCache:
     def derived(self, key: Any, suffix: str, write: Callable[[Path], object]) -> Path:
         """Returns the file for a key of JSON data. On first use, `write` makes it."""
         path = self.folder / f"{digest(key)}{suffix}"
-        if not path.exists():
-            with replacing(path) as draft:
-                write(draft)
+        with _lock_of(path):
+            if not path.exists():
+                with replacing(path) as draft:
+                    write(draft)
         return path
+
+
+def _lock_of(path: Path) -> threading.Lock:
+    """A thread waits for the file that another is making, since a compile can take minutes."""
+    with _finding_a_lock:
+        return _locks.setdefault(path, threading.Lock())
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from tiletune.models.work import Build, ModelWork, Outcome, Timing
 from tiletune.tuner.api import Tuner
 from tiletune.tuner.tuning.final_check import check
 from tiletune.tuner.tuning.recipe_race import race
-from tiletune.tuner.tuning.runtime_choice import choose_runtime
+from tiletune.tuner.tuning.runtime_choice import ModuleTraits, choose_runtime
 from tiletune.tuner.tuning.whole_model import ModelTimer
 
 DISPATCHES = [
@@ -176,7 +176,7 @@ def test_the_fastest_runtime_options_win(change, seconds, seconds_left, wins):
     default = RuntimeOptions(threads=8)
     other = default.model_copy(update=change)
     runner = Scripted(lambda build: {None: 1, other: seconds}.get(build.runtime, 1.2))
-    chosen = choose_runtime(timer_of(runner), (), {}, default, seconds_left)
+    chosen = choose_runtime(timer_of(runner), (), {}, default, seconds_left, ModuleTraits())
     assert chosen == (other if wins else default)
 
 
@@ -184,4 +184,4 @@ def test_one_thread_wins_over_threads_that_save_less_than_they_may_come_to_cost(
     default = RuntimeOptions(threads=2)
     alone, spinning = default.on_at_most(1), RuntimeOptions(threads=2, worker_spin_us=100)
     runner = Scripted(lambda build: {alone: 110e-6, spinning: 80e-6}.get(build.runtime, 100e-6))
-    assert choose_runtime(timer_of(runner), (), {}, default, 999) == alone
+    assert choose_runtime(timer_of(runner), (), {}, default, 999, ModuleTraits()) == alone

@@ -16,7 +16,7 @@ from ...models.errors import BadInput
 from ...models.runtime_options import RuntimeOptions
 from ...models.typical import Case, DynamicSizes
 from ...models.values import digest
-from ...models.work import Build, ModelWork, Outcome
+from ...models.work import Build, ModelWork, Outcome, Timing
 from ...system import host
 from ...system.children import GIB, Limits
 from ...system.machine import Machine
@@ -79,6 +79,10 @@ def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> I
     for build in (x for x in work.candidates if KERNELS in x.recipe and x.trial in compiled):
         leeway = {"tolerance": noisy, "vouched": build.recipe in (work.vouched or ())}
         compiled[build.trial] = compiled[build.trial].model_copy(update=leeway)
+    # A build that is its baseline is timed only for its own time.
+    is_baseline = work.rounds > 0 and all(
+        (x.module, x.runtime) == (baseline.module, baseline.runtime) for x in compiled.values()
+    )
     comparison = Comparison(
         machine=machine,
         reference_machine=reference_backend.machine(),
@@ -93,13 +97,18 @@ def measure_builds(backend: Backend, work: ModelWork, modules: ModuleCache) -> I
         seed=work.seed,
         stateful=entry.stateful,
         threaded_calls=_THREADED_CALLS,
-        loads=work.loads,
+        loads=1 if is_baseline else work.loads,
         rounds=work.rounds,
         profile=work.profile and machine.tools is None,
     )
     limits = _limits((work.most_seconds or _RUN_SECONDS) * work.loads, baseline.module)
     for trial, result in zip(compiled, compare(comparison, limits, modules.folder), strict=True):
-        yield Outcome(trial=trial, **result.to_json())
+        outcome = Outcome(trial=trial, **result.to_json())
+        if is_baseline and outcome.timing:
+            seconds = outcome.timing.seconds
+            same = Timing(seconds=seconds, baseline_seconds=seconds, speedup=1, low=1, high=1)
+            outcome = outcome.model_copy(update={"timing": same})
+        yield outcome
 
 
 def check_module(

@@ -12,8 +12,8 @@ from .runner import Runner
 from .search import Search
 
 _MOST_OPEN_BATCHES = 1024
-# A dispatch with less of the time than this keeps its proposal, unless trials are counted.
-_NEGLIGIBLE_SHARE = 0.002
+# Unless trials are counted, a search needs so much time left to win: of the whole, and of its own.
+_NEGLIGIBLE_SHARE, _NEAR_LIMIT = 0.002, 0.05
 # A stored result that rests on this many trials spares another model the search.
 _TRUSTED_TRIALS = 24
 # Finals compile nothing, so they take about this share of a batch's time.
@@ -86,14 +86,18 @@ def _run_finals(searches: Sequence[Search], batches: "_Batches", allowance: Allo
 def _neediest(
     searches: Sequence[Search], affordable: Sequence[Search], allowance: Allowance
 ) -> Search | None:
-    """Returns the search that gets the next batch: that with most time in it for its trials."""
-    seconds = {search: search.seconds for search in searches}
-    least = _NEGLIGIBLE_SHARE * sum(seconds.values()) if allowance.trials is None else 0
-    ranked = sorted(
-        affordable, key=lambda s: -seconds[s] / (3 + len(s.trials) + len(s.open)) ** 1.5
-    )
-    wanting = (s for s in ranked if seconds[s] >= least and allowance.wanted(s) > 0)
-    return next((search for search in wanting if not search.exhausted), None)
+    """Returns the search that gets the next batch: that with most time to win for its trials."""
+    to_win = {search: search.seconds_to_win for search in searches}
+    negligible = _NEGLIGIBLE_SHARE * sum(search.seconds for search in searches)
+
+    def is_worth_it(search: Search) -> bool:
+        least = max(negligible, _NEAR_LIMIT * search.seconds)
+        stake = search.seconds if allowance.search_on else to_win[search]
+        may_gain = allowance.trials is not None or stake >= least
+        return may_gain and allowance.wanted(search) > 0 and not search.exhausted
+
+    ranked = sorted(affordable, key=lambda s: -to_win[s] / (3 + len(s.trials) + len(s.open)) ** 1.5)
+    return next(filter(is_worth_it, ranked), None)
 
 
 def _needs_finals(search: Search) -> bool:

@@ -14,7 +14,8 @@ __all__ = ["Search", "SearchContext"]
 
 # A search ends after this many trials without a gain. Cycle counts have no noise to wait out.
 _PATIENCE = {"seconds": 96, "cycles": 16}
-_KERNEL_BATCH = 10
+# A kernel starts from a good scheme, and has far fewer that differ much.
+_KERNEL_PATIENCE, _KERNEL_BATCH = 30, 10
 
 
 class Search(Trials):
@@ -75,4 +76,5 @@ class Search(Trials):
         for trial in self.trials:
             gained = self.merit(trial) > best * 1.01
             best, since = max(best, self.merit(trial)), 0 if gained else since + 1
-        return since >= _PATIENCE[self.context.target.unit]
+        usual = _PATIENCE[self.context.target.unit]
+        return since >= (_KERNEL_PATIENCE if self.signature.kernel else usual)

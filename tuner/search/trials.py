@@ -7,6 +7,7 @@ from functools import cached_property
 from ...db.store import Store
 from ...db.tables import Trial
 from ...models.dispatch import Dispatch
+from ...models.roofline import Demand, Rates
 from ...models.scheme import Scheme
 from ...models.signature import Signature
 from ...models.tiles import Pick
@@ -28,6 +29,8 @@ class SearchContext:
     seed: int = 0
     exact_only: bool = False
     """Whether a winner's output must equal the default's bit for bit."""
+    rates: Rates | None = None
+    """Of the machine that times the trials, where that is known."""
 
 
 class Trials:
@@ -122,8 +125,23 @@ class Trials:
         return self.baseline_seconds / max(self.best_speedup, 1)
 
     @property
+    def seconds_to_win(self) -> float:
+        """How far those calls are from the machine's limit; without one, all their time."""
+        is_timed = any(trial.timing for trial in self.trials)
+        return max(self.seconds - self.calls * self._least_seconds * is_timed, 0)
+
+    @property
     def on_stand_in(self) -> bool:
         return self.dispatch.needs_stand_in and self.context.target.unit == "seconds"
+
+    @cached_property
+    def _least_seconds(self) -> float:
+        """Of one call of a kernel, under the variant that needs least."""
+        rates, space = self.context.rates, self.context.target.space
+        if rates is None or self.signature.kernel is None:
+            return 0
+        demand, schemes = Demand.of(self.signature), space.shortlist(self.signature)
+        return min(rates.least_seconds(demand.under(x.to_json()))[0] for x in schemes)
 
     @cached_property
     def _predicted_seconds(self) -> float:

@@ -51,7 +51,7 @@ def without_untuned(
     recipe: Recipe, fault: str | None, timer: ModelTimer, sizes: DynamicSizes, job: RunningJob
 ) -> Ranking | None:
     """The one plan that is left if IREE's default build cannot serve. `fault` may be known why."""
-    job.report(Progress(phase="timing IREE's default build"))
+    job.report(Progress(phase="timing the proposal" if fault else "timing IREE's default build"))
     if (why := fault or _why_untuned_cannot_serve(timer, sizes, job.budget_s)) is None:
         return None
     timer.use_as_untuned(recipe)

@@ -15,9 +15,10 @@ _COPIES = 3
 # At 10^10 iterations a second, one call would take a quarter of an hour.
 _MOST_ITERATIONS = 10**13
 # A rough figure for LLVM's work on one dispatch; scalar defaults take longer, copies less.
-_CODEGEN_S = 0.3
+_CODEGEN_S, _KERNEL_CODEGEN_S = 0.3, 0.2
 _LEAST_BUILDS = 2
 _LEAST_TIMING_S = 6
+_ALWAYS_BUILT_S, _UNTUNED_SHARE = 5, 0.1
 OVERRUN = 0.1
 """The share of its budget by which a run may be late without having said so."""
 
@@ -41,13 +42,21 @@ def require_timeable(dispatches: Sequence[Dispatch]) -> None:
             )
 
 
-def least_seconds(dispatches: int, configuring_s: float) -> float:
-    """Estimates a run with no search: the untuned build, one other, and their timing.
+def least_seconds(dispatches: int, configuring_s: float, only_kernels: bool) -> float:
+    """Estimates a run with no search: the untuned build and one other, or the proposal alone.
 
-    `configuring_s` is what the front half of the compiler took for the untuned build.
+    `configuring_s` is what the front half of the compiler took for the first of them.
     """
-    build_s = configuring_s + _CODEGEN_S * dispatches / host.cores()
-    return _LEAST_BUILDS * build_s + _LEAST_TIMING_S
+    each_s, builds = (_KERNEL_CODEGEN_S, 1) if only_kernels else (_CODEGEN_S, _LEAST_BUILDS)
+    return builds * (configuring_s + each_s * dispatches / host.cores()) + _LEAST_TIMING_S
+
+
+def why_untuned_is_too_dear(layers: int, budget_s: float) -> str | None:
+    """It completes "IREE's default build …", before anything is spent on that build."""
+    seconds = _CODEGEN_S * layers / host.cores()
+    if seconds <= max(_ALWAYS_BUILT_S, _UNTUNED_SHARE * budget_s):
+        return None
+    return f"would take an estimated {seconds:.0f} s of the budget to compile"
 
 
 def warn_of_short_budget(job: RunningJob, still_needed_s: float) -> str | None:

@@ -13,7 +13,6 @@ from ...models.dispatch import Dispatch
 from ...models.errors import BadInput
 from ...models.job import Progress, Report, Row, SizeResult, TuningStep
 from ...models.runtime_options import RuntimeOptions
-from ...models.thread_gain import cost_of_threads
 from ...models.tiles import Pick
 from ...models.typical import Case, DynamicSizes, Typical
 from ...models.wire import excess
@@ -36,6 +35,7 @@ from .job import RunningJob
 from .recipe_race import Ranking, RecipePlan, proposals, proposed_rows, race
 from .request import JobRequest
 from .runtime_choice import (
+    ModuleTraits,
     choose_runtime,
     choose_threads_by_size,
     default_runtime,
@@ -86,7 +86,7 @@ class ModelSteps:
     _timed: Case = field(default_factory=Case)
     _by_size: tuple[SizeResult, ...] = ()
     _steps: tuple[TuningStep, ...] = ()
-    _has_team: bool = False
+    _traits: ModuleTraits = field(default_factory=ModuleTraits)
     _warned: bool = False
     _searching: bool = False
     """Whether the searches know better than the job's draft."""
@@ -112,13 +112,7 @@ class ModelSteps:
             self._draft_proposal(builds, recipes[0])
         with machine_lock():
             start = time.monotonic()
-            try:
-                self._dispatches = builds.dispatches(())
-            except CompileError as error:
-                if not (file.is_onnx and (recipe := stand_in_recipe(recipes))):
-                    raise
-                self._untuned_fault = f"cannot be compiled ({error.ending.cause})"
-                self._dispatches = builds.dispatches(recipe)
+            self._dispatches = self._baseline_dispatches(builds, recipes)
             configuring_s = time.monotonic() - start
         self._draft_proposal(builds, recipes[0])
         seed = request.effort.seed
@@ -130,7 +124,8 @@ class ModelSteps:
             return TunedModel(builds, recipes, None, reference)
         if not file.untrusted:
             limits.require_timeable(self._dispatches)
-        self._warn_of_short_budget(limits.least_seconds(len(self._dispatches), configuring_s))
+        count, only_kernels = len(self._dispatches), self._untuned_fault is not None
+        self._warn_of_short_budget(limits.least_seconds(count, configuring_s, only_kernels))
         work = ModelWork(
             platform=self.target.platform,
             module=model,
@@ -164,7 +159,8 @@ class ModelSteps:
 
     def search(self, model: TunedModel, plan: RecipePlan, timer: ModelTimer) -> None:
         """Searches under the plan's recipe, in the time that the later steps do not need."""
-        self._has_team = model.builds.has_team(plan.recipe)
+        with machine_lock():
+            self._traits = ModuleTraits.of(model.builds, plan.recipe)
         self._search(model, plan, self._seconds_after_search(model, timer))
 
     def search_without_check(self, model: TunedModel) -> Report:
@@ -302,6 +298,22 @@ class ModelSteps:
     def so_far(self) -> Report | None:
         return self._report(self._picks(), _UNCHECKED) if self._searching else self.job.draft
 
+    def _baseline_dispatches(self, builds: Builds, recipes: list[Recipe]) -> list[Dispatch]:
+        """Those of IREE's default build. An ONNX model's reference lets it do without that."""
+        recipe = stand_in_recipe(recipes) if self.file.is_onnx else None
+        if recipe and builds.kernel_graph(recipe):
+            kernels = builds.dispatches(recipe)
+            self._untuned_fault = limits.why_untuned_is_too_dear(len(kernels), self.job.budget_s)
+            if self._untuned_fault:
+                return kernels
+        try:
+            return builds.dispatches(())
+        except CompileError as error:
+            if recipe is None:
+                raise
+            self._untuned_fault = f"cannot be compiled ({error.ending.cause})"
+            return builds.dispatches(recipe)
+
     def _draft_proposal(self, builds: Builds, recipe: Recipe) -> None:
         """A resumed job has a better draft. The race reports a recipe that does not compile."""
         if self.job.draft is None:
@@ -324,15 +336,12 @@ class ModelSteps:
         def left() -> float:
             return self.job.seconds_left() + self._overrun_s
 
-        calls = sum(dispatch.calls for dispatch in self._dispatches)
-        best = choose_runtime(
-            timer, checked.recipe, checked.kept, default, left(), calls, self._has_team
-        )
+        best = choose_runtime(timer, checked.recipe, checked.kept, default, left(), self._traits)
         if default.threads == 1 or not self._sizes.threads_may_vary:
             return best
         build = partial(build_of, checked.recipe, checked.kept)
         threaded = best if best.threads > 1 else default
-        cost_s = cost_of_threads(calls, self._has_team)
+        cost_s = self._traits.cost_s
         cases, timed = self._sizes.from_smallest(self._timed), self._timed
         return choose_threads_by_size(timer, build, threaded, cases, timed, cost_s, left) or best
 
@@ -394,7 +403,7 @@ class ModelSteps:
 
     def _seconds_for_runtime(self, timer: ModelTimer) -> float:
         default = default_runtime(self.target)
-        return seconds_to_choose(timer, default, self._sizes, self._has_team) if default else 0
+        return seconds_to_choose(timer, default, self._sizes, self._traits) if default else 0
 
     @property
     def _overrun_s(self) -> float:

@@ -1,8 +1,10 @@
 """Chooses the runtime's options, by timing the finished model under a few of them."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol, runtime_checkable
+from dataclasses import dataclass
+from typing import Protocol, Self, runtime_checkable
 
+from ...compiler.builds import Builds
 from ...compiler.iree.recipes.steps import Recipe
 from ...models.runtime_options import RuntimeOptions
 from ...models.thread_gain import ThreadGain, cost_of_threads, one_thread_elements
@@ -29,23 +31,43 @@ def default_runtime(target: Target) -> RuntimeOptions | None:
     return target.default_runtime if isinstance(target, HasRuntimeOptions) else None
 
 
-def alternatives(default: RuntimeOptions, has_team: bool) -> list[RuntimeOptions]:
+@dataclass(frozen=True)
+class ModuleTraits:
+    """What decides which options can matter to a module, and what threads cost it."""
+
+    dispatch_calls: int = 1
+    is_recorded: bool = False
+    has_team: bool = False
+
+    @classmethod
+    def of(cls, builds: Builds, recipe: Recipe) -> Self:
+        calls = sum(dispatch.calls for dispatch in builds.dispatches(recipe))
+        return cls(calls, builds.is_recorded(recipe), builds.has_team(recipe))
+
+    @property
+    def cost_s(self) -> float:
+        return cost_of_threads(self.dispatch_calls, self.has_team)
+
+
+def alternatives(default: RuntimeOptions, traits: ModuleTraits) -> list[RuntimeOptions]:
     """Returns options that each differ from the default in one field, one thread first."""
     changes: list[Json] = []
     if default.threads > 1:
         changes += [{"threads": 1}]
         changes += [{"threads": default.threads // 2}] if default.threads >= 4 else []
-        changes += [] if has_team else [{"worker_spin_us": 100}, {"caller_yields": False}]
-    return [default.model_copy(update=change) for change in (*changes, {"allocator": "heap"})]
+        changes += [] if traits.has_team else [{"worker_spin_us": 100}, {"caller_yields": False}]
+    changes += [] if traits.is_recorded else [{"allocator": "heap"}]
+    return [default.model_copy(update=change) for change in changes]
 
 
 def seconds_to_choose(
-    timer: ModelTimer, default: RuntimeOptions, sizes: DynamicSizes, has_team: bool
+    timer: ModelTimer, default: RuntimeOptions, sizes: DynamicSizes, traits: ModuleTraits
 ) -> float:
     """Estimates `choose_runtime` and, where it follows, `choose_threads_by_size`."""
     by_size = _USUAL_SIZES_TIMED if default.threads > 1 and sizes.threads_may_vary else 0
-    options = len(alternatives(default, has_team))
-    return timer.seconds_to_compare(options) + by_size * timer.seconds_to_compare(1)
+    options = len(alternatives(default, traits))
+    choosing = timer.seconds_to_compare(options) if options else 0
+    return choosing + by_size * timer.seconds_to_compare(1)
 
 
 def choose_runtime(
@@ -54,15 +76,14 @@ def choose_runtime(
     picks: Picks,
     default: RuntimeOptions,
     seconds: float,
-    dispatch_calls: int = 1,
-    has_team: bool = False,
+    traits: ModuleTraits,
 ) -> RuntimeOptions:
     """Returns the fastest options, or one thread if a busier machine would take their gain away.
 
     Nothing is compiled, as all share one module. If `seconds` do not suffice for all, only one
     thread is tried, since a model must never be slower than that.
     """
-    options = alternatives(default, has_team)
+    options = alternatives(default, traits)
     if seconds < timer.seconds_to_compare(len(options)):
         options = [other for other in options if other.threads == 1 < default.threads]
     if not options:
@@ -79,7 +100,7 @@ def choose_runtime(
     if alone is None:
         return best
     best_s = alone.seconds * alone.speedup / speedup
-    gain = ThreadGain.of((), alone.seconds, best_s, cost_of_threads(dispatch_calls, has_team))
+    gain = ThreadGain.of((), alone.seconds, best_s, traits.cost_s)
     return best if gain.seconds > 0 else default.on_at_most(1)
 
 

@@ -6,8 +6,11 @@ from typing import Protocol
 
 from ...models.dispatch import Dispatch, by_signature
 from ...models.job import Row
+from ...models.roofline import Rates
 from ...models.signature import Signature
 from ...models.tiles import Pick
+from ...system.machine_lock import machine_lock
+from ..measuring import rates
 from ..search.loop import Allowance, tune
 from ..search.recovery import forget_doubtful_failures
 from ..search.runner import LocalRunner, Runner
@@ -15,6 +18,9 @@ from ..search.search import Search, SearchContext
 from .job import RunningJob
 from .limits import OVERRUN, require_timeable
 from .request import Effort
+
+# A shorter search would not win back the time that measuring the limits takes.
+_SEARCH_OVER_RATES = 10
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,9 @@ class LocalSearcher:
     ) -> None:
         if isinstance(self.runner, LocalRunner) and self.context.target.unit == "seconds":
             require_timeable(dispatches)
-        context = replace(self.context, exact_only=exact_only)
+        is_long = self.effort.trials is None and left() > _SEARCH_OVER_RATES * rates.SECONDS
+        measured = self._rates(dispatches) if is_long else None
+        context = replace(self.context, exact_only=exact_only, rates=measured)
         groups = by_signature(list(dispatches))
         self._searches = [Search(context, signature, group) for signature, group in groups.items()]
         for search in self._searches:
@@ -75,6 +83,18 @@ class LocalSearcher:
 
     def confirm(self, kept: Sequence[str]) -> None:
         self.context.store.studies.set_evidence(self.context.target.platform, kept, "model")
+
+    def _rates(self, dispatches: Sequence[Dispatch]) -> Rates | None:
+        """Of this machine, if it times kernels itself."""
+        kernels = [(x.calls, y) for x in dispatches if x.signature and (y := x.signature.kernel)]
+        if not (kernels and isinstance(self.runner, LocalRunner)):
+            return None
+        backend = self.context.target.backend
+        if backend.processor is None or backend.machine().tools:
+            return None
+        weights = sum(calls * kernel.weight_bytes for calls, kernel in kernels)
+        with machine_lock():
+            return rates.measure_rates(backend.processor, backend.processor.threads, weights)
 
 
 def finding_of(search: Search) -> SearchOutcome:
