@@ -12,6 +12,7 @@ def sections(threads):
     """Each title with its benchmark's words. Later ones race the modules that the zoo built."""
     listed = f"--threads={','.join(map(str, threads))}"
     yield "The zoo", ["zoo", listed]
+    yield "The zoo, tuned", ["zoo", listed, "--keep", "--tune=3m"]
     yield "Static int8", ["zoo.static_int8", listed]
     yield "Dynamic against fixed sizes", ["zoo.fixed_sizes", listed, "--keep"]
     for count in threads:

@@ -76,6 +76,16 @@ def print_speeds(results):
     )
 
 
+def print_gains(results):
+    def row(result):
+        gains = (f"{x['over_untuned']:.2f}x" for x in result["samples"] if "over_untuned" in x)
+        return [result["model"], f"{result['tune_seconds']:.0f}", ", ".join(gains)]
+
+    tuned = [x for x in results if "tune_seconds" in x]
+    if tuned:
+        print_table(["model", "tuning, s", "over the untuned build, by input"], map(row, tuned))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=", ".join(MODELS))
@@ -83,6 +93,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=2, help="of each race, at least")
     parser.add_argument("--no-timing", action="store_true")
     parser.add_argument("--keep", action="store_true", help="use the modules of an earlier run")
+    parser.add_argument("--tune", metavar="BUDGET", help="tune each for its inputs' sizes first")
     parser.add_argument("--fetch", action="store_true", help="only fetch and export the files")
     parser.add_argument("--json", type=Path, help="write the results and the machine here too")
     options = parser.parse_args()
@@ -105,6 +116,7 @@ def main():
         print(f"### {threads_text(threads)}\n")
         print_checks(results[-len(names) :])
         print_speeds(results[-len(names) :])
+        print_gains(results[-len(names) :])
     return int(not all(map(is_right, results)))
 
 

@@ -5,6 +5,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 from functools import cache, partial
 from statistics import median
 
@@ -15,6 +16,7 @@ from benchmarks.onnx_reference import reference
 from benchmarks.zoo.catalog import MODELS
 from benchmarks.zoo.origins import CACHE
 from tiletune.models.size_names import size_name
+from tiletune.models.typical import typical_words
 from tiletune.runtime import CallError, load
 from tiletune.system.machine_lock import machine_lock
 from tiletune.tuner.measuring import onnx_runtime, race
@@ -25,16 +27,21 @@ _FRAME = 512
 
 
 def measure(name, threads, options):
-    model, module = MODELS[name], CACHE / "modules" / f"{name}.{threads}.vmfb"
-    samples, result = model.samples(model.path()), {}
-    if not (options.keep and module.exists()):
-        result = compile_model(model.path(), module, threads)
+    model, untuned = MODELS[name], CACHE / "modules" / f"{name}.{threads}.vmfb"
+    samples, result, module = model.samples(model.path()), {}, untuned
+    if not (options.keep and untuned.exists()):
+        result = compile_model(model.path(), untuned, threads)
+    if options.tune and "error" not in result:
+        module = untuned.with_suffix(".tuned.vmfb")
+        sizes = [sizes_of(load(untuned).inputs, x) for x in samples if x.role == "size"]
+        result = tune_model(model.path(), module, threads, options.tune, sizes)
     if "error" in result:
         return result
     rows = list(compared(model, module, samples))
     if not options.no_timing and not any("refusal" in x and not x["right"] for x in rows):
         with machine_lock():
-            times = raced(model, module, samples, threads, options.seconds)
+            rival = untuned if options.tune else None
+            times = raced(model, module, samples, threads, options.seconds, rival)
             rows = [row | timing for row, timing in zip(rows, times, strict=True)]
     return result | {"samples": rows}
 
@@ -66,15 +73,22 @@ def compile_model(path, module, threads, *flags):
     """With an empty store and no cached builds. It gives the CPU seconds, or the error."""
     module.parent.mkdir(parents=True, exist_ok=True)
     module.unlink(missing_ok=True)
-    command = [sys.executable, "-m", "tiletune.cli", "compile", path, "--auto-tiles"]
-    command += [f"--threads={threads}", "-o", module, *flags]
     before = _children_seconds()
     with tempfile.TemporaryDirectory() as data:
-        environment = os.environ | {"TILETUNE_DATA": data}
-        ending = subprocess.run(command, capture_output=True, text=True, env=environment)
-    if ending.returncode:
-        return {"error": " ".join(ending.stderr.split())[-600:]}
-    return {"compile_seconds": _children_seconds() - before}
+        failure = _tiletune(data, threads, "compile", path, "--auto-tiles", "-o", module, *flags)
+    return failure or {"compile_seconds": _children_seconds() - before}
+
+
+def tune_model(path, module, threads, budget, sizes):
+    """For those sizes, on an empty store. It gives the seconds that `tune` took, or the error."""
+    typical = {name: [each[name] for each in sizes] for name in sizes[0]}
+    words = [f"--typical={x}" for x in typical_words(typical)]
+    tiles, start = module.with_suffix(".json"), time.monotonic()
+    with tempfile.TemporaryDirectory() as data:
+        failure = _tiletune(data, threads, "tune", path, *words, "--budget", budget, "-o", tiles)
+        seconds = time.monotonic() - start
+        compiling = ("compile", path, "--import-tiles", tiles, "--no-check", "-o", module)
+        return failure or _tiletune(data, threads, *compiling) or {"tune_seconds": seconds}
 
 
 def compared(model, module, samples):
@@ -102,9 +116,12 @@ def compared(model, module, samples):
         yield row | {"right": error is not None and error <= model.tolerance, "difference": error}
 
 
-def raced(model, module, samples, threads, seconds):
-    """For each sample the median times, and each peer's time over ours, round by round."""
-    ours, opened = load(module), {}
+def raced(model, module, samples, threads, seconds, untuned=None):
+    """For each sample the median times, and each peer's time over ours, round by round.
+
+    An `untuned` module takes turns with them.
+    """
+    ours, opened, rival = load(module), {}, untuned and load(untuned)
     for peer in installed_peers():
         try:
             opened[peer] = peer.open(model.path(), ours.inputs, threads)
@@ -125,18 +142,29 @@ def raced(model, module, samples, threads, seconds):
                 runners.append(racer)
             else:
                 print(f"{sample.name}: {peer.name} gives other shapes", file=sys.stderr)
+        if rival:
+            runners.append(race.Racer("untuned", "", partial(_call, rival, sample.feed)))
         own, *others = race.rounds(runners, seconds)
         ratios = {
             runner.name: median(theirs / x for x, theirs in zip(own, times, strict=True))
             for runner, times in zip(runners[1:], others, strict=True)
         }
-        yield {"seconds": median(own), "speedups": ratios}
+        gain = {"over_untuned": ratios.pop("untuned")} if rival else {}
+        yield {"seconds": median(own), "speedups": ratios} | gain
 
 
 def difference_of(model, results, expected):
     if model.by_spectrogram:
         results, expected = (list(map(_spectrogram, x)) for x in (results, expected))
     return race.difference(results, expected).relative
+
+
+def _tiletune(data, threads, *words):
+    """Runs a command with its data in that folder, and gives its error if it fails."""
+    command = [sys.executable, "-m", "tiletune.cli", *words, f"--threads={threads}"]
+    environment = os.environ | {"TILETUNE_DATA": data}
+    ending = subprocess.run(command, capture_output=True, text=True, env=environment)
+    return {"error": " ".join(ending.stderr.split())[-600:]} if ending.returncode else None
 
 
 def _spectrogram(sound):

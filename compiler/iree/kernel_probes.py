@@ -20,7 +20,7 @@ from .counters import Counters
 from .dtypes import DTYPES
 from .executables import Executable, dispatch, executable, packed
 from .mlir import Operation, quoted
-from .probe import CHECK_FUNCTION, TIME_FUNCTION
+from .probe import TIME_FUNCTION
 
 # A call's own cost must not hide a short kernel, so a call runs it for about this many cycles.
 _CYCLES_A_CALL = 6_000_000
@@ -31,7 +31,7 @@ _SHIFTS = (34, 40)
 
 
 def arguments(kernel: Kernel) -> Tensors:
-    """What both functions of a probe take, each as a flat tensor."""
+    """What a probe's functions take, each as a flat tensor."""
     return {name: x for name, x in kernel.inputs.items() if not x.constant}
 
 
@@ -48,7 +48,10 @@ def code_key(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> str:
 
 
 def probe(kernel: Kernel, schemes: Sequence[KernelScheme], processor: Processor) -> Operation:
-    """Several schemes share a module, since a compile takes half its time to start."""
+    """Several schemes share a module, since a compile takes half its time to start.
+
+    Each has one function, which is checked and timed, as every function costs the compiler time.
+    """
     build, constants, texts = MlirBuilder(), seeded_constants(kernel), list[str]()
     for key, scheme in {code_key(kernel, x, processor): x for x in schemes}.items():
         built = executable(kernel, scheme, processor)
@@ -56,8 +59,8 @@ def probe(kernel: Kernel, schemes: Sequence[KernelScheme], processor: Processor)
         built = replace(built, name=name, text=built.text.replace(built.name, name))
         arrays = packed(constants, kernel, scheme, processor)
         texts.append(built.text)
-        for function, times in ((CHECK_FUNCTION, 1), (TIME_FUNCTION, repeats(kernel, processor))):
-            texts.append(_function(build, function + key, kernel, built, arrays, times))
+        times = repeats(kernel, processor)
+        texts.append(_function(build, TIME_FUNCTION + key, kernel, built, arrays, times))
     return build.parse("".join(texts))
 
 

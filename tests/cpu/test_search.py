@@ -5,9 +5,13 @@ from statistics import median
 import pytest
 
 from benchmarks import recordings, search_curves
+from tests.kernels.cases import epilogue
 from tests.support.samples import MATMUL, SCHEME, TIMING, plant_winner
 from tiletune.models.dispatch import Dispatch
+from tiletune.models.kernels.matmul import Matmul
 from tiletune.models.named import matmul_signature
+from tiletune.models.roofline import Rates
+from tiletune.models.signature import kernel_signature
 from tiletune.models.work import Outcome
 from tiletune.tuner.advice.advisor import Advisor
 from tiletune.tuner.api import Tuner
@@ -58,6 +62,19 @@ def test_the_budget_goes_where_the_time_goes(tuner):
     tune(searches, runner, Allowance(lambda: 1e9 * (runner.batches < 8)), lambda _: None)
     assert len(heavy.trials) > len(light.trials) > len(trivial.trials) == 0
     assert heavy.pick.scheme is None and heavy.pick.evidence == "stand-in"
+
+
+@pytest.mark.parametrize(("share_of_limit", "batches"), [(0.99, 1), (0.5, 3)])
+def test_a_kernel_at_its_limit_gets_one_batch_and_one_that_gains_nothing_a_few(
+    tuner, share_of_limit, batches
+):
+    kernel = Matmul(rows=512, columns=512, depth=512, epilogue=epilogue([512, 512], "f32"))
+    rates = Rates(multiply_adds=1e10 / share_of_limit, cache_bytes=1e15, weight_bytes=1e15)
+    advisor, signature = Advisor(tuner.target, None), kernel_signature(kernel)
+    context = SearchContext(tuner.store, tuner.target, advisor, None, "measured", rates=rates)
+    search = Search(context, signature, [Dispatch(signature=signature)])
+    tune([search], Instant(), Allowance(lambda: 1e9), lambda _: None)
+    assert len(search.trials) == batches * search.batch_size
 
 
 def test_disturbed_timings_are_taken_again_and_never_stored(tuner, store):

@@ -103,6 +103,22 @@ def strassen(g, number):
     return g.add("Conv", x, weights, strides=[2, 2], pads=[1] * 4)
 
 
+def signal(g, number):
+    """A dilated, a strided and a causal convolution along one axis."""
+    depth, columns, taps = g.size(8, 40), g.size(8, 70), g.size(3, 11)
+    options = [{"dilations": [3], "pads": [9, 9]}, {"strides": [2]}, {"pads": [taps - 1, 0]}]
+    x, weights = g.input(2, depth, g.size(40, 90)), g.values((columns, depth, taps))
+    return g.add("Conv", x, weights, g.values(columns), **options[number % 3])
+
+
+def one_output_channel(g, number):
+    """A long filter over a signal, and the last layer of a network of images."""
+    if number % 2:
+        return g.add("Conv", g.input(2, 12, 9, 21), g.values((1, 12, 3, 5)), pads=[1, 2, 1, 2])
+    x, weights = g.input(2, 1, g.size(100, 300)), g.values((1, 1, g.size(16, 80)))
+    return g.add("Conv", x, weights, strides=[2], pads=[7, 8])
+
+
 def four_bit_matmul(g, number):
     """As few rows as read the codes in place, or enough to stage them."""
     rows = g.size(1, 3) if number % 2 else g.size(4, 20)

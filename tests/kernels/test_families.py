@@ -4,6 +4,7 @@ import os
 import random
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import onnx
@@ -17,6 +18,7 @@ from tests.support.onnx_graphs import reference
 from tests.support.programs import require, require_emulator
 from tiletune.compiler.iree.transients import LARGEST_POOLED_BYTES
 from tiletune.compiler.kernels.ranking import ranked
+from tiletune.models.kernels.scheme import Variant
 from tiletune.models.tiles import Entry, Tiles
 from tiletune.runtime import Options, load
 from tiletune.runtime.bindings import iree
@@ -31,6 +33,8 @@ FAMILIES = {
     "matmul": (layers.matmul, 8, {"matmul"}),
     "one row": (layers.one_row, 4, {"matmul"}),
     "strassen": (layers.strassen, 2, {"convolution"}),
+    "winograd-1d": (layers.signal, 3, {"convolution"}),
+    "dots": (layers.one_output_channel, 2, {"convolution"}),
     "4-bit matmul": (layers.four_bit_matmul, 4, {"matmul"}),
     "planes": (layers.planes, 7, {"depthwise convolution", "pooling"}),
     "grouped planes": (layers.grouped_planes, 3, {"convolution"}),
@@ -141,7 +145,7 @@ def test_a_family_matches_onnx_runtime_and_stays_within_its_buffers(family):
     own = {x: scheme for x, scheme in chosen.items() if x.family in names}
     assert "planes" not in family or all(x.kernel.planar for x in own)
     assert family != "4-bit matmul" or {x.kernel.weights for x in own} == {"u4"}
-    assert family != "strassen" or {x.variant for x in own.values()} == {"strassen"}
+    assert family not in get_args(Variant) or {x.variant for x in own.values()} == {family}
     assert_alike(exact, ours, graph.sample_inputs())
     assert_within_buffers(tuner, chosen)
 
@@ -288,6 +292,23 @@ def test_one_module_is_right_at_every_size():
     for batch, length in ((1, 1), (3, 2), (2, 17), (1, 67), (5, 301)):
         assert_alike(exact, ours, graph.sample_inputs(batch=batch, length=length))
     assert_within_buffers(tuner, chosen)
+
+
+def test_a_batch_of_images_is_paired_within_each_and_a_batch_of_signals_is_not(tuner):
+    graph = layers.Graph(SEED)
+    images, signals = graph.input("n", 64, "h", 7), graph.input("n", 64, 49)
+    results = [
+        graph.add("Conv", x, graph.values((64, 64, *ones)))
+        for x, ones in ((images, (1, 1)), (signals, (1,)))
+    ]
+    exact, ours, _, chosen = build(tuner, model_file(graph.save(results)))
+    assert sorted(x.variant for y, x in chosen.items() if y.family == "matmul") == [
+        "direct",
+        "strassen",
+    ]
+    assert_alike(exact, ours, inputs := graph.sample_inputs(n=3, h=5))
+    inputs[0][1] = np.nan
+    assert np.isfinite(ours(*inputs)[0][::2]).all()
 
 
 def test_a_dynamic_batch_gets_no_variant_whose_weights_a_single_image_cannot_repay():

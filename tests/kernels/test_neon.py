@@ -92,6 +92,8 @@ def test_floats_are_right_where_the_steps_fill_no_vector():
         Sliding(PADDED, 14, 19): (2, 9),
         Sliding(PADDED * 2, 3, 8, planar=True): (1, 6, 7),
         Sliding(PADDED * 2, 10, 9, "winograd-2"): (1, 6, 7),
+        Sliding([Slide(9, (4, 4), dilation=2)], 10, 9, "winograd-1d"): (2, 21),
+        Sliding(PADDED * 2, 7, variant="dots"): (1, 4, 21),
         Attending(): (2, 9, 23),
     }
     pairs = with_schemes(calls, backend.processor, random)

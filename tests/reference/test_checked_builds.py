@@ -16,6 +16,7 @@ from tiletune.compiler.kernels import functions
 from tiletune.system.children import Exit
 from tiletune.tuner.api import model_file
 from tiletune.tuner.tiles.kernel_coverage import kernel_warnings
+from tiletune.tuner.tuning import limits
 
 COMPILE = ("compile", "m.onnx", "--auto-tiles", "--threads", 1, "-o", "m.vmfb")
 TUNE = ("tune", "m.onnx", "--threads", 1, "--trials", 1, "--json")
@@ -79,6 +80,23 @@ def test_tune_keeps_the_kernels_of_a_quantized_model_with_no_untuned_build(tilet
     assert report["verdict"]["status"] == "agrees" and report["verdict"]["by_layer"]
     assert report["verdict"]["calls"][0] == "on your inputs"
     assert json.loads(Path("tiles.json").read_text())["typical"] == {"n": [300]}
+
+
+def test_a_default_build_that_would_eat_the_budget_is_never_compiled(tiletune, monkeypatch):
+    def noting(builds, recipe, source, *flags, **options):
+        compiled.append(source)
+        return compile_with(builds, recipe, source, *flags, **options)
+
+    compiled, compile_with = [], Builds._compile
+    monkeypatch.setattr(Builds, "_compile", noting)
+    monkeypatch.setattr(limits, "_CODEGEN_S", 1000)
+    onnx.save(
+        parsed("(float[8,24] x) => (float[8,24] y) { y = MatMul(x, w) }", **WEIGHTS), "m.onnx"
+    )
+    report = tiletune("tune", "m.onnx", "--threads", 1, "--budget", "1s", "--json").json
+    assert (report["baseline"], report["verdict"]["status"]) == ("proposal", "agrees")
+    assert report["timing"]["speedup"] == 1
+    assert len(compiled) == 1
 
 
 def test_random_operators_are_compared_on_the_same_noise(tiletune):

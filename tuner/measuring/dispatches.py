@@ -173,7 +173,7 @@ class _Batch:
             reference=build(reference_backend, reference, None),
             baseline=build(self.backend, baseline, None),
             candidates=tuple(build(self.backend, path, x.scheme) for x, path in distinct.values()),
-            check_function=probe.CHECK_FUNCTION,
+            check_function=self.probe.check_function,
             time_function=probe.TIME_FUNCTION,
             inputs=self.probe.inputs,
             results=self.probe.results,

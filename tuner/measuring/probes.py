@@ -31,6 +31,7 @@ class Probe(Protocol):
     """Equal for probes that compile alike."""
     flags: tuple[str, ...]
     """What the compiler must be told of its modules."""
+    check_function: str
     default_scheme: Json | None
     inputs: tuple[InputTensor, ...]
     results: int
@@ -61,7 +62,7 @@ def probe_for(backend: Backend, work: DispatchWork, modules: ModuleCache) -> Pro
 
 class DispatchProbe:
     flags: tuple[str, ...] = (f"--compile-from={CONFIGURED}",)
-    as_bytes = True
+    check_function, as_bytes = probe.CHECK_FUNCTION, True
 
     def __init__(self, backend: Backend, signature: Signature, source: Path) -> None:
         self._backend, self._program = backend, Program(source)
@@ -88,7 +89,7 @@ class KernelProbe:
     """It is generated from the signature alone, so a stand-in is the real thing."""
 
     flags: tuple[str, ...] = (KEEP_F64, *ONLY_KERNELS)
-    as_bytes = False
+    check_function, as_bytes = probe.TIME_FUNCTION, False
 
     def __init__(self, backend: Backend, signature: Signature, kernel: Kernel) -> None:
         assert backend.processor

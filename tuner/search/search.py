@@ -15,7 +15,7 @@ __all__ = ["Search", "SearchContext"]
 # A search ends after this many trials without a gain. Cycle counts have no noise to wait out.
 _PATIENCE = {"seconds": 96, "cycles": 16}
 # A kernel starts from a good scheme, and has far fewer that differ much.
-_KERNEL_PATIENCE, _KERNEL_BATCH = 30, 10
+_KERNEL_PATIENCE, _KERNEL_BATCH = 30, 12
 
 
 class Search(Trials):
