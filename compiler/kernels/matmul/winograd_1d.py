@@ -22,6 +22,7 @@ from ....models.kernels.processor import CACHE_LINE, Processor
 from ....models.kernels.scheme import KernelScheme
 from ....models.kernels.tap_runs import tap_runs
 from ....models.kernels.windows import Window
+from ....models.scheme import divisors
 from ..code import Code, ceil_div, digits, flat, size_product
 from ..family import Arrays
 from ..functions import combinations
@@ -42,6 +43,7 @@ from .winograd import Matrix
 _POINTS = (1, -1, 0.5, -2, -0.5, 2)
 _OWN_POINTS = 2
 """0 and infinity come first. Each belongs to one output, so they take the spare taps too."""
+_LONGEST_PART = 64
 _FLOATS_A_LINE = CACHE_LINE // 4
 
 
@@ -165,17 +167,20 @@ class _Winograd1d:
         tiles, steps = self.block // scheme.tile_rows, slots * depth
         next_point = Prefetch(weights.at(steps * columns), -(-4 * columns // tiles))
         ahead = next_point.after(pair // scheme.tile_rows * steps)
+        sums = self.products.at(point * self.product_stride + pair * columns)
+        part = _part_length(depth)
         for height in each_height(code, count - pair, self.pairs, scheme.tile_rows):
-            tile = tile_for(code, self.processor, FloatMultiplier(), height, columns)
-            for done in code.range(0, steps, depth):
-                tile.multiply(
-                    [inputs.at(i * self.row_stride + done) for i in range(height)],
-                    weights.at(done * columns),
-                    depth,
-                    unrolled=scheme.unrolled,
-                    prefetches=[ahead.after(done)],
-                )
-            tile.store(self.products.at(point * self.product_stride + pair * columns))
+            for first in code.range(0, steps, part) if part else [0]:
+                tile = tile_for(code, self.processor, FloatMultiplier(), height, columns)
+                for done in [first] if part else code.range(0, steps, depth):
+                    tile.multiply(
+                        [inputs.at(i * self.row_stride + done) for i in range(height)],
+                        weights.at(done * columns),
+                        part or depth,
+                        unrolled=scheme.unrolled,
+                        prefetches=[ahead.after(done)],
+                    )
+                tile.store(sums, code.index(first).compare(">", 0) if part else None)
 
     def _finish(self, pair: Index, panel: Index) -> None:
         code, columns, back = self.code, self.columns, matrices(self.runs.length)[0]
@@ -194,6 +199,12 @@ class _Winograd1d:
         first, count = (self.places.at(2 * pair + i).load() for i in range(2))
         for i in self.code.range(0, count):
             yield i, first + i * self.window.dilation
+
+
+def _part_length(depth: int) -> int | None:
+    """A long sum is made of parts that each start from zero, to offset the transforms' rounding."""
+    length = divisors(depth, _LONGEST_PART)[-1]
+    return length if depth > length >= _LONGEST_PART // 2 else None
 
 
 def _overhanging(window: Window) -> Window:
