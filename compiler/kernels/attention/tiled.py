@@ -34,6 +34,7 @@ from .scores import hides_all
 
 # As many sums as keep two multiply-add units busy.
 _NARROW_TILE_ROWS = 8
+_KEYS_AHEAD = 16
 
 
 def generate(code: Code, kernel: Attention, scheme: KernelScheme, processor: Processor) -> None:
@@ -138,6 +139,9 @@ class _Attention:
         highest = larger(tile.maximum.load(self.columns), bias(0))
         start, end = code.variable(code.index(0)), code.variable(code.index(count))
         with code.repeated() as again:
+            scores.prefetch(
+                [*tile.head, first + start.get() + _KEYS_AHEAD, tile.query], self.columns
+            )
             for hidden in code.either(hides_all(bias(start.get()), highest)):
                 start.set(start.get() + int(hidden))
                 again.set(start.get().compare("<", count if hidden else 0))
