@@ -122,7 +122,7 @@ def chat_rows(name, options):
         (run := Greedy(reader, engines.model, 0, text[:PROMPT]))()
         picks[engine] = run.picked
 
-    times = race({x: partial(read_prompt, x) for x in engines.plain}, rounds=3, steps=1)
+    times = race({x: partial(read_prompt, x) for x in engines.plain}, steps=1)
     peers = [x for x in engines.plain if x != OURS]
     yield row(name, f"a prompt of {PROMPT:,}", times, OURS, peers, None, picks)
 
