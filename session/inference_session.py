@@ -21,12 +21,15 @@ _reported: dict[object, Switch] = {}
 """Under `tiletune exec`, the latest session of each model."""
 
 
+_OriginalBinding: Any = onnxruntime.IOBinding
+
+
 class _AlsoOriginals(type):
-    """A session from before `install` stays an instance of `onnxruntime.InferenceSession`."""
+    """An instance of ONNX Runtime's own class stays one of the class that has taken its name."""
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        stands_in = cls is onnxruntime.InferenceSession and cls.__module__ == __name__
-        return type.__instancecheck__(OriginalSession if stands_in else cls, instance)
+        stands_in = cls.__module__ == __name__ and cls is getattr(onnxruntime, cls.__name__, None)
+        return type.__instancecheck__(cls.__bases__[0] if stands_in else cls, instance)
 
 
 class InferenceSession(OriginalSession, metaclass=_AlsoOriginals):
@@ -111,6 +114,20 @@ class InferenceSession(OriginalSession, metaclass=_AlsoOriginals):
         return getattr(_original(self), name)
 
 
+class IOBinding(_OriginalBinding, metaclass=_AlsoOriginals):
+    """It opens ONNX Runtime's session only once it is used. optimum makes one for every model."""
+
+    def __init__(self, session: Any) -> None:
+        self._tiletune_session = session
+
+    def __getattr__(self, name: str) -> Any:
+        session = None if name.startswith("__") else vars(self).pop("_tiletune_session", None)
+        if session is None:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        _OriginalBinding.__init__(self, session)
+        return getattr(self, name)
+
+
 def _original(session: InferenceSession) -> Any:
     """ONNX Runtime's own session. It stays open from now on, as it may hold the caller's state."""
     fallback = session._tiletune.fallback  # pyright: ignore[reportPrivateUsage]
@@ -141,9 +158,10 @@ def install() -> None:
         if not is_inner and issubclass(type(module), type(sys)):
             # `vars` would make a lazy module load itself.
             names: dict[str, Any] = object.__getattribute__(module, "__dict__")
-            if names.get("InferenceSession") is OriginalSession:
-                names["InferenceSession"] = InferenceSession
-    onnxruntime.InferenceSession = InferenceSession
+            for ours in (InferenceSession, IOBinding):
+                if names.get(ours.__name__) is ours.__bases__[0]:
+                    names[ours.__name__] = ours
+    onnxruntime.InferenceSession, onnxruntime.IOBinding = InferenceSession, IOBinding
 
 
 # The hook of `tiletune exec` cannot do this for a program that imports this module itself.

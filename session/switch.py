@@ -28,8 +28,9 @@ from .process import cache_lock, exclusive, exiting
 from .sizes import Arrays, CallSizes, SizeVerdict, Traffic, dynamic_axes, nearest
 from .status import SessionStatus, status_of_build
 
-_GATHER_S = 1
-"""How long the sizes of calls are gathered before a build starts."""
+_GATHER_S = (1, 4)
+"""For so long, sizes are gathered before a build starts. It starts sooner once the calls pause, so
+that it does not slow an application's first answer, which may take many calls."""
 _TRIAL_SHARE = 0.1
 """A call is held up for a trial only while trials have taken less of the session's life."""
 _IDLE_POLL_S = 0.5
@@ -181,7 +182,7 @@ class Switch:
     def _work(self) -> None:
         """The background thread. It builds, and then runs trials whenever the process is idle."""
         try:
-            self._hurry.wait(_GATHER_S)
+            self._gather()
             problem = self._prepare()
         except Exception as error:  # Nothing that goes wrong here may reach the application.
             problem = str(error) or type(error).__name__
@@ -196,6 +197,13 @@ class Switch:
             if trial.is_quiet(_IDLE_POLL_S / 10):
                 self._try(*pending[0], patience_s=0)
         return None
+
+    def _gather(self) -> None:
+        pause_s, most_s = _GATHER_S
+        for _ in range(most_s // pause_s):
+            calls = self.calls
+            if self._hurry.wait(pause_s) or self.calls == calls:
+                return
 
     def _prepare(self) -> str | None:
         """Adopts the cache's build, which the child makes unless it is there. Returns why not."""

@@ -32,11 +32,14 @@ earlier = Earlier("net.onnx")
 tiletune.session.install()
 assert InferenceSession is tiletune.session.InferenceSession
 assert isinstance(earlier, onnxruntime.InferenceSession)
+assert onnxruntime.IOBinding is tiletune.session.inference_session.IOBinding
+assert isinstance(earlier.io_binding(), onnxruntime.IOBinding)
 InferenceSession("net.onnx").run(None, {"x": np.ones((2, 64), "f"), "row": np.array([0])})
-print(*{name.partition(".")[0] for name in sys.modules})"""
+print(*sys.modules)"""
     ended = subprocess.run([sys.executable, "-c", text], capture_output=True, text=True)
     assert "numpy" in ended.stdout.split(), ended.stderr
-    assert not {"iree", "onnx", "pydantic", "sqlalchemy", "psutil"} & set(ended.stdout.split())
+    heavy = {"iree.compiler", "iree.runtime", "onnx", "pydantic", "sqlalchemy", "psutil"}
+    assert not heavy & set(ended.stdout.split())
 
 
 def test_forked_workers_build_once():

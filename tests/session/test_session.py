@@ -15,6 +15,7 @@ from tests.support.onnx_graphs import assert_same, normal, parsed
 from tiletune.session import InferenceSession, switch, trial
 from tiletune.session.cache import make_room, size_of
 from tiletune.session.cached_build import CachedBuild
+from tiletune.session.inference_session import IOBinding
 from tiletune.session.sizes import Traffic
 
 
@@ -101,6 +102,17 @@ def test_the_rest_goes_to_onnx_runtime(cached, no_builder):
     assert decided(session).engine == "tiletune"
     session.run_with_iobinding(binding)
     assert_same(binding.copy_outputs_to_cpu(), expected[:1])
+
+
+def test_a_binding_opens_onnx_runtime_only_when_it_is_used(cached, no_builder):
+    session = ours()
+    binding = IOBinding(session)
+    assert session.status.engine == "tiletune" and session._tiletune.fallback.session is None
+    for name, array in feed().items():
+        binding.bind_cpu_input(name, array)
+    binding.bind_output("y")
+    session.run_with_iobinding(binding)
+    assert_same(binding.copy_outputs_to_cpu(), theirs().run(["y"], feed()))
 
 
 def test_weights_that_the_options_replace_are_used(cached):
