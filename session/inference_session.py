@@ -118,12 +118,12 @@ class IOBinding(_OriginalBinding, metaclass=_AlsoOriginals):
     """It opens ONNX Runtime's session only once it is used. optimum makes one for every model."""
 
     def __init__(self, session: Any) -> None:
-        self._tiletune_session = session
+        self._tiletune_session: Any = session
 
     def __getattr__(self, name: str) -> Any:
-        session = None if name.startswith("__") else vars(self).pop("_tiletune_session", None)
-        if session is None:
+        if name.startswith(("__", "_tiletune")) or self._tiletune_session is None:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        session, self._tiletune_session = self._tiletune_session, None
         _OriginalBinding.__init__(self, session)
         return getattr(self, name)
 
