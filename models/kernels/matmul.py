@@ -81,11 +81,16 @@ class Matmul(KernelDescription):
         description="Whether the scales of centred codes fit bf16 exactly, as those of a model"
         " that was trained in it do.",
     )
+    one_image: bool = Field(
+        default=False,
+        exclude_if=not_,
+        description="Whether the rows are the pixels of one 2-D image with both sides above 1, as"
+        " in a 1x1 convolution, and so never those of several samples or tokens.",
+    )
     image_pixels: Extent | None = Field(
         default=None,
         exclude_if=is_none,
-        description="If the rows are the pixels of 2-D images with both sides above 1, as in a 1x1"
-        " convolution, how many each image has.",
+        description="If they are those of a batch of such images, how many each has.",
     )
     fill: int | None = Field(
         default=None, ge=0, description="The epilogue's step that gives the padding, if not 0."
@@ -118,6 +123,11 @@ class Matmul(KernelDescription):
         """Whether it multiplies by a single matrix of constant floats, with no windows."""
         floats = self.weights in ("f32", "f16", "bf16") and self.constant_weights
         return floats and self.repeats == 1 and not self.windows
+
+    @property
+    def has_pixels(self) -> bool:
+        """Whether that is what its rows are."""
+        return bool(self.windows or self.one_image or self.image_pixels)
 
     @property
     def has_planar_result(self) -> bool:
@@ -159,7 +169,7 @@ class Matmul(KernelDescription):
     def loop_names(self) -> tuple[str, str, str]:
         if self.has_planar_result:
             return "output channels", "pixels", "input channels"
-        if self.windows or self.image_pixels:
+        if self.has_pixels:
             return "pixels", "output channels", "input channels"
         return super().loop_names
 

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.networks import RECIPE_CASES
 from tests.support.samples import normal, onnx_model, write
+from tiletune.runtime.description import ENLIST
 from tiletune.tuner.api import Tuner, model_file
 
 
@@ -17,7 +18,7 @@ def host_waits(file, *recipes, call="@hal.fence.await"):
         dump = [Path(sys.executable).with_name("iree-dump-module"), "--output=disassembly"]
         modules = (builds.module(recipe, {}) for recipe in recipes)
         texts = [subprocess.check_output([*dump, module], text=True) for module in modules]
-    return [text.count(call) for text in texts]
+    return [text.count(call) - (ENLIST in text) for text in texts]  # That runs once, at load.
 
 
 def dense_layers(quantized):

@@ -43,7 +43,7 @@ def dense(rows=128, **fields):
 @pytest.mark.parametrize(
     ("kernel", "allowed"),
     [
-        (dense(image_pixels=128), True),
+        (dense(one_image=True), True),
         (dense(size(0, 128), image_pixels=size(1, 64)), True),
         (Sliding([Slide(2)] * 2, 64, 64).kernel, True),
         (dense(), False),

@@ -115,7 +115,7 @@ def _convolution(side: int, channels: int, taps: int, stride: int) -> Matmul:
         columns=columns,
         depth=channels,
         windows=() if taps == 1 else _windows(side, taps, stride),
-        image_pixels=side**2 if taps == 1 else None,
+        one_image=taps == 1,
         epilogue=_sums(side**2, columns),
     )
 

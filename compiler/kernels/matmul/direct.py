@@ -317,7 +317,7 @@ class _Matmul:
 
         A short sentence fills little of a block, and its few tiles must fetch a whole panel.
         """
-        if isinstance(self.rows, int) or self.kernel.windows or self.kernel.image_pixels:
+        if isinstance(self.rows, int) or self.kernel.has_pixels:
             return self.block_rows // self.scheme.tile_rows
         return ceil_div(unit.end_row - unit.first_row - 1, self.scheme.tile_rows)
 

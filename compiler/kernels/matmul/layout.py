@@ -118,7 +118,8 @@ def pixels_of_an_image(kernel: Matmul) -> list[Extent]:
     is_plane = [window.typical_outputs > 1 for window in kernel.windows] == [True, True]
     if is_plane and kernel.input == "f32":
         return [window.outputs for window in kernel.windows]
-    return [kernel.image_pixels] if kernel.image_pixels else []
+    pixels = kernel.rows if kernel.one_image else kernel.image_pixels
+    return [pixels] if pixels else []
 
 
 def padded_pixels(kernel: Matmul, scheme: KernelScheme) -> int:

@@ -122,7 +122,7 @@ class _Strassen:
         self.epilogue, self.operands = Fused(code, kernel.epilogue), Summands(kernel, processor)
         self.image = image_of(code, kernel, self.epilogue, kernel.windows)
         self.rows = code.extent(kernel.rows, *(window.outputs for window in kernel.windows))
-        pixels = pixels_of_an_image(kernel) if kernel.image_pixels != kernel.rows else []
+        pixels = [] if kernel.one_image else pixels_of_an_image(kernel)
         self.paired_rows = code.extent(*pixels) if pixels else self.rows
         """Pairs lie within runs of so many rows."""
         self.runs: Index = 1

@@ -159,6 +159,8 @@ class _Product:
         columns, depth = ([*axes, Axis(merged)] for axes in (self.columns, self.depth))
         rows, pixels = leaves(self.rows), leaves(self.pixels)
         by_image = pixels and not windows and set(rows[-len(pixels) :]) == set(pixels)
+        one_image = bool(by_image) and size_of(rows) == size_of(pixels)
+        is_batch = by_image and not one_image and self.input == "f32"
         return Matmul(
             batch=extent(self.batch),
             rows=extent(self.rows),
@@ -172,7 +174,8 @@ class _Product:
             constant_weights=self.weights.constant,
             small_weights=self.weights.small,
             weight_block=self.weights.block,
-            image_pixels=extent(pixels) if by_image and self.input == "f32" else None,
+            one_image=one_image,
+            image_pixels=extent(pixels) if is_batch else None,
             fill=fill,
             epilogue=epilogue,
         )
