@@ -1,15 +1,14 @@
 """The least time that a dispatch can take: what it must do, over what the machine can do."""
 
-from collections.abc import Sequence
 from math import prod
 from typing import Literal, Self
 
 from pydantic import Field
 
 from .elements import ElementType, is_float, width
+from .kernels.description import KernelDescription
 from .kernels.matmul import Matmul
 from .kernels.tap_runs import tap_runs
-from .kernels.windows import Window
 from .signature import Signature
 from .values import Json, Record
 
@@ -17,7 +16,7 @@ Bound = Literal["arithmetic", "memory"]
 
 # A variant's products and weights, as shares of the direct variant's. Winograd's F(m, 3) takes
 # (m + 2)^2 weights, and as many products for m^2 outputs, where direct takes 9 for each.
-OVER_DIRECT = {
+_OVER_DIRECT = {
     "strassen": (7 / 8, 7 / 4),
     "winograd-2": (16 / 36, 16 / 9),
     "winograd-4": (36 / 144, 36 / 9),
@@ -47,7 +46,7 @@ class Demand(Record):
                 weight_bytes=kernel.weight_bytes,
                 other_bytes=kernel.activation_bytes,
                 narrow_weights=kernel.has_narrow_weights,
-                run_share=_run_share(kernel.windows) if isinstance(kernel, Matmul) else 1,
+                run_share=run_share(kernel),
             )
         ops = signature.ops
         constants = dict.fromkeys(x for op in ops for x in op.operands if x.origin == "constant")
@@ -61,8 +60,7 @@ class Demand(Record):
 
     def under(self, scheme: Json | None) -> Self:
         """The other variants do fewer products than the direct one, and read more weights."""
-        shares = OVER_DIRECT | {"winograd-1d": (self.run_share, 2 * self.run_share)}
-        products, growth = shares.get((scheme or {}).get("variant", ""), (1, 1))
+        products, growth = over_direct((scheme or {}).get("variant", ""), self.run_share)
         operations, weights = self.operations * products, self.weight_bytes
         weights *= 1 if self.narrow_weights else growth
         return self.model_copy(update={"operations": operations, "weight_bytes": weights})
@@ -72,8 +70,17 @@ class Demand(Record):
         return self.weight_bytes + self.other_bytes
 
 
-def _run_share(windows: Sequence[Window]) -> float:
-    return tap_runs(windows[-1]).products / (2 * windows[-1].taps) if windows else 1
+def over_direct(variant: str, run_share: float) -> tuple[float, float]:
+    """A variant's products and weights, as shares of the direct variant's."""
+    is_by_runs = variant == "winograd-1d"
+    return (run_share, 2 * run_share) if is_by_runs else _OVER_DIRECT.get(variant, (1, 1))
+
+
+def run_share(kernel: KernelDescription) -> float:
+    """Of a kernel's products, how many `winograd-1d` is left with."""
+    if not (isinstance(kernel, Matmul) and kernel.windows):
+        return 1
+    return tap_runs(kernel.windows[-1]).products / (2 * kernel.windows[-1].taps)
 
 
 class Rates(Record):

@@ -1,17 +1,17 @@
 """What `sflt` counts of a kernel's scheme, and what `svrcyc` learns from."""
 
 from math import log, log2
+from typing import get_args
 
 from ...models.kernels.families import Kernel
 from ...models.kernels.processor import Processor
-from ...models.kernels.scheme import KernelScheme
-from ...models.roofline import OVER_DIRECT
+from ...models.kernels.scheme import KernelScheme, Variant
+from ...models.roofline import over_direct, run_share
 from ...models.scheme import ceil_div
 from .costs import tile_vectors
 from .ranking import cycles
 from .tiling import block_rows
 
-_SHARE_OF_PRODUCTS = {"direct": 1} | {x: products for x, (products, _) in OVER_DIRECT.items()}
 _FAMILIES = ("matmul", "attention", "channelwise")
 
 
@@ -20,10 +20,12 @@ def counts(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> tuple[
     rows, columns, depth = kernel.sizes
     height, vectors = scheme.tile_rows, tile_vectors(scheme, processor)
     covered = ceil_div(columns, scheme.tile_columns) * scheme.tile_columns
+    covered = columns if scheme.variant == "dots" else covered  # Its vectors run along the depth.
+    share, _ = over_direct(scheme.variant, run_share(kernel))
     busy = min(scheme.workgroups, processor.threads)
     block_bytes = 4 * min(block_rows(rows, scheme), rows) * depth
     return (
-        covered * _SHARE_OF_PRODUCTS[scheme.variant] / busy,
+        covered * share / busy,
         (height + vectors) / (height * vectors),
         abs(log(block_bytes / (processor.hardware.l2_bytes / 4))),
     )
@@ -37,7 +39,7 @@ def features(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> list
     return [
         *(term / sum(terms.values()) for term in terms.values()),
         *(float(kernel.family == family) for family in _FAMILIES),
-        *(float(scheme.variant == variant) for variant in _SHARE_OF_PRODUCTS),
+        *(float(scheme.variant == variant) for variant in get_args(Variant)),
         float(kernel.element == "f32"),
         scheme.tile_rows,
         tile_vectors(scheme, processor),

@@ -3,12 +3,17 @@
 import json
 import random
 from itertools import islice
+from typing import get_args
 
 import pytest
 
+from tests.kernels.cases import Slide, Sliding
+from tiletune.compiler.kernels.ranking import ranked
+from tiletune.models.cost import Filter
 from tiletune.models.dispatch import Dispatch
 from tiletune.models.kernels.matmul import Matmul
 from tiletune.models.kernels.program import FusedProgram, FusedStep, RunTimeSize
+from tiletune.models.kernels.scheme import Variant
 from tiletune.models.signature import kernel_signature
 from tiletune.models.values import digest
 from tiletune.models.work import Candidate, DispatchWork, Outcome, Timing
@@ -104,3 +109,14 @@ def test_a_layer_that_typically_gets_one_token_has_tiles_for_a_prompt():
         return space.baseline(kernel_signature(kernel))
 
     assert scheme(1) == scheme(128) and scheme(1).tile_rows >= 4
+
+
+def test_every_mode_ranks_every_variant(tuner):
+    filters = [([Slide(3)] * 2, 64), ([Slide(2)] * 2, 64), ([Slide(5)], 1)]
+    space, ranked_variants = tuner.target.space, set()
+    for slides, columns in filters:
+        signature = kernel_signature(Sliding(slides, 64, columns, images=1).kernel)
+        schemes = ranked(signature.kernel, space.processor)
+        ranked_variants |= {x.variant for x in Filter(space).rank(signature, schemes)}
+        assert len({len(space.features(signature, x)) for x in schemes}) == 1
+    assert ranked_variants == set(get_args(Variant))
