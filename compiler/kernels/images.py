@@ -96,6 +96,13 @@ def each_tap(
     yield flat(done, [window.used_taps for window in windows]), offsets
 
 
+def overhanging(window: Window, group: int) -> Window:
+    """For outputs that are computed in whole groups. The last may read past the image."""
+    outputs = window.outputs
+    outputs = -(-outputs // group) * group if isinstance(outputs, int) else outputs
+    return window.model_copy(update={"outputs": outputs, "stays_inside": False})
+
+
 def corner_of(code: Code, window: Window, output: Index, phase: Index = 0) -> tuple[Index, Index]:
     """The input that an output's first tap meets, and the output's place among all phases.
 

@@ -19,11 +19,11 @@ from numpy.typing import NDArray
 from ....models.kernels.matmul import Matmul
 from ....models.kernels.processor import CACHE_LINE, Processor
 from ....models.kernels.scheme import KernelScheme
-from ....models.kernels.windows import Window
 from ..code import Code, ceil_div, digits, flat, size_product
 from ..family import Arrays
 from ..functions import combinations
 from ..fused import Fused, vectors
+from ..images import overhanging
 from ..lane_tiles import tile_for
 from ..register_tile import Prefetch, each_height
 from ..registers import Index, Pointer, Register
@@ -85,7 +85,7 @@ class _Winograd:
         self.lanes, self.points = processor.lanes_for(scheme.tile_columns), (self.side + 2) ** 2
         self.epilogue, self.operands = Fused(code, kernel.epilogue), Summands(kernel, processor)
         self.sides = [ceil_div(code.extent(w.outputs), self.side) for w in kernel.windows]
-        windows = [_overhanging(window, self.side) for window in kernel.windows]
+        windows = [overhanging(window, self.side) for window in kernel.windows]
         self.image = image_of(code, kernel, self.epilogue, windows)
         self.squares = size_product([code.extent(kernel.rows), *self.sides])
         self.block = block_rows(product_rows(kernel, scheme.variant), scheme)
@@ -181,14 +181,6 @@ class _Winograd:
         """A square's image, and its first row and column in the output."""
         image, y, x = digits(square, [self.code.extent(self.kernel.rows), *self.sides])
         return [image, y * self.side, x * self.side]
-
-
-def _overhanging(window: Window, side: int) -> Window:
-    """The last square may overhang the output, and its patch the image."""
-    outputs = (
-        -(-window.outputs // side) * side if isinstance(window.outputs, int) else window.outputs
-    )
-    return window.model_copy(update={"outputs": outputs, "stays_inside": False})
 
 
 def _combine(

@@ -21,13 +21,12 @@ from ....models.kernels.matmul import Matmul
 from ....models.kernels.processor import CACHE_LINE, Processor
 from ....models.kernels.scheme import KernelScheme
 from ....models.kernels.tap_runs import tap_runs
-from ....models.kernels.windows import Window
 from ....models.scheme import divisors
 from ..code import Code, ceil_div, digits, flat, size_product
 from ..family import Arrays
 from ..functions import combinations
 from ..fused import Fused, vectors
-from ..images import corner_of, each_tap
+from ..images import corner_of, each_tap, overhanging
 from ..lane_tiles import tile_for
 from ..multipliers import FloatMultiplier
 from ..register_tile import Prefetch, each_height
@@ -87,7 +86,8 @@ class _Winograd1d:
         *self.outer, self.window = kernel.windows
         self.lanes, self.columns = processor.lanes_for(scheme.tile_columns), scheme.tile_columns
         self.runs, self.epilogue = tap_runs(self.window), Fused(code, kernel.epilogue)
-        self.image = image_of(code, kernel, self.epilogue, [*self.outer, _overhanging(self.window)])
+        last = overhanging(self.window, 2 * self.window.dilation)
+        self.image = image_of(code, kernel, self.epilogue, [*self.outer, last])
         self.outputs = [code.extent(x) for x in (kernel.rows, *(w.outputs for w in kernel.windows))]
         apart = self.window.dilation
         self.loops = [*self.outputs[:-1], ceil_div(self.outputs[-1], 2 * apart), apart]
@@ -205,10 +205,3 @@ def _part_length(depth: int) -> int | None:
     """A long sum is made of parts that each start from zero, to offset the transforms' rounding."""
     length = divisors(depth, _LONGEST_PART)[-1]
     return length if depth > length >= _LONGEST_PART // 2 else None
-
-
-def _overhanging(window: Window) -> Window:
-    """The last pairs may overhang the output, and their runs the image."""
-    outputs, group = window.outputs, 2 * window.dilation
-    outputs = -(-outputs // group) * group if isinstance(outputs, int) else outputs
-    return window.model_copy(update={"outputs": outputs, "stays_inside": False})
