@@ -26,6 +26,7 @@ from .passes.narrow_weights import narrow_weights
 from .passes.routines import replace_routines
 from .passes.simplifying import prune, simplify
 from .passes.staying_in_bytes import stay_in_bytes
+from .passes.structured_weights import mark_structured_weights
 from .passes.tied_weights import share_tied_weights
 from .typical_sizes import typical_of
 
@@ -61,6 +62,7 @@ def lowered(
                 narrow_weights,
                 select_halves,
                 partial(select_kernels, selection=selection),
+                mark_structured_weights,
                 write_into_concatenations,
                 separate_rooms,
                 partial(share_tied_weights, processor=processor),

@@ -20,6 +20,7 @@ _OVER_DIRECT = {
     "strassen": (7 / 8, 7 / 4),
     "winograd-2": (16 / 36, 16 / 9),
     "winograd-4": (36 / 144, 36 / 9),
+    "winograd-inner": (3 / 4, 1),
 }
 
 

@@ -101,6 +101,12 @@ class Code:
         text = f"arith.constant {f'dense<{literal}>' if lanes else literal} : {kind}"
         return Register(self, self._define_once(text), element, lanes)
 
+    def constants(self, numbers: Sequence[float], element: ElementType) -> Register:
+        """A vector with one in each lane."""
+        literals = ", ".join(_literal(x, element) for x in numbers)
+        text = f"arith.constant dense<[{literals}]> : {type_text(element, len(numbers))}"
+        return Register(self, self._define_once(text), element, len(numbers))
+
     def index(self, number: Index) -> Register:
         return number if isinstance(number, Register) else self.constant(number, "i64")
 

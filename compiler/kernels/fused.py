@@ -145,10 +145,7 @@ class Fused:
         first = self.code.index(position[loop])
         if loop < len(self.sizes) - 1:
             return first
-        steps = self.code.define(
-            f"arith.constant dense<{list(range(lanes))}> : vector<{lanes}xi64>"
-        )
-        return Register(self.code, steps, "i64", lanes) + first
+        return self.code.constants(range(lanes), "i64") + first
 
     def _looked_up(self, step: FusedStep, offsets: list[Register]) -> Pointer:
         """The offsets are data, so they are kept within the operand."""

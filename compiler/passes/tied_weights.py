@@ -66,7 +66,7 @@ def _reading_panels(
     is_alike = turned.itemsize == table.itemsize and (
         product.rounds_inputs or turned.dtype == table.dtype
     )
-    suits = scheme.variant == "direct" and is_alike and set(reads) <= {*_READS}
+    suits = scheme.variant in ("direct", "winograd-inner") and is_alike and set(reads) <= {*_READS}
     if not (is_same and is_dense and has_room and suits):
         return call
     panels = family_of(product).pack(multiplying.arrays, product, scheme, processor)["weights"]

@@ -62,6 +62,12 @@ class Matmul(KernelDescription):
         exclude_if=not_,
         description="Whether constant i8 weights all lie within -64 and 64.",
     )
+    structured_weights: bool = Field(
+        default=False,
+        exclude_if=not_,
+        description="Whether constant floats that would otherwise suit `winograd-inner` are whole"
+        " numbers, or a third of some row or column is near 0.",
+    )
     weight_block: Count = Field(
         default=1, description="How many 4-bit weights of a column share a scale and a zero point."
     )

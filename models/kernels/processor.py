@@ -47,6 +47,11 @@ class Processor:
         """Whether a product can take one operand from any lane of a register, as on NEON."""
         return self.hardware.architecture == "aarch64"
 
+    @property
+    def has_spare_adders(self) -> bool:
+        """Whether vectors are added in pipes of their own, while all multipliers are busy."""
+        return self.hardware.name in ("znver3", "znver4", "znver5")
+
     def lanes_for(self, columns: int) -> int:
         """The lanes of the narrowest register that holds so many columns, or of the widest."""
         return min(self.lanes, max(_LEAST_LANES, 1 << (columns - 1).bit_length()))

@@ -7,7 +7,9 @@ from pydantic import Field
 from ..scheme import Scheme
 from ..values import Hyphenated
 
-Variant = Literal["direct", "dots", "strassen", "winograd-1d", "winograd-2", "winograd-4"]
+Variant = Literal[
+    "direct", "dots", "strassen", "winograd-1d", "winograd-2", "winograd-4", "winograd-inner"
+]
 WINOGRAD_SIDES: dict[Variant, int] = {"winograd-2": 2, "winograd-4": 4}
 _Size = Annotated[int, Field(ge=0, le=2**31 - 1, strict=True)]
 

@@ -20,6 +20,7 @@ from . import (
     strassen,
     winograd,
     winograd_1d,
+    winograd_inner,
 )
 
 
@@ -41,6 +42,7 @@ _ALGORITHMS: dict[Variant, _Algorithm] = {
     "winograd-1d": winograd_1d,
     "winograd-2": winograd,
     "winograd-4": winograd,
+    "winograd-inner": winograd_inner,
     "strassen": strassen,
 }
 

@@ -21,6 +21,7 @@ from ..tiling import (
 )
 from .cost import work
 from .layout import (
+    INNER_STEPS,
     instructions_for,
     pairs_blocks,
     product_rows,
@@ -28,7 +29,14 @@ from .layout import (
     strassen_depth,
     takes_lanes,
 )
-from .rules import adds_operands, suits_dots, suits_strassen, suits_winograd, suits_winograd_1d
+from .rules import (
+    adds_operands,
+    suits_dots,
+    suits_strassen,
+    suits_winograd,
+    suits_winograd_1d,
+    suits_winograd_inner,
+)
 
 _LEAST_WINOGRAD_CHANNELS = 8
 _LEAST_STRASSEN_SIZE = 32
@@ -45,7 +53,9 @@ def tiles(kernel: Matmul, variant: Variant, processor: Processor) -> list[TileSh
         return [(rows, processor.lanes, 1) for rows in _DOTS_AT_ONCE]
     lanes, widths = tile_widths(kernel.sizes[1], isinstance(kernel.columns, int), processor)
     rows = product_rows(kernel, variant) if kernel.has_fixed_rows else None
-    if INSTRUCTION_SETS[instructions_for(kernel, processor)].multiplies_matrices:
+    if variant == "winograd-inner":
+        fitting, steps = _inner_tiles(rows, lanes, widths, processor), (INNER_STEPS,)
+    elif INSTRUCTION_SETS[instructions_for(kernel, processor)].multiplies_matrices:
         fitting, steps = _matrix_tiles(rows, lanes, widths, processor), (4, 8)
     else:
         by_lane = takes_lanes(kernel, processor)
@@ -73,7 +83,7 @@ def blocks(
     if not isinstance(kernel.depth, int):
         return list(product(heights, [0], _RUN_TIME_DEPTHS))
     depths = [0]
-    if variant == "direct" and not kernel.rounded_run:
+    if variant in ("direct", "winograd-inner") and not kernel.rounded_run:
         depths += _cache_depths(kernel, kernel.depth, kernel.taps, tile, processor)
     if variant == "strassen":
         depths += _cache_depths(kernel, strassen_depth(kernel), 1, tile, processor)
@@ -115,8 +125,9 @@ def _for_comparing(
 
 
 def _variants(kernel: Matmul, processor: Processor) -> list[Variant]:
+    is_inner = processor.has_spare_adders and suits_winograd_inner(kernel)
     if not adds_operands(kernel, processor):
-        return ["direct"]
+        return ["direct", "winograd-inner"] if is_inner else ["direct"]
     is_wide = min(kernel.sizes[1:]) >= _LEAST_WINOGRAD_CHANNELS
     if suits_winograd(kernel, 2) and is_wide:
         larger: list[Variant] = ["winograd-4"] if suits_winograd(kernel, 4) else []
@@ -125,9 +136,23 @@ def _variants(kernel: Matmul, processor: Processor) -> list[Variant]:
         "direct": True,
         "dots": suits_dots(kernel),
         "winograd-1d": suits_winograd_1d(kernel) and is_wide,
+        "winograd-inner": is_inner,
         "strassen": suits_strassen(kernel) and min(kernel.sizes) >= _LEAST_STRASSEN_SIZE,
     }
     return [variant for variant, suits in suited.items() if suits]
+
+
+def _inner_tiles(
+    rows: int | None, lanes: int, widths: list[int], processor: Processor
+) -> list[TileShape]:
+    """It holds the weights and the inputs of two steps, and their sums for all but one vector."""
+    registers = processor.hardware.registers - 2
+    return [
+        (x, columns, steps)
+        for x, columns, steps in product_tiles(rows, lanes, widths, registers)
+        if (vectors := columns // lanes) % 2 == 0
+        if (x + 2) * vectors + 2 * (vectors > 2) <= registers
+    ]
 
 
 def _matrix_tiles(

@@ -1,5 +1,6 @@
 """Predicts a product's cycles from its loop nest."""
 
+from dataclasses import replace
 from math import gcd, prod
 
 from ....models.kernels.matmul import NARROW_WEIGHTS, Matmul
@@ -53,6 +54,8 @@ def work(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Work:
         return _dots(kernel, scheme, processor)
     if scheme.variant == "winograd-1d":
         return _winograd_1d(kernel, scheme, processor)
+    if scheme.variant == "winograd-inner":
+        return _winograd_inner(kernel, scheme, processor)
     if kernel.rounded_run:
         return _rounded(kernel, scheme, processor)
     if kernel.has_planar_result:
@@ -207,6 +210,26 @@ def _winograd_1d(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> 
         memory=weight_cycles(4 * depth * columns, blocks, processor) + traffic / L3_BYTES_A_CYCLE,
         units=blocks * panels,
         each_workgroup=shared_block + transformed / L3_BYTES_A_CYCLE,
+    )
+
+
+def _winograd_inner(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Work:
+    """It reads and writes what the direct variant does."""
+    rows, columns, depth = kernel.sizes
+    block, steps = block_rows(rows, scheme), scheme.block_depth or depth
+    blocks, panels = ceil_div(rows, block), ceil_div(columns, scheme.tile_columns)
+    vectors, pipes = tile_vectors(scheme, processor), processor.hardware.vector_pipes
+    panel_bytes, input_bytes = 4 * steps * scheme.tile_columns, 4 * min(block, rows) * depth
+    tiles = tile_cycles(rows, steps, 1, scheme, processor, 3 / 4, panel_bytes)
+    a_panel = depth // steps * (tiles + rows * vectors) + (3 * blocks * depth + 6 * rows) * vectors
+    fits = input_bytes < processor.hardware.l2_bytes / 2
+    scaling = input_bytes * (
+        2 / processor.lanes / pipes + 1 / L3_BYTES_A_CYCLE * (1 if fits else 2)
+    )
+    return replace(
+        _matmul(kernel, scheme, processor),
+        arithmetic=panels * a_panel + scaling * rows / min(block, rows),
+        each_workgroup=scaling * (blocks % scheme.workgroups > 0),
     )
 
 

@@ -53,7 +53,7 @@ def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Proces
 
 
 def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Arrays:
-    return _panels(kernel, scheme, processor).pack(arrays) if kernel.constant_weights else {}
+    return panels_of(kernel, scheme, processor).pack(arrays) if kernel.constant_weights else {}
 
 
 def image_of(code: Code, kernel: Matmul, epilogue: Fused, windows: Sequence[Window]) -> Image:
@@ -64,7 +64,7 @@ def image_of(code: Code, kernel: Matmul, epilogue: Fused, windows: Sequence[Wind
     )
 
 
-def _panels(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Panels:
+def panels_of(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Panels:
     multiplier = multiplier_for(kernel, processor, scheme.block_depth)
     narrow = kernel.weights in NARROW_WEIGHTS or widens_bytes(kernel, processor)
     depth = block_depth(kernel, scheme)
@@ -100,7 +100,7 @@ class _Matmul:
         self.code, self.kernel, self.scheme, self.processor = code, kernel, scheme, processor
         self.lanes = processor.lanes_for(scheme.tile_columns)
         self.cache_bytes = processor.hardware.l2_bytes // 2
-        self.panels = _panels(kernel, scheme, processor)
+        self.panels = panels_of(kernel, scheme, processor)
         self.weights = PanelReader(code, self.panels, self.lanes)
         self.epilogue = Fused(code, kernel.epilogue)
         self.image = image_of(code, kernel, self.epilogue, kernel.windows)

@@ -15,6 +15,8 @@ MOST_UNSTAGED_ROWS = 3
 """Up to so many rows each read 4-bit weights as they are stored."""
 LEAST_PAIRED_ROWS = 32
 """Fewer rows wait for their weights to be read, and gain nothing from fewer multiplications."""
+INNER_STEPS = 8
+"""The steps of one turn of `winograd-inner`."""
 MOST_LINE_CHANNELS = 8
 """With so few, neighbouring windows share one copy of their line as words."""
 _LEAST_UNSIGNED_COLUMNS = 32

@@ -7,7 +7,15 @@ from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
 from ....models.kernels.tap_runs import tap_runs
 from ..tiling import block_rows, too_much_scratch
-from .layout import block_depth, pixels_of_an_image, product_rows, step_depth, strassen_depth
+from .layout import (
+    INNER_STEPS,
+    LEAST_PAIRED_ROWS,
+    block_depth,
+    pixels_of_an_image,
+    product_rows,
+    step_depth,
+    strassen_depth,
+)
 
 # Each half of Strassen's depth is whole vectors, of any instruction set.
 _DEPTH_STEP = 32
@@ -16,6 +24,8 @@ _MOST_EXACT_DEPTH = 2**31 // (4 * 9 * 255 * 128)
 
 # Each run of taps has code of its own.
 _MOST_RUNS = 8
+# Smaller weights do not repay the scaling of each input and each result.
+_LEAST_INNER_SIZE = 64
 
 
 def violation(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> str | None:
@@ -23,6 +33,8 @@ def violation(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> str
         return "a block's columns are those of the vector tile; give 0"
     if scheme.variant == "dots":
         return _dots_violation(kernel, scheme, processor)
+    if scheme.variant == "winograd-inner":
+        return _winograd_inner_violation(kernel, scheme, processor)
     if scheme.variant != "direct" and not adds_operands(kernel, processor):
         return (
             f"{scheme.variant} needs one matrix of constant weights: f32, or i8 with no zero point"
@@ -81,6 +93,14 @@ def suits_winograd_1d(kernel: Matmul) -> bool:
     return 0 < len(tap_runs(kernel.windows[-1]).firsts) <= _MOST_RUNS
 
 
+def suits_winograd_inner(kernel: Matmul) -> bool:
+    if not kernel.is_one_float_matrix or kernel.structured_weights:
+        return False
+    has_rows = not isinstance(kernel.rows, int) or kernel.rows >= LEAST_PAIRED_ROWS
+    is_large = min(kernel.fixed_depth, kernel.fixed_columns) >= _LEAST_INNER_SIZE
+    return has_rows and is_large and kernel.fixed_depth % INNER_STEPS == 0
+
+
 def suits_strassen(kernel: Matmul) -> bool:
     """A row's rounding error, NaN or infinity reaches its neighbour, unless the sums are exact.
 
@@ -111,6 +131,26 @@ def _winograd_1d_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:
     return too_much_scratch(
         pairs * points * (kernel.taps * kernel.fixed_depth + scheme.tile_columns), scheme
     )
+
+
+def _winograd_inner_violation(
+    kernel: Matmul, scheme: KernelScheme, processor: Processor
+) -> str | None:
+    if processor.instructions not in ("pmadd", "vnni"):
+        return "winograd-inner needs AVX2 or AVX-512"
+    if not suits_winograd_inner(kernel):
+        return (
+            f"winograd-inner needs {LEAST_PAIRED_ROWS} rows times one dense matrix of constant"
+            f" floats, with sides of {_LEAST_INNER_SIZE} or more and a depth of {INNER_STEPS} n"
+        )
+    depth = block_depth(kernel, scheme)
+    if kernel.fixed_depth % depth or depth % INNER_STEPS or scheme.unrolled != INNER_STEPS:
+        return (
+            f"winograd-inner unrolls {INNER_STEPS} steps, and a block's depth must divide"
+            f" {kernel.fixed_depth} in such turns"
+        )
+    rows = block_rows(kernel.sizes[0], scheme)
+    return too_much_scratch((3 * rows + scheme.tile_columns) * kernel.fixed_depth, scheme)
 
 
 def _strassen_violation(kernel: Matmul, scheme: KernelScheme) -> str | None:
