@@ -15,6 +15,7 @@ from pathlib import Path
 from benchmarks.hot_loops.assembly import assembly, multiplying_loops
 from benchmarks.hot_loops.layers import LAYERS, save_layer
 from benchmarks.hot_loops.simulation import CORES, find_llvm_mca, simulate
+from benchmarks.hot_loops.summary import print_summary
 from benchmarks.tables import print_table
 from benchmarks.zoo.catalog import MODELS
 from benchmarks.zoo.origins import Unavailable
@@ -89,7 +90,9 @@ def main():
             print(f"### {title}\n\nCode for {core.device}, on the model of {core.model}{note}.\n")
             loops = loops_of(paths, core)
             figures = simulate(program, core, [loop for *_, loop in loops])
-            print_table(_HEADER, (row(*x, own) for x, own in zip(loops, figures, strict=True)))
+            found = [(*x, own) for x, own in zip(loops, figures, strict=True)]
+            print_table(_HEADER, (row(*x) for x in found))
+            print_summary(found)
             listings += ["\n".join([f"{title}: {x.text}", *loop.lines]) for _, x, _, loop in loops]
     if options.assembly:
         options.assembly.write_text("\n\n".join(listings))

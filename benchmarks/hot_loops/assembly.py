@@ -20,6 +20,8 @@ _PRODUCTS = {
 }
 _JUMP = re.compile(r"(b|b\.\w+|[ct]bn?z|j\w+) .*?(\.L\w+)")
 _LEAVES = re.compile(r"(b|br|retq?|jmpq?)( |$)")
+_VECTOR = re.compile(r"(?:%[xyz]mm| [vqds])(\d+)")
+_SUMS = re.compile(r"fmla|vfmadd231|[su]*mlal?2? |[su]+dot|[su]+mmla|vpdpbusd|vpaddd")
 _STACK = re.compile(r"\[(sp|x29)\b|\(%r[sb]p[,)]")
 
 
@@ -40,6 +42,23 @@ class Loop:
     @property
     def products(self):
         return sum(map(_products, self.lines))
+
+    @property
+    def carried_sums(self):
+        """The registers in which it sums products from one turn to the next.
+
+        A loop without any evaluates polynomials, as an activation function or a softmax does.
+        """
+        fresh, carried = set(), set()
+        for line in self.lines:
+            registers = _VECTOR.findall(line)
+            is_x86 = "%" in line
+            written = registers[-1:] if is_x86 else registers[: 1 + line.startswith("ldp")]
+            if _SUMS.match(line.removeprefix("{vex} ")) and written:
+                carried |= set(written) - fresh
+            elif not (line.endswith(")") if is_x86 else line.startswith("st")):
+                fresh.update(written)
+        return len(carried) if self.multiplications else 0
 
     @property
     def stack_accesses(self):

@@ -34,7 +34,7 @@ _LAST_PIECE = 0.25
 _LONG_PROGRAM = 16
 _ANY_COLUMNS = 2**16
 STEP_INSTRUCTIONS = {
-    **dict.fromkeys(("math.erf", "math.tanh", "math.log", "math.sin", "math.cos"), 18),
+    **dict.fromkeys(("math.erf", "math.tanh", "math.log", "math.sin", "math.cos", "math.atan"), 18),
     "math.exp": 16,
     "exp-nonpositive": 12,
     "gather": 24,

@@ -44,6 +44,8 @@ class Fused:
         [result], most = self.program.results, widest_fused(self.program, self.code.processor)
         for first in range(0, lanes, most):
             used, at = min(most, lanes - first), column + first
+            if first:
+                self.code.settle(())
             picks = range(first, first + used)
             own = {n: x.shuffle(x, picks) if x.lanes > used else x for n, x in sums.items()}
             own = {n: x.pinned() for n, x in own.items()} if first else own

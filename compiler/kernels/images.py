@@ -9,6 +9,7 @@ from .fused import vectors
 from .registers import Index, Pointer, Register
 
 _FILL_LANES = 64
+_WORD_BITS = 63
 
 
 class Image:
@@ -57,6 +58,25 @@ class Image:
     ) -> Pointer:
         """The pixel at some offsets from the corner of a window. It is `sure` to lie inside."""
         return self.channels(image, corner, offsets, sure)[0]
+
+    def line(
+        self, image: Index, corner: Sequence[Index], down: Index, across: Sequence[int]
+    ) -> Iterator[Pointer]:
+        """The pixels at these offsets along one line of a 2-D image.
+
+        A bit tells whether each lies inside. A test of its own would hold a register for each.
+        """
+        code, (height, width) = self._code, self._sides
+        meets = code.index(corner[0] + down).compare("<", height)
+        for offsets in (across[i : i + _WORD_BITS] for i in range(0, len(across), _WORD_BITS)):
+            tests = (code.index(corner[1] + x).compare("<", width) for x in offsets)
+            columns = sum(x.select(code.index(2**i), 0) for i, x in enumerate(tests))
+            bits = meets.select(code.index(columns), 0).opaque()
+            for i, x in enumerate(offsets):
+                inside = (bits & code.index(2**i)).compare("!=", 0)
+                yield self.pixel(image, corner, [down, x], sure=True).otherwise(
+                    inside, self._padding
+                )
 
     def channels(
         self, image: Index, corner: Sequence[Index], offsets: Sequence[Index], sure: bool = False

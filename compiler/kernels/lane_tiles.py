@@ -107,6 +107,31 @@ class LaneTile(RegisterTile):
         for step in code.range(whole, depth) if unrolled > 1 else ():
             take(step)
 
+    def multiply_span(
+        self, first: Pointer, stride: int, taps: int, panel: Pointer, panel_stride: int
+    ) -> None:
+        """For floats, where each row's `taps` inputs begin `stride` after the previous row's.
+
+        Rows that lie close together share their vectors.
+        """
+        shared, loaded = stride < LANES, dict[int, Register]()
+        length = taps + (len(self._sums) - 1) * stride * shared
+        count = min(LANES, length)
+
+        def spread(row: int, tap: int) -> Register:
+            place, base = row * stride + tap, 0 if shared else row * stride
+            start = base + min((place - base) // LANES * LANES, length - count)
+            if start not in loaded:
+                loaded[start] = first.at(start).load(count)
+            return loaded[start].shuffle(loaded[start], [place - start] * LANES)
+
+        for tap in range(taps):
+            for vector, column in enumerate(self._starts):
+                weights = panel.at(tap * panel_stride + column).load(LANES)
+                for row, sums in enumerate(self._sums):
+                    self._add_product(sums[vector], spread(row, tap), weights)
+            self._code.settle(chain(*self._sums))
+
     def _step(self, rows: Sequence[Pointer], count: int, panel: Pointer) -> None:
         super()._step(rows, count, panel)
         self._code.settle(chain(*self._sums))

@@ -100,6 +100,38 @@ def test_floats_are_right_where_the_steps_fill_no_vector():
     assert_right(pairs, [case.call(random, *sizes) for case, sizes in calls.items()], backend)
 
 
+def shallow_windows():
+    """Each with its tile, and its images' count and sides."""
+    strided, wide = Slide(3, (1, 1), stride=2), {"side": 140}
+    weighted = {"operation": "weighted", "side": 30}
+    return [
+        (Sliding([strided] * 2, 3, 8, planar=True, **wide), (8, 8, 4), (2, 5, 71)),
+        (Sliding([Slide(7, (3, 3))] * 2, 3, 19, planar=True, **wide), (5, 16, 4), (1, 8, 31)),
+        (Sliding([Slide(6, stride=6)] * 2, 3, 16, planar=True), (3, 16, 4), (2, 13, 50)),
+        (Sliding([Slide(2, stride=5)], 1, 8), (4, 8, 4), (2, 60)),
+        (Sliding([Slide(5, (2, 2), spacing=2)], 1, 8, **wide), (4, 8, 4), (2, 33)),
+        (Sliding([Slide(2, (1, 0))], 2, 4, groups=3, **wide), (8, 4, 4), (2, 41)),
+        (Sliding([Slide(7, (3, 3))] * 2, 11, **weighted), (7, 8, 2), (2, 9, 23)),
+        (Sliding([Slide(3), Slide(9, (30, 30), dilation=8)], 4, **weighted), (8, 4, 2), (1, 4, 40)),
+    ]
+
+
+def test_shallow_windows_are_right_inside_and_at_the_borders():
+    require_emulator("apple-m1")
+    backend, random = backend_of("neoverse-n1"), np.random.default_rng(0)
+    pairs = [(x.kernel, unshared_scheme("direct", tile)) for x, tile, _ in shallow_windows()]
+    assert not any(violation(*pair, backend.processor) for pair in pairs)
+    assert_right(pairs, [x.call(random, *sizes) for x, _, sizes in shallow_windows()], backend)
+
+
+def test_no_loop_of_a_stem_or_of_a_padded_depthwise_layer_spills():
+    backend, cases = backend_of("neoverse-n1"), shallow_windows()
+    pairs = [(x.kernel, unshared_scheme("direct", tile)) for x, tile, _ in (*cases[:2], cases[6])]
+    for lines in assembly(pairs, backend):
+        loops = [x for x in multiplying_loops(lines) if x.carried_sums]
+        assert loops and not any(x.stack_accesses for x in loops)
+
+
 @pytest.mark.parametrize("device", ["neoverse-n1", "neoverse-v1"])
 def test_the_first_schemes_loops_neither_spill_nor_broadcast_nor_flip_signs(device):
     backend = backend_of(device)

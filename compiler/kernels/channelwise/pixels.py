@@ -19,6 +19,7 @@ from ....models.kernels.processor import Processor
 from ....models.kernels.scheme import KernelScheme
 from ....models.kernels.windows import MAX_UNROLLED_TAPS
 from ..code import Code, ceil_div, digits, flat, size_product
+from ..costs import widest_fused
 from ..functions import fma, maximum
 from ..fused import Fused, vectors
 from ..images import Image, corner_of
@@ -83,16 +84,29 @@ class _Pixels:
                     self.source.pixel(image, corner, offsets, sure=True).at(channel).prefetch(lanes)
                 for pixel in range(pixels, 2 * pixels):
                     self.epilogue.prefetch(row + pixel, channel, lanes)
-            take = (
-                self._line_by_line
-                if self.by_line and self.scheme.unrolled > 1
-                else self._tap_by_tap
-            )
-            pixel_at = partial(self.source.pixel, image, corner, sure=inside)
-            for pixel, parts in enumerate(take(pixel_at, channel, lanes)):
+            if self.by_line and self.scheme.unrolled > 1:
+                found = self._line_by_line(image, corner, inside, channel, lanes)
+            else:
+                pixel_at = partial(self.source.pixel, image, corner, sure=inside)
+                found = self._tap_by_tap(pixel_at, channel, lanes)
+            self._finish(row, channel, found)
+
+    def _finish(self, row: Index, channel: Index, found: list[list[Register]]) -> None:
+        """NEON has no registers for a long epilogue's constants beside a tile's sums."""
+        code, kernel, columns = self.epilogue.code, self.kernel, self.scheme.tile_columns
+        each, lanes = found[0][0].lanes, sum(x.lanes for x in found[0])
+        if widest_fused(kernel.epilogue, code.processor) > code.processor.lanes:
+            for pixel, parts in enumerate(found):
                 for i, sums in enumerate(parts):
-                    at = channel + i * parts[0].lanes
-                    self.epilogue.store(row + pixel, at, sums.lanes, {"sums": sums})
+                    self.epilogue.store(row + pixel, channel + i * each, sums.lanes, {"sums": sums})
+            return
+        waiting = code.scratch(len(found) * columns, kernel.sum_type)
+        for pixel, parts in enumerate(found):
+            for i, sums in enumerate(parts):
+                waiting.at(pixel * columns + i * each).store(sums)
+        for pixel in code.range(0, len(found)):
+            sums = waiting.at(pixel * columns).load(lanes)
+            self.epilogue.store(row + pixel, channel, lanes, {"sums": sums})
 
     def _tap_by_tap(self, pixel_at: PixelAt, channel: Index, lanes: int) -> list[list[Register]]:
         code, kernel, (down, across) = self.epilogue.code, self.kernel, self.kernel.windows
@@ -111,7 +125,9 @@ class _Pixels:
                     )
         return [[total.get()] for total in totals]
 
-    def _line_by_line(self, pixel_at: PixelAt, channel: Index, lanes: int) -> list[list[Register]]:
+    def _line_by_line(
+        self, image: Index, corner: list[Index], inside: bool, channel: Index, lanes: int
+    ) -> list[list[Register]]:
         """A line's weights stay in registers, and each input is loaded once for all that use it."""
         code, kernel, (down, across) = self.epilogue.code, self.kernel, self.kernel.windows
         users, most = defaultdict[int, list[tuple[int, int]]](list), code.processor.lanes
@@ -122,8 +138,12 @@ class _Pixels:
         totals = [self._totals(used) for _, used in parts]
         for i in code.range(0, down.taps):
             weights: dict[tuple[int, int], Register | None] = {}
-            for x, (part, (at, used)) in product(sorted(users), enumerate(parts)):
-                inputs = _load(kernel, pixel_at([i * down.dilation, x]).at(at), used)
+            line = self._line(image, corner, i * down.dilation, sorted(users), inside)
+            each = (
+                (*x, *y) for x in zip(sorted(users), line, strict=True) for y in enumerate(parts)
+            )
+            for x, source, part, (at, used) in each:
+                inputs = _load(kernel, source.at(at), used)
                 for pixel, j in users[x]:
                     if (part, j) not in weights:
                         weights[part, j] = _weights(code, kernel, i * across.taps + j, at, used)
@@ -131,6 +151,13 @@ class _Pixels:
                     total.set(_take_in(kernel, total.get(), inputs, weights[part, j]))
                 code.settle(totals[part][pixel] for pixel, _ in users[x])
         return [[total.get() for total in of_pixel] for of_pixel in zip(*totals, strict=True)]
+
+    def _line(
+        self, image: Index, corner: list[Index], down: Index, across: list[int], inside: bool
+    ) -> Iterator[Pointer]:
+        if inside or not any(window.is_padded for window in self.kernel.windows):
+            return (self.source.pixel(image, corner, [down, x], sure=True) for x in across)
+        return self.source.line(image, corner, down, across)
 
     def _totals(self, lanes: int) -> list[Variable]:
         code, kernel = self.epilogue.code, self.kernel

@@ -42,7 +42,9 @@ def tiles(kernel: Channelwise, variant: Variant, processor: Processor) -> list[T
         lines = {min(x, down.typical_outputs) for x in heights}
         return [(x, processor.lanes, 1) for x in sorted(lines)]
     lanes, widths = tile_widths(kernel.channels, True, processor)
-    pixels = {min(x, across.typical_outputs) for x in (1, 2, 4, 7)}
+    # LLVM loads all inputs of part of a NEON vector ahead, and so needs registers for them.
+    is_partial = processor.multiplies_by_lane and kernel.channels < lanes
+    pixels = {min(x, across.typical_outputs) for x in (1, 2, 4, 7) if x < 7 or not is_partial}
     return [
         (rows, vectors * lanes, unrolled)
         for rows, vectors, unrolled in product(sorted(pixels), widths[:2], (1, 2))

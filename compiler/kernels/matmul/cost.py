@@ -34,6 +34,7 @@ from .layout import (
     scale_bytes,
     step_depth,
     strassen_depth,
+    takes_spans,
     widens_blocks,
     widens_bytes,
 )
@@ -85,7 +86,7 @@ def _matmul(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Work:
     paired = _instructions(kernel, processor).multiplies_matrices
     copied = pairs_blocks(kernel, scheme, processor)
     at_once = copied or widens_blocks(kernel, scheme, processor)
-    loops = 1 if at_once else kernel.taps
+    loops = 1 if at_once or takes_spans(kernel, scheme, processor) else kernel.taps
     tiles = tile_cycles(
         rows, steps, loops, scheme, processor, cost, panel_bytes, paired, not copied
     )

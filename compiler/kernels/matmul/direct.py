@@ -8,8 +8,7 @@ for each block of rows and panel of columns in this workgroup's share:
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 
 from ....models.kernels.matmul import NARROW_WEIGHTS, Matmul
 from ....models.kernels.processor import Processor
@@ -18,8 +17,8 @@ from ....models.kernels.windows import Window
 from ..code import Code, ceil_div, digits, flat, size_product
 from ..family import Arrays
 from ..fused import Fused
-from ..images import Image, corner_of, each_tap
-from ..lane_tiles import PairedTile, tile_for
+from ..images import Image, each_tap
+from ..lane_tiles import LaneTile, PairedTile, tile_for
 from ..multipliers import ByteMultiplier, WordMultiplier
 from ..register_tile import RegisterTile, each_height, multiply_together
 from ..registers import Index, Pointer, Register
@@ -27,14 +26,17 @@ from ..sharing import share_of
 from ..tiling import block_rows
 from . import one_row
 from .layout import (
+    MOST_UNROLLED_TAPS,
     MOST_UNSTAGED_ROWS,
     block_depth,
     multiplier_for,
     pairs_blocks,
+    takes_spans,
     widens_blocks,
     widens_bytes,
 )
 from .panels import PanelReader, Panels
+from .places import Corner, Places, Unit
 from .prepared_blocks import LastBlock
 from .row_pairs import BlockPairs
 from .row_sums import row_sum, row_sum_by_products
@@ -42,7 +44,7 @@ from .words import BlockWords, Words
 
 _SHORT_TAP_STEPS = 32
 _UNROLLED_TAP_STEPS = 4
-_MOST_UNROLLED_TAPS = 16
+_LEAST_TILES_A_LINE = 8
 _ONE_ROW_PARTS = 4
 _MOST_NEON_PART_COLUMNS = 20
 """The sums of four wider parts would leave too few registers for their operands."""
@@ -71,28 +73,13 @@ def panels_of(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Pan
     return Panels(kernel, multiplier, scheme.tile_columns, depth, narrow)
 
 
-@dataclass(frozen=True)
-class _Unit:
-    """A block of rows times a panel."""
-
-    batch: Index
-    group: Index
-    phase: Index
-    matrix: Index
-    panel: Index
-    first_row: Index
-    end_row: Index
-
-
-@dataclass(frozen=True)
-class _Place:
-    """A row's image, the corner of its window there, and its row in the result."""
-
-    image: Index
-    corner: list[Index]
-    result_row: Index
-    outputs: list[Index]
-    """Its position in its image of the result."""
+def _has_few_borders(kernel: Matmul, height: int) -> bool:
+    """Whether a padded window is shallow, and most tiles lie inside the image."""
+    if not any(x.is_padded for x in kernel.windows) or kernel.input != "f32":
+        return False
+    last = kernel.windows[-1]
+    is_long = last.typical_outputs // last.spacing >= _LEAST_TILES_A_LINE * height
+    return is_long and kernel.fixed_depth <= _UNROLLED_TAP_STEPS
 
 
 class _Matmul:
@@ -104,12 +91,8 @@ class _Matmul:
         self.weights = PanelReader(code, self.panels, self.lanes)
         self.epilogue = Fused(code, kernel.epilogue)
         self.image = image_of(code, kernel, self.epilogue, kernel.windows)
-        self.outputs = [code.extent(window.outputs) for window in kernel.windows]
-        self.sides = [
-            ceil_div(x, w.spacing) for x, w in zip(self.outputs, kernel.windows, strict=True)
-        ]
-        """The outputs of one phase. Some of a transposed convolution's may lie past the end."""
-        self.rows = size_product([code.extent(kernel.rows), *self.sides])
+        self.places = Places(code, kernel, self.image)
+        self.rows = self.places.rows
         self.depth, self.has_blocks = code.extent(kernel.depth), self.weights.blocks != 1
         self.block_rows = block_rows(kernel.sizes[0], scheme)
         # Between blocks of the depth, the sums of all a block's tiles wait in memory.
@@ -147,7 +130,7 @@ class _Matmul:
             batch, group, phase, row_block, panel = digits(number, loops)
             first = row_block * self.block_rows
             end = code.least(first + self.block_rows, self.rows)
-            unit = _Unit(
+            unit = Unit(
                 batch, group, phase, flat([batch, group, phase], matrices), panel, first, end
             )
             if self.row_sums:
@@ -158,7 +141,7 @@ class _Matmul:
             for by_row in self._ways():
                 (self._row_by_row if by_row else self._tile_by_tile)(unit)
 
-    def _sum_rows(self, unit: _Unit, block: Index, target: Pointer) -> None:
+    def _sum_rows(self, unit: Unit, block: Index, target: Pointer) -> None:
         code, multiplier = self.code, self.panels.multiplier
         assert isinstance(multiplier, ByteMultiplier)
         with self.summed_block.when_new(block):
@@ -179,9 +162,9 @@ class _Matmul:
             return [self.rows <= most]
         return self.code.either(self.rows.compare("<=", most))
 
-    def _row_by_row(self, unit: _Unit) -> None:
+    def _row_by_row(self, unit: Unit) -> None:
         for row in self.code.range(unit.first_row, unit.end_row):
-            place = self._place(unit, row)
+            place = self.places.of(unit, row)
             inputs = self.image.pixel(place.image, [], []).at(unit.group * self.depth)
             if self.kernel.weights == "u4":
                 self.weights.codes.multiply(inputs, unit.panel, self.sums)
@@ -206,22 +189,22 @@ class _Matmul:
             first.add(tile)
         first.store(self.sums)
 
-    def _tile_by_tile(self, unit: _Unit) -> None:
+    def _tile_by_tile(self, unit: Unit) -> None:
         for block in self.code.range(0, self.weights.blocks):
             weights = self.weights.block(unit.matrix, unit.panel, block)
             for row in self.code.range(unit.first_row, unit.end_row, self.scheme.tile_rows):
                 self._tile(unit, block, row, weights)
 
-    def _tile(self, unit: _Unit, block: Index, row: Index, weights: Pointer) -> None:
+    def _tile(self, unit: Unit, block: Index, row: Index, weights: Pointer) -> None:
         code, scheme, blocks = self.code, self.scheme, self.weights.blocks
         sums = self.sums.at((row - unit.first_row) * scheme.tile_columns if self.has_blocks else 0)
         last_block = code.index(block).compare("==", blocks - 1) if self.has_blocks else None
         count = code.least(scheme.tile_rows, unit.end_row - row)
         if self.kernel.epilogue.memory_bytes > self.cache_bytes:
             with code.when(last_block):
-                for _, result_row in self._result_rows(unit, row, count):
+                for _, result_row in self.places.result_rows(unit, row, count):
                     self.epilogue.prefetch(result_row, self._column(unit), scheme.tile_columns)
-        for height in each_height(code, unit.end_row - row, self.rows, scheme.tile_rows):
+        for first, height, is_inside in self._parts(unit, row):
             shape = self.panels.multiplier, height, scheme.tile_columns
             is_paired = isinstance(self.block_copy, BlockPairs)
             tile = (
@@ -229,22 +212,40 @@ class _Matmul:
                 if is_paired
                 else tile_for(code, self.processor, *shape)
             )
-            self._multiply(tile, height, unit, block, row, weights)
-            tile.store(sums, code.index(block).compare(">", 0) if self.has_blocks else None)
+            self._multiply(tile, height, unit, block, row + first, weights, is_inside)
+            later = code.index(block).compare(">", 0) if self.has_blocks else None
+            tile.store(sums.at(first * scheme.tile_columns), later)
         with code.when(last_block):
             for at, lanes in self.weights.vectors_of(unit.panel):
-                for i, result_row in self._result_rows(unit, row, count):
+                for i, result_row in self.places.result_rows(unit, row, count):
                     found = sums.at(i * scheme.tile_columns + at).load(lanes)
                     self._finish(unit, row + i, result_row, at, found)
+
+    def _parts(self, unit: Unit, row: Index) -> Iterator[tuple[Index, int, bool]]:
+        """Code for the parts that a tile is multiplied in: each one's first row, its height, and
+        whether it is known to lie inside the image.
+
+        NEON has no registers to test many rows for padding at each of a shallow window's taps.
+        """
+        code, full, left = self.code, self.scheme.tile_rows, unit.end_row - row
+        if not (self.processor.multiplies_by_lane and _has_few_borders(self.kernel, full)):
+            yield from ((0, x, False) for x in each_height(code, left, self.rows, full))
+            return
+        for inside in code.either(self.places.is_inside(unit, row, full)):
+            if inside:
+                yield 0, full, True
+            else:
+                yield from ((i, 1, False) for i in code.range(0, code.least(full, left)))
 
     def _multiply(
         self,
         tile: RegisterTile,
         height: int,
-        unit: _Unit,
+        unit: Unit,
         block: Index,
         row: Index,
         weights: Pointer,
+        is_inside: bool,
     ) -> None:
         code, panels, scheme = self.code, self.panels, self.scheme
         channel = unit.group * self.depth + block * panels.block_depth
@@ -258,8 +259,20 @@ class _Matmul:
         # Inside, a last step may read on into the next pixel: its weights there are 0.
         spare = self.kernel.groups * self.kernel.sizes[2] >= panels.multiplier.depth - 1
         whole_steps = panels.tap_steps * panels.multiplier.depth if spare else panels.block_depth
-        few_taps = all(x.used_taps <= _MOST_UNROLLED_TAPS for x in self.kernel.windows[-1:])
-        for inside, corners in self._corners(unit, row, height):
+        few_taps = all(x.used_taps <= MOST_UNROLLED_TAPS for x in self.kernel.windows[-1:])
+        # With few steps a tap, finding each row's tap would take as long as multiplying.
+        sorts = not is_inside and self.kernel.windows and panels.tap_steps < _SHORT_TAP_STEPS
+        test = self.places.is_inside(unit, row, height) if sorts else None
+        for inside in [True] if is_inside else code.either(test):
+            find = self.places.corners_in_line if inside else self.places.corners
+            corners = find(unit, row, height)
+            if (
+                inside
+                and isinstance(tile, LaneTile)
+                and takes_spans(self.kernel, scheme, self.processor)
+            ):
+                self._multiply_spans(tile, corners[0], weights)
+                continue
             unrolled = inside and few_taps and panels.tap_steps <= _UNROLLED_TAP_STEPS
             depth, windows = (
                 whole_steps if inside else self.weights.depth_of(block),
@@ -293,6 +306,18 @@ class _Matmul:
                 )
         return None
 
+    def _multiply_spans(self, tile: LaneTile, corner: Corner, weights: Pointer) -> None:
+        *outer, last = self.kernel.windows
+        columns, depth, taps = self.scheme.tile_columns, self.kernel.fixed_depth, last.used_taps
+        for line, offsets in each_tap(self.code, outer):
+            first, apart = self.image.channels(*corner, [*offsets, 0], sure=True)
+            few = taps * depth <= MOST_UNROLLED_TAPS
+            for channel in range(depth) if few else self.code.range(0, depth):
+                panel = weights.at((line * (taps * depth) + channel) * columns)
+                tile.multiply_span(
+                    first.at(channel * apart), last.stride, taps, panel, depth * columns
+                )
+
     def _has_dense_lines(self, inside: bool) -> bool:
         """Whether a window's short taps along a line lie side by side, and so count as one."""
         kernel, panels = self.kernel, self.panels
@@ -312,7 +337,7 @@ class _Matmul:
             and (inside or not any(x.is_padded for x in kernel.windows))
         )
 
-    def _tiles_of(self, unit: _Unit) -> Index:
+    def _tiles_of(self, unit: Unit) -> Index:
         """Those that fetch ahead, which a last one of a single row does not.
 
         A short sentence fills little of a block, and its few tiles must fetch a whole panel.
@@ -321,80 +346,8 @@ class _Matmul:
             return self.block_rows // self.scheme.tile_rows
         return ceil_div(unit.end_row - unit.first_row - 1, self.scheme.tile_rows)
 
-    def _corners(
-        self, unit: _Unit, row: Index, height: int
-    ) -> Iterator[tuple[bool, list[tuple[Index, list[Index]]]]]:
-        """Code for tiles that are sure to lie inside and for others, with each row's window.
-
-        With few steps a tap, finding each tap would take as long as multiplying. The rows of a
-        tile inside one line of the image share one address, and need no test for padding.
-        """
-        code, windows = self.code, self.kernel.windows
-        place = self._place(unit, row)
-        image, first = place.image, place.corner
-        line = [
-            [*first[:-1], first[-1] + i * w.stride] for w in windows[-1:] for i in range(height)
-        ]
-        short = bool(windows) and self.panels.tap_steps < _SHORT_TAP_STEPS
-        for inside in code.either(self._in_one_line(row, line) if short else None):
-            if inside:
-                yield True, [(image, corner) for corner in line]
-                continue
-            # Rows past the end, which only a size known at run time leaves, repeat the last one.
-            exact = isinstance(self.rows, int)
-            rows = [row + i if exact else code.least(row + i, self.rows - 1) for i in range(height)]
-            places = [self._place(unit, x) for x in rows]
-            yield False, [(x.image, x.corner) for x in places]
-
-    def _in_one_line(self, row: Index, corners: list[list[Index]]) -> Register | None:
-        pixels = self.sides[-1]
-        if isinstance(pixels, int) and len(corners) > pixels:
-            return None
-        fits = self.code.index(row % pixels + len(corners)).compare("<=", pixels)
-        return fits & self.image.holds(corners[0], corners[-1])
-
-    def _place(self, unit: _Unit, row: Index) -> _Place:
-        code, windows, images = self.code, self.kernel.windows, self.code.extent(self.kernel.rows)
-        image, *outputs = digits(row, [images, *self.sides])
-        phases = digits(unit.phase, [window.spacing for window in windows])
-        pairs = [corner_of(code, *x) for x in zip(windows, outputs, phases, strict=True)]
-        if self.kernel.phases > 1:
-            row = flat([image, *(x for _, x in pairs)], [1, *self.outputs])
-        before = 0 if unit.batch == 0 else unit.batch * images
-        return _Place(
-            image=before + image,
-            corner=[corner for corner, _ in pairs],
-            result_row=row if before == 0 else row + before * size_product(self.outputs),
-            outputs=[x for _, x in pairs],
-        )
-
-    def _result_rows(self, unit: _Unit, row: Index, count: Index) -> Iterator[tuple[Index, Index]]:
-        """Code for each of a tile's rows that the result has: its place in the tile, and there.
-
-        A transposed convolution's phase may overhang the result. Its rows then go a line at a time,
-        along which they lie evenly apart.
-        """
-        code = self.code
-        even = (
-            isinstance(w.outputs, int) and w.outputs % w.spacing == 0 for w in self.kernel.windows
-        )
-        if self.kernel.phases == 1 or all(even):
-            yield from ((i, self._place(unit, row + i).result_row) for i in code.range(0, count))
-            return
-        spacing, done = self.kernel.windows[-1].spacing, code.variable(code.index(0))
-        with code.repeated() as again:
-            first = done.get()
-            place = self._place(unit, row + first)
-            in_line = code.least(count - first, self.sides[-1] - (row + first) % self.sides[-1])
-            lefts = [end - x for end, x in zip(self.outputs, place.outputs, strict=True)]
-            with code.when(code.index(code.most(reduce(code.least, lefts), 0)).compare(">", 0)):
-                for i in code.range(0, code.least(in_line, ceil_div(lefts[-1], spacing))):
-                    yield first + i, place.result_row + i * spacing
-            done.set(first + in_line)
-            again.set(done.get().compare("<", count))
-
     def _finish(
-        self, unit: _Unit, row: Index, result_row: Index, column: Index, sums: Register
+        self, unit: Unit, row: Index, result_row: Index, column: Index, sums: Register
     ) -> None:
         """For the sums from one of the panel's columns on."""
         computed = {"sums": sums}
@@ -411,21 +364,21 @@ class _Matmul:
                 computed["row-sums"] = self._row_sum(unit, row)
         self.epilogue.store(result_row, self._column(unit) + column, sums.lanes, computed)
 
-    def _column(self, unit: _Unit) -> Index:
+    def _column(self, unit: Unit) -> Index:
         return (
             unit.group * self.code.extent(self.kernel.columns)
             + unit.panel * self.scheme.tile_columns
         )
 
-    def _row_sum(self, unit: _Unit, row: Index) -> Register:
+    def _row_sum(self, unit: Unit, row: Index) -> Register:
         if self.row_sums:
             return self.row_sums.at(row - unit.first_row).load()
         taps = (x for _, x in self._taps(unit, row - unit.first_row))
         return row_sum(self.code, self.kernel, taps, self.lanes)
 
-    def _taps(self, unit: _Unit, row: Index) -> Iterator[tuple[Index, Pointer]]:
+    def _taps(self, unit: Unit, row: Index) -> Iterator[tuple[Index, Pointer]]:
         """A loop over the taps of one of the block's rows: each one's number and its inputs."""
-        place = self._place(unit, unit.first_row + row)
+        place = self.places.of(unit, unit.first_row + row)
         for tap, offsets in each_tap(self.code, self.kernel.windows):
             pixel = self.image.pixel(place.image, place.corner, offsets)
             yield tap, pixel.at(unit.group * self.depth)

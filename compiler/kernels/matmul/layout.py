@@ -19,6 +19,7 @@ INNER_STEPS = 8
 """The steps of one turn of `winograd-inner`."""
 MOST_LINE_CHANNELS = 8
 """With so few, neighbouring windows share one copy of their line as words."""
+MOST_UNROLLED_TAPS = 16
 _LEAST_UNSIGNED_COLUMNS = 32
 
 
@@ -57,6 +58,16 @@ def step_depth(kernel: Matmul, processor: Processor) -> int:
 def takes_lanes(kernel: Matmul, processor: Processor) -> bool:
     """Whether its tiles load four steps of a row at once, and multiply by lane."""
     return processor.multiplies_by_lane and step_depth(kernel, processor) != 2
+
+
+def takes_spans(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> bool:
+    """Whether its tiles load a channel's inputs for a window's whole line, and multiply by lane."""
+    if not (kernel.windows and processor.multiplies_by_lane) or kernel.input != "f32":
+        return False
+    last = kernel.windows[-1]
+    is_dense = (kernel.planar or kernel.depth == 1) and last.dilation == kernel.groups == 1
+    is_whole = block_depth(kernel, scheme) == kernel.depth
+    return is_dense and is_whole and last.used_taps <= MOST_UNROLLED_TAPS
 
 
 def widens_bytes(kernel: Matmul, processor: Processor) -> bool:

@@ -29,7 +29,7 @@ from ..functions import fma, larger, maximum
 from ..fused import Fused, across
 from ..instructions import INSTRUCTION_SETS
 from ..register_tile import each_height
-from ..registers import Index, Pointer, Register
+from ..registers import Cursor, Index, Pointer, Register
 from ..tiling import block_rows
 from . import one_row
 from .layout import scale_bytes
@@ -134,6 +134,8 @@ class _Rounded:
             for codes, place in self._runs_of(block, 0):
                 for panel, variables in zip(panels, totals, strict=True):
                     stored = self._stored(panel, block)
+                    # LLVM would keep an address for each far offset, and spill those.
+                    stored = Cursor(stored).get() if self.by_lane else stored
                     [sums] = self._sums(stored.at(codes), place, 1)
                     for column, total, x in zip(self.starts, variables, sums, strict=True):
                         total.set(self._scaled(x, stored, column, place, total.get()))

@@ -189,6 +189,7 @@ class _Winograd1d:
             points = (first.at(i * self.product_stride) for i in range(self.runs.points))
             for i, value in enumerate(combinations(back, [x.load(self.lanes) for x in points])):
                 self.sums.at(i * columns + column).store(value)
+            code.settle(())
         for lanes in panel_widths(code, self.kernel.fixed_columns, columns, panel):
             for i, row in self._rows(pair):
                 sums = self.sums.at(i * columns).load(lanes)
