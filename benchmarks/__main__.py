@@ -13,6 +13,9 @@ def sections(threads):
     listed = f"--threads={','.join(map(str, threads))}"
     yield "The zoo", ["zoo", listed]
     yield "The zoo, tuned", ["zoo", listed, "--keep", "--tune=3m"]
+    for count in threads:
+        for flags in ([], ["--wrong-hardware"]):
+            yield "Proposals", ["kernel_proposals", f"--threads={count}", "--whole", *flags]
     yield "Static int8", ["zoo.static_int8", listed]
     yield "Dynamic against fixed sizes", ["zoo.fixed_sizes", listed, "--keep"]
     for count in threads:

@@ -29,7 +29,7 @@ def main_loops(found):
     for _, kernel, scheme, loop, simulated in found:
         # One row of a product may be summed in several parts, to as many sums as a full tile's.
         is_tile = kernel.family != "matmul" or not _is_one_row(scheme, loop)
-        size = loop.carried_sums, loop.products
+        size = loop.carried_sums, loop.products / len(loop.lines)
         if is_tile and size > main.get(kernel, [(0, 0)])[0]:
             main[kernel] = size, simulated
     return {kernel: simulated for kernel, (_, simulated) in main.items()}

@@ -4,7 +4,8 @@ python -m benchmarks.zoo.emulated neoverse-n1|neoverse-v1|apple-m1|apple-m1-gpu 
 
 Each runs on its smallest real input, and is compared with ONNX Runtime. The GPU gets that input's
 sizes as fixed ones, and is built for lavapipe's SIMD groups of 8, where Apple's have 32. QEMU has
-no i8mm for the N1.
+no i8mm for the N1. Lavapipe silently ends a thread's loops after 65,535 turns in all, which makes
+basic-pitch wrong there.
 """
 
 import argparse
@@ -57,6 +58,14 @@ def run(module, function, device, feed, outputs, seconds):
     return [np.load(path) for path in paths]
 
 
+def compiles_for_apple(file, module):
+    try:
+        Tuner(_GPU).compile(file, module, auto_tiles="scyc", check=False)
+    except TiletuneError:
+        return False
+    return True
+
+
 def outcome(name, device, folder, seconds):
     model = MODELS[name]
     tuner = tuner_for(device)
@@ -64,12 +73,14 @@ def outcome(name, device, folder, seconds):
     with tuner.builds(model_file(model.path())) as builds:
         interface, function = builds.source.interface(None), builds.source.entry(None).name
     dims = measuring.sizes_of(interface.inputs, sample) if device == _GPU else {}
+    file, module = model_file(model.path(), dims=dims), folder / "model.vmfb"
     try:
-        file = model_file(model.path(), dims=dims)
-        tuner.compile(file, module := folder / "model.vmfb", auto_tiles="scyc", check=False)
+        tuner.compile(file, module, auto_tiles="scyc", check=False)
         feed = [sample.feed[x.name] for x in interface.inputs]
         results = run(module, function, device, feed, len(interface.outputs), seconds)
     except TiletuneError as error:
+        if device == _GPU and compiles_for_apple(file, module):
+            return "compiles, but not for groups of 8"
         return f"does not compile: {str(error)[:200]}"
     except subprocess.TimeoutExpired:
         return f"compiles; no answer in {seconds} s"

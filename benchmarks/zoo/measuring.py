@@ -60,6 +60,10 @@ def sizes_of(inputs, sample):
     }
 
 
+def typical_of(sizes):
+    return {name: [each[name] for each in sizes] for name in sizes[0]}
+
+
 def built(name, path, threads, keep):
     """The module of a model that must compile."""
     module = CACHE / "modules" / f"{name}.{threads}.vmfb"
@@ -81,8 +85,7 @@ def compile_model(path, module, threads, *flags):
 
 def tune_model(path, module, threads, budget, sizes):
     """For those sizes, on an empty store. It gives the seconds that `tune` took, or the error."""
-    typical = {name: [each[name] for each in sizes] for name in sizes[0]}
-    words = [f"--typical={x}" for x in typical_words(typical)]
+    words = [f"--typical={x}" for x in typical_words(typical_of(sizes))]
     tiles, start = module.with_suffix(".json"), time.monotonic()
     with tempfile.TemporaryDirectory() as data:
         failure = _tiletune(data, threads, "tune", path, *words, "--budget", budget, "-o", tiles)

@@ -42,6 +42,7 @@ _LEAST_MAGNITUDE = 1e-30
 _ROUNDER = 1.5 * 2**23
 _PREFETCHED_BYTES = 4096
 _CACHED_WORDS = 2**15
+_SPARE_REGISTERS = 8
 
 
 def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
@@ -109,10 +110,17 @@ class _Rounded:
                 self._round(0, 0)
                 columns = self.kernel.fixed_columns, self.columns
                 one_row.write(
-                    self.code, self.epilogue, columns, one_row.SEQUENCES, self._multiply_one
+                    self.code, self.epilogue, columns, self._sequences(), self._multiply_one
                 )
             else:
                 self._tile_by_tile()
+
+    def _sequences(self) -> int:
+        """NEON adds to no total in memory, so each needs a register, beside sums and codes."""
+        fitting = (self.code.processor.hardware.registers - _SPARE_REGISTERS) // len(
+            self.starts
+        ) - 2
+        return max(min(one_row.SEQUENCES, fitting), 1) if self.by_lane else one_row.SEQUENCES
 
     def _tile_by_tile(self) -> None:
         code, height = self.code, self.scheme.tile_rows
@@ -229,6 +237,8 @@ class _Rounded:
                     spread = self._spread(inputs, row * self.run // 4 + 2 * step, half)
                     for x, vector in zip(variables, weights, strict=True):
                         x.set(instructions.add_code_products(x.get(), spread, vector))
+            if height == 1:
+                code.settle(sums[0])
         return [[instructions.code_sums(x.get()) for x in variables] for variables in sums]
 
     def _spread(self, words: Pointer, step: Index, half: int) -> Register:
