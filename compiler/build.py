@@ -15,6 +15,7 @@ from ..models.kernels.processor import Processor
 from ..models.typical import DynamicSizes
 from .graph.layers import Graph
 from .graph.verifying import verify
+from .passes.bit_masks import select_by_masks
 from .passes.concatenating import write_into_concatenations
 from .passes.conditions import use_conditions
 from .passes.data_checks import defer_data_checks
@@ -70,6 +71,7 @@ def lowered(
             if processor and selection
             else []
         ),
+        *([] if processor else [select_by_masks]),
         prune,
     ]
     return _through(stages, graph)

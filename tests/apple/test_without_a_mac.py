@@ -3,16 +3,20 @@ import os
 import random
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
 from benchmarks.emulated import GPU_RECIPE
 from benchmarks.lone import dispatches_of
+from benchmarks.onnx_reference import reference
+from benchmarks.zoo import emulated
 from tests.support.programs import require_emulator
 from tests.support.samples import KINDS, SMALL_NET, model, normal, onnx_model, write
 from tiletune.compiler.builds import describe
 from tiletune.compiler.iree.program import Program
 from tiletune.system import host
-from tiletune.tuner.api import Tuner
+from tiletune.tuner.api import Tuner, model_file
 from tiletune.tuner.measuring import dispatches
 from tiletune.tuner.targets.apple_m1_gpu import attributes
 
@@ -136,3 +140,16 @@ def test_convolutions_with_biases_and_padding_are_vectorized_and_right(tiletune)
     picks = [row["pick"] for row in rows if "_conv_" in row["name"]]
     assert [pick["scheme"]["tile-sizes"]["thread"][3] % 4 for pick in picks] == [0, 0]
     assert "same outputs" in tiletune("check", "tiles.json", "--model", file).out
+
+
+def test_a_choice_that_holds_for_whole_vectors_compiles_and_is_right(tiletune):
+    """A bidirectional LSTM has one for its direction, and one for the step that it notes."""
+    require_emulator("apple-m1-gpu")
+    nodes = [("LSTM", "x w r", "y", {"hidden_size": 256, "direction": "bidirectional"})]
+    weights = {"w": normal(2, 1024, 8) / 4, "r": normal(2, 1024, 256) / 16}
+    file = onnx_model(nodes, [5, 1, 8], [5, 2, 1, 256], weights)
+    tuner = emulated.tuner_for("apple-m1-gpu")
+    tuner.compile(model_file(file), module := Path("m.vmfb"), check=False)
+    x = normal(5, 1, 8)
+    [got] = emulated.run(module, "main", "apple-m1-gpu", [x], 1, 120)
+    np.testing.assert_allclose(got, reference(onnx.load(file))({"x": x})[0], atol=1e-5)
