@@ -86,7 +86,7 @@ def test_it_is_nearly_as_accurate_as_f32_and_no_row_moves_another():
             # What a result would typically be, given its row and its column.
             typical = np.sqrt(x[finite] ** 2 @ (w**2).mean(1))[:, None] * np.sqrt((w**2).mean(0))
             bound = 1e-5 * typical / np.sqrt((w**2).mean())
-            assert (np.abs(result - wanted)[finite] <= bound).all(), name
+            assert (np.abs(result[finite] - wanted[finite]) <= bound).all(), name
 
 
 def filter_bank():

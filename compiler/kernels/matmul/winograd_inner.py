@@ -34,7 +34,7 @@ from ..register_tile import Prefetch, RegisterTile, each_height
 from ..registers import Cursor, Index, Pointer, Register
 from ..tiling import block_rows
 from . import direct
-from .balancing import balance_of, inverse
+from .balancing import balance_of, chunks, inverse
 from .layout import INNER_STEPS, LEAST_PAIRED_ROWS, block_depth
 from .panels import PanelReader, panel_widths
 from .prepared_blocks import prepared_blocks
@@ -64,11 +64,13 @@ def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Proces
     by_depth, by_column = inverse(balance.depth), inverse(balance.columns)
     vectors = np.arange(kernel.fixed_columns) % scheme.tile_columns
     signs = _SIGNS[vectors // processor.lanes_for(scheme.tile_columns) % 2].T
-    for step in range(0, len(weights), 2):
-        first, second = (
-            weights[x].astype(np.float32) * (by_depth[x] * by_column) for x in (step, step + 1)
+    for rows, floats in chunks(weights):
+        scaled = (floats * by_depth[rows, None] * by_column).reshape(
+            -1, INNER_STEPS // 2, 2, len(terms)
         )
-        terms += signs[step % INNER_STEPS] * first * second
+        terms += ((scaled[:, :, 0] * scaled[:, :, 1]).sum(axis=0, dtype=float) * signs[::2]).sum(
+            axis=0
+        )
     of_columns = np.stack([by_column, balance.columns, terms]).astype(np.float32)
     padded = np.pad(of_columns, [(0, 0), (0, -kernel.fixed_columns % scheme.tile_columns)])
     return direct.pack(arrays, kernel, scheme, processor) | {
@@ -116,10 +118,10 @@ class _PairingTile(RegisterTile):
             [panel.at(later * self._columns + column).load(self._lanes) for later in (0, 1)]
             for column in self._starts
         ]
-        signs = [_SIGNS[vector % 2, step] for vector in range(len(weights))]
+        signs = [float(_SIGNS[vector % 2, step]) for vector in range(len(weights))]
         for row, sums in zip(rows, self._sums, strict=True):
             a0, a1 = (row.at(later).load().broadcast(self._lanes) for later in (0, 1))
-            for vector in np.argsort(np.abs(signs), kind="stable"):
+            for vector in sorted(range(len(sums)), key=lambda x: abs(signs[x])):
                 (b0, b1), variable = weights[vector], sums[vector]
                 products = [(a0, b0), (a1, b1)]
                 if signs[vector]:
