@@ -41,18 +41,20 @@ from .prepared_blocks import prepared_blocks
 
 _SIGNS = np.array([[1, 0, 0, 0, -1, 0, 0, 0], [0, 0, 1, 0, 0, 0, -1, 0]], np.float32)
 """For a tile's even and odd vectors, the sign of a pair that starts at each step of a turn."""
-_LEAST_WIDENING_ROWS = 8
-"""The direct way copies 16-bit weights too, so scaling them costs little more."""
 _EXPONENT_BITS, _BITS_OF_ONE = 0x7F800000, 0x3F800000
 
 
 def generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
-    """Few rows do not repay the scaling of the weights, and take the direct way."""
-    rows = code.extent(kernel.rows)
-    least = _LEAST_WIDENING_ROWS if kernel.has_narrow_weights else LEAST_PAIRED_ROWS
-    for few in code.either(None if isinstance(rows, int) else rows.compare("<", least)):
+    """Few rows do not repay the scaling of the weights, and take the direct way.
+
+    That copies 16-bit weights too, unless there is a single row.
+    """
+    rows, is_narrow = code.extent(kernel.rows), kernel.has_narrow_weights
+    is_few = code.index(rows).compare(*(("==", 1) if is_narrow else ("<", LEAST_PAIRED_ROWS)))
+    for few in code.either(None if isinstance(rows, int) else is_few):
         if few:
-            direct.generate(code, kernel, _for_few_rows(scheme, processor), processor)
+            small = kernel.model_copy(update={"rows": 1}) if is_narrow else kernel
+            direct.generate(code, small, _for_few_rows(scheme, processor), processor)
         else:
             _InnerProduct(code, kernel, scheme, processor).write()
 
