@@ -68,7 +68,8 @@ def test_the_budget_goes_where_the_time_goes(tuner):
 def test_a_kernel_at_its_limit_gets_one_batch_and_one_that_gains_nothing_a_few(
     tuner, share_of_limit, batches
 ):
-    kernel = Matmul(rows=512, columns=512, depth=512, epilogue=epilogue([512, 512], "f32"))
+    program = epilogue([512, 512], "f32")
+    kernel = Matmul(rows=512, columns=512, depth=512, constant_weights=False, epilogue=program)
     rates = Rates(multiply_adds=1e10 / share_of_limit, cache_bytes=1e15, weight_bytes=1e15)
     advisor, signature = Advisor(tuner.target, None), kernel_signature(kernel)
     context = SearchContext(tuner.store, tuner.target, advisor, None, "measured", rates=rates)

@@ -298,7 +298,7 @@ def test_a_batch_of_images_is_paired_within_each_and_a_batch_of_signals_is_not(t
     graph = layers.Graph(SEED)
     images, signals = graph.input("n", 64, "h", 7), graph.input("n", 64, 49)
     results = [
-        graph.add("Conv", x, graph.values((64, 64, *ones)))
+        graph.add("Conv", x, graph.values((48, 64, *ones)))
         for x, ones in ((images, (1, 1)), (signals, (1,)))
     ]
     exact, ours, _, chosen = build(tuner, model_file(graph.save(results)))
