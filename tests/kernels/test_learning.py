@@ -7,7 +7,7 @@ from typing import get_args
 
 import pytest
 
-from tests.kernels.cases import Slide, Sliding
+from tests.kernels.cases import Slide, Sliding, epilogue
 from tiletune.compiler.kernels.ranking import ranked
 from tiletune.models.cost import Filter
 from tiletune.models.dispatch import Dispatch
@@ -66,7 +66,7 @@ def test_one_layers_trials_improve_the_proposal_for_another_on_that_platform_alo
 def test_candidates_share_compiles_and_each_is_timed_by_its_own_code(tuner, monkeypatch):
     [signature] = signatures(1)
     space, compiles, compile_file = tuner.target.space, [], dispatches.compile_file
-    slow = space.baseline(signature).to_json()
+    slow = space.baseline(signature).to_json() | {"variant": "direct"}
     slow["tile-sizes"] = {"cache": [0, 0, 0], "vector": [1, 4, 1]}
     schemes = [slow, *(x.to_json() for x in space.shortlist(signature)[1:4]), {"variant": "none"}]
     candidates = tuple(Candidate(trial=digest(x), scheme=x) for x in schemes)
@@ -111,11 +111,12 @@ def test_a_layer_that_typically_gets_one_token_has_tiles_for_a_prompt():
     assert scheme(1) == scheme(128) and scheme(1).tile_rows >= 4
 
 
-def test_every_mode_ranks_every_variant(tuner):
+def test_every_mode_ranks_every_variant():
     filters = [([Slide(3)] * 2, 64), ([Slide(2)] * 2, 64), ([Slide(5)], 1)]
-    space, ranked_variants = tuner.target.space, set()
-    for slides, columns in filters:
-        signature = kernel_signature(Sliding(slides, 64, columns, images=1).kernel)
+    kernels = [Sliding(slides, 64, columns, images=1).kernel for slides, columns in filters]
+    kernels.append(Matmul(rows=64, columns=64, depth=64, epilogue=epilogue([64, 64], "f32")))
+    space, ranked_variants = Tuner(device="znver3", threads=1).target.space, set()
+    for signature in map(kernel_signature, kernels):
         schemes = ranked(signature.kernel, space.processor)
         ranked_variants |= {x.variant for x in Filter(space).rank(signature, schemes)}
         assert len({len(space.features(signature, x)) for x in schemes}) == 1
