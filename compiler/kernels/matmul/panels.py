@@ -68,8 +68,8 @@ class Panels:
             codes = arrays["weights"].reshape(1, self.kernel.fixed_columns, -1).swapaxes(1, 2)
             scales = arrays["weight_scales"]
             pairs = np.stack([scales, -arrays["weight_zero_points"] * scales], axis=-2)
-            pairs = self._split_columns(pairs.reshape(1, -1, self.kernel.fixed_columns))
-            return {"weights": self._split_columns(codes), "weight_scales": pairs}
+            pairs = self.split_columns(pairs.reshape(1, -1, self.kernel.fixed_columns))
+            return {"weights": self.split_columns(codes), "weight_scales": pairs}
         weights = self._by_phase(arrays["weights"])
         if self.multiplier.sum_type == "f32":
             return {"weights": self._in_panels(weights, 1)}
@@ -79,7 +79,7 @@ class Panels:
             words = words ^ np.int8(-128)
         together = self.multiplier.depth * (2 if self.multiplier.multiplies_matrices else 1)
         packed = self._in_panels(words, together)
-        return {"weights": packed, "column_sums": self._split_columns(sums)}
+        return {"weights": packed, "column_sums": self.split_columns(sums)}
 
     def _by_phase(self, weights: NDArray[Any]) -> NDArray[Any]:
         """[matrix, tap, depth, column], where each phase has a matrix of the taps that it uses."""
@@ -104,7 +104,7 @@ class Panels:
         split = blocks.reshape(matrices, taps, self.blocks, -1, each, self.count, self.columns)
         return split.transpose(0, 5, 2, 1, 3, 6, 4)
 
-    def _split_columns(self, table: NDArray[Any]) -> NDArray[Any]:
+    def split_columns(self, table: NDArray[Any]) -> NDArray[Any]:
         """[matrix, row, column] as [matrix, panel, row, column]."""
         table = np.pad(table, [(0, 0), (0, 0), (0, -table.shape[2] % self.columns)])
         return table.reshape(*table.shape[:2], self.count, self.columns).transpose(0, 2, 1, 3)

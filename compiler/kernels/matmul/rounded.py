@@ -117,9 +117,8 @@ class _Rounded:
 
     def _sequences(self) -> int:
         """NEON adds to no total in memory, so each needs a register, beside sums and codes."""
-        fitting = (self.code.processor.hardware.registers - _SPARE_REGISTERS) // len(
-            self.starts
-        ) - 2
+        registers = self.code.processor.hardware.registers - _SPARE_REGISTERS
+        fitting = registers // len(self.starts) - 2
         return max(min(one_row.SEQUENCES, fitting), 1) if self.by_lane else one_row.SEQUENCES
 
     def _tile_by_tile(self) -> None:

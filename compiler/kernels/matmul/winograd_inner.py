@@ -67,17 +67,14 @@ def pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Proces
     vectors = np.arange(kernel.fixed_columns) % scheme.tile_columns
     signs = _SIGNS[vectors // processor.lanes_for(scheme.tile_columns) % 2].T
     for rows, floats in chunks(weights):
-        scaled = (floats * by_depth[rows, None] * by_column).reshape(
-            -1, INNER_STEPS // 2, 2, len(terms)
-        )
-        terms += ((scaled[:, :, 0] * scaled[:, :, 1]).sum(axis=0, dtype=float) * signs[::2]).sum(
-            axis=0
-        )
+        scaled = floats * by_depth[rows, None] * by_column
+        products = (scaled[::2] * scaled[1::2]).reshape(-1, INNER_STEPS // 2, len(terms))
+        terms += (products.sum(axis=0, dtype=float) * signs[::2]).sum(axis=0)
     of_columns = np.stack([by_column, balance.columns, terms]).astype(np.float32)
-    padded = np.pad(of_columns, [(0, 0), (0, -kernel.fixed_columns % scheme.tile_columns)])
-    return direct.pack(arrays, kernel, scheme, processor) | {
+    panels = direct.panels_of(kernel, scheme, processor)
+    return panels.pack(arrays) | {
         "depth_scales": np.stack([balance.depth, by_depth]),
-        "column_scales": padded.reshape(len(padded), -1, scheme.tile_columns).swapaxes(0, 1),
+        "column_scales": panels.split_columns(of_columns[None]),
     }
 
 
