@@ -126,7 +126,7 @@ def _read(proto, path, settings):
         if (result := importer.main(request)).error:
             return Verdict("refused" if result.bad_input else "failed", result.error)
         stored = GraphSource(path)
-        graph = stored.whole_graph(_backend(settings).processor, settings.kernels)
+        graph = stored.whole_graph(_backend(settings).processor, ("kernels",) * settings.kernels)
     except Exception as error:
         return Verdict.of("failed", error)
     return replace(stored.model, function=path.name, graph=graph)

@@ -1,7 +1,7 @@
 """The whole way from a model's graph to a module.
 
     ONNX ─► onnx/ ─┐
-                   ├─► prepared ─► lowered ─► iree/ writes MLIR ─► the stock compiler
+                   ├─► prepared ─► lowered ─► chained ─► iree/ writes MLIR ─► the stock compiler
     MLIR ─► mlir/ ─┘
 
 `model_file.py` reads a file and prepares its graph, once. `builds.py` takes the other steps for
@@ -16,6 +16,7 @@ from ..models.typical import DynamicSizes
 from .graph.layers import Graph
 from .graph.verifying import verify
 from .passes.bit_masks import select_by_masks
+from .passes.chaining import chain_kernels
 from .passes.concatenating import write_into_concatenations
 from .passes.conditions import use_conditions
 from .passes.data_checks import defer_data_checks
@@ -75,6 +76,11 @@ def lowered(
         prune,
     ]
     return _through(stages, graph)
+
+
+def chained(graph: Graph, processor: Processor) -> Graph:
+    """The stages after those of `lowered`, for a recipe that fuses kernels."""
+    return _through([partial(chain_kernels, processor=processor), prune], graph)
 
 
 def _through(stages: Sequence[Stage], graph: Graph) -> Graph:

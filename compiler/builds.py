@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from ..models.dispatch import Dispatch
 from ..models.errors import BadInput, TiletuneError
+from ..models.kernels.chain import Chain
 from ..models.kernels.families import Kernel
 from ..models.kernels.scheme import KernelScheme
 from ..models.scheme import Scheme
@@ -38,7 +39,7 @@ from .iree.executables import kernel_name
 from .iree.mlir import load, save
 from .iree.program import Function, Program
 from .iree.recipes import rewriting, steps
-from .iree.recipes.steps import KERNELS, Recipe
+from .iree.recipes.steps import CHAINS, KERNELS, Recipe
 from .iree.team_text import has_team
 from .iree.transients import may_have_large_transients
 from .mlir.interface import write_build
@@ -90,7 +91,10 @@ class Builds:
         return source_at(self.modules.path(self.model))
 
     def recipes(self) -> list[Recipe]:
+        """The likeliest winner first. Chains are offered where the cost model would fuse any."""
         offered = self.backend.recipes(self.source.traits)
+        if (KERNELS,) in offered and self._has_chains():
+            offered = [(KERNELS, CHAINS), *offered]
         return [r for r in offered if not steps.conflict(r, self.backend.user_flags)]
 
     def dynamic_sizes(self) -> DynamicSizes:
@@ -98,7 +102,7 @@ class Builds:
 
     def kernel_graph(self, recipe: Recipe) -> Graph | None:
         """The model's graph, if all its dispatches are kernels."""
-        graph = self.source.whole_graph(self.backend.processor, self._has_kernels(recipe))
+        graph = self.source.whole_graph(self.backend.processor, self._checked(recipe))
         return graph if graph and has_only_kernels(graph) else None
 
     def is_recorded(self, recipe: Recipe) -> bool:
@@ -127,13 +131,13 @@ class Builds:
             return scheme
 
         def write(path: Path) -> None:
-            module = self.source.mlir(self.backend.processor, self._has_kernels(recipe), scheme_for)
+            module = self.source.mlir(self.backend.processor, self._checked(recipe), scheme_for)
             if build:
                 write_build(module, build, self.source.sizes.function)
             save(module, path)
 
         return self._derived(
-            [KERNELS in recipe, own, build and build.to_text()], ".source.mlirbc", write
+            [steps.graph_steps(recipe), own, build and build.to_text()], ".source.mlirbc", write
         )
 
     def script(self, recipe: Recipe) -> Path | None:
@@ -205,12 +209,17 @@ class Builds:
 
         return self._derived([recipe, own, others, build and build.to_text()], ".vmfb", write)
 
-    def _has_kernels(self, recipe: Recipe) -> bool:
+    def _has_chains(self) -> bool:
+        graph = self.source.whole_graph(self.backend.processor, (KERNELS, CHAINS))
+        layers = graph.walk() if graph else ()
+        return any(isinstance(x, KernelCall) and isinstance(x.kernel, Chain) for x in layers)
+
+    def _checked(self, recipe: Recipe) -> Recipe:
         if flag := steps.conflict(recipe, self.backend.user_flags):
             raise BadInput(f"the recipe {'+'.join(recipe)} sets a flag that you pass too: {flag}")
         if KERNELS in recipe and self.backend.processor is None:
             raise BadInput(f"{self.backend.platform.target} takes no generated kernels", "recipe")
-        return KERNELS in recipe
+        return recipe
 
     def _of_kernels(self, recipe: Recipe, schemes: Schemes) -> dict[str, Json]:
         """Less those that are the default, so that equal builds are made once."""

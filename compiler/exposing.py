@@ -14,7 +14,7 @@ from ..runtime.description import TensorSpec, element_of
 from .builds import Builds, Schemes
 from .graph.elements import DTYPES
 from .graph.layers import Graph
-from .iree.recipes.steps import KERNELS, Recipe
+from .iree.recipes.steps import Recipe
 from .passes.exposing import Exposed, expose
 from .sources import GraphSource, Source
 
@@ -29,7 +29,7 @@ class _ExposingSource(GraphSource):
         )
         self.model = replace(source.model, interface=replace(own, outputs=own.outputs + added))
 
-    def whole_graph(self, processor: Processor | None, kernels: bool) -> Graph:
+    def whole_graph(self, processor: Processor | None, recipe: Recipe) -> Graph:
         return self._graph
 
 
@@ -44,7 +44,7 @@ class ExposingBuilds(Builds):
     def of(cls, builds: Builds, recipe: Recipe) -> "ExposingBuilds":
         source = builds.source
         assert isinstance(source, GraphSource)
-        [graph] = source.graphs(builds.backend.processor, KERNELS in recipe)
+        [graph] = source.graphs(builds.backend.processor, recipe)
         exposing = _ExposingSource(source, graph)
         return cls(builds.backend, builds.modules, builds.model, plain=builds, exposing=exposing)
 

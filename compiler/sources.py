@@ -14,7 +14,7 @@ from ..models.kernels.processor import Processor
 from ..models.kernels.scheme import KernelScheme
 from ..models.typical import DynamicSizes
 from ..runtime.description import Interface
-from .build import lowered, prepared
+from .build import chained, lowered, prepared
 from .graph.elements import signless
 from .graph.layers import CountRuns, Graph, Nest
 from .graph.storing import is_stored_graph, load_model
@@ -22,6 +22,7 @@ from .iree.dynamic_sizes import read_dynamic_sizes
 from .iree.host_text import ModuleParts
 from .iree.mlir import Operation, children, load, run_pass, walk
 from .iree.module_text import write_module
+from .iree.recipes.steps import CHAINS, KERNELS, Recipe, graph_steps
 from .iree.resources import move_weights_to_resources
 from .mlir.entry import EntryPoint, read_entry
 from .mlir.functions import KeptOp, read_function
@@ -47,15 +48,15 @@ class Source(Protocol):
 
     def interface(self, function: str | None) -> Interface: ...
 
-    def graphs(self, processor: Processor | None, kernels: bool) -> list[Graph]:
+    def graphs(self, processor: Processor | None, recipe: Recipe) -> list[Graph]:
         """After all passes, one for each function."""
         ...
 
-    def whole_graph(self, processor: Processor | None, kernels: bool) -> Graph | None:
+    def whole_graph(self, processor: Processor | None, recipe: Recipe) -> Graph | None:
         """The same, if the graph is all that the module will hold."""
         ...
 
-    def mlir(self, processor: Processor | None, kernels: bool, scheme_for: SchemeFor) -> Operation:
+    def mlir(self, processor: Processor | None, recipe: Recipe, scheme_for: SchemeFor) -> Operation:
         """What the compiler is given."""
         ...
 
@@ -70,7 +71,7 @@ def source_at(path: Path) -> Source:
 class GraphSource:
     def __init__(self, path: Path) -> None:
         self.model = load_model(path)
-        self._lowered: dict[tuple[Processor | None, bool], Graph] = {}
+        self._lowered: dict[tuple[Processor | None, Recipe], Graph] = {}
 
     @cached_property
     def sizes(self) -> DynamicSizes:
@@ -106,19 +107,22 @@ class GraphSource:
     def interface(self, function: str | None) -> Interface:
         return self.model.interface
 
-    def graphs(self, processor: Processor | None, kernels: bool) -> list[Graph]:
-        return [self.whole_graph(processor, kernels)]
+    def graphs(self, processor: Processor | None, recipe: Recipe) -> list[Graph]:
+        return [self.whole_graph(processor, recipe)]
 
-    def whole_graph(self, processor: Processor | None, kernels: bool) -> Graph:
-        if (key := (processor, kernels)) not in self._lowered:
-            model = self.model
-            self._lowered[key] = lowered(
-                model.graph, model.sizes, processor, kernels, model.allows_rounding
-            )
-        return self._lowered[key]
+    def whole_graph(self, processor: Processor | None, recipe: Recipe) -> Graph:
+        if (key := (processor, graph_steps(recipe))) in self._lowered:
+            return self._lowered[key]
+        if processor and CHAINS in recipe:
+            graph = chained(self.whole_graph(processor, (KERNELS,)), processor)
+        else:
+            model, kernels = self.model, KERNELS in recipe
+            graph = lowered(model.graph, model.sizes, processor, kernels, model.allows_rounding)
+        self._lowered[key] = graph
+        return graph
 
-    def mlir(self, processor: Processor | None, kernels: bool, scheme_for: SchemeFor) -> Operation:
-        model, graph = self.model, self.whole_graph(processor, kernels)
+    def mlir(self, processor: Processor | None, recipe: Recipe, scheme_for: SchemeFor) -> Operation:
+        model, graph = self.model, self.whole_graph(processor, recipe)
         interface = replace(model.interface, caches=find_caches(model.graph, model.interface))
         entries = with_in_place_entry(replace(model, graph=graph, interface=interface))
         return write_module(entries, ModuleParts(processor, scheme_for))
@@ -160,20 +164,20 @@ class MlirSource:
     def interface(self, function: str | None) -> Interface:
         return interface_of(load(self._path), self.entry(function).name)
 
-    def graphs(self, processor: Processor | None, kernels: bool) -> list[Graph]:
+    def graphs(self, processor: Processor | None, recipe: Recipe) -> list[Graph]:
         return [
-            self._lowered(x, processor, kernels) for _, x, _ in self._functions(load(self._path))
+            self._lowered(x, processor, recipe) for _, x, _ in self._functions(load(self._path))
         ]
 
-    def whole_graph(self, processor: Processor | None, kernels: bool) -> None:
+    def whole_graph(self, processor: Processor | None, recipe: Recipe) -> None:
         return None
 
-    def mlir(self, processor: Processor | None, kernels: bool, scheme_for: SchemeFor) -> Operation:
-        module = load(self._path)
+    def mlir(self, processor: Processor | None, recipe: Recipe, scheme_for: SchemeFor) -> Operation:
+        module, kernels = load(self._path), KERNELS in recipe
         for function, graph, kept in self._functions(module) if kernels else ():
             splice(
                 function,
-                self._lowered(graph, processor, kernels),
+                self._lowered(graph, processor, recipe),
                 kept,
                 ModuleParts(processor, scheme_for),
             )
@@ -190,5 +194,6 @@ class MlirSource:
             if len(op.regions[0].blocks) == 1
         ]
 
-    def _lowered(self, graph: Graph, processor: Processor | None, kernels: bool) -> Graph:
-        return lowered(prepared(graph), self.sizes, processor, kernels, rounds=False)
+    def _lowered(self, graph: Graph, processor: Processor | None, recipe: Recipe) -> Graph:
+        graph = lowered(prepared(graph), self.sizes, processor, KERNELS in recipe, rounds=False)
+        return chained(graph, processor) if processor and CHAINS in recipe else graph

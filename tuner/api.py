@@ -17,7 +17,7 @@ from ..compiler.builds import Builds
 from ..compiler.graph.printing import graph_text
 from ..compiler.iree.compiler import CompileError
 from ..compiler.iree.failures import explained
-from ..compiler.iree.recipes.steps import KERNELS, normalized
+from ..compiler.iree.recipes.steps import CHAINS, KERNELS, normalized
 from ..compiler.model_file import ModelFile, read_model
 from ..compiler.pytorch import exported_to_onnx
 from ..db.store import Store
@@ -155,8 +155,9 @@ class Tuner:
         """The graph after the passes, as text. With no recipe, it has kernels where any run."""
         with self.builds(model) as builds:
             processor = builds.backend.processor
-            kernels = processor is not None and (recipe is None or KERNELS in normalized(recipe))
-            return "\n\n".join(map(graph_text, builds.source.graphs(processor, kernels)))
+            usual = (KERNELS, CHAINS) if (KERNELS, CHAINS) in builds.recipes() else (KERNELS,)
+            steps = () if processor is None else usual if recipe is None else normalized(recipe)
+            return "\n\n".join(map(graph_text, builds.source.graphs(processor, steps)))
 
     def tune(
         self,

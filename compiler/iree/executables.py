@@ -39,6 +39,8 @@ class Executable:
     outputs: tuple[str, ...]
     scratch_bytes: int
     """If there are any, they are one more output, which nothing reads."""
+    growing_scratch: tuple[tuple[int, int], ...]
+    """What they grow by: the number of a run-time size, and the bytes for each of it."""
     counter_bytes: int
     """If there are any, the dispatch's number and the buffer of `Counters` follow the sizes."""
     counter_words: int
@@ -93,6 +95,7 @@ stream.executable private @{name} {{
         tuple(sizes),
         tuple(outputs),
         scratch_bytes,
+        tuple((number, each * scheme.workgroups) for number, each in code.growing_scratch),
         counter_bytes,
         code.counter_words,
     )
@@ -114,14 +117,14 @@ def dispatch(
     counters = counters or Counters()
     counting = counters.take(build, built.counter_bytes) if built.counter_bytes else ()
     updated = counting[1:]
-    scratch = [MlirValue("", (built.scratch_bytes,), "i8")] * bool(built.scratch_bytes)
+    scratch = [_scratch(build, built, sizes)] if built.scratch_bytes else []
     numbers = (MlirValue.number(size, "index") for size in sizes)
     operands = [*inputs, *numbers, *counting, *(results if in_place else ())]
     names, types = ", ".join(x.name for x in operands), ", ".join(x.sized_type for x in operands)
     outputs = [
         *(x.name for x in updated),
         *(x.sized_type.replace(x.type, x.name) if in_place else x.sized_type for x in results),
-        *(x.type for x in scratch),
+        *(x.sized_type for x in scratch),
     ]
     text = (
         f"flow.dispatch @{built.name}::@{built.name}({names}) : ({types}) -> ({', '.join(outputs)})"
@@ -136,6 +139,20 @@ def packed(arrays: Arrays, kernel: Kernel, scheme: KernelScheme, processor: Proc
     """A kernel's constants, with the weights laid out as its code reads them."""
     laid_out = family_of(kernel).pack(arrays, kernel, scheme, processor)
     return arrays | {name: np.ascontiguousarray(x) for name, x in laid_out.items()}
+
+
+def _scratch(build: MlirBuilder, built: Executable, sizes: Sequence[str]) -> MlirValue:
+    if not built.growing_scratch:
+        return MlirValue("", (built.scratch_bytes,), "i8")
+    total = build.index(f"arith.constant {built.scratch_bytes} : index")
+    for number, each in built.growing_scratch:
+        size, factor = (
+            sizes[built.sizes.index(number)],
+            build.index(f"arith.constant {each} : index"),
+        )
+        more = build.index(f"arith.muli {size}, {factor} : index")
+        total = build.index(f"arith.addi {total}, {more} : index")
+    return MlirValue("", (-1,), "i8", dims=(total,))
 
 
 def _workgroup_count(workgroups: int) -> str:

@@ -103,7 +103,10 @@ class _Recording:
                 if self._origin(x) is x and x not in self._buffers
             ]
             if scratch := built.scratch_bytes:
-                tenants.append(Tenant((SCRATCH, step), step, step, scratch, scratch))
+                usual = {x.argument: x.typical for x in call.kernel.run_time_sizes}
+                length = sum((call.sizes[x] * each for x, each in built.growing_scratch), scratch)
+                scratch += sum(usual[x] * each for x, each in built.growing_scratch)
+                tenants.append(Tenant((SCRATCH, step), step, step, length, scratch))
         return tenants
 
     def _workspace(self, needed: str) -> str:

@@ -8,13 +8,24 @@ Python's integers fold as the code is written, and a `Register` holds what the r
 
 import struct
 from collections import ChainMap
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 
 from ...models.elements import ElementType, is_float, width
 from ...models.kernels.processor import CACHE_LINE, Processor
 from ...models.kernels.program import MAX_RUN_TIME_SIZES, Extent
 from .registers import POINTER, Index, Pointer, Register, Variable, type_text
+
+
+@dataclass(frozen=True)
+class Band:
+    """The rows that a chain's stage computes in one turn, and where it finds its buffers."""
+
+    first: Register
+    end: Register
+    prefix: str
+    middles: Mapping[str, Pointer]
 
 
 class Code:
@@ -29,6 +40,9 @@ class Code:
         self.sizes: set[int] = set()
         self.scratch_bytes = 0
         """Of one workgroup."""
+        self.growing_scratch: list[tuple[int, int]] = []
+        """What each needs besides: the number of a run-time size, and the bytes for each of it."""
+        self.band: Band | None = None
         self.counter_words = 0
         self.dispatch_number = Register(self, "%dispatch_number", "i64")
         """From 1 up, among the dispatches that share the counters."""
@@ -43,17 +57,48 @@ class Code:
         self._names = 0
 
     def input(self, name: str, element: ElementType) -> Pointer:
+        if self.band and self.is_middle(name):
+            return self.band.middles[name]
+        name = self.band.prefix + name if self.band else name
         self.inputs += [name] * (name not in self.inputs)
         return Pointer(self, f"%{name}", element)
 
     def output(self, name: str, element: ElementType) -> Pointer:
+        if self.band and self.is_middle(name):
+            return self.band.middles[name]
         return Pointer(self, f"%{name}", element)
 
-    def scratch(self, elements: int, element: ElementType) -> Pointer:
-        """Memory of this workgroup's own. IREE's threads have too small a stack for it."""
-        start = self.scratch_bytes
-        self.scratch_bytes += -(-elements * width(element) // CACHE_LINE) * CACHE_LINE
-        return Pointer(self, "%own_scratch", "i8").at(start).to(element)
+    @contextmanager
+    def within(self, band: Band) -> Generator[None]:
+        """For a generator that writes a stage of a chain."""
+        self.band = band
+        yield
+        self.band = None
+
+    def is_middle(self, name: str) -> bool:
+        """Whether a buffer lies between two stages of a chain, and so in the cache."""
+        return self.band is not None and name in self.band.middles
+
+    def own_rows(self, rows: Index) -> tuple[Index, Index]:
+        """The first and the end of those that a generator computes: all, or a band's."""
+        return (self.band.first, self.band.end) if self.band else (0, rows)
+
+    def scratch(self, elements: int, element: ElementType, times: Extent = 1) -> Pointer:
+        """Memory of this workgroup's own. IREE's threads have too small a stack for it.
+
+        What grows with a run-time size lies after the fixed memory of all workgroups.
+        """
+        elements *= times if isinstance(times, int) else 1
+        length = -(-elements * width(element) // CACHE_LINE) * CACHE_LINE
+        if isinstance(times, int):
+            start, self.scratch_bytes = self.scratch_bytes, self.scratch_bytes + length
+            return Pointer(self, "%own_scratch", "i8").at(start).to(element)
+        earlier = (Register(self, f"%size{x}", "i64") * each for x, each in self.growing_scratch)
+        before = sum(earlier, Register(self, "%scratch_bytes", "i64")) * self.workgroups
+        self.growing_scratch.append((times.argument, length))
+        self.scratch_bytes = self.scratch_bytes or CACHE_LINE
+        own = before + self.workgroup * self.extent(times) * length
+        return Pointer(self, "%scratch", "i8").at(own).to(element)
 
     def scratch_of(self, workgroup: Index, own: Pointer) -> Pointer:
         """The same place in another workgroup's scratch."""

@@ -6,6 +6,7 @@ from ...models.kernels.families import Kernel
 from . import (
     append,
     attention,
+    chain,
     channelwise,
     columns,
     compaction,
@@ -25,6 +26,7 @@ from .family import Family
 _FAMILIES: dict[str, Family[Any]] = {
     "append": append.FAMILY,
     "attention": attention.FAMILY,
+    "chain": chain.FAMILY,
     "channelwise": channelwise.FAMILY,
     "columns": columns.FAMILY,
     "compaction": compaction.FAMILY,

@@ -51,6 +51,8 @@ class Family(Generic[K]):
         lambda kernel, ranked, processor: ranked
     )
     """Drops ranked candidates that would do badly at other sizes than the typical ones."""
+    options: tuple[dict[str, Any], ...] = ()
+    """Changes to a scheme that the cost model cannot rank, for a search to try."""
     pack: Callable[[Arrays, K, KernelScheme, Processor], Arrays] = (
         lambda arrays, kernel, scheme, processor: {}
     )

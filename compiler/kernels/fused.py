@@ -57,7 +57,8 @@ class Fused:
         program, whole = self.program, tuple(range(len(self.sizes)))
         reads = (x for x in program.steps if x.op == "read")
         large = [self._operand(x) for x in reads if program.operands[x.number].layout == whole]
-        self.result_at(row, column).prefetch(columns)
+        if not self.code.is_middle("result0"):
+            self.result_at(row, column).prefetch(columns)
         for start in large:
             start.at(row * self.sizes[-1] + column).prefetch(columns)
 

@@ -32,6 +32,8 @@ def violation(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> str
     family = family_of(kernel)
     if scheme.variant not in family.variants:
         return f"{kernel.name} has no variant {scheme.variant}"
+    if scheme.options and not family.options:
+        return f"{kernel.name} takes no {min(scheme.options)}"
     return family.violation(kernel, scheme, processor)
 
 
@@ -77,6 +79,13 @@ def unlike_favourites(kernel: Kernel, processor: Processor) -> list[KernelScheme
             by_kind[kind] = x
             of_tile[tile] += 1
     return list(by_kind.values())[:_FAVOURITES]
+
+
+def with_options(kernel: Kernel, processor: Processor) -> list[KernelScheme]:
+    """The favourite of each variant, with each of the options that it can take."""
+    best = {x.variant: x for x in reversed(ranked(kernel, processor))}.values()
+    changed = (x.model_copy(update=y) for x in best for y in family_of(kernel).options)
+    return [x for x in changed if not violation(kernel, x, processor)]
 
 
 def best_with(kernel: Kernel, tile: TileShape, processor: Processor) -> KernelScheme:

@@ -24,7 +24,13 @@ _BACK, _DISPATCH = 2**8, 2**16
 
 
 def share_of(code: Code, units: Index) -> Iterator[Index]:
-    """A loop over the units that this workgroup computes. It must not lie in another loop."""
+    """A loop over the units that this workgroup computes. It must not lie in another loop.
+
+    A chain shares its bands, so a stage computes all units of one.
+    """
+    if code.band:
+        yield from code.range(0, units)
+        return
     workgroups, own = code.running_workgroups, code.workgroup
     pieces = _pieces(code, units)
     if pieces == 1:

@@ -49,8 +49,9 @@ class SpaceWithKernels:
         return None if signature.kernel else self.iree.refusal(signature)
 
     def schemes(self, signature: Signature, simulated: bool = False) -> Sequence[AnyScheme]:
-        if signature.kernel:
-            return ranking.ranked(signature.kernel, self.processor)[:_SEARCHED]
+        if kernel := signature.kernel:
+            best = ranking.ranked(kernel, self.processor)[:_SEARCHED]
+            return [*best, *ranking.with_options(kernel, self.processor)]
         return self.iree.schemes(signature)
 
     def shortlist(self, signature: Signature) -> Sequence[AnyScheme]:

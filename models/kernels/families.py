@@ -6,6 +6,7 @@ from pydantic import Field
 
 from .append import AppendKernel
 from .attention import Attention
+from .chain import Chain
 from .channelwise import Channelwise
 from .columns import Columns
 from .compaction import CompactionKernel
@@ -23,6 +24,7 @@ from .transposition import Transposition
 Kernel = Annotated[
     Matmul
     | Channelwise
+    | Chain
     | Attention
     | Rows
     | Columns

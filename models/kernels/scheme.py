@@ -1,5 +1,6 @@
 """A kernel's scheme: its variant, register tile, cache blocks and split over threads."""
 
+from operator import not_
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -25,6 +26,21 @@ class KernelScheme(Scheme):
     variant: Variant
     tile_sizes: KernelTileSizes
     workgroups: int = Field(ge=1, le=4096, description="They share the blocks.")
+    columns_first: bool = Field(
+        default=False,
+        exclude_if=not_,
+        description="Whether the loop over a product's panels lies around that over its blocks.",
+    )
+    packs_inputs: bool = Field(
+        default=False,
+        exclude_if=not_,
+        description="Whether a block's rows of floats are copied before they are multiplied.",
+    )
+    fetch_ahead: Literal[0, 1, 2] = Field(
+        default=1,
+        exclude_if=lambda blocks: blocks == 1,
+        description="How many blocks ahead a product asks for its weights; with 0 it does not.",
+    )
 
     @property
     def tile_rows(self) -> int:
@@ -64,4 +80,15 @@ class KernelScheme(Scheme):
 
     def switches(self) -> dict[str, str]:
         plural = "s" * (self.workgroups != 1)
-        return {"variant": self.variant, "workgroups": f"{self.workgroups} workgroup{plural}"}
+        always = {"variant": self.variant, "workgroups": f"{self.workgroups} workgroup{plural}"}
+        return always | self.options
+
+    @property
+    def options(self) -> dict[str, str]:
+        """The choices that only a search makes, where they are not the default."""
+        choices = (
+            ("columns-first", self.columns_first, "columns first"),
+            ("packs-inputs", self.packs_inputs, "packed inputs"),
+            ("fetch-ahead", self.fetch_ahead != 1, f"weights fetched {self.fetch_ahead} ahead"),
+        )
+        return {name: words for name, is_made, words in choices if is_made}

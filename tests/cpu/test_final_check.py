@@ -16,6 +16,7 @@ from tiletune.tuner.api import Tuner
 from tiletune.tuner.tuning.final_check import check
 from tiletune.tuner.tuning.recipe_race import race
 from tiletune.tuner.tuning.runtime_choice import ModuleTraits, choose_runtime
+from tiletune.tuner.tuning.size_check import why_slower
 from tiletune.tuner.tuning.whole_model import ModelTimer
 
 DISPATCHES = [
@@ -185,3 +186,12 @@ def test_one_thread_wins_over_threads_that_save_less_than_they_may_come_to_cost(
     alone, spinning = default.on_at_most(1), RuntimeOptions(threads=2, worker_spin_us=100)
     runner = Scripted(lambda build: {alone: 110e-6, spinning: 80e-6}.get(build.runtime, 100e-6))
     assert choose_runtime(timer_of(runner), (), {}, default, 999, ModuleTraits()) == alone
+
+
+@pytest.mark.parametrize(
+    ("speedups", "is_slower"),
+    [((1.05, 1.0, 0.99), False), ((1.3, 1.2, 0.95), True), ((0.99, 1.0), True), ((), False)],
+)
+def test_a_build_gives_way_to_its_proposal_if_it_loses_overall_or_at_one_size(speedups, is_slower):
+    timings = [Timing(seconds=1, baseline_seconds=x, speedup=x) for x in speedups]
+    assert bool(why_slower([*timings, None])) == is_slower

@@ -133,10 +133,11 @@ class Sliding:
                 rows=images, depth=depth, columns=columns, weights=weights, **fields
             )
 
-    def call(self, random, images, *sides):
+    def call(self, random, images, *sides, image=None):
         sides = [self.side if self.fixed else n for n in sides[-len(self.slides) :]]
         images, taps = self.images or images, [slide.taps for slide in self.slides]
-        image = values(random, (images, *sides, self.groups, self.depth), self.kind)
+        shape = (images, *sides, self.groups, self.depth)
+        image = values(random, shape, self.kind) if image is None else image.reshape(shape)
         weights = values(
             random,
             (self.groups, *taps, self.depth, self.columns),
@@ -214,6 +215,15 @@ class Attending:
         weights = np.exp(q.astype(float) @ k.swapaxes(1, 2))
         result = weights / weights.sum(-1, keepdims=True) @ v
         return [heads, queries, keys], {"queries": q, "keys": k, "values": v}, result
+
+
+def assert_close(pairs, backend, calls):
+    """Each call has sizes, arrays and the expected result for each kernel."""
+    for call, results in zip(calls, results_of(pairs, backend, calls), strict=True):
+        for (kernel, scheme), (sizes, _, expected), got in zip(pairs, call, results, strict=True):
+            allowed = 3e-5 * np.abs(expected).max(initial=0) * (got.dtype.kind == "f")
+            about = f"{kernel.text} at {sizes} under {scheme}"
+            np.testing.assert_allclose(got, expected, 0, allowed, err_msg=about)
 
 
 def with_schemes(cases, processor, random):

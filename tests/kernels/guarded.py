@@ -93,7 +93,7 @@ def compiled(executables, flags):
         cells = [argument((-1,)) for _ in built.sizes]
         lengths = [build.index(f"tensor.dim {x.name}, {zero} : {x.type}") for x in cells]
         sizes = [build.index(f"arith.subi {length}, {one} : index") for length in lengths]
-        renamed = replace(built, name=name, scratch_bytes=0)
+        renamed = replace(built, name=name, scratch_bytes=0, growing_scratch=())
         results += dispatch(build, renamed, inputs, sizes, written, True, counters)[:1]
     text = "".join(texts) + build.function("main", arguments, results, True)
     save(build.parse(text), Path("guarded.mlirbc"))
@@ -112,7 +112,8 @@ def run(model, kernels, executables, call, at_end):
         results = [
             np.empty(n, DTYPES[x.element]) for n, x in zip(shapes, kernel.results, strict=True)
         ]
-        lengths = [x.nbytes for x in results] + [built.scratch_bytes] * bool(built.scratch_bytes)
+        scratch = built.scratch_bytes + sum(sizes[x] * each for x, each in built.growing_scratch)
+        lengths = [x.nbytes for x in results] + [scratch] * bool(scratch)
         written = [guarded_copy(np.resize(POISONS[at_end], n), at_end) for n in lengths]
         addresses = [guarded_copy(arrays[name], at_end) for name in built.inputs] + written
         arguments += [np.array([address]) for address in addresses]

@@ -6,9 +6,13 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from tests.kernels.cases import Attending, Product, Slide, Sliding, results_of, with_schemes
+from tests.kernels.cases import Attending, Product, Slide, Sliding, assert_close, with_schemes
 from tests.support.programs import require
+from tiletune.compiler.kernels import matmul
+from tiletune.compiler.kernels.ranking import violation
+from tiletune.compiler.kernels.tiling import unshared_scheme
 from tiletune.models.kernels.matmul import Matmul
+from tiletune.models.signature import kernel_signature
 from tiletune.tuner.api import Tuner
 from tiletune.tuner.targets.cpu import devices
 
@@ -31,11 +35,7 @@ def assert_right(cases, all_sizes, device=None):
     random, backend = np.random.default_rng(SEED), Tuner(device=device, threads=2).target.backend
     pairs = with_schemes(cases, backend.processor, random)
     calls = [[case.call(random, *sizes) for case in cases] for sizes in all_sizes]
-    for call, results in zip(calls, results_of(pairs, backend, calls), strict=True):
-        for (kernel, scheme), (sizes, _, expected), got in zip(pairs, call, results, strict=True):
-            allowed = 3e-5 * np.abs(expected).max(initial=0) * (got.dtype.kind == "f")
-            about = f"{kernel.text} at {sizes} under {scheme}"
-            np.testing.assert_allclose(got, expected, 0, allowed, err_msg=about)
+    assert_close(pairs, backend, calls)
 
 
 def test_convolutions():
@@ -110,6 +110,39 @@ def test_depthwise_convolutions_and_pools():
         Sliding([SAME, PADDED], 3, operation="sum", input="i8"),
     ]
     assert_right(cases, IMAGES)
+
+
+def test_windows_that_go_line_by_line_skip_only_lines_of_zeros():
+    tall, dilated = Slide(5, (6, 3), stride=2), Slide(3, (3, 2), dilation=2)
+    cases = [
+        Sliding([tall, PADDED], 19, operation="weighted"),
+        Sliding([dilated, SAME], 16, operation="sum"),
+        Sliding([dilated, PADDED], 8, operation="weighted", input="u8"),
+        Sliding([tall, dilated], 9, operation="weighted", side=5, fixed=True),
+    ]
+    random, backend = np.random.default_rng(SEED), Tuner(threads=1).target.backend
+    pairs = [(x.kernel, unshared_scheme("direct", (4, 8, 4))) for x in cases]
+    assert_close(pairs, backend, [[x.call(random, *sizes) for x in cases] for sizes in IMAGES])
+
+
+@pytest.mark.parametrize("option", matmul.FAMILY.options, ids=str)
+def test_each_option_of_a_search_gives_the_same_results(option):
+    cases = [Sliding([SAME, PADDED], 21, 50), Sliding([Slide(1), Slide(1)], 64, 37, groups=2)]
+    random, backend = np.random.default_rng(SEED), Tuner(threads=2).target.backend
+    schemes = [unshared_scheme("direct", (4, 16, 2), (12, 0, depth)) for depth in (0, 32)]
+    changed = [x.model_copy(update=option | {"workgroups": 2}) for x in schemes]
+    pairs = [(case.kernel, x) for case, x in zip(cases, changed, strict=True)]
+    assert not any(violation(*pair, backend.processor) for pair in pairs)
+    assert_close(pairs, backend, [[x.call(random, *sizes) for x in cases] for sizes in IMAGES])
+
+
+def test_a_search_is_offered_the_options_that_a_kernel_has():
+    space, scheme = Tuner(threads=1).target.space, unshared_scheme("direct", (1, 8, 1))
+    dense, pool = Sliding([SAME, PADDED], 21, 50), Sliding([PADDED] * 2, 8, operation="max")
+    offered = {name for x in space.schemes(kernel_signature(dense.kernel)) for name in x.options}
+    assert offered == {"packs-inputs", "columns-first", "fetch-ahead"}
+    packed = space.parse(scheme.to_json() | {"packs-inputs": True})
+    assert space.violation(kernel_signature(pool.kernel), packed) == "pooling takes no packs-inputs"
 
 
 def test_products_with_any_columns_and_depth():

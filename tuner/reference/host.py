@@ -5,7 +5,7 @@ from dataclasses import replace
 from ...compiler.backend import flags_for
 from ...compiler.builds import Builds, Schemes
 from ...compiler.iree.code_target import code_target
-from ...compiler.iree.recipes.steps import KERNELS, Recipe
+from ...compiler.iree.recipes.steps import KERNELS, Recipe, graph_steps
 from ...models.platform import PartialPlatform
 from ...runtime import processor
 from ..targets.registry import resolve, target_for
@@ -25,8 +25,8 @@ def on_the_host(builds: Builds, recipe: Recipe, schemes: Schemes) -> tuple[Build
         return here, (), {}
     legal = {
         x.signature.key: scheme
-        for x in here.dispatches((KERNELS,))
+        for x in here.dispatches(graph_steps(recipe))
         if x.signature and x.signature.kernel and (scheme := schemes.get(x.signature.key))
         if not backend.space.violation(x.signature, backend.space.parse(scheme))
     }
-    return here, (KERNELS,), legal
+    return here, graph_steps(recipe), legal

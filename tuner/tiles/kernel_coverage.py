@@ -20,7 +20,7 @@ def kernel_warnings(builds: Builds, recipe: Recipe) -> list[str]:
     if KERNELS not in recipe or builds.kernel_graph(recipe):
         return []
     total, without = 0, defaultdict[str, dict[str, int]](dict)
-    for graph in builds.source.graphs(builds.backend.processor, kernels=True):
+    for graph in builds.source.graphs(builds.backend.processor, recipe):
         typical = typical_of(graph, builds.dynamic_sizes())
         for layer in graph.walk():
             if isinstance(layer, KernelCall):

@@ -9,13 +9,14 @@ from ...models.typical import DynamicSizes
 from ...models.wording import duration_text
 from ...models.work import Build, ModelWork
 from ...system.machine_lock import machine_lock
+from ..advice.recipe_ranking import MEASURED_MARGIN
 from ..reference.checking import Reference
 from ..reference.host import runs_here
 from ..search.runner import Runner
 from .job import RunningJob
 from .recipe_race import Ranking, RecipePlan
 from .size_check import seconds_to_check_sizes
-from .whole_model import ModelTimer
+from .whole_model import ModelTimer, build_of
 
 # A first look at the untuned build runs it six times, and a whole job about thirty times.
 _STARTING_S, _SHARE_OF_A_LOOK, _LONGEST_LOOK_S = 20, 0.1, 600
@@ -48,22 +49,39 @@ def stand_in_recipe(recipes: Sequence[Recipe]) -> Recipe | None:
 
 
 def without_untuned(
-    recipe: Recipe, fault: str | None, timer: ModelTimer, sizes: DynamicSizes, job: RunningJob
+    recipes: Sequence[Recipe],
+    fault: str | None,
+    timer: ModelTimer,
+    sizes: DynamicSizes,
+    job: RunningJob,
 ) -> Ranking | None:
-    """The one plan that is left if IREE's default build cannot serve. `fault` may be known why."""
+    """The plans that are left if IREE's default build cannot serve. `fault` may be known why."""
+    if (recipe := stand_in_recipe(recipes)) is None:
+        return None
     job.report(Progress(phase="timing the proposal" if fault else "timing IREE's default build"))
     if (why := fault or _why_untuned_cannot_serve(timer, sizes, job.budget_s)) is None:
         return None
     timer.use_as_untuned(recipe)
     timer.time_once(timer.untuned)
+    rivals = (x for x in recipes if KERNELS in x and x != recipe)
+    faster = [x for x in rivals if _is_faster(x, timer, job)]
     return Ranking(
-        plans=(RecipePlan(recipe=recipe, proposals_hold=True),),
+        plans=tuple(RecipePlan(recipe=x, proposals_hold=True) for x in (*faster, recipe)),
         untuned_s=timer.untuned_s,
         tuned_s=timer.tuned_s,
         build_s=timer.build_s,
         notes=(f"IREE's default build {why}, so the baseline is the proposed kernels",),
         stand_in=recipe,
     )
+
+
+def _is_faster(recipe: Recipe, timer: ModelTimer, job: RunningJob) -> bool:
+    """Than the stand-in, on a first look, which is taken only if it leaves time to search."""
+    if timer.build_s > _SHARE_OF_A_LOOK * job.budget_s:
+        return False
+    job.report(Progress(phase=f"trying the recipe {'+'.join(recipe)}"))
+    timing = timer.time_once(build_of(recipe, {})).timing
+    return timing is not None and timing.speedup > MEASURED_MARGIN
 
 
 def _why_untuned_cannot_serve(

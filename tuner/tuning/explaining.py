@@ -7,12 +7,32 @@ from ...models.breakdown import breakdown
 from ...models.dispatch import Dispatch
 from ...models.job import Report, TuningStep
 from ...models.roofline import Rates
-from ...models.work import Timing
+from ...models.work import Timing, scaled
 from ..measuring.rates import measure_rates
 from .final_check import Checked
 
 # The time of a layer with less than this share is too short to prove a rate.
 _TELLING_SHARE = 0.02
+
+
+def with_profiles(report: Report, checked: Checked, dispatches: Sequence[Dispatch]) -> Report:
+    """Gives each row its times in the whole model, if that was profiled."""
+    timing = checked.outcome.timing
+    before, after = (
+        scaled(profile, checked.profiled_run, timing and timing.seconds)
+        for profile in (checked.before, checked.after)
+    )
+    # Two profiles of the same code differ only by noise, so one stands for both.
+    pairs = zip(report.rows, dispatches, strict=True)
+    same = {row.name for row, x in pairs if row.pick.scheme in (None, x.default_scheme)}
+    before = before | {name: after[name] for name in same if name in after}
+    rows = tuple(
+        x.model_copy(
+            update={"seconds_before": before.get(x.name), "seconds_after": after.get(x.name)}
+        )
+        for x in report.rows
+    )
+    return report.model_copy(update={"rows": rows, "timed_in_model": True}) if after else report
 
 
 def steps_of(

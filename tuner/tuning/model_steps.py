@@ -1,6 +1,7 @@
 """The steps of a model's run, and what they hand on. `run.py` calls them in order."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,11 +17,10 @@ from ...models.runtime_options import RuntimeOptions
 from ...models.tiles import Pick
 from ...models.typical import Case, DynamicSizes, Typical
 from ...models.wire import excess
-from ...models.work import ModelWork, scaled
+from ...models.work import ModelWork
 from ...system.machine_lock import machine_lock
 from ...system.module_cache import ModuleCache
 from ..advice.advisor import Advisor
-from ..measuring import rates
 from ..measuring.devices import runtime_for_call
 from ..measuring.whole_models import timed_case
 from ..reference.checking import Disagreement, Reference
@@ -29,20 +29,26 @@ from ..targets.target import Target
 from ..tiles.kernel_coverage import kernel_warnings
 from . import final_check, limits
 from .baseline import stand_in_recipe, timer_for, verdict_on, without_untuned
-from .explaining import rates_for, steps_of
+from .explaining import rates_for, steps_of, with_profiles
 from .final_check import Checked
 from .job import RunningJob
 from .recipe_race import Ranking, RecipePlan, proposals, proposed_rows, race
 from .request import JobRequest
+from .reserve import Reserve
 from .runtime_choice import (
     ModuleTraits,
     choose_runtime,
     choose_threads_by_size,
     default_runtime,
-    seconds_to_choose,
 )
 from .searching import Searcher, row_of
-from .size_check import assumed_sizes_note, check_sizes, seconds_to_check_sizes, typical_as_given
+from .size_check import (
+    against_proposal,
+    assumed_sizes_note,
+    check_sizes,
+    typical_as_given,
+    why_slower,
+)
 from .whole_model import ModelTimer, Picks, build_of, quantizes
 
 _NO_GAIN = "nothing was shown to make the whole model faster, so it keeps IREE's defaults"
@@ -50,10 +56,8 @@ _REQUANTIZED = (
     "the model quantizes activations, so its outputs agree only up to that rounding noise; "
     "judge its accuracy on your own data"
 )
+_WRONG = "with all schemes the model's results were wrong"
 _UNCHECKED = "these tiles have not had the whole-model check"
-# A bisection step is planned for only where it takes under this share of the budget.
-_BISECTION_SHARE = 0.15
-_REFERENCE_S = 2
 
 
 @dataclass(frozen=True)
@@ -143,11 +147,11 @@ class ModelSteps:
         if self.job.plan:
             ranking = Ranking.model_validate(self.job.plan)
         else:
-            recipe = stand_in_recipe(model.recipes) if model.reference else None
+            recipes = model.recipes if model.reference else []
             fault, on_lead = self._untuned_fault, partial(self._draft, model.builds)
-            ranking = (
-                without_untuned(recipe, fault, timer, self._sizes, self.job) if recipe else None
-            ) or race(model.recipes, model.builds, self.advisor, timer, self.job, on_lead)
+            ranking = without_untuned(recipes, fault, timer, self._sizes, self.job) or race(
+                model.recipes, model.builds, self.advisor, timer, self.job, on_lead
+            )
             self.job.save_plan(ranking.to_json())
         timer.untuned_s, timer.tuned_s = ranking.untuned_s, ranking.tuned_s
         timer.build_s, self._stand_in = ranking.build_s, ranking.stand_in
@@ -161,7 +165,8 @@ class ModelSteps:
         """Searches under the plan's recipe, in the time that the later steps do not need."""
         with machine_lock():
             self._traits = ModuleTraits.of(model.builds, plan.recipe)
-        self._search(model, plan, self._seconds_after_search(model, timer))
+        reserve = self._reserve(timer).after_search(model.reference is not None, plan.recipe)
+        self._search(model, plan, reserve)
 
     def search_without_check(self, model: TunedModel) -> Report:
         self._search(model, RecipePlan(recipe=model.recipes[0], proposals_hold=True), reserve=0)
@@ -173,17 +178,19 @@ class ModelSteps:
         self.job.report(Progress(phase="checking the whole model"))
         checked = self._checked_with(timer, self._picks())
         if self._disagrees(model, checked) and checked.recipe and checked.kept:
-            lost = dict.fromkeys(checked.kept, "with all schemes the model's results were wrong")
-            taken_back, checked = checked.taken_back | lost, self._checked_with(timer, {})
-            checked.taken_back = taken_back
+            checked = self._without_schemes(timer, checked, _WRONG)
         checked.pays &= not self._disagrees(model, checked)
-        self._checked = checked
+        sized = self._check_sizes(timer, checked)
+        if checked.pays and (why := self._why_slower(model, timer, checked, sized)):
+            self._notes.append(why)
+            if checked.recipe == model.recipes[0] and not self._stand_in:
+                checked = self._without_schemes(timer, checked, why)
+                checked.pays &= not self._disagrees(model, checked)
+                sized = self._check_sizes(timer, checked)
+            else:
+                checked.pays = False
+        self._checked, self._by_size = checked, sized if checked.pays else ()
         self._notes += checked.notes
-        if checked.pays:
-            build = build_of(checked.recipe, checked.kept)
-            sized = check_sizes(timer, build, self._sizes, checked.outcome)
-            checked.pays, self._by_size = not sized.failure, () if sized.failure else sized.results
-            self._notes += [sized.failure] if sized.failure else []
         if checked.pays and checked.outcome.status == "ok":
             self.searcher.confirm(list(checked.kept))
             if KERNELS in checked.recipe and quantizes(self._dispatches):
@@ -245,29 +252,9 @@ class ModelSteps:
             picks[key] = Pick(evidence="taken-back", reason=reason)
         for key in checked.kept if checked.outcome.status == "ok" else ():
             picks[key] = picks[key].model_copy(update={"evidence": "model"})
-        report = self._report(picks)
-        # Two profiles of the same code differ only by noise, so one stands for both.
-        pairs = zip(report.rows, self._dispatches, strict=True)
-        same = {row.name for row, x in pairs if row.pick.scheme in (None, x.default_scheme)}
-        timing = checked.outcome.timing
-        before, after = (
-            scaled(profile, checked.profiled_run, timing and timing.seconds)
-            for profile in (checked.before, checked.after)
-        )
-        before = before | {name: after[name] for name in same if name in after}
-        rows = tuple(
-            row.model_copy(
-                update={
-                    "seconds_before": before.get(row.name),
-                    "seconds_after": after.get(row.name),
-                }
-            )
-            for row in report.rows
-        )
-        outcome = checked.outcome
-        update = {"check": outcome.status, "timing": outcome.timing, "runtime": runtime}
-        in_model = {"rows": rows, "timed_in_model": True} if after else {}
-        return report.model_copy(update=update | in_model)
+        report = with_profiles(self._report(picks), checked, self._dispatches)
+        found = {"check": checked.outcome.status, "timing": checked.outcome.timing}
+        return report.model_copy(update=found | {"runtime": runtime})
 
     def explain(self, report: Report) -> Report:
         """Adds the steps and, where this machine ran the model, its rates."""
@@ -351,7 +338,7 @@ class ModelSteps:
 
     def _checked_with(self, timer: ModelTimer, picks: Picks) -> Checked:
         exact = [s.key for s, found in self.searcher.findings().items() if found.exact]
-        spare = self._overrun_s - self._seconds_for_runtime(timer)
+        spare = self._overrun_s - self._reserve(timer).for_runtime()
         return final_check.check(
             timer,
             self._recipe,
@@ -360,6 +347,34 @@ class ModelSteps:
             exact,
             lambda: self.job.seconds_left() + spare,
         )
+
+    def _without_schemes(self, timer: ModelTimer, last: Checked, reason: str) -> Checked:
+        checked = self._checked_with(timer, {})
+        checked.taken_back = last.taken_back | dict.fromkeys(last.kept, reason)
+        return checked
+
+    def _check_sizes(self, timer: ModelTimer, checked: Checked) -> tuple[SizeResult, ...]:
+        if not checked.pays:
+            return ()
+        build = build_of(checked.recipe, checked.kept)
+        sized = check_sizes(timer, build, self._sizes, checked.outcome)
+        checked.pays = not sized.failure
+        self._notes += [sized.failure] if sized.failure else []
+        return sized.results
+
+    def _why_slower(
+        self, model: TunedModel, timer: ModelTimer, checked: Checked, sized: Sequence[SizeResult]
+    ) -> str | None:
+        """Than the proposed kernels, which a user gets with no tuning."""
+        if self._stand_in:
+            return why_slower([x.timing for x in sized])
+        recipe, usual = model.recipes[0], [x.default_scheme for x in self._dispatches]
+        keys = [x.signature and x.signature.key for x in self._dispatches]
+        is_tuned = any(x.scheme != usual[keys.index(key)] for key, x in checked.kept.items())
+        if KERNELS not in checked.recipe or not (is_tuned or checked.recipe != recipe):
+            return None
+        build, proposal = build_of(checked.recipe, checked.kept), build_of(recipe, {})
+        return why_slower(against_proposal(timer, build, proposal, self._sizes))
 
     def _disagrees(self, model: TunedModel, checked: Checked) -> bool:
         if not (checked.pays and model.reference):
@@ -383,27 +398,11 @@ class ModelSteps:
         self.job.save_draft(self._report(self._picks(), _UNCHECKED))
         self.searcher.run(dispatches, quantizes(dispatches), left)
 
-    def _seconds_after_search(self, model: TunedModel, timer: ModelTimer) -> float:
-        """Estimates the check, the choice of the runtime, and what explains the result.
-
-        Most checks need no bisection, so its first step is paid from the overrun where that does.
-        """
-        step = timer.build_s + timer.seconds_to_compare(1)
-        bisection = step - self._overrun_s if step < _BISECTION_SHARE * self.job.budget_s else 0
-        checking = timer.seconds_to_check() + timer.seconds_to_compare(1, against_untuned=True)
-        checking += seconds_to_check_sizes(timer, self._sizes)
-        checking += rates.SECONDS + self._seconds_for_reference(model, timer)
-        return checking + max(bisection, 0) + self._seconds_for_runtime(timer)
-
-    def _seconds_for_reference(self, model: TunedModel, timer: ModelTimer) -> float:
-        """Comparing layers takes one more build."""
-        if model.reference is None:
-            return 0
-        return _REFERENCE_S + (timer.build_s if timer.template.vouched else 0)
-
-    def _seconds_for_runtime(self, timer: ModelTimer) -> float:
-        default = default_runtime(self.target)
-        return seconds_to_choose(timer, default, self._sizes, self._traits) if default else 0
+    def _reserve(self, timer: ModelTimer) -> Reserve:
+        runtime = default_runtime(self.target)
+        return Reserve(
+            timer, self._sizes, runtime, self._traits, self.job.budget_s, self._overrun_s
+        )
 
     @property
     def _overrun_s(self) -> float:

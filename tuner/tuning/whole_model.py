@@ -106,9 +106,13 @@ class ModelTimer:
         """Times nothing. With `profile`, it tells where each build spends its time."""
         return self._run(builds, loads=self._profiles(), rounds=0, profile=profile)
 
-    def at_size(self, build: Build, case: Case, loads: int) -> Outcome:
+    def at_size(
+        self, build: Build, case: Case, growth: float, loads: int, baseline: Build | None = None
+    ) -> Outcome:
         """Checks a build at other values of the dynamic sizes, and times it in so many loads."""
-        [outcome] = self._run([build], sizes=case, loads=max(loads, 1), rounds=min(loads, 1))
+        seconds = (self.tuned_s if baseline else self.untuned_s) * growth
+        timed = {"loads": max(loads, 1), "rounds": self._rounds(seconds) * bool(loads)}
+        [outcome] = self._run([build], baseline=baseline, sizes=case, **timed)
         return outcome
 
     def seconds_to_check(self) -> float:

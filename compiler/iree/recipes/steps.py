@@ -14,7 +14,7 @@ Recipe = tuple[str, ...]
 _PIPELINE = "--iree-preprocessing-pass-pipeline"
 _SCRIPT = "--iree-preprocessing-transform-spec-filename"
 
-KERNELS = "kernels"
+KERNELS, CHAINS = "kernels", "chains"
 _NAMING = "named-convolutions"
 _NAMING_SCRIPT = Path(__file__).with_name("named_convolutions.mlir")
 
@@ -29,6 +29,7 @@ class RecipeStep:
 # Kernels replace their layers first. Then the passes run in this order, and then the rules.
 STEPS = {
     KERNELS: RecipeStep(),
+    CHAINS: RecipeStep(),
     "channels-last": RecipeStep(
         passes=("iree-preprocessing-convert-conv-to-channels-last",),
         rules=(per_channel, convolution),
@@ -48,7 +49,13 @@ def normalized(names: Sequence[str]) -> Recipe:
         return (KERNELS,)
     if unknown := sorted(wanted - set(STEPS)):
         raise BadInput(f"unknown recipe {unknown[0]!r}; choose from {', '.join(STEPS)}", "recipe")
+    wanted.update([KERNELS] * (CHAINS in wanted))
     return tuple(name for name in STEPS if name in wanted)
+
+
+def graph_steps(recipe: Recipe) -> Recipe:
+    """Those that change tiletune's own graph. The others are IREE's."""
+    return tuple(name for name in recipe if name in (KERNELS, CHAINS))
 
 
 def rules_of(recipe: Recipe) -> list[Rule]:

@@ -26,9 +26,9 @@ from ..images import Image, corner_of
 from ..registers import Index, Pointer, Register, Variable
 from ..sharing import share_of
 from ..tiling import unshared_scheme
+from .schemes import goes_by_line, skips_padding, sorts_tiles
 
 _TILES_A_UNIT = 8
-_MOST_SORTED_TAPS = 9
 PixelAt = Callable[[list[Index]], Pointer]
 """From offsets to the pixel that lies so far from the tile's corner."""
 
@@ -43,7 +43,7 @@ def generate(code: Code, kernel: Channelwise, scheme: KernelScheme, processor: P
     for short in code.either(is_short):
         used = unshared_scheme("direct", (1, scheme.tile_columns, 1)) if short else scheme
         is_large = processor.is_large(kernel) and not short
-        _Pixels(kernel, used, source, epilogue, is_large, processor.multiplies_by_lane).write()
+        _Pixels(kernel, used, source, epilogue, is_large, goes_by_line(used, processor)).write()
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class _Pixels:
     epilogue: Fused
     prefetches: bool
     by_line: bool
-    """Whether a loop goes through the window's lines. NEON has no registers for all at once."""
+    """Whether a loop goes through the window's lines, and each line is unrolled."""
 
     def write(self) -> None:
         code, (down, across), pixels = (
@@ -63,15 +63,13 @@ class _Pixels:
             self.scheme.tile_rows,
         )
         height, width = code.extent(down.outputs), code.extent(across.outputs)
-        for image, y, tile in _tiles(
-            code, code.extent(self.kernel.images), height, ceil_div(width, pixels)
-        ):
+        for image, y, tile in _tiles(code, code.extent(self.kernel.images), height, width, pixels):
             # The last tile of a line moves left until it fits, and computes some pixels again.
             x = code.least(tile * pixels, width - pixels)
             corner = [corner_of(code, down, y)[0], corner_of(code, across, x)[0]]
             last = [corner[0], corner[1] + (pixels - 1) * across.stride]
             is_inside = (
-                self.source.holds(corner, last) if _sorts_tiles(self.kernel, self.by_line) else None
+                self.source.holds(corner, last) if sorts_tiles(self.kernel, self.by_line) else None
             )
             for inside in code.either(is_inside):
                 self._tile(image, corner, flat([image, y, x], [1, height, width]), inside)
@@ -80,11 +78,11 @@ class _Pixels:
         code, kernel, pixels = self.epilogue.code, self.kernel, self.scheme.tile_rows
         for channel, lanes in vectors(code, kernel.channels, self.scheme.tile_columns):
             if self.prefetches and kernel.sizes[2] <= MAX_UNROLLED_TAPS:
-                for offsets in _new_to_next_tile(kernel, pixels):
+                for offsets in () if code.is_middle("image") else _new_to_next_tile(kernel, pixels):
                     self.source.pixel(image, corner, offsets, sure=True).at(channel).prefetch(lanes)
                 for pixel in range(pixels, 2 * pixels):
                     self.epilogue.prefetch(row + pixel, channel, lanes)
-            if self.by_line and self.scheme.unrolled > 1:
+            if self.by_line:
                 found = self._line_by_line(image, corner, inside, channel, lanes)
             else:
                 pixel_at = partial(self.source.pixel, image, corner, sure=inside)
@@ -136,7 +134,7 @@ class _Pixels:
         code.free_registers()
         parts = [(channel + x, min(most, lanes - x)) for x in range(0, lanes, most)]
         totals = [self._totals(used) for _, used in parts]
-        for i in code.range(0, down.taps):
+        for i in code.range(*self._lines_met(corner[0], inside)):
             weights: dict[tuple[int, int], Register | None] = {}
             line = self._line(image, corner, i * down.dilation, sorted(users), inside)
             each = (
@@ -151,6 +149,15 @@ class _Pixels:
                     total.set(_take_in(kernel, total.get(), inputs, weights[part, j]))
                 code.settle(totals[part][pixel] for pixel, _ in users[x])
         return [[total.get() for total in of_pixel] for of_pixel in zip(*totals, strict=True)]
+
+    def _lines_met(self, top: Index, inside: bool) -> tuple[Index, Index]:
+        """The first and the end of the window's lines, less those of a padding of zeros."""
+        code, kernel, down = self.epilogue.code, self.kernel, self.kernel.windows[0]
+        if inside or not skips_padding(kernel):
+            return 0, down.taps
+        ends = (code.most(x - top, 0) for x in (0, code.extent(down.inputs)))
+        first, end = (code.least(ceil_div(x, down.dilation), down.taps) for x in ends)
+        return first, end
 
     def _line(
         self, image: Index, corner: list[Index], down: Index, across: list[int], inside: bool
@@ -169,19 +176,16 @@ class _Pixels:
         return range(count) if self.scheme.unrolled > 1 else self.epilogue.code.range(0, count)
 
 
-def _sorts_tiles(kernel: Channelwise, by_line: bool) -> bool:
-    """Whether tiles that meet no padding get code of their own.
-
-    With run-time sides, testing each input of a small window takes as long as using it.
-    """
-    if by_line:
-        return any(window.is_padded for window in kernel.windows)
-    is_tested = any(window.is_padded and not window.is_fixed for window in kernel.windows)
-    return is_tested and kernel.sizes[2] <= _MOST_SORTED_TAPS
-
-
-def _tiles(code: Code, images: Index, lines: Index, tiles: Index) -> Iterator[list[Index]]:
+def _tiles(
+    code: Code, images: Index, lines: Index, width: Index, pixels: int
+) -> Iterator[list[Index]]:
     """This workgroup's share. With run-time sides, a few neighbours find their line together."""
+    tiles = ceil_div(width, pixels)
+    if code.band:
+        for line in code.range(code.band.first // width, code.band.end // width):
+            place = digits(line, [images, lines])
+            yield from ([*place, tile] for tile in code.range(0, tiles))
+        return
     together = 1 if isinstance(tiles, int) else _TILES_A_UNIT
     loops = [images, lines, ceil_div(tiles, together)]
     for unit in share_of(code, size_product(loops)):

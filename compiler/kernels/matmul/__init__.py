@@ -88,6 +88,12 @@ FAMILY = Family[Matmul](
     blocks=candidates.blocks,
     ranked_as=candidates.with_several_rows,
     shortlist=candidates.suiting_one_image,
+    options=(
+        {"packs_inputs": True},
+        {"columns_first": True},
+        {"fetch_ahead": 0},
+        {"fetch_ahead": 2},
+    ),
     pack=_pack,
     seeded_constants=_seeded_constants,
     products_a_lane=cost.products_a_lane,

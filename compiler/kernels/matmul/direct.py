@@ -35,6 +35,7 @@ from .layout import (
     widens_blocks,
     widens_bytes,
 )
+from .packed_rows import PackedRows
 from .panels import PanelReader, Panels
 from .places import Corner, Places, Unit
 from .prepared_blocks import LastBlock
@@ -98,9 +99,9 @@ class _Matmul:
         # Between blocks of the depth, the sums of all a block's tiles wait in memory.
         waiting = self.block_rows if self.has_blocks else scheme.tile_rows
         self.sums = code.scratch(waiting * scheme.tile_columns, self.panels.multiplier.sum_type)
-        self.streams_one_row = one_row.suits_floats(self.panels)
+        self.streams_one_row = one_row.suits_floats(self.panels) and not code.band
         self.words: Words | None = None
-        self.block_copy: BlockWords | BlockPairs | None = None
+        self.block_copy: BlockWords | BlockPairs | PackedRows | None = None
         multiplier = self.panels.multiplier
         if isinstance(multiplier, WordMultiplier) and widens_blocks(kernel, scheme, processor):
             self.block_copy = BlockWords(code, kernel, multiplier, self.block_rows, self.lanes)
@@ -108,6 +109,8 @@ class _Matmul:
             self.words = Words(code, self.panels, multiplier, scheme.tile_rows, self.lanes)
         elif pairs_blocks(kernel, scheme, processor):
             self.block_copy = BlockPairs(code, kernel, self.block_rows, scheme.tile_rows)
+        elif scheme.packs_inputs:
+            self.block_copy = PackedRows(code, kernel, self.block_rows)
         self.row_sums: Pointer | None = None
         """Of a block's rows, kept for all its panels."""
         if isinstance(multiplier, ByteMultiplier) and multiplier.weight_offset:
@@ -125,10 +128,13 @@ class _Matmul:
     def _unit_by_unit(self) -> None:
         code, kernel = self.code, self.kernel
         matrices = [code.extent(kernel.batch), kernel.groups, kernel.phases]
-        loops = [*matrices, ceil_div(self.rows, self.block_rows), self.weights.count]
+        blocks = ceil_div(self.rows - self.places.first, self.block_rows)
+        order = -1 if self.scheme.columns_first else 1
+        loops = [*matrices, *[blocks, self.weights.count][::order]]
         for number in share_of(code, size_product(loops)):
-            batch, group, phase, row_block, panel = digits(number, loops)
-            first = row_block * self.block_rows
+            batch, group, phase, *inner = digits(number, loops)
+            row_block, panel = inner[::order]
+            first = self.places.first + row_block * self.block_rows
             end = code.least(first + self.block_rows, self.rows)
             unit = Unit(
                 batch, group, phase, flat([batch, group, phase], matrices), panel, first, end
@@ -155,7 +161,7 @@ class _Matmul:
         kernel = self.kernel
         if kernel.input != "f32" or kernel.windows or not kernel.constant_weights:
             return [False]
-        if self.streams_one_row:
+        if self.streams_one_row or self.code.band:
             return [False]
         most = MOST_UNSTAGED_ROWS if kernel.weights == "u4" else 1
         if isinstance(self.rows, int):
@@ -251,7 +257,8 @@ class _Matmul:
         channel = unit.group * self.depth + block * panels.block_depth
         tiles, number = self._tiles_of(unit), (row - unit.first_row) // scheme.tile_rows
         # A single row reads its weights once, in order, which the hardware foresees by itself.
-        ahead = self.weights.prefetch(unit.matrix, unit.panel, block, number, tiles) * (height > 1)
+        distance = scheme.fetch_ahead * (height > 1)
+        ahead = self.weights.prefetch(unit.matrix, unit.panel, block, number, tiles, distance)
         if self.block_copy:
             start, depth = block * panels.block_depth, panels.multiplier.depth * panels.block_steps
             rows = [self.block_copy.row(row - unit.first_row + i).at(start) for i in range(height)]

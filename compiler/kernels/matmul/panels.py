@@ -171,12 +171,12 @@ class PanelReader:
         return self._code.input("column_sums", "i32").at(start)
 
     def prefetch(
-        self, matrix: Index, panel: Index, block: Index, tile: Index, tiles: Index
+        self, matrix: Index, panel: Index, block: Index, tile: Index, tiles: Index, ahead: int
     ) -> list[Prefetch]:
-        """One tile's share of the next block, which lies right after this one."""
-        if not self._kernel.constant_weights:
+        """One tile's share of the block that lies so many `ahead` of this one."""
+        if not (self._kernel.constant_weights and ahead):
             return []
-        start, step_bytes = self._stored(matrix, panel, block + 1), self._panels.step_bytes
+        start, step_bytes = self._stored(matrix, panel, block + ahead), self._panels.step_bytes
         if isinstance(tiles, int):
             next_block = Prefetch(start, ceil_div(step_bytes, tiles))
         else:

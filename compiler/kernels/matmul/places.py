@@ -45,7 +45,9 @@ class Places:
             ceil_div(x, w.spacing) for x, w in zip(self._outputs, kernel.windows, strict=True)
         ]
         """The outputs of one phase. Some of a transposed convolution's may lie past the end."""
-        self.rows = size_product([code.extent(kernel.rows), *self._sides])
+        rows = size_product([code.extent(kernel.rows), *self._sides])
+        self.first, self.rows = code.own_rows(rows)
+        """Where the rows begin and end: 0 and their count, unless they are a band."""
 
     def of(self, unit: Unit, row: Index) -> Place:
         code, windows, images = (

@@ -28,11 +28,12 @@ def prepared_blocks(
 
     `prepare` gets a block's first row and each row's place in it, once for all the block's panels.
     """
-    blocks, prepared = ceil_div(rows, block_rows), LastBlock(code)
+    start, end = code.own_rows(rows)
+    blocks, prepared = ceil_div(end - start, block_rows), LastBlock(code)
     for unit in share_of(code, blocks * panels):
         block, panel = digits(unit, [blocks, panels])
-        first = block * block_rows
-        count = code.least(block_rows, rows - first)
+        first = start + block * block_rows
+        count = code.least(block_rows, end - first)
         with prepared.when_new(block):
             for row in code.range(0, count):
                 prepare(first, row)

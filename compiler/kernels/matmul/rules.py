@@ -31,6 +31,8 @@ _LEAST_INNER_SIZE = 64
 def violation(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> str | None:
     if scheme.block_columns:
         return "a block's columns are those of the vector tile; give 0"
+    if refused := scheme.options.keys() - options_of(kernel, scheme):
+        return f"this {kernel.name} by {scheme.variant} takes no {min(refused)}"
     if scheme.variant == "dots":
         return _dots_violation(kernel, scheme, processor)
     if scheme.variant == "winograd-inner":
@@ -59,6 +61,18 @@ def violation(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> str
     if kernel.has_planar_result:
         return _grouped_planes_violation(kernel, scheme)
     return _matmul_violation(kernel, scheme, processor)
+
+
+def options_of(kernel: Matmul, scheme: KernelScheme) -> set[str]:
+    """Those that its code has. A packed block serves all its panels, so these come second."""
+    if kernel.input != "f32" or kernel.weights == "u4" or not kernel.constant_weights:
+        return set()
+    if scheme.variant != "direct" or kernel.planar:
+        return {"fetch-ahead"} if scheme.variant == "winograd-inner" else set()
+    floats = block_rows(kernel.sizes[0], scheme) * kernel.taps * kernel.fixed_depth
+    is_whole = kernel.taps == 1 or not scheme.block_depth
+    packs = is_whole and not (scheme.columns_first or too_much_scratch(floats, scheme))
+    return {"fetch-ahead", "columns-first", *["packs-inputs"] * packs}
 
 
 def adds_operands(kernel: Matmul, processor: Processor) -> bool:

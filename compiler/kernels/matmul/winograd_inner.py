@@ -135,7 +135,8 @@ class _InnerProduct:
         self.columns, self.lanes = scheme.tile_columns, processor.lanes_for(scheme.tile_columns)
         self.epilogue, self.image = Fused(code, kernel.epilogue), code.input("image", "f32")
         self.weights = PanelReader(code, direct.panels_of(kernel, scheme, processor), self.lanes)
-        self.rows, self.block = code.extent(kernel.rows), block_rows(kernel.sizes[0], scheme)
+        _, self.rows = code.own_rows(code.extent(kernel.rows))
+        self.block = block_rows(kernel.sizes[0], scheme)
         self.depth = block_depth(kernel, scheme)
         self.depth_blocks = kernel.fixed_depth // self.depth
         self.is_large = kernel.epilogue.memory_bytes > processor.hardware.l2_bytes // 2
@@ -203,7 +204,7 @@ class _InnerProduct:
                 for i in code.range(0, left):
                     self.epilogue.prefetch(first + row + i, panel * columns, columns)
         tiles = self.block // full if isinstance(self.rows, int) else ceil_div(count, full)
-        ahead = self.weights.prefetch(0, panel, block, row // full, tiles)
+        ahead = self.weights.prefetch(0, panel, block, row // full, tiles, self.scheme.fetch_ahead)
         for height in each_height(code, count - row, self.rows, full):
             tile = _PairingTile(code, FloatMultiplier(), height, columns, self.lanes)
             inputs = self.inputs.at((block * self.block + row) * self.depth)

@@ -14,11 +14,12 @@ from .schemes import SPAN, is_cut_into_spans
 def generate(code: Code, kernel: Rows, scheme: KernelScheme, processor: Processor) -> None:
     """A tile's rows take turns, so that one computes while another's reduction ends."""
     program, fused, height = kernel.program, Fused(code, kernel.program), scheme.tile_rows
-    if is_cut_into_spans(kernel):
+    if is_cut_into_spans(kernel) and not code.band:
         return _write_spans(fused, scheme.tile_columns)
     ahead = height if processor.is_large(kernel) else 0
-    for tile in share_of(code, code.extent(*program.loops[:-1]) // height):
-        first = tile * height
+    start, end = code.own_rows(code.extent(*program.loops[:-1]))
+    for tile in share_of(code, (end - start) // height):
+        first = start + tile * height
         rows = [_RowPasses(fused, first + i, scheme.tile_columns, ahead) for i in range(height)]
         for reductions in _levels(program):
             for row in rows:
