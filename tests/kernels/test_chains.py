@@ -177,4 +177,4 @@ def test_a_chain_is_searched_and_gives_way_to_its_proposal_if_it_loses(monkeypat
     report = tuner.tune(file, Effort(trials=1, search_on=True), recipe=["chains"])
     [pick] = (x.pick for x in report.rows)
     assert (report.recipe, pick.evidence) == (CHAINS, "taken-back") and pick.scheme != other
-    assert "0.50x of its proposal" in pick.reason
+    assert "the whole model ran at 0.50x of its proposal" in report.notes
