@@ -78,12 +78,14 @@ def print_speeds(results):
 
 def print_gains(results):
     def row(result):
-        gains = (f"{x['over_untuned']:.2f}x" for x in result["samples"] if "over_untuned" in x)
-        return [result["model"], f"{result['tune_seconds']:.0f}", ", ".join(gains)]
+        timed = [x for x in result["samples"] if "over_untuned" in x]
+        columns = ("untuned_speedup", "over_untuned")
+        ratios = (", ".join(f"{x[name]:.2f}x" for x in timed) for name in columns)
+        return [result["model"], f"{result['tune_seconds']:.0f}", *ratios]
 
-    tuned = [x for x in results if "tune_seconds" in x]
-    if tuned:
-        print_table(["model", "tuning, s", "over the untuned build, by input"], map(row, tuned))
+    if tuned := [x for x in results if "tune_seconds" in x]:
+        titles = ["model", "tuning, s", "untuned, against the faster", "tuned over untuned"]
+        print_table(titles, map(row, tuned))
 
 
 def main():

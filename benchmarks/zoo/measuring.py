@@ -147,19 +147,24 @@ def raced(model, module, samples, threads, seconds, untuned=None):
                 print(f"{sample.name}: {peer.name} gives other shapes", file=sys.stderr)
         if rival:
             runners.append(race.Racer("untuned", "", partial(_call, rival, sample.feed)))
-        own, *others = race.rounds(runners, seconds)
-        ratios = {
-            runner.name: median(theirs / x for x, theirs in zip(own, times, strict=True))
-            for runner, times in zip(runners[1:], others, strict=True)
-        }
-        gain = {"over_untuned": ratios.pop("untuned")} if rival else {}
-        yield {"seconds": median(own), "speedups": ratios} | gain
+        names = [x.name for x in runners]
+        times = dict(zip(names, race.rounds(runners, seconds), strict=True))
+        own, plain = times.pop("tiletune"), times.pop("untuned", None)
+        row = {"seconds": median(own), "speedups": {x: _ratio(y, own) for x, y in times.items()}}
+        if plain:
+            row["over_untuned"] = _ratio(plain, own)
+            row["untuned_speedup"] = min(_ratio(x, plain) for x in times.values())
+        yield row
 
 
 def difference_of(model, results, expected):
     if model.by_spectrogram:
         results, expected = (list(map(_spectrogram, x)) for x in (results, expected))
     return race.difference(results, expected).relative
+
+
+def _ratio(times, others):
+    return median(x / y for x, y in zip(times, others, strict=True))
 
 
 def _tiletune(data, threads, *words):
