@@ -61,4 +61,5 @@ RECIPE_CASES = [
     ("kernels", convolutions),
     ("kernels", transformer),
     ("kernels", quantized),
+    ("chains", convolutions),
 ]
