@@ -11,7 +11,7 @@ from tiletune.models.thread_gain import ThreadGain, cost_of_threads, one_thread_
 from tiletune.models.work import ModelWork, Outcome, Timing
 from tiletune.runtime import Options, TensorSpec
 from tiletune.tuner.api import Tuner
-from tiletune.tuner.tuning.runtime_choice import choose_threads_by_size
+from tiletune.tuner.tuning.runtime_choice import ModuleTraits, choose_threads_by_size
 from tiletune.tuner.tuning.whole_model import ModelTimer, build_of
 
 COST_S = cost_of_threads(1, has_team=False)
@@ -37,13 +37,14 @@ class BySize:
         return [Outcome(trial=build.trial, status="ok", timing=timing)]
 
 
-def chosen(inputs, typical, alone_s, seconds_left=99):
+def chosen(inputs, typical, alone_s, seconds_left=99, proposed=None):
     runner, platform = BySize(alone_s), Tuner(threads=2).platform
     timer = ModelTimer(runner, ModelWork(platform=platform, module="0" * 32, candidates=()))
     sizes = dynamic_sizes(inputs, typical)
     build, cases = partial(build_of, (), {}), sizes.from_smallest(sizes.tuned)
+    margin_s = ModuleTraits(proposed=proposed).margin_s
     options = choose_threads_by_size(
-        timer, build, THREADED, cases, sizes.tuned, COST_S, lambda: seconds_left
+        timer, build, THREADED, cases, sizes.tuned, margin_s, lambda: seconds_left
     )
     return options, runner.timed
 
@@ -55,6 +56,12 @@ def test_the_limit_lies_where_threads_would_pay_at_twice_their_cost():
     assert timed == [(1,), (8,), (300,)]
     hurried = chosen(ROWS, {"rows": (900, 8, 300)}, lambda rows: rows * a_row, seconds_left=-1)
     assert hurried == (options, [(1,), (900,)])
+
+
+def test_a_call_that_the_proposal_gives_threads_keeps_them_if_they_gain_at_all():
+    slight = ROWS, {"rows": (8, 300)}, lambda rows: (2 + rows) * COST_S
+    assert chosen(*slight)[0].one_thread_elements
+    assert chosen(*slight, proposed=RuntimeOptions(threads=2))[0] == THREADED
 
 
 def test_a_model_that_gains_at_its_smallest_is_timed_once():

@@ -21,6 +21,7 @@ from tests.kernels.cases import (
 )
 from tests.kernels.test_families import assert_alike, exact_model
 from tests.kernels.test_run_time_sizes import IMAGES, PADDED, SAME
+from tiletune.compiler.iree import module_text
 from tiletune.compiler.passes import chaining
 from tiletune.models.kernels.chain import Chain
 from tiletune.models.kernels.matmul import Matmul
@@ -129,7 +130,10 @@ def fused_families(tuner, file):
     return sorted([y.name for y in x.stages] for x in kernels if isinstance(x, Chain))
 
 
-def test_a_proposal_fuses_layers_and_agrees_with_onnx_runtime():
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_a_proposal_fuses_layers_and_agrees_with_onnx_runtime(is_recorded, monkeypatch):
+    """In a model with a loop, say, IREE places the scratch memory that grows with the width."""
+    monkeypatch.setattr(module_text, "suits_buffers", lambda graph: is_recorded)
     graph, tuner = layers.Graph(SEED), small_cache_tuner(2)
     file = mobile_network(graph)
     fused = {name for chain in fused_families(tuner, file) for name in chain}

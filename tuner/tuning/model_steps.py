@@ -323,14 +323,14 @@ class ModelSteps:
         def left() -> float:
             return self.job.seconds_left() + self._overrun_s
 
-        best = choose_runtime(timer, checked.recipe, checked.kept, default, left(), self._traits)
+        recipe, traits, timed = checked.recipe, self._traits, self._timed
+        best = choose_runtime(timer, recipe, checked.kept, default, left(), traits, timed.elements)
         if default.threads == 1 or not self._sizes.threads_may_vary:
             return best
-        build = partial(build_of, checked.recipe, checked.kept)
+        build = partial(build_of, recipe, checked.kept)
         threaded = best if best.threads > 1 else default
-        cost_s = self._traits.cost_s
-        cases, timed = self._sizes.from_smallest(self._timed), self._timed
-        return choose_threads_by_size(timer, build, threaded, cases, timed, cost_s, left) or best
+        cases, margin_s = self._sizes.from_smallest(timed), traits.margin_s
+        return choose_threads_by_size(timer, build, threaded, cases, timed, margin_s, left) or best
 
     def _as_timed(self, runtime: RuntimeOptions) -> RuntimeOptions:
         """The options of a call at the sizes that are timed and profiled."""

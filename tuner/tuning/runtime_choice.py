@@ -5,13 +5,17 @@ from dataclasses import dataclass
 from typing import Protocol, Self, runtime_checkable
 
 from ...compiler.builds import Builds
-from ...compiler.iree.recipes.steps import Recipe
+from ...compiler.iree.recipes.steps import KERNELS, Recipe
 from ...models.runtime_options import RuntimeOptions
-from ...models.thread_gain import ThreadGain, cost_of_threads, one_thread_elements
+from ...models.thread_gain import Elements, ThreadGain, cost_of_threads, one_thread_elements
+from ...models.tiles import Tiles
 from ...models.typical import Case, DynamicSizes
 from ...models.values import Json
 from ...models.work import Build
+from ..measuring.devices import runtime_for_call
 from ..targets.target import Target
+from ..tiles.applying import Applied
+from ..tiles.thread_estimate import estimated_runtime
 from .whole_model import ModelTimer, Picks, build_of
 
 _SOUND = ("ok", "unchecked")
@@ -38,14 +42,24 @@ class ModuleTraits:
     dispatch_calls: int = 1
     is_recorded: bool = False
     has_team: bool = False
+    proposed: RuntimeOptions | None = None
+    """What a module of generated kernels gets with no tuning."""
 
     @classmethod
     def of(cls, builds: Builds, recipe: Recipe) -> Self:
-        calls = sum(dispatch.calls for dispatch in builds.dispatches(recipe))
-        return cls(calls, builds.is_recorded(recipe), builds.has_team(recipe))
+        dispatches = builds.dispatches(recipe)
+        untuned = Applied(Tiles(recipe=recipe, dispatches={}), dispatches)
+        proposed = estimated_runtime(builds, untuned) if KERNELS in recipe else None
+        calls = sum(dispatch.calls for dispatch in dispatches)
+        return cls(calls, builds.is_recorded(recipe), builds.has_team(recipe), proposed)
 
-    @property
-    def cost_s(self) -> float:
+    def margin_s(self, elements: Elements) -> float:
+        """What threads must be seen to save in such a call.
+
+        Where the proposal has threads, any saving will do, or tuning would make the call slower.
+        """
+        if self.proposed and runtime_for_call(self.proposed, elements).threads > 1:
+            return 0
         return cost_of_threads(self.dispatch_calls, self.has_team)
 
 
@@ -77,6 +91,7 @@ def choose_runtime(
     default: RuntimeOptions,
     seconds: float,
     traits: ModuleTraits,
+    elements: Elements = (),
 ) -> RuntimeOptions:
     """Returns the fastest options, or one thread if a busier machine would take their gain away.
 
@@ -100,7 +115,7 @@ def choose_runtime(
     if alone is None:
         return best
     best_s = alone.seconds * alone.speedup / speedup
-    gain = ThreadGain.of((), alone.seconds, best_s, traits.cost_s)
+    gain = ThreadGain.of((), alone.seconds, best_s, traits.margin_s(elements))
     return best if gain.seconds > 0 else default.on_at_most(1)
 
 
@@ -110,7 +125,7 @@ def choose_threads_by_size(
     threaded: RuntimeOptions,
     cases: Sequence[Case],
     timed: Case,
-    cost_s: float,
+    margin_s: Callable[[Elements], float],
     seconds_left: Callable[[], float],
 ) -> RuntimeOptions | None:
     """Times one thread against `threaded` at growing sizes, until threads pay.
@@ -127,7 +142,8 @@ def choose_threads_by_size(
         outcome = timer.compare_at(case, case.scale / timed.scale, build(threaded), build(alone))
         if (timing := outcome.timing) and outcome.status in _SOUND:
             alone_s = timing.seconds * timing.speedup
-            gains.append(ThreadGain.of(case.elements, alone_s, timing.seconds, cost_s))
+            margin = margin_s(case.elements)
+            gains.append(ThreadGain.of(case.elements, alone_s, timing.seconds, margin))
     if all(gain.seconds <= 0 for gain in gains):
         return alone if gains else None
     return threaded.model_copy(update={"one_thread_elements": one_thread_elements(gains)})
