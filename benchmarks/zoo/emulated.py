@@ -1,12 +1,11 @@
 """The zoo's builds for Arm under QEMU, and for Apple's GPU on lavapipe. Nothing is timed.
 
-python -m benchmarks.zoo.emulated neoverse-n1|neoverse-v1|apple-m1|apple-m1-gpu|vulkan [MODEL...]
+python -m benchmarks.zoo.emulated neoverse-n1|neoverse-v1|apple-m1|apple-m1-gpu [MODEL...]
 
 Each runs on its smallest real input, and is compared with ONNX Runtime. The GPU gets that input's
 sizes as fixed ones, and is built for lavapipe's SIMD groups of 8, where Apple's have 32. QEMU has
 no i8mm for the N1. Lavapipe silently ends a thread's loops after 65,535 turns in all, which makes
-basic-pitch wrong there. `vulkan` runs the build for Apple's GPU on this machine's own, which must
-have groups of 32.
+basic-pitch wrong there.
 """
 
 import argparse
@@ -24,17 +23,13 @@ from benchmarks.zoo.catalog import MODELS
 from tiletune.models.errors import TiletuneError
 from tiletune.models.gpu.hardware import DEVICES
 from tiletune.models.platform import PartialPlatform
-from tiletune.system.machine import Machine
 from tiletune.tuner.api import Tuner, model_file
-from tiletune.tuner.measuring.tools import HOST_TOOLS
 
-_GPU, _VULKAN = "apple-m1-gpu", "vulkan"
+_GPU = "apple-m1-gpu"
 _QEMU_CORES = {"neoverse-n1": "neoverse-n1", "neoverse-v1": "max", "apple-m1": "max"}
 
 
 def tuner_for(device):
-    if device == _VULKAN:
-        return Tuner(_GPU, emulate=True)
     if device != _GPU:
         return Tuner("apple-m1" if device == "apple-m1" else "cpu", device, threads=1)
     hardware = DEVICES["apple-m1"].to_json() | {"simd_width": 8}
@@ -43,19 +38,12 @@ def tuner_for(device):
     )
 
 
-def machine_for(device):
-    if device == _VULKAN:
-        return Machine(driver="vulkan", tools=HOST_TOOLS)
-    machine = Tuner(_GPU if device == _GPU else "apple-m1", emulate=True).target.backend.machine()
-    if device == _GPU:
-        return machine
-    return machine.model_copy(update={"launcher": (*machine.launcher[:-1], _QEMU_CORES[device])})
-
-
 def run(module, function, device, feed, outputs, seconds):
-    machine, folder = machine_for(device), module.parent
+    emulating = Tuner(_GPU if device == _GPU else "apple-m1", emulate=True)
+    machine, folder = emulating.target.backend.machine(), module.parent
+    launcher = machine.launcher if device == _GPU else [*machine.launcher[:-1], _QEMU_CORES[device]]
     command = [
-        *machine.launcher,
+        *launcher,
         machine.tools / "iree-run-module",
         f"--device={machine.driver}",
         *machine.flags,
@@ -84,7 +72,7 @@ def outcome(name, device, folder, seconds):
     sample = next(x for x in model.samples(model.path()) if x.role == "size")
     with tuner.builds(model_file(model.path())) as builds:
         interface, function = builds.source.interface(None), builds.source.entry(None).name
-    dims = measuring.sizes_of(interface.inputs, sample) if device in (_GPU, _VULKAN) else {}
+    dims = measuring.sizes_of(interface.inputs, sample) if device == _GPU else {}
     file, module = model_file(model.path(), dims=dims), folder / "model.vmfb"
     try:
         tuner.compile(file, module, auto_tiles="scyc", check=False)
@@ -107,7 +95,7 @@ def outcome(name, device, folder, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("device", choices=[*_QEMU_CORES, _GPU, _VULKAN])
+    parser.add_argument("device", choices=[*_QEMU_CORES, _GPU])
     parser.add_argument("names", nargs="*", default=list(MODELS))
     parser.add_argument("--seconds", type=int, default=60, help="that a run may take")
     options = parser.parse_args()
@@ -117,7 +105,7 @@ def main():
             with tempfile.TemporaryDirectory() as folder:
                 yield [name, outcome(name, options.device, Path(folder), options.seconds)]
 
-    print_table(["model", options.device], rows())
+    print_table(["model", f"{options.device}, emulated"], rows())
 
 
 if __name__ == "__main__":
