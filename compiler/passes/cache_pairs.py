@@ -6,6 +6,7 @@ names that exporters give them, such as `past_key_values.0.key` and `present.0.k
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from ...runtime.description import Cache, Caches, Interface
@@ -27,6 +28,11 @@ class Makers:
         while isinstance(layer := self.of.get(value), Reshape):
             value = layer.source
         return value
+
+    def uses(self, graph: Graph) -> Counter[Value]:
+        """How often its layers and outputs take each value, in any shape."""
+        read = (x for layer in graph.layers if not isinstance(layer, Reshape) for x in layer.inputs)
+        return Counter(map(self.unshaped, (*read, *graph.outputs)))
 
     def origins(self, value: Value) -> Iterator[Value]:
         """What it is a reshape of, on each side of any branches."""

@@ -1,6 +1,5 @@
 """Fuses kernels into chains, where what one hands to the next would otherwise leave the cache."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -11,7 +10,7 @@ from ...models.kernels.matmul import Matmul
 from ...models.kernels.processor import Processor
 from ...models.kernels.program import MAX_RUN_TIME_SIZES
 from ...models.kernels.rows import Rows
-from ..graph.layers import Graph, KernelCall, Layer, Reshape
+from ..graph.layers import Graph, KernelCall, Layer
 from ..graph.rewriting import with_bodies
 from ..graph.sizes import Size
 from ..kernels.ranking import cycles, ranked
@@ -37,8 +36,7 @@ def chain_kernels(graph: Graph, processor: Processor) -> Graph:
 def _runs(graph: Graph, processor: Processor) -> list[list[KernelCall]]:
     """Sequences of calls of which each hands a large result to the next alone."""
     makers, by_last = Makers(graph), dict[Layer | None, list[KernelCall]]()
-    read = (x for layer in graph.layers if not isinstance(layer, Reshape) for x in layer.inputs)
-    uses = Counter(map(makers.unshaped, (*read, *graph.outputs)))
+    uses = makers.uses(graph)
     for call in graph.layers:
         if not (isinstance(call, KernelCall) and isinstance(call.kernel, _STAGES)):
             continue

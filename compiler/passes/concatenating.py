@@ -4,7 +4,6 @@ The first such kernel allocates the whole, and each of the others writes into wh
 part that other layers read too, or that no such kernel gives, is copied by a kernel of its own.
 """
 
-from collections import Counter
 from dataclasses import replace
 from math import prod
 
@@ -13,7 +12,7 @@ from ...models.kernels.concatenation import Concatenation
 from ...models.kernels.description import RESULT_PROGRAM
 from ...models.kernels.program import FusedOperand, FusedProgram, FusedStep, ResultPart, RunTimeSize
 from ...models.kernels.rows import Rows
-from ..graph.layers import Graph, KernelCall, Layer, Reshape
+from ..graph.layers import Graph, KernelCall, Layer
 from ..graph.rewriting import with_bodies
 from ..graph.sizes import symbols_of
 from ..graph.values import Value
@@ -30,8 +29,7 @@ def write_into_concatenations(graph: Graph) -> Graph:
     )
     makers, replaced = Makers(graph), dict[Layer, list[Layer]]()
     positions = {layer: i for i, layer in enumerate(graph.layers)}
-    read = (x for layer in graph.layers if not isinstance(layer, Reshape) for x in layer.inputs)
-    uses = Counter(map(makers.unshaped, (*read, *graph.outputs)))
+    uses = makers.uses(graph)
     for concat in graph.layers:
         if isinstance(concat, KernelCall) and (parts := _fixed_parts(concat)):
             writers = {
