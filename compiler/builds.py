@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from ..models.kernels.scheme import KernelScheme
 from ..models.scheme import Scheme
 from ..models.signature import Signature, kernel_signature
 from ..models.typical import DynamicSizes
-from ..models.values import Json
+from ..models.values import Json, memoized
 from ..runtime.description import BuildInfo
 from ..system.memory import release_freed_memory
 from ..system.module_cache import ModuleCache
@@ -42,6 +43,8 @@ from .iree.recipes import rewriting, steps
 from .iree.recipes.steps import CHAINS, KERNELS, Recipe
 from .iree.team_text import has_team
 from .iree.transients import may_have_large_transients
+from .kernels.ranges import with_ranges
+from .larger_sizes import cases_that_may_be_larger, heavy_kernels_at
 from .mlir.interface import write_build
 from .sources import Source, source_at
 
@@ -120,6 +123,13 @@ class Builds:
         """What the compiler is given. `build` is what the module will say of itself."""
         own = self._of_kernels(recipe, schemes or {})
 
+        @cache
+        def larger() -> dict[Kernel, list[Kernel]]:
+            cases = cases_that_may_be_larger(self.source.sizes)
+            graphs = self.source.graphs(self.backend.processor, recipe) if cases else []
+            return heavy_kernels_at(graphs, cases)
+
+        @memoized(None)
         def scheme_for(kernel: Kernel) -> KernelScheme:
             signature, space = kernel_signature(kernel), self.backend.space
             given = own.get(signature.key)
@@ -128,7 +138,8 @@ class Builds:
                 require_legal(self.backend, signature, scheme)
             except BadInput as error:
                 raise BadInput(f"{kernel_name(kernel)}: {error}") from None
-            return scheme
+            assert self.backend.processor
+            return with_ranges(kernel, scheme, larger().get(kernel, ()), self.backend.processor)
 
         def write(path: Path) -> None:
             module = self.source.mlir(self.backend.processor, self._checked(recipe), scheme_for)

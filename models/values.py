@@ -53,7 +53,7 @@ def first_problem(error: ValidationError) -> str:
     return f"{field}: {message}" if field else message
 
 
-def memoized(size: int) -> Callable[[F], F]:
+def memoized(size: int | None) -> Callable[[F], F]:
     """`lru_cache` for functions of values, which type checkers do not know to be hashable."""
     decorator: Any = lru_cache(size)
     return decorator

@@ -11,6 +11,7 @@ from collections import ChainMap
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import reduce
 
 from ...models.elements import ElementType, is_float, width
 from ...models.kernels.processor import CACHE_LINE, Processor
@@ -218,6 +219,23 @@ class Code:
                 yield True
         with self._region("else") if condition else nullcontext():
             yield False
+
+    def each_range(self, number: Index, starts: Sequence[int]) -> Iterator[int]:
+        """Code for a number below the first start, and then for one from each start on.
+
+        Only one of them runs, so they share their scratch memory and their counters.
+        """
+        before = most = self.scratch_bytes, self.counter_words
+        for place in range(len(starts) + 1):
+            tests = [
+                self.index(number).compare(">=" if i < place else "<", start)
+                for i, start in enumerate(starts)
+            ]
+            self.scratch_bytes, self.counter_words = before
+            with self.when(reduce(Register.__and__, tests) if tests else None):
+                yield place
+            most = max(most[0], self.scratch_bytes), max(most[1], self.counter_words)
+        self.scratch_bytes, self.counter_words = most
 
     def elementwise(
         self, op: str, operands: Sequence[Register], to: ElementType, predicate: int | None = None

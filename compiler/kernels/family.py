@@ -57,6 +57,8 @@ class Family(Generic[K]):
         lambda arrays, kernel, scheme, processor: {}
     )
     """The arrays that the code reads in place of the kernel's constants, or beside them."""
+    shares_weights: Callable[[K, KernelScheme, KernelScheme], bool] = lambda kernel, a, b: False
+    """Whether two schemes can serve two ranges of rows from one copy of the weights."""
     seeded_constants: Callable[[K, np.random.Generator], Arrays] = lambda kernel, random: {}
     """For a probe, those constants for which small random numbers will not do."""
     products_a_lane: Callable[[K, Processor], int] = lambda kernel, processor: 1

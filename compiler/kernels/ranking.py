@@ -19,6 +19,8 @@ _FAVOURITES, _FAVOURITES_A_TILE = 24, 4
 
 
 def violation(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> str | None:
+    if scheme.ranges:
+        return _ranges_violation(kernel, scheme, processor)
     rows, columns, unrolled = scheme.tile_sizes.vector
     lanes = processor.lanes_for(max(columns, 1))
     if not rows or not columns or not 1 <= unrolled <= MAX_UNROLLED:
@@ -40,6 +42,10 @@ def violation(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> str
 def cycles(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> Terms:
     work = family_of(kernel).work(kernel, scheme, processor)
     return shared_cycles(kernel, work, scheme, processor)
+
+
+def total_cycles(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> float:
+    return sum(cycles(kernel, scheme, processor).values())
 
 
 def least_cycles(kernel: Kernel, processor: Processor) -> Terms:
@@ -64,7 +70,9 @@ def ranked(kernel: Kernel, processor: Processor) -> list[KernelScheme]:
         for scheme in _with_tile(sized, variant, tile, processor)
         if not violation(kernel, scheme, processor)
     ]
-    schemes = sorted(dict.fromkeys(schemes), key=lambda scheme: _cost(sized, scheme, processor))
+    schemes = sorted(
+        dict.fromkeys(schemes), key=lambda scheme: total_cycles(sized, scheme, processor)
+    )
     return family.shortlist(kernel, schemes, processor)
 
 
@@ -93,7 +101,19 @@ def best_with(kernel: Kernel, tile: TileShape, processor: Processor) -> KernelSc
     if violation(kernel, plain := unshared_scheme("direct", tile), processor):
         return plain
     schemes = _with_tile(kernel, "direct", tile, processor)
-    return min(schemes, key=lambda scheme: _cost(kernel, scheme, processor))
+    return min(schemes, key=lambda scheme: total_cycles(kernel, scheme, processor))
+
+
+def _ranges_violation(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> str | None:
+    (first, *others), starts = scheme.by_range, [x.from_rows for x in scheme.ranges or ()]
+    if starts != sorted(set(starts)):
+        return "each range must start at more rows than the one before it"
+    if not all(family_of(kernel).shares_weights(kernel, first, x) for x in others):
+        return (
+            "ranges need a product with a dynamic count of rows, and share its weights: they must"
+            " agree in the tile's columns, the block's depth and the variant"
+        )
+    return next(filter(None, (violation(kernel, x, processor) for x in (first, *others))), None)
 
 
 def _with_tile(
@@ -112,7 +132,3 @@ def _shares(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> list[
     else:
         counts.add(1)
     return [scheme.model_copy(update={"workgroups": count}) for count in sorted(counts)]
-
-
-def _cost(kernel: Kernel, scheme: KernelScheme, processor: Processor) -> float:
-    return sum(cycles(kernel, scheme, processor).values())

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, cast
 
 from ...models.kernels.chain import MAX_STAGES, Chain, hands_on
 from ...models.kernels.channelwise import Channelwise
 from ...models.kernels.matmul import Matmul
 from ...models.kernels.processor import Processor
-from ...models.kernels.program import MAX_RUN_TIME_SIZES
+from ...models.kernels.program import MAX_RUN_TIME_SIZES, RunTimeSize, with_run_time_sizes
 from ...models.kernels.rows import Rows
+from ...models.values import Json
 from ..graph.layers import Graph, KernelCall, Layer
 from ..graph.rewriting import with_bodies
 from ..graph.sizes import Size
-from ..kernels.ranking import cycles, ranked
+from ..kernels.ranking import ranked, total_cycles
 from .cache_pairs import Makers
 
 _STAGES = Matmul | Channelwise | Rows
@@ -94,12 +94,12 @@ def _may_join(calls: Sequence[KernelCall], processor: Processor) -> bool:
 
 
 def _cycles(call: KernelCall, processor: Processor) -> float:
-    return sum(cycles(call.kernel, ranked(call.kernel, processor)[0], processor).values())
+    return total_cycles(call.kernel, ranked(call.kernel, processor)[0], processor)
 
 
 def _joined(calls: Sequence[KernelCall]) -> KernelCall:
     sizes = list(dict.fromkeys(size for call in calls for size in call.sizes))
-    stages = [_renumbered(x.kernel.to_json(), x.sizes, sizes) for x in calls]
+    stages = [_renumbered(x, sizes) for x in calls]
     chain = Chain.model_validate({"stages": stages})
     operands = tuple(
         (chain.prefix(i) + name, value)
@@ -116,13 +116,9 @@ def _joined(calls: Sequence[KernelCall]) -> KernelCall:
     )
 
 
-def _renumbered(data: Any, own: Sequence[Size], shared: list[Size]) -> Any:
-    """A description's JSON, with its run-time sizes numbered as the chain passes them."""
-    if isinstance(data, list):
-        return [_renumbered(x, own, shared) for x in cast(list[Any], data)]
-    if not isinstance(data, dict):
-        return data
-    return {
-        key: shared.index(own[int(x)]) if key == "argument" else _renumbered(x, own, shared)
-        for key, x in cast(dict[str, Any], data).items()
-    }
+def _renumbered(call: KernelCall, shared: list[Size]) -> Json:
+    """Its kernel, with the run-time sizes numbered as the chain passes them."""
+    return with_run_time_sizes(
+        call.kernel.to_json(),
+        lambda x: RunTimeSize(argument=shared.index(call.sizes[x.argument]), typical=x.typical),
+    )

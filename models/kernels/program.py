@@ -1,15 +1,15 @@
 """The elementwise work that is fused into a kernel, as plain data."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from math import prod
 from operator import not_
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, cast, get_args
 
 from pydantic import Field, model_validator
 
 from ..elements import ElementType, width
-from ..values import Record, is_none
+from ..values import Json, Record, is_none
 
 MAX_LOOPS = 12
 MAX_OPERANDS = 16
@@ -34,6 +34,17 @@ Extent = Count | RunTimeSize
 def typical(*extents: Extent) -> int:
     """The product of some extents, each at its typical size."""
     return prod(x if isinstance(x, int) else x.typical for x in extents)
+
+
+def with_run_time_sizes(data: Any, change: Callable[[RunTimeSize], RunTimeSize]) -> Any:
+    """A description's JSON, with each of its run-time sizes changed."""
+    if isinstance(data, list):
+        return [with_run_time_sizes(x, change) for x in cast(list[Any], data)]
+    if not isinstance(data, dict):
+        return data
+    if "argument" in data:
+        return change(RunTimeSize.model_validate(data)).to_json()
+    return {key: with_run_time_sizes(x, change) for key, x in cast(Json, data).items()}
 
 
 Leaf = Literal[

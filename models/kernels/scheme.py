@@ -6,12 +6,13 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from ..scheme import Scheme
-from ..values import Hyphenated
+from ..values import Hyphenated, is_none
 
 Variant = Literal[
     "direct", "dots", "strassen", "winograd-1d", "winograd-2", "winograd-4", "winograd-inner"
 ]
 WINOGRAD_SIDES: dict[Variant, int] = {"winograd-2": 2, "winograd-4": 4}
+MAX_RANGES = 3
 _Size = Annotated[int, Field(ge=0, le=2**31 - 1, strict=True)]
 
 
@@ -20,6 +21,14 @@ class KernelTileSizes(Hyphenated):
     vector: tuple[_Size, _Size, _Size] = Field(
         description="The rows and columns held in registers, and how many steps are unrolled."
     )
+
+
+class RowRange(Hyphenated):
+    """What takes the place of a scheme's variant and tiles in calls with many rows."""
+
+    from_rows: _Size
+    variant: Variant
+    tile_sizes: KernelTileSizes
 
 
 class KernelScheme(Scheme):
@@ -41,6 +50,24 @@ class KernelScheme(Scheme):
         exclude_if=lambda blocks: blocks == 1,
         description="How many blocks ahead a product asks for its weights; with 0 it does not.",
     )
+    ranges: Annotated[tuple[RowRange, ...], Field(max_length=MAX_RANGES)] | None = Field(
+        default=None,
+        exclude_if=is_none,
+        description="In rising order. If left out, a build chooses them for its typical sizes.",
+    )
+
+    def in_range(self, rows: RowRange) -> "KernelScheme":
+        return KernelScheme(
+            variant=rows.variant, tile_sizes=rows.tile_sizes, workgroups=self.workgroups
+        )
+
+    @property
+    def by_range(self) -> list["KernelScheme"]:
+        """A scheme without ranges for each range, the one for the fewest rows first."""
+        if not self.ranges:
+            return [self]
+        first = KernelScheme.model_validate(self.to_json() | {"ranges": None})
+        return [first, *map(self.in_range, self.ranges)]
 
     @property
     def tile_rows(self) -> int:
@@ -81,7 +108,11 @@ class KernelScheme(Scheme):
     def switches(self) -> dict[str, str]:
         plural = "s" * (self.workgroups != 1)
         always = {"variant": self.variant, "workgroups": f"{self.workgroups} workgroup{plural}"}
-        return always | self.options
+        ranges = {
+            f"from {x.from_rows}": f"from {x.from_rows} rows: {self.in_range(x)}"
+            for x in self.ranges or ()
+        }
+        return always | self.options | ranges
 
     @property
     def options(self) -> dict[str, str]:

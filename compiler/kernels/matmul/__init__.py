@@ -48,14 +48,22 @@ _ALGORITHMS: dict[Variant, _Algorithm] = {
 
 
 def _generate(code: Code, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> None:
-    generator = grouped_planes if kernel.has_planar_result else _algorithm(kernel, scheme)
-    generator.generate(code, kernel, scheme, processor)
+    starts = [x.from_rows for x in scheme.ranges or ()]
+    rows = code.extent(kernel.rows, *(x.outputs for x in kernel.windows)) if starts else 0
+    for place in code.each_range(rows, starts):
+        own = scheme.by_range[place]
+        generator = grouped_planes if kernel.has_planar_result else _algorithm(kernel, own)
+        generator.generate(code, kernel, own, processor)
 
 
 def _pack(arrays: Arrays, kernel: Matmul, scheme: KernelScheme, processor: Processor) -> Arrays:
+    """All ranges lay their weights out alike, but a variant may need more arrays beside them."""
     if kernel.has_planar_result:
         return {}
-    return _algorithm(kernel, scheme).pack(arrays, kernel, scheme, processor)
+    packed = Arrays()
+    for own in {x.variant: x for x in scheme.by_range}.values():
+        packed |= _algorithm(kernel, own).pack(arrays, kernel, own, processor)
+    return packed
 
 
 def _algorithm(kernel: Matmul, scheme: KernelScheme) -> _Algorithm:
@@ -95,6 +103,7 @@ FAMILY = Family[Matmul](
         {"fetch_ahead": 2},
     ),
     pack=_pack,
+    shares_weights=rules.shares_weights,
     seeded_constants=_seeded_constants,
     products_a_lane=cost.products_a_lane,
 )

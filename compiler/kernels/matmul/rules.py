@@ -75,6 +75,14 @@ def options_of(kernel: Matmul, scheme: KernelScheme) -> set[str]:
     return {"fetch-ahead", "columns-first", *["packs-inputs"] * packs}
 
 
+def shares_weights(kernel: Matmul, first: KernelScheme, second: KernelScheme) -> bool:
+    """`winograd-inner` reads the direct variant's panels."""
+    variants = {x.variant.replace("winograd-inner", "direct") for x in (first, second)}
+    panels = {(x.tile_columns, x.block_depth) for x in (first, second)}
+    may_vary = not (kernel.has_fixed_rows or kernel.has_planar_result)
+    return may_vary and len(variants) == len(panels) == 1
+
+
 def adds_operands(kernel: Matmul, processor: Processor) -> bool:
     """Whether its inputs, and its weights, can be added to each other before they are multiplied.
 
