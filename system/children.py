@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import psutil
 
@@ -19,6 +19,7 @@ from .operating_system import require_posix
 from .stopping import Stopped, stopping
 
 GIB = 2**30
+Breach = Literal["timeout", "out-of-memory"]
 _POLL_S = 0.1
 # The child leads a process group with a watcher, which kills the group when our end of its
 # standard input closes. The kernel closes it even if we die by SIGKILL.
@@ -33,9 +34,13 @@ class Limits:
 
 @dataclass(frozen=True)
 class Exit:
-    status: Literal["ok", "failed", "timeout", "out-of-memory"]
+    status: Literal["ok", "failed"] | Breach
     code: int
     output: str
+
+    @classmethod
+    def of(cls, breach: Breach | None, code: int, output: bytes) -> Self:
+        return cls(breach or ("failed" if code else "ok"), code, output.decode(errors="replace"))
 
     @property
     def cause(self) -> str:
@@ -59,6 +64,18 @@ def spawn(command: Sequence[str | Path], **options: object) -> subprocess.Popen[
     return subprocess.Popen(wrapped, stdin=subprocess.PIPE, process_group=0, **options)  # pyright: ignore
 
 
+def spawn_confined(
+    command: Sequence[str | Path],
+    environment: Mapping[str, str] | None,
+    folder: Path | None = None,
+    **options: object,
+) -> subprocess.Popen[bytes]:
+    """Like `spawn`, in the current sandbox if there is one."""
+    if confinement := sandbox.current():
+        command = confinement.wrap(command, environment, folder)
+    return spawn(command, cwd=folder, env={**os.environ, **(environment or {})}, **options)
+
+
 def end(child: subprocess.Popen[bytes]) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(child.pid, signal.SIGKILL)
@@ -74,37 +91,39 @@ def run(
     progressed: Callable[[], bool] = lambda: False,
 ) -> Exit:
     """Runs a command to its end. The time limit starts again whenever `progressed` says so."""
-    if confinement := sandbox.current():
-        command = confinement.wrap(command, environment, folder)
     with tempfile.TemporaryFile() as log:
-        variables = {**os.environ, **(environment or {})}
-        child = spawn(command, stdout=log, stderr=log, cwd=folder, env=variables)
+        child = spawn_confined(command, environment, folder, stdout=log, stderr=log)
+        waiter = threading.Thread(target=child.wait, daemon=True)
+        waiter.start()
+
+        def has_ended(seconds: float) -> bool:
+            waiter.join(seconds)
+            return not waiter.is_alive()
+
         try:
-            breach = _watch(child, limits, progressed)
+            breach = watch(child.pid, has_ended, limits, progressed)
         finally:
             end(child)
         log.seek(0)
-        output = log.read().decode(errors="replace")
-    return Exit(breach or ("failed" if child.returncode else "ok"), child.returncode, output)
+        return Exit.of(breach, child.returncode, log.read())
 
 
-def _watch(
-    child: subprocess.Popen[bytes], limits: Limits, progressed: Callable[[], bool]
-) -> Literal["timeout", "out-of-memory"] | None:
-    waiter = threading.Thread(target=child.wait, daemon=True)
-    waiter.start()
+def watch(
+    pid: int, has_ended: Callable[[float], bool], limits: Limits, progressed: Callable[[], bool]
+) -> Breach | None:
+    """Waits until a process ends or passes a limit. `has_ended` waits up to so many seconds."""
     deadline = time.monotonic() + limits.seconds
     while True:
-        waiter.join(_POLL_S)
+        ended = has_ended(_POLL_S)
         if stopping.is_set():
             raise Stopped
-        if not waiter.is_alive():
+        if ended:
             return None
         if progressed():
             deadline = time.monotonic() + limits.seconds
         if time.monotonic() > deadline:
             return "timeout"
-        if _resident_bytes(child.pid) > limits.memory_bytes:
+        if _resident_bytes(pid) > limits.memory_bytes:
             return "out-of-memory"
 
 

@@ -45,7 +45,7 @@ TUNE = ("tune", MATMUL, "--threads", 1, "--trials", 2)
 def test_a_fault_of_the_machine_is_named_and_never_stored(
     ending, free, cause, tiletune, store, monkeypatch
 ):
-    monkeypatch.setattr(comparing, "run", lambda *_, **__: ending)
+    monkeypatch.setattr(comparing.ForkingChild, "run", lambda *_, **__: ending)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free))
     assert cause in tiletune(*TUNE, code=1).err
     assert store.studies.trial_count() == 0 and MATMUL in Path("tiles.json").read_text()

@@ -14,6 +14,7 @@ from ...system.settings import Settings
 from ...system.stopping import Stopped
 from ..advice.advisor import Advisor
 from ..client import Client
+from ..measuring.comparing import kept_alive
 from ..search.runner import LocalRunner, Runner
 from ..search.search import SearchContext
 from ..targets.registry import target_for
@@ -60,7 +61,7 @@ def _run_to_end(lease: Lease, tuning: Tuning, modules: ModuleCache) -> Report:
     jobs, job = lease.store.jobs, lease.job
     try:
         modules.folder.mkdir(parents=True, exist_ok=True)
-        with lease:
+        with lease, kept_alive(modules.folder):
             report = tuning.run()
         jobs.end(job.id, "done", holder=lease.holder, report=report)
     except (KeyboardInterrupt, Stopped):

@@ -2,15 +2,35 @@
 
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from ...system.children import Limits, run
+from ...system.children import Limits
 from ...system.faults import raise_machine_fault
+from ...system.forking import ForkingChild
 from .comparison import Comparison, Result
 
 # NumPy's thread pool would spin beside the kernel that is being timed.
 NO_NUMPY_THREADS = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+_COMMAND = (sys.executable, "-P", "-m", f"{__package__}.timing_process")
+_kept: dict[Path, ForkingChild] = {}
+
+
+@contextmanager
+def kept_alive(scratch: Path) -> Generator[ForkingChild]:
+    """Within this block, all comparisons in this folder share one timing process.
+
+    They take turns by the machine's lock. The block must lie inside that of any sandbox.
+    """
+    if scratch in _kept:
+        yield _kept[scratch]
+        return
+    process = _kept[scratch] = ForkingChild(_COMMAND, NO_NUMPY_THREADS)
+    try:
+        yield process
+    finally:
+        _kept.pop(scratch).close()
 
 
 def compare(comparison: Comparison, limits: Limits, scratch: Path) -> Iterator[Result]:
@@ -39,8 +59,8 @@ def _attempt(comparison: Comparison, limits: Limits, scratch: Path) -> tuple[lis
             before, size = size, record.stat().st_size if record.exists() else -1
             return size > before
 
-        command = [sys.executable, "-P", "-m", f"{__package__}.timing_process", folder]
-        ending = run(command, limits, environment=NO_NUMPY_THREADS, progressed=progressed)
+        with kept_alive(scratch) as process:
+            ending = process.run(folder, limits, progressed)
         if ending.status == "failed":
             raise_machine_fault("the timing process", ending.code, ending.output, [folder])
         lines = record.read_text().splitlines() if record.exists() else []

@@ -1,10 +1,8 @@
-"""The child process that runs candidates: `python -m … FOLDER`.
+"""The child process that runs candidates, in a fork for each folder that it is sent.
 
-It reads FOLDER/comparison.json, and appends a line to FOLDER/results for each candidate as it ends.
+The fork reads comparison.json there, and appends a line to `results` as each candidate ends.
 """
 
-import os
-import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +11,7 @@ import numpy as np
 
 from ...compiler.iree.dtypes import DTYPES
 from ...models.work import Timing
+from ...system.forking import serve
 from .comparison import Comparison, Result, Runnable
 from .disturbance import ServiceLoad
 from .profiles import Profile, usual_profile
@@ -142,5 +141,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
-    os._exit(0)  # Python may free a caching allocator before its buffers, which crashes.
+    serve(main)
