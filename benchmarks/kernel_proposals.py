@@ -19,7 +19,6 @@ from tiletune.models.platform import PartialPlatform
 from tiletune.models.tiles import Pick
 from tiletune.runtime import load
 from tiletune.tuner.advice.advisor import Advisor
-from tiletune.tuner.analysis.calibration import DEFAULT_SECONDS, calibrate
 from tiletune.tuner.api import Tuner, model_file
 from tiletune.tuner.measuring import race
 from tiletune.tuner.targets.cpu.devices import host_hardware
@@ -91,8 +90,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         like = misdescribed() if options.wrong_hardware else None
         tuner = Tuner(threads=options.threads, db=f"{folder}/db", like=like)
-        done = calibrate(tuner.target, tuner.store, DEFAULT_SECONDS, 0, lambda *_: None)
-        print(f"`calibrate` timed {done.trials} schemes of {done.layers} layers: {done.mode}\n")
+        done = tuner.calibrate()
+        print(f"`calibrate` timed {done.trials} schemes of {done.layers} layers: {done.mode}")
+        print(f"It corrected {done.corrections or 'nothing'}\n")
         advisors = {mode: Advisor(tuner.target, tuner.store, mode) for mode in MODES}
         whole = (
             [name, ", ".join(f"{x:+.1%}" for x in against_tuned(tuner, name, folder))]

@@ -20,17 +20,18 @@ def calibrate(
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Time seeded layers, so that proposals for any model suit this machine."""
-    from ..tuner.analysis import calibration
+    """Measure the processor and time seeded layers, so that proposals suit this machine."""
     from .printing import print_json, progress_bar
 
     if where.server:
         raise BadInput("calibrate times this machine into its own store; leave out --server")
-    tuner, seconds = where.tuner(), budget or calibration.DEFAULT_SECONDS
+    tuner = where.tuner()
     with progress_bar() as listener:
-        result = calibration.calibrate(tuner.target, tuner.store, seconds, seed, listener)
+        result = tuner.calibrate(budget, seed, listener)
     if as_json:
         return print_json(result.to_json())
+    for name, (described, measured) in result.corrections.items():
+        print(f"the hardware's {name} is {measured}, measured, and not {described} as described")
     print(f"{result.trials} trials of {result.layers} seeded layers are stored")
     return print(f"proposals for kernels on {tuner.platform} now use {result.mode}")
 

@@ -34,6 +34,7 @@ from ..system.files import write_json
 from ..system.module_cache import temporary_cache
 from ..system.settings import Settings
 from .advice.advisor import Advisor
+from .analysis.calibration import Calibration, calibrate
 from .client import Client, ServerDown
 from .jobs.execute import Interrupted, execute
 from .jobs.lease import Lease
@@ -52,6 +53,7 @@ from .tuning.remote_searching import follow
 from .tuning.size_check import assumed_sizes_note, typical_as_given
 
 __all__ = [
+    "Calibration",
     "Client",
     "Compiled",
     "Disagreement",
@@ -155,8 +157,9 @@ class Tuner:
         """The graph after the passes, as text. With no recipe, it has kernels where any run."""
         with self.builds(model) as builds:
             processor = builds.backend.processor
-            usual = (KERNELS, CHAINS) if (KERNELS, CHAINS) in builds.recipes() else (KERNELS,)
-            steps = () if processor is None else usual if recipe is None else normalized(recipe)
+            if recipe is None and processor:
+                recipe = (KERNELS, CHAINS) if (KERNELS, CHAINS) in builds.recipes() else (KERNELS,)
+            steps = normalized(recipe) if recipe and processor else ()
             return "\n\n".join(map(graph_text, builds.source.graphs(processor, steps)))
 
     def tune(
@@ -292,6 +295,17 @@ class Tuner:
         self.target.require_timing()
         with self.builds(_as_tuned(model, tiles)) as builds:
             return compare_builds(builds, model, tiles, seconds, seed)
+
+    def calibrate(
+        self,
+        seconds: float | None = None,
+        seed: int = 0,
+        listener: Listener = lambda progress, left: None,
+    ) -> Calibration:
+        """Measures this machine, and from then on goes by the hardware that it found."""
+        done = calibrate(self.target, self.options, self.store, seconds, seed, listener)
+        self.platform, self.target = done.platform, target_for(done.platform, self.options)
+        return done
 
     def options_for(self, subject: Subject) -> LocalOptions:
         entries = subject.dispatches.items() if isinstance(subject, Tiles) else ()

@@ -61,32 +61,39 @@ def executable(
 ) -> Executable:
     code = Code(scheme.workgroups, processor)
     family_of(kernel).generate(code, kernel, scheme, processor)
-    name, sizes = kernel_name(kernel), sorted(code.sizes)
-    outputs = [f"result{number}" for number in range(len(kernel.results))]
+    attributes = (
+        f"{KERNEL_ATTRIBUTE} = {quoted(kernel.model_dump_json())}",
+        f"{SCHEME_ATTRIBUTE} = {quoted(scheme.model_dump_json())}",
+    )
+    return executable_of(code, kernel_name(kernel), len(kernel.results), attributes, by_table)
+
+
+def executable_of(
+    code: Code, name: str, results: int, attributes: Sequence[str] = (), by_table: bool = False
+) -> Executable:
+    processor, sizes = code.processor, sorted(code.sizes)
+    outputs = [f"result{number}" for number in range(results)]
     written = [*outputs, *[SCRATCH] * bool(code.scratch_bytes)]
     entry = (entry_text.by_table if by_table else entry_text.bound)(code, written)
     body, beside = entry_text.body_lines(code), ""
-    if by_table and scheme.workgroups > 1 and has_team(processor):
+    if by_table and code.workgroups > 1 and has_team(processor):
         body, beside = entry_text.offered_to_team(code, written, f"{name}_body")
     lines = "\n".join([*entry.lines, *body])
-    attributes = (
-        f"{KERNEL_ATTRIBUTE} = {quoted(kernel.model_dump_json())}, "
-        f"{SCHEME_ATTRIBUTE} = {quoted(scheme.model_dump_json())}, {NO_PIPELINE}"
-    )
+    listed = ", ".join([*attributes, NO_PIPELINE])
     text = f"""
 stream.executable private @{name} {{
   stream.executable.export public @{name} workgroups() -> (index, index, index) {{
-{_workgroup_count(scheme.workgroups)}
+{_workgroup_count(code.workgroups)}
   }}
   builtin.module {{
-    func.func @{name}({", ".join(entry.arguments)}) attributes {{{attributes}}} {{
+    func.func @{name}({", ".join(entry.arguments)}) attributes {{{listed}}} {{
 {lines}
       return
     }}
 {beside}
   }}
 }}"""
-    scratch_bytes = code.scratch_bytes * scheme.workgroups
+    scratch_bytes = code.scratch_bytes * code.workgroups
     counter_bytes = processor.threads * CACHE_LINE * bool(code.counter_words)
     return Executable(
         name,
@@ -95,7 +102,7 @@ stream.executable private @{name} {{
         tuple(sizes),
         tuple(outputs),
         scratch_bytes,
-        tuple((number, each * scheme.workgroups) for number, each in code.growing_scratch),
+        tuple((number, each * code.workgroups) for number, each in code.growing_scratch),
         counter_bytes,
         code.counter_words,
     )

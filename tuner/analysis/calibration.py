@@ -1,4 +1,8 @@
-"""Times a spread of schemes on seeded layers, from which `svrcyc` learns a new machine."""
+"""Makes proposals suit a new machine.
+
+It measures the processor, so that `scyc` starts from a true description. Then it times a spread of
+schemes on seeded layers, from which `svrcyc` learns the rest.
+"""
 
 import random
 import time
@@ -6,6 +10,7 @@ from collections.abc import Callable, Iterator
 from itertools import cycle
 
 from ...db.store import Store
+from ...models.cpu.hardware import CpuHardware
 from ...models.dispatch import Dispatch
 from ...models.errors import BadInput
 from ...models.job import Listener, Progress
@@ -15,19 +20,28 @@ from ...models.kernels.families import Kernel
 from ...models.kernels.matmul import Matmul
 from ...models.kernels.program import FusedProgram, FusedStep
 from ...models.kernels.windows import Window
+from ...models.platform import Platform
 from ...models.signature import kernel_signature
 from ...models.values import Record
+from ...system import host
 from ...system.module_cache import temporary_cache
 from ..advice.advisor import Advisor
+from ..measuring.hardware import measured_hardware
 from ..search.runner import LocalRunner
 from ..search.trials import SearchContext, Trials
-from ..targets.target import Target
+from ..targets.cpu.corrections import as_calibrated, keep_correction
+from ..targets.cpu.devices import host_hardware
+from ..targets.registry import target_for
+from ..targets.target import LocalOptions, Target
 
-DEFAULT_SECONDS = 60
+_DEFAULT_SECONDS = 60
 _SCHEMES_A_LAYER = 9
 
 
 class Calibration(Record):
+    platform: Platform
+    corrections: dict[str, tuple[int, int]]
+    """By field of the hardware's description, what it said and what was measured."""
     layers: int
     trials: int
     mode: str
@@ -35,18 +49,26 @@ class Calibration(Record):
 
 
 def calibrate(
-    target: Target, store: Store, seconds: float, seed: int, listener: Listener
+    target: Target,
+    options: LocalOptions,
+    store: Store,
+    seconds: float | None,
+    seed: int,
+    listener: Listener,
 ) -> Calibration:
     """Layers that an earlier run has timed are passed over, so each run adds new ones."""
+    seconds = seconds or _DEFAULT_SECONDS
     deadline = time.monotonic() + seconds
     if not target.generates_kernels:
         raise BadInput(f"{target.platform.target} has no generated kernels to calibrate", "target")
     target.require_timing()
+    listener(Progress(phase="measuring the processor"), seconds)
+    target, corrections = _on_measured_hardware(target, options)
     advisor, draw = Advisor(target, store), random.Random(seed)
     context = SearchContext(store, target, advisor, None, target.source, seed)
     layers, count, last_s = 0, 0, 0.0
     for kernel in seeded_kernels(draw):
-        if (left := deadline - (start := time.monotonic())) < last_s / 2:
+        if (left := deadline - (start := time.monotonic())) < last_s / 2 and layers:
             break
         signature = kernel_signature(kernel)
         trials = Trials(context, signature, [Dispatch(signature=signature)])
@@ -61,7 +83,29 @@ def calibrate(
                 trials.record(work, outcome)
                 count += 1
         layers, last_s = layers + 1, time.monotonic() - start
-    return Calibration(layers=layers, trials=count, mode=advisor.kernel_model.mode)
+    return Calibration(
+        platform=target.platform,
+        corrections=corrections,
+        layers=layers,
+        trials=count,
+        mode=advisor.kernel_model.mode,
+    )
+
+
+def _on_measured_hardware(
+    target: Target, options: LocalOptions
+) -> tuple[Target, dict[str, tuple[int, int]]]:
+    """A level such as x86-64-v3 stands for many machines, and an Apple chip for itself."""
+    described, own = CpuHardware.model_validate(target.platform.hardware), host_hardware()
+    if described.name != own.name or host.apple_chip():
+        return target, {}
+    described = own if described == as_calibrated(own) else described
+    measured = measured_hardware(target.backend, described)
+    if described == own:
+        keep_correction(own, measured)
+    before, after = described.to_json(), measured.to_json()
+    corrections = {name: (before[name], x) for name, x in after.items() if x != before[name]}
+    return target_for(target.platform.model_copy(update={"hardware": after}), options), corrections
 
 
 def seeded_kernels(draw: random.Random) -> Iterator[Kernel]:

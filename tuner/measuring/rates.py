@@ -42,7 +42,7 @@ def measure_rates(processor: Processor, threads: int, weight_bytes: float) -> Ra
 
 def _multiply_adds_a_second(side: int) -> float:
     left, right, result = np.ones((3, side, side), np.float32)
-    return side**3 / _least_seconds(lambda: np.matmul(left, right, out=result))
+    return side**3 / least_seconds(lambda: np.matmul(left, right, out=result))
 
 
 def _bytes_a_second(size: int, threads: int) -> float:
@@ -51,11 +51,11 @@ def _bytes_a_second(size: int, threads: int) -> float:
     shape = (max(_BYTES_A_CALL // size, 1), rows, len(vector))
     stacks = [np.broadcast_to(np.ones(shape[1:], np.float32), shape) for _ in range(threads)]
     with ThreadPoolExecutor(threads) as pool:
-        seconds = _least_seconds(lambda: list(pool.map(np.matmul, stacks, [vector] * threads)))
+        seconds = least_seconds(lambda: list(pool.map(np.matmul, stacks, [vector] * threads)))
     return sum(stack.nbytes for stack in stacks) / seconds
 
 
-def _least_seconds(call: Callable[[], object]) -> float:
+def least_seconds(call: Callable[[], object]) -> float:
     """The best of several calls, since a limit is what the machine does undisturbed."""
     marks = [time.perf_counter()]
     while len(marks) < 4 or marks[-1] - marks[0] < _SECONDS_EACH:

@@ -14,6 +14,7 @@ from ..target import LocalOptions
 from . import devices
 from .apple_chips import apple_platform
 from .backend import CpuBackend
+from .corrections import as_calibrated
 
 
 class CpuTarget(IreeTarget):
@@ -32,7 +33,7 @@ class CpuTarget(IreeTarget):
         if asked.hardware and asked.hardware.get("name") == asked.device:
             hardware = CpuHardware.model_validate(asked.hardware)
         else:
-            hardware = devices.named_hardware(asked.device or "host")
+            hardware = as_calibrated(devices.named_hardware(asked.device or "host"))
         return Platform(
             target="cpu",
             device=hardware.name,
