@@ -31,7 +31,7 @@ from tiletune.models.work import Timing
 from tiletune.runtime import load
 from tiletune.tuner.api import Effort, Tuner, model_file
 from tiletune.tuner.targets.cpu.devices import host_hardware
-from tiletune.tuner.tuning import final_check, model_steps
+from tiletune.tuner.tuning import draft, final_check, model_check
 
 SEED = int(os.environ.get("KERNEL_SEED", 0))
 CHAINS = ("kernels", "chains")
@@ -174,8 +174,8 @@ def test_a_chain_is_searched_and_gives_way_to_its_proposal_if_it_loses(monkeypat
     other = tuner.target.space.schemes(chain.signature)[1].to_json()
     won = {chain.signature.key: Pick(scheme=other, source="measured")}
     lost = Timing(seconds=2, baseline_seconds=1, speedup=0.5)
-    monkeypatch.setattr(model_steps.ModelSteps, "_picks", lambda _: dict(won))
-    monkeypatch.setattr(model_steps, "against_proposal", lambda *_: [lost])
+    monkeypatch.setattr(draft.Draft, "picks", lambda _: dict(won))
+    monkeypatch.setattr(model_check, "against_proposal", lambda *_: [lost])
     monkeypatch.setattr(final_check, "_suspects", lambda *_: [])
     monkeypatch.setattr(final_check, "_is_faster", lambda _: True)
     report = tuner.tune(file, Effort(trials=1, search_on=True), recipe=["chains"])

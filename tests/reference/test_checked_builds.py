@@ -96,7 +96,30 @@ def test_a_default_build_that_would_eat_the_budget_is_never_compiled(tiletune, m
     report = tiletune("tune", "m.onnx", "--threads", 1, "--budget", "1s", "--json").json
     assert (report["baseline"], report["verdict"]["status"]) == ("proposal", "agrees")
     assert report["timing"]["speedup"] == 1
+    assert [row["pick"].get("evidence") for row in report["rows"]] != ["taken-back"]
     assert len(compiled) == 1
+
+
+def test_a_budget_too_short_for_one_build_goes_to_the_kernels_alone(tiletune, monkeypatch):
+    onnx.save(
+        parsed("(float[8,24] x) => (float[8,24] y) { y = MatMul(x, w) }", **WEIGHTS), "m.onnx"
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(limits, "_KERNEL_CODEGEN_S", 1000)
+        patch.delattr(Builds, "module")
+        words = ("--threads", 1, "--budget", "10m", "--trials", 3, "--json")
+        report = tiletune("tune", "m.onnx", *words).json
+    assert "not had the whole-model check" in report["notes"][-1] and not report.get("timing")
+    assert [row["trials"] for row in report["rows"]] == [3]
+    words = ("--import-tiles", "tiles.json", "-o", "m.vmfb", "--json")
+    assert tiletune("compile", "m.onnx", *words).json["verdict"]["status"] == "agrees"
+
+
+@pytest.mark.parametrize(
+    ("call_s", "budget_s", "is_built"), [(0.02, 30, True), (0.2, 180, False), (0.2, 900, True)]
+)
+def test_a_slow_default_build_is_timed_only_where_the_budget_is_long(call_s, budget_s, is_built):
+    assert (limits.why_untuned_is_too_dear(1, call_s, budget_s) is None) == is_built
 
 
 def test_random_operators_are_compared_on_the_same_noise(tiletune):

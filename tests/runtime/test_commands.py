@@ -102,17 +102,19 @@ def test_the_tiles_file_decides_up_to_which_size_a_call_gets_one_thread(tiletune
 def test_tuning_times_threads_at_the_typical_sizes_and_at_those_of_real_inputs(
     tiletune, monkeypatch
 ):
-    timed, compare_at = [], ModelTimer.compare_at
+    timed, at_size = [], ModelTimer.at_size
 
-    def noting(timer, case, *rest):
-        outcome = compare_at(timer, case, *rest)
+    def noting(timer, build, case, *rest, **options):
+        outcome = at_size(timer, build, case, *rest, **options)
+        if build.runtime is None:
+            return outcome
         timed.append((case.elements, outcome.status))
         # Whatever the machine does, threads gain at the real inputs' size alone.
         speedup = 2 if case.elements == (48 * 37,) else 1
         timing = Timing(seconds=1, baseline_seconds=speedup, speedup=speedup)
         return outcome.model_copy(update={"timing": timing})
 
-    monkeypatch.setattr(ModelTimer, "compare_at", noting)
+    monkeypatch.setattr(ModelTimer, "at_size", noting)
     np.save("x.npy", normal(37, 48))
     words = ("--typical", "batch=2", "--input", "x=x.npy", "--threads", 2, "--recipe", "none")
     report = tiletune("tune", "model.onnx", *words, "--trials", 1, "--json").json

@@ -14,14 +14,13 @@ from ..reference.checking import Reference
 from ..reference.host import runs_here
 from ..search.runner import Runner
 from .job import RunningJob
+from .limits import is_too_slow_to_time
 from .recipe_race import Ranking, RecipePlan
 from .size_check import seconds_to_check_sizes
 from .whole_model import ModelTimer, build_of
 
-# A first look at the untuned build runs it six times, and a whole job about thirty times.
+# A first look at the untuned build runs it six times.
 _STARTING_S, _SHARE_OF_A_LOOK, _LONGEST_LOOK_S = 20, 0.1, 600
-_MOST_SHARE = 0.5
-_ALWAYS_TIMED_S = 0.5
 
 
 def timer_for(runner: Runner, work: ModelWork, reference: Reference | None) -> ModelTimer:
@@ -98,6 +97,6 @@ def _why_untuned_cannot_serve(
         return f"could not be timed ({outcome.detail})"
     needed_s = timer.seconds_to_check() + timer.seconds_to_compare(1, against_untuned=True)
     needed_s += seconds_to_check_sizes(timer, sizes)
-    if timer.untuned_s > _ALWAYS_TIMED_S and needed_s > _MOST_SHARE * budget_s:
+    if is_too_slow_to_time(timer.untuned_s, needed_s, budget_s):
         return f"takes {duration_text(timer.untuned_s)} a call, too long to time within the budget"
     return None

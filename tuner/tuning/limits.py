@@ -15,7 +15,13 @@ _COPIES = 3
 # At 10^10 iterations a second, one call would take a quarter of an hour.
 _MOST_ITERATIONS = 10**13
 # A rough figure for LLVM's work on one dispatch; scalar defaults take longer, copies less.
-_CODEGEN_S, _KERNEL_CODEGEN_S = 0.3, 0.2
+_CODEGEN_S = 0.3
+_KERNEL_CODEGEN_S = 0.15
+"""Likewise, but more cores do not help a module of kernels."""
+_UNTUNED_SLOWDOWN, _UNTUNED_CALLS = 10, 45
+"""Roughly how much slower IREE's default is than the kernels, and how often a run calls it."""
+_ALWAYS_TIMED_S, _TIMING_SHARE = 0.5, 0.2
+_ALWAYS_CHECKED_S = 20
 _LEAST_BUILDS = 2
 _LEAST_TIMING_S = 6
 _ALWAYS_BUILT_S, _UNTUNED_SHARE = 5, 0.1
@@ -47,16 +53,39 @@ def least_seconds(dispatches: int, configuring_s: float, only_kernels: bool) -> 
 
     `configuring_s` is what the front half of the compiler took for the first of them.
     """
-    each_s, builds = (_KERNEL_CODEGEN_S, 1) if only_kernels else (_CODEGEN_S, _LEAST_BUILDS)
-    return builds * (configuring_s + each_s * dispatches / host.cores()) + _LEAST_TIMING_S
+    if only_kernels:
+        return configuring_s + _KERNEL_CODEGEN_S * dispatches + _LEAST_TIMING_S
+    a_build = configuring_s + _CODEGEN_S * dispatches / host.cores()
+    return _LEAST_BUILDS * a_build + _LEAST_TIMING_S
 
 
-def why_untuned_is_too_dear(layers: int, budget_s: float) -> str | None:
-    """It completes "IREE's default build …", before anything is spent on that build."""
-    seconds = _CODEGEN_S * layers / host.cores()
-    if seconds <= max(_ALWAYS_BUILT_S, _UNTUNED_SHARE * budget_s):
+def why_no_build_fits(kernels: int, budget_s: float) -> str | None:
+    """A short overrun is worth the whole-model check, and a long one is not."""
+    seconds = _KERNEL_CODEGEN_S * kernels
+    if seconds <= max(_ALWAYS_CHECKED_S, budget_s):
         return None
-    return f"would take an estimated {seconds:.0f} s of the budget to compile"
+    return (
+        f"building the model once would take an estimated {seconds:.0f} s, which is over the budget"
+    )
+
+
+def why_untuned_is_too_dear(layers: int, proposal_s: float, budget_s: float) -> str | None:
+    """It completes "IREE's default build …", before anything is spent on that build.
+
+    `proposal_s` is the predicted time of a call with the proposed kernels.
+    """
+    seconds = _CODEGEN_S * layers / host.cores()
+    if seconds > max(_ALWAYS_BUILT_S, _UNTUNED_SHARE * budget_s):
+        return f"would take an estimated {seconds:.0f} s of the budget to compile"
+    call_s = _UNTUNED_SLOWDOWN * proposal_s
+    if is_too_slow_to_time(call_s, _UNTUNED_CALLS * call_s, budget_s):
+        return f"would take an estimated {_UNTUNED_CALLS * call_s:.0f} s of the budget to time"
+    return None
+
+
+def is_too_slow_to_time(call_s: float, timing_s: float, budget_s: float) -> bool:
+    """Whether the timings against IREE's default build would take too much from the search."""
+    return call_s > _ALWAYS_TIMED_S and timing_s > _TIMING_SHARE * budget_s
 
 
 def warn_of_short_budget(job: RunningJob, still_needed_s: float) -> str | None:

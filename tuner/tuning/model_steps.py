@@ -1,10 +1,9 @@
 """The steps of a model's run, and what they hand on. `run.py` calls them in order."""
 
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 from ...compiler.builds import Builds
 from ...compiler.iree.compiler import CompileError
@@ -12,10 +11,10 @@ from ...compiler.iree.recipes.steps import KERNELS, Recipe
 from ...compiler.model_file import ModelFile, read_model, real_inputs
 from ...models.dispatch import Dispatch
 from ...models.errors import BadInput
-from ...models.job import Progress, Report, Row, SizeResult, TuningStep
+from ...models.job import Progress, Report, TuningStep
 from ...models.runtime_options import RuntimeOptions
 from ...models.tiles import Pick
-from ...models.typical import Case, DynamicSizes, Typical
+from ...models.typical import Case, DynamicSizes
 from ...models.wire import excess
 from ...models.work import ModelWork
 from ...system.machine_lock import machine_lock
@@ -26,13 +25,14 @@ from ..measuring.whole_models import timed_case
 from ..reference.checking import Disagreement, Reference
 from ..search.runner import LocalRunner, Runner
 from ..targets.target import Target
-from ..tiles.kernel_coverage import kernel_warnings
-from . import final_check, limits
+from . import limits
 from .baseline import stand_in_recipe, timer_for, verdict_on, without_untuned
-from .explaining import rates_for, steps_of, with_profiles
+from .draft import Draft
+from .explaining import rates_for, steps_of
 from .final_check import Checked
 from .job import RunningJob
-from .recipe_race import Ranking, RecipePlan, proposals, proposed_rows, race
+from .model_check import ModelCheck
+from .recipe_race import Ranking, RecipePlan, race
 from .request import JobRequest
 from .reserve import Reserve
 from .runtime_choice import (
@@ -41,23 +41,20 @@ from .runtime_choice import (
     choose_threads_by_size,
     default_runtime,
 )
-from .searching import Searcher, row_of
+from .searching import Searcher
 from .size_check import (
-    against_proposal,
     assumed_sizes_note,
-    check_sizes,
     typical_as_given,
-    why_slower,
 )
-from .whole_model import ModelTimer, Picks, build_of, quantizes
+from .whole_model import ModelTimer, build_of, quantizes
 
 _NO_GAIN = "nothing was shown to make the whole model faster, so it keeps IREE's defaults"
 _REQUANTIZED = (
     "the model quantizes activations, so its outputs agree only up to that rounding noise; "
     "judge its accuracy on your own data"
 )
-_WRONG = "with all schemes the model's results were wrong"
-_UNCHECKED = "these tiles have not had the whole-model check"
+_FINISHING_S = 2
+"""For the report and the tiles of a run that builds no whole model."""
 
 
 @dataclass(frozen=True)
@@ -66,9 +63,11 @@ class TunedModel:
     recipes: list[Recipe]
     """Those worth a look, the likeliest winner first."""
     timer: ModelTimer | None
-    """None where a service searches, and this machine cannot run the model."""
+    """None where the whole model is not built: see `unbuilt`."""
     reference: Reference | None
-    """None for MLIR, whose reference is the untuned build."""
+    """None for MLIR, whose reference is the untuned build, and where nothing is compared."""
+    unbuilt: str = ""
+    """Why there is no timer."""
 
 
 @dataclass
@@ -81,24 +80,17 @@ class ModelSteps:
     job: RunningJob
     modules: ModuleCache
     runner: Runner | None
-    _recipe: Recipe = ()
-    _dispatches: list[Dispatch] = field(default_factory=list[Dispatch])
-    _proposals: Picks = field(default_factory=Picks)
     _checked: Checked | None = None
-    _notes: list[str] = field(default_factory=list[str])
     _sizes: DynamicSizes = field(default_factory=DynamicSizes)
     _timed: Case = field(default_factory=Case)
-    _by_size: tuple[SizeResult, ...] = ()
     _steps: tuple[TuningStep, ...] = ()
     _traits: ModuleTraits = field(default_factory=ModuleTraits)
     _warned: bool = False
-    _searching: bool = False
-    """Whether the searches know better than the job's draft."""
-    _typical: Typical = field(default_factory=dict[str, tuple[int, ...]])
     _untuned_fault: str | None = None
-    _stand_in: Recipe | None = None
-    _warnings: list[str] = field(default_factory=list[str])
-    """Those that hold for the recipe that is being tried."""
+
+    @cached_property
+    def draft(self) -> Draft:
+        return Draft(self.advisor, self.searcher, self.job)
 
     def read(self) -> TunedModel:
         """Imports the model and lists its dispatches. Refuses or warns if it is too large."""
@@ -109,26 +101,28 @@ class ModelSteps:
             inputs = real_inputs(file, model, self.modules)
             builds = Builds(self.target.backend, self.modules, model, file.function)
             self._sizes = builds.dynamic_sizes()
-            self._notes += assumed_sizes_note(self._sizes)
-            self._typical = typical_as_given(file, builds)
+            self.draft.notes += assumed_sizes_note(self._sizes)
+            self.draft.typical = typical_as_given(file, builds)
             recipes = builds.recipes() if request.recipe is None else [request.recipe]
         if recipes[0]:
             self._draft_proposal(builds, recipes[0])
+        if not file.untrusted and (why := self._why_not_built(builds, recipes[0])):
+            return TunedModel(builds, recipes, None, None, why)
         with machine_lock():
             start = time.monotonic()
-            self._dispatches = self._baseline_dispatches(builds, recipes)
+            self.draft.dispatches = self._baseline_dispatches(builds, recipes)
             configuring_s = time.monotonic() - start
         self._draft_proposal(builds, recipes[0])
         seed = request.effort.seed
         reference = Reference(builds, file, seed, for_timing=True) if file.is_onnx else None
-        for dispatch in self._dispatches if file.untrusted else ():
+        for dispatch in self.draft.dispatches if file.untrusted else ():
             if dispatch.signature and (why := excess(dispatch.signature)):
                 raise BadInput(f"{dispatch.name}: {why}", "model")
         if self.runner is None:
-            return TunedModel(builds, recipes, None, reference)
+            return TunedModel(builds, recipes, None, reference, "this machine cannot run the model")
         if not file.untrusted:
-            limits.require_timeable(self._dispatches)
-        count, only_kernels = len(self._dispatches), self._untuned_fault is not None
+            limits.require_timeable(self.draft.dispatches)
+        count, only_kernels = len(self.draft.dispatches), self._untuned_fault is not None
         self._warn_of_short_budget(limits.least_seconds(count, configuring_s, only_kernels))
         work = ModelWork(
             platform=self.target.platform,
@@ -148,16 +142,16 @@ class ModelSteps:
             ranking = Ranking.model_validate(self.job.plan)
         else:
             recipes = model.recipes if model.reference else []
-            fault, on_lead = self._untuned_fault, partial(self._draft, model.builds)
+            fault, on_lead = self._untuned_fault, partial(self.draft.save_proposal, model.builds)
             ranking = without_untuned(recipes, fault, timer, self._sizes, self.job) or race(
                 model.recipes, model.builds, self.advisor, timer, self.job, on_lead
             )
             self.job.save_plan(ranking.to_json())
         timer.untuned_s, timer.tuned_s = ranking.untuned_s, ranking.tuned_s
-        timer.build_s, self._stand_in = ranking.build_s, ranking.stand_in
+        timer.build_s, self.draft.stand_in = ranking.build_s, ranking.stand_in
         if ranking.stand_in:
             timer.use_as_untuned(ranking.stand_in)
-        self._notes += ranking.notes
+        self.draft.notes += ranking.notes
         self._warn_of_short_budget(timer.seconds_to_compare(1, against_untuned=True))
         return ranking.plans
 
@@ -169,39 +163,31 @@ class ModelSteps:
         self._search(model, plan, reserve)
 
     def search_without_check(self, model: TunedModel) -> Report:
-        self._search(model, RecipePlan(recipe=model.recipes[0], proposals_hold=True), reserve=0)
-        note = "this machine cannot run the model, so it has not had the whole-model check"
-        return self.verify(model, self._report(self._picks(), note))
+        self._search(model, RecipePlan(recipe=model.recipes[0], proposals_hold=True), _FINISHING_S)
+        note = f"{model.unbuilt}, so it has not had the whole-model check"
+        return self.verify(model, self.draft.report(self.draft.picks(), note))
 
     def check(self, model: TunedModel, timer: ModelTimer) -> Checked:
         """Holds the picks against the whole model, and stores which of them it kept."""
         self.job.report(Progress(phase="checking the whole model"))
-        checked = self._checked_with(timer, self._picks())
-        if self._disagrees(model, checked) and checked.recipe and checked.kept:
-            checked = self._without_schemes(timer, checked, _WRONG)
-        checked.pays &= not self._disagrees(model, checked)
-        sized = self._check_sizes(timer, checked)
-        if checked.pays and (why := self._why_slower(model, timer, checked, sized)):
-            self._notes.append(why)
-            if checked.recipe == model.recipes[0] and not self._stand_in:
-                checked = self._without_schemes(timer, checked, why)
-                checked.pays &= not self._disagrees(model, checked)
-                sized = self._check_sizes(timer, checked)
-            else:
-                checked.pays = False
-        self._checked, self._by_size = checked, sized if checked.pays else ()
-        self._notes += checked.notes
+
+        def left() -> float:
+            return self.job.seconds_left() + self._overrun_s - self._reserve(timer).for_runtime()
+
+        check = ModelCheck(self.draft, timer, model.reference, self._sizes, model.recipes[0], left)
+        checked, self.draft.by_size = check.run()
+        self._checked = checked
+        self.draft.notes += checked.notes
         if checked.pays and checked.outcome.status == "ok":
             self.searcher.confirm(list(checked.kept))
-            if KERNELS in checked.recipe and quantizes(self._dispatches):
-                self._notes.append(_REQUANTIZED)
-        elif self._recipe and not self._stand_in:
-            self._notes.append(f"recipe {'+'.join(self._recipe)} was not shown to pay")
-        self._searching = False
+            if KERNELS in checked.recipe and quantizes(self.draft.dispatches):
+                self.draft.notes.append(_REQUANTIZED)
+        elif self.draft.recipe and not self.draft.stand_in:
+            self.draft.notes.append(f"recipe {'+'.join(self.draft.recipe)} was not shown to pay")
         if checked.pays:
-            self.job.save_draft(self.report(checked, None))
+            self.draft.save_checked(checked)
         else:
-            self._draft(model.builds, RecipePlan(recipe=timer.untuned.recipe))
+            self.draft.save_proposal(model.builds, RecipePlan(recipe=timer.untuned.recipe))
         return checked
 
     def keep_untuned(self, timer: ModelTimer) -> Checked:
@@ -210,8 +196,8 @@ class ModelSteps:
         last, outcome = self._checked, self._checked.outcome
         if last.kept:
             [outcome] = timer.compare([timer.untuned])
-        if not self._stand_in and (last.kept or last.taken_back or self.request.recipe):
-            self._notes.append(_NO_GAIN)
+        if not self.draft.stand_in and (last.kept or last.taken_back or self.request.recipe):
+            self.draft.notes.append(_NO_GAIN)
         lost = dict.fromkeys(last.kept, "its scheme was not shown to pay in the whole model")
         profiles, run = (last.before, last.before), None if last.kept else last.profiled_run
         return Checked(
@@ -226,7 +212,7 @@ class ModelSteps:
 
     def choose_runtime(self, timer: ModelTimer, checked: Checked) -> RuntimeOptions | None:
         """Returns the options to record. If they are new, it times `checked` under them again."""
-        self._steps = steps_of(checked, self._dispatches, None)
+        self._steps = steps_of(checked, self.draft.dispatches, None)
         default = default_runtime(self.target)
         if default is None or checked.outcome.timing is None:
             return None
@@ -237,7 +223,7 @@ class ModelSteps:
             if outcome.timing is None:
                 best = default
             else:
-                self._steps = steps_of(checked, self._dispatches, outcome.timing)
+                self._steps = steps_of(checked, self.draft.dispatches, outcome.timing)
                 checked.outcome = outcome
         if self._as_timed(best).threads != default.threads:  # The profiles need doing again.
             both = [build_of(checked.recipe, x, best) for x in ({}, checked.kept)]
@@ -246,20 +232,10 @@ class ModelSteps:
             checked.after, checked.profiled_run = profiled[-1].profile, profiled[-1].profiled_run
         return None if best == default and default.threads == 1 else best
 
-    def report(self, checked: Checked, runtime: RuntimeOptions | None) -> Report:
-        picks = self._picks()
-        for key, reason in checked.taken_back.items():
-            picks[key] = Pick(evidence="taken-back", reason=reason)
-        for key in checked.kept if checked.outcome.status == "ok" else ():
-            picks[key] = picks[key].model_copy(update={"evidence": "model"})
-        report = with_profiles(self._report(picks), checked, self._dispatches)
-        found = {"check": checked.outcome.status, "timing": checked.outcome.timing}
-        return report.model_copy(update=found | {"runtime": runtime})
-
     def explain(self, report: Report) -> Report:
         """Adds the steps and, where this machine ran the model, its rates."""
         steps = () if report.is_unchanged else self._steps
-        if steps and self._stand_in:
+        if steps and self.draft.stand_in:
             first = steps[0].model_copy(update={"name": "the proposal"})
             steps = (first, *(x for x in steps[1:] if x.name != "recipe"))
         report = report.model_copy(update={"steps": steps})
@@ -282,15 +258,21 @@ class ModelSteps:
         found = {"verdict": verdict, "onnx_runtime": verdict.difference}
         return report.model_copy(update=found | {"notes": (*report.notes, *verdict.notes)})
 
-    def so_far(self) -> Report | None:
-        return self._report(self._picks(), _UNCHECKED) if self._searching else self.job.draft
+    def _why_not_built(self, builds: Builds, recipe: Recipe) -> str | None:
+        """A budget too short for one build goes to the kernels, each of which is checked alone."""
+        with machine_lock(), suppress(CompileError, BadInput):
+            kernels = len(builds.dispatches(recipe)) if KERNELS in recipe else 0
+            return limits.why_no_build_fits(kernels, self.job.budget_s)
+        return None
 
     def _baseline_dispatches(self, builds: Builds, recipes: list[Recipe]) -> list[Dispatch]:
         """Those of IREE's default build. An ONNX model's reference lets it do without that."""
         recipe = stand_in_recipe(recipes) if self.file.is_onnx else None
         if recipe and builds.kernel_graph(recipe):
             kernels = builds.dispatches(recipe)
-            self._untuned_fault = limits.why_untuned_is_too_dear(len(kernels), self.job.budget_s)
+            call_s = sum(self.advisor.seconds(x, Pick(scheme=x.default_scheme)) for x in kernels)
+            budget_s = self.job.budget_s
+            self._untuned_fault = limits.why_untuned_is_too_dear(len(kernels), call_s, budget_s)
             if self._untuned_fault:
                 return kernels
         try:
@@ -305,17 +287,7 @@ class ModelSteps:
         """A resumed job has a better draft. The race reports a recipe that does not compile."""
         if self.job.draft is None:
             with suppress(CompileError, BadInput):
-                self._draft(builds, RecipePlan(recipe=recipe, proposals_hold=True))
-
-    def _draft(self, builds: Builds, plan: RecipePlan) -> None:
-        draft = Report(
-            platform=self.target.platform,
-            recipe=plan.recipe,
-            typical=self._typical or None,
-            rows=proposed_rows(plan, builds, self.advisor),
-            notes=(*self._notes, _UNCHECKED),
-        )
-        self.job.save_draft(draft)
+                self.draft.save_proposal(builds, RecipePlan(recipe=recipe, proposals_hold=True))
 
     def _best_runtime(
         self, timer: ModelTimer, checked: Checked, default: RuntimeOptions
@@ -336,67 +308,12 @@ class ModelSteps:
         """The options of a call at the sizes that are timed and profiled."""
         return runtime_for_call(runtime, self._timed.elements)
 
-    def _checked_with(self, timer: ModelTimer, picks: Picks) -> Checked:
-        exact = [s.key for s, found in self.searcher.findings().items() if found.exact]
-        spare = self._overrun_s - self._reserve(timer).for_runtime()
-        return final_check.check(
-            timer,
-            self._recipe,
-            self._dispatches,
-            picks,
-            exact,
-            lambda: self.job.seconds_left() + spare,
-        )
-
-    def _without_schemes(self, timer: ModelTimer, last: Checked, reason: str) -> Checked:
-        checked = self._checked_with(timer, {})
-        checked.taken_back = last.taken_back | dict.fromkeys(last.kept, reason)
-        return checked
-
-    def _check_sizes(self, timer: ModelTimer, checked: Checked) -> tuple[SizeResult, ...]:
-        if not checked.pays:
-            return ()
-        build = build_of(checked.recipe, checked.kept)
-        sized = check_sizes(timer, build, self._sizes, checked.outcome)
-        checked.pays = not sized.failure
-        self._notes += [sized.failure] if sized.failure else []
-        return sized.results
-
-    def _why_slower(
-        self, model: TunedModel, timer: ModelTimer, checked: Checked, sized: Sequence[SizeResult]
-    ) -> str | None:
-        """Than the proposed kernels, which a user gets with no tuning."""
-        if self._stand_in:
-            return why_slower([x.timing for x in sized])
-        recipe, usual = model.recipes[0], [x.default_scheme for x in self._dispatches]
-        keys = [x.signature and x.signature.key for x in self._dispatches]
-        is_tuned = any(x.scheme != usual[keys.index(key)] for key, x in checked.kept.items())
-        if KERNELS not in checked.recipe or not (is_tuned or checked.recipe != recipe):
-            return None
-        build, proposal = build_of(checked.recipe, checked.kept), build_of(recipe, {})
-        return why_slower(against_proposal(timer, build, proposal, self._sizes))
-
-    def _disagrees(self, model: TunedModel, checked: Checked) -> bool:
-        if not (checked.pays and model.reference):
-            return False
-        self.job.report(Progress(phase="comparing with the reference"))
-        verdict = verdict_on(build_of(checked.recipe, checked.kept), model.reference)
-        self._notes += [str(verdict)] if verdict.status == "differs" else []
-        return verdict.status == "differs"
-
     def _search(self, model: TunedModel, plan: RecipePlan, reserve: float) -> None:
         def left() -> float:
             return self.job.seconds_left() - reserve
 
-        with_probes = self.request.server is None and left() > 0
-        with machine_lock():
-            dispatches = model.builds.dispatches(plan.recipe, with_probes)
-            picks = proposals(self.advisor, dispatches) if plan.proposals_hold else {}
-            self._warnings = [f"warning: {x}" for x in kernel_warnings(model.builds, plan.recipe)]
-        self._recipe, self._dispatches, self._proposals = plan.recipe, dispatches, picks
-        self._searching = True
-        self.job.save_draft(self._report(self._picks(), _UNCHECKED))
-        self.searcher.run(dispatches, quantizes(dispatches), left)
+        self.draft.start_search(model.builds, plan, self.request.server is None and left() > 0)
+        self.searcher.run(self.draft.dispatches, quantizes(self.draft.dispatches), left)
 
     def _reserve(self, timer: ModelTimer) -> Reserve:
         runtime = default_runtime(self.target)
@@ -412,29 +329,4 @@ class ModelSteps:
     def _warn_of_short_budget(self, still_needed_s: float) -> None:
         if not self._warned and (words := limits.warn_of_short_budget(self.job, still_needed_s)):
             self._warned = True
-            self._notes.append(words)
-
-    def _picks(self) -> Picks:
-        """Returns what the searches found, and the proposals for what they did not reach."""
-        found = {s.key: f.pick for s, f in self.searcher.findings().items() if f.pick}
-        own = {dispatch.tunable.key for dispatch in self._dispatches if dispatch.tunable}
-        return {key: pick for key, pick in (self._proposals | found).items() if key in own}
-
-    def _report(self, picks: Picks, *notes: str) -> Report:
-        findings = self.searcher.findings()
-        rows: list[Row] = []
-        for number, dispatch in enumerate(self._dispatches):
-            signature = dispatch.tunable
-            pick = picks.get(signature.key) if signature else None
-            pick = pick or Pick(reason=dispatch.reason or "no scheme was found for it in time")
-            finding = findings.get(signature) if signature else None
-            rows.append(row_of(dispatch, number, pick, finding))
-        return Report(
-            platform=self.target.platform,
-            recipe=self._recipe,
-            typical=self._typical or None,
-            baseline="proposal" if self._stand_in else None,
-            by_size=self._by_size or None,
-            rows=tuple(rows),
-            notes=tuple(dict.fromkeys([*self._notes, *self._warnings, *notes])),
-        )
+            self.draft.notes.append(words)

@@ -40,10 +40,10 @@ class ModelTuning:
         else:
             checked = steps.keep_untuned(model.timer)
         runtime = steps.choose_runtime(model.timer, checked)
-        return steps.explain(steps.verify(model, steps.report(checked, runtime)))
+        return steps.explain(steps.verify(model, steps.draft.checked_report(checked, runtime)))
 
     def so_far(self) -> Report | None:
-        return self.steps.so_far()
+        return self.steps.draft.so_far()
 
 
 @dataclass

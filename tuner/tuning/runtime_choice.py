@@ -139,7 +139,9 @@ def choose_threads_by_size(
         is_late = gains and seconds_left() < 0 and case != cases[-1]
         if is_late or any(gain.implies_gain_at(case.elements) for gain in gains):
             continue
-        outcome = timer.compare_at(case, case.scale / timed.scale, build(threaded), build(alone))
+        outcome = timer.at_size(
+            build(threaded), case, case.scale / timed.scale, baseline=build(alone)
+        )
         if (timing := outcome.timing) and outcome.status in _SOUND:
             alone_s = timing.seconds * timing.speedup
             margin = margin_s(case.elements)

@@ -95,22 +95,24 @@ class ModelTimer:
         loads, rounds = self._loads(seconds), self._rounds(seconds)
         return self._run(builds, baseline=baseline, loads=loads, rounds=rounds)
 
-    def compare_at(self, case: Case, growth: float, build: Build, baseline: Build) -> Outcome:
-        """Like `compare`, at sizes where a run takes about `growth` times as long."""
-        seconds = self.tuned_s * growth
-        loads, rounds = self._loads(seconds), self._rounds(seconds)
-        [outcome] = self._run([build], baseline=baseline, sizes=case, loads=loads, rounds=rounds)
-        return outcome
-
     def check(self, builds: Sequence[Build], profile: bool = False) -> list[Outcome]:
         """Times nothing. With `profile`, it tells where each build spends its time."""
         return self._run(builds, loads=self._profiles(), rounds=0, profile=profile)
 
     def at_size(
-        self, build: Build, case: Case, growth: float, loads: int, baseline: Build | None = None
+        self,
+        build: Build,
+        case: Case,
+        growth: float,
+        loads: int | None = None,
+        baseline: Build | None = None,
     ) -> Outcome:
-        """Checks a build at other values of the dynamic sizes, and times it in so many loads."""
+        """Checks and times a build at sizes where a run takes about `growth` times as long.
+
+        By default it takes as many loads as `compare`. With none, it only checks.
+        """
         seconds = (self.tuned_s if baseline else self.untuned_s) * growth
+        loads = self._loads(seconds) if loads is None else loads
         timed = {"loads": max(loads, 1), "rounds": self._rounds(seconds) * bool(loads)}
         [outcome] = self._run([build], baseline=baseline, sizes=case, **timed)
         return outcome
