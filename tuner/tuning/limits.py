@@ -78,8 +78,9 @@ def why_untuned_is_too_dear(layers: int, proposal_s: float, budget_s: float) -> 
     if seconds > max(_ALWAYS_BUILT_S, _UNTUNED_SHARE * budget_s):
         return f"would take an estimated {seconds:.0f} s of the budget to compile"
     call_s = _UNTUNED_SLOWDOWN * proposal_s
-    if is_too_slow_to_time(call_s, _UNTUNED_CALLS * call_s, budget_s):
-        return f"would take an estimated {_UNTUNED_CALLS * call_s:.0f} s of the budget to time"
+    seconds += _UNTUNED_CALLS * call_s
+    if is_too_slow_to_time(call_s, seconds, budget_s):
+        return f"would take an estimated {seconds:.0f} s of the budget to compile and time"
     return None
 
 
