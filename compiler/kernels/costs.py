@@ -96,6 +96,7 @@ def tile_cycles(
     hardware, vectors = processor.hardware, tile_vectors(scheme, processor)
     rate = L2_BYTES_A_CYCLE if panel_bytes < hardware.l2_bytes / 2 else L3_BYTES_A_CYCLE
     streaming = 4 * scheme.tile_columns / rate * (panel_bytes > hardware.l1_bytes * 0.75)
+    starving = _starving(rows, scheme, processor, product_cost, panel_bytes)
     steps_a_load = processor.lanes if processor.multiplies_by_lane else 1
     # Arm has twice the general registers of x86.
     address_registers = _ADDRESS_REGISTERS * (2 if processor.multiplies_by_lane else 1)
@@ -117,12 +118,24 @@ def tile_cycles(
                 LATENCY,
             ]
         )
-        step = limits[-1] + UNHIDDEN * limits[-2] ** 2 / limits[-1]
+        step = limits[-1] + UNHIDDEN * limits[-2] ** 2 / limits[-1] + starving
         addresses = height + _SPILLED_ADDRESS * max(height - address_registers, 0) * (loops > 1)
         return steps * step + loops * (_LOOP_EXIT + addresses) + height * vectors
 
     whole, rest = divmod(rows, scheme.tile_rows)
     return whole * tile(scheme.tile_rows) + (tile(rest) if rest else 0)
+
+
+def _starving(
+    rows: int, scheme: KernelScheme, processor: Processor, product_cost: float, panel_bytes: int
+) -> float:
+    """Cycles a step. The next panel is fetched meanwhile, and may push this one out of the first
+    cache. A low tile then needs the second cache's whole rate, and waits whenever that falters.
+    """
+    hardware, loading = processor.hardware, 4 * scheme.tile_columns / L2_BYTES_A_CYCLE
+    products = scheme.tile_rows * tile_vectors(scheme, processor) * product_cost
+    is_pushed_out = rows > scheme.tile_rows and 2 * panel_bytes > hardware.l1_bytes * 0.75
+    return UNHIDDEN * loading * (is_pushed_out and loading >= products / hardware.vector_pipes)
 
 
 def matrix_registers(rows: int, vectors: int, interleaves: bool) -> int:

@@ -23,7 +23,7 @@ from tiletune.tuner.analysis.calibration import seeded_kernels
 from tiletune.tuner.api import Tuner
 from tiletune.tuner.measuring import dispatches
 
-KINDS = 7
+KINDS = 8
 
 
 def signatures(count):
