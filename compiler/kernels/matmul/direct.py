@@ -38,7 +38,7 @@ from .layout import (
 from .packed_rows import PackedRows
 from .panels import PanelReader, Panels
 from .places import Corner, Places, Unit
-from .prepared_blocks import LastBlock
+from .prepared_blocks import BlockCopy, LastBlock
 from .row_pairs import BlockPairs
 from .row_sums import row_sum, row_sum_by_products
 from .words import BlockWords, Words
@@ -101,7 +101,7 @@ class _Matmul:
         self.sums = code.scratch(waiting * scheme.tile_columns, self.panels.multiplier.sum_type)
         self.streams_one_row = one_row.suits_floats(self.panels) and not code.band
         self.words: Words | None = None
-        self.block_copy: BlockWords | BlockPairs | PackedRows | None = None
+        self.block_copy: BlockCopy | None = None
         multiplier = self.panels.multiplier
         if isinstance(multiplier, WordMultiplier) and widens_blocks(kernel, scheme, processor):
             self.block_copy = BlockWords(code, kernel, multiplier, self.block_rows, self.lanes)

@@ -1,10 +1,11 @@
 """The outer loop of the products that prepare their inputs before they multiply them."""
 
-from collections.abc import Callable, Generator, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 
 from ..code import Code, ceil_div, digits
-from ..registers import Index
+from ..registers import Index, Pointer
 from ..sharing import share_of
 
 
@@ -19,6 +20,31 @@ class LastBlock:
         with self._code.when(self._number.get().compare("!=", block)):
             self._number.set(self._code.index(block))
             yield
+
+
+class BlockCopy(ABC):
+    """A block's rows in the form that an inner loop reads fastest, made once for all its panels."""
+
+    def __init__(self, code: Code) -> None:
+        self._code, self._block = code, LastBlock(code)
+
+    def take(
+        self,
+        block: Index,
+        count: Index,
+        taps_of: Callable[[Index], Iterable[tuple[Index, Pointer]]],
+    ) -> None:
+        """Copies so many rows, unless they are those of the last block."""
+        with self._block.when_new(block):
+            for row in self._code.range(0, count):
+                for tap, pixel in taps_of(row):
+                    self._copy(row, tap, pixel)
+
+    @abstractmethod
+    def row(self, number: Index) -> Pointer: ...
+
+    @abstractmethod
+    def _copy(self, row: Index, tap: Index, pixel: Pointer) -> None: ...
 
 
 def prepared_blocks(

@@ -3,40 +3,28 @@
 Interleaving them in the inner loop would take one in nine of its vector instructions.
 """
 
-from collections.abc import Callable, Iterable
-
 from ....models.kernels.matmul import Matmul
 from ..code import Code
 from ..registers import Index, Pointer
-from .prepared_blocks import LastBlock
+from .prepared_blocks import BlockCopy
 
 _BYTES = 8
 
 
-class BlockPairs:
+class BlockPairs(BlockCopy):
     """[tile, pair of its rows, tap, 8 bytes of the depth, row of the pair, byte]"""
 
     def __init__(self, code: Code, kernel: Matmul, rows: int, tile_rows: int) -> None:
-        self._code, self._depth, self._tile_rows = code, kernel.fixed_depth, tile_rows
+        super().__init__(code)
+        self._depth, self._tile_rows = kernel.fixed_depth, tile_rows
         self._pair_bytes, self._pairs = 2 * kernel.taps * self._depth, -(-tile_rows // 2)
         self._bytes = code.scratch(rows // tile_rows * self._pairs * self._pair_bytes, "i8")
-        self._block = LastBlock(code)
 
-    def take(
-        self,
-        block: Index,
-        count: Index,
-        taps_of: Callable[[Index], Iterable[tuple[Index, Pointer]]],
-    ) -> None:
-        """Copies so many rows, unless they are those of the last block."""
-        code = self._code
-        with self._block.when_new(block):
-            for row in code.range(0, count):
-                start = self._pair_of(row).at(row % self._tile_rows % 2 * _BYTES)
-                for tap, pixel in taps_of(row):
-                    target = start.at(tap * (2 * self._depth))
-                    for at in code.range(0, self._depth, _BYTES):
-                        target.at(2 * at).to("i64").store(pixel.at(at).to("i64").load())
+    def _copy(self, row: Index, tap: Index, pixel: Pointer) -> None:
+        start = self._pair_of(row).at(row % self._tile_rows % 2 * _BYTES)
+        target = start.at(tap * (2 * self._depth))
+        for at in self._code.range(0, self._depth, _BYTES):
+            target.at(2 * at).to("i64").store(pixel.at(at).to("i64").load())
 
     def row(self, number: Index) -> Pointer:
         """The pair that holds it. An element has two bytes, so an offset counts along one row."""

@@ -1,7 +1,5 @@
 """Copies rows of bytes as 16-bit words, for an instruction set that multiplies those."""
 
-from collections.abc import Callable, Iterable
-
 from ....models.kernels.matmul import Matmul
 from ....models.kernels.processor import CACHE_LINE
 from ..code import Code
@@ -10,7 +8,7 @@ from ..multipliers import WordMultiplier
 from ..registers import Index, Pointer
 from .layout import MOST_LINE_CHANNELS
 from .panels import Panels
-from .prepared_blocks import LastBlock
+from .prepared_blocks import BlockCopy
 
 _LINE_WORDS = CACHE_LINE // 2
 
@@ -61,34 +59,24 @@ class Words:
         self._code.forget_memory()
 
 
-class BlockWords:
+class BlockWords(BlockCopy):
     """Those of all taps of a block's rows, which are found and widened once for all its panels."""
 
     def __init__(
         self, code: Code, kernel: Matmul, multiplier: WordMultiplier, rows: int, lanes: int
     ) -> None:
-        self._code, self._multiplier, self._lanes = code, multiplier, 2 * lanes
+        super().__init__(code)
+        self._multiplier, self._lanes = multiplier, 2 * lanes
         self._depth = kernel.fixed_depth
         self._tap_words = self._depth + self._depth % 2
         # Rows that lie a multiple of a page apart would compete for the same lines of the cache.
         self._stride = -(-kernel.taps * self._tap_words // _LINE_WORDS) * _LINE_WORDS | _LINE_WORDS
         self._words = code.scratch(rows * self._stride, "i16")
-        self._block = LastBlock(code)
 
-    def take(
-        self,
-        block: Index,
-        count: Index,
-        taps_of: Callable[[Index], Iterable[tuple[Index, Pointer]]],
-    ) -> None:
-        """Widens so many rows, unless they are those of the last block."""
-        code = self._code
-        with self._block.when_new(block):
-            for row in code.range(0, count):
-                for tap, pixel in taps_of(row):
-                    target = self.row(row).at(tap * self._tap_words)
-                    for at, lanes in vectors(code, self._depth, self._lanes):
-                        target.at(at).store(self._multiplier.widened(pixel.at(at).load(lanes)))
+    def _copy(self, row: Index, tap: Index, pixel: Pointer) -> None:
+        target = self.row(row).at(tap * self._tap_words)
+        for at, lanes in vectors(self._code, self._depth, self._lanes):
+            target.at(at).store(self._multiplier.widened(pixel.at(at).load(lanes)))
 
     def row(self, number: Index) -> Pointer:
         return self._words.at(number * self._stride)
