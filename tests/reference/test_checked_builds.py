@@ -113,6 +113,8 @@ def test_a_budget_too_short_for_one_build_goes_to_the_kernels_alone(tiletune, mo
     assert [row["trials"] for row in report["rows"]] == [3]
     words = ("--import-tiles", "tiles.json", "-o", "m.vmfb", "--json")
     assert tiletune("compile", "m.onnx", *words).json["verdict"]["status"] == "agrees"
+    words = ("--threads", 1, "--budget", "20m", "--trials", 3, "--json")
+    assert tiletune("tune", "m.onnx", *words).json["check"] == "ok"
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Submitting a request: it joins an open job, is answered by a finished one, or gets its own."""
 
+from math import inf
+
 from ...compiler.model_file import ModelFile
 from ...db.store import Store
 from ...db.tables import Job
@@ -27,11 +29,7 @@ def submit(
     """Returns a finished job that answers the request, or an open equal one, or a new one."""
     subject = subject_of(request.model, request.platform) if request.model else None
     earlier = store.jobs.latest_done(subject) if subject else None
-    if (
-        earlier
-        and _is_final(earlier)
-        and _answers(JobRequest.model_validate(earlier.request), request)
-    ):
+    if earlier and _is_final(earlier, request) and _answers(earlier, request):
         return earlier
     inputs = request.model.inputs.items() if request.model else ()
     contents = {name: file_digest(require_file(path)) for name, path in inputs}
@@ -55,13 +53,19 @@ def submit(
     )
 
 
-def _is_final(job: Job) -> bool:
-    """Returns whether a finished job did all that tuning the model again would do."""
+def _is_final(job: Job, request: JobRequest) -> bool:
+    """Returns whether a finished job did all that tuning the model again would do.
+
+    A longer budget may hold the whole-model check that a shorter one went without.
+    """
     report = Report.model_validate(job.report)
+    if report.check is None and (request.effort.seconds or inf) > (job.budget_s or inf):
+        return False
     return any(row.trials for row in report.rows) and report.check != "disturbed"
 
 
-def _answers(earlier: JobRequest, request: JobRequest) -> bool:
+def _answers(job: Job, request: JobRequest) -> bool:
+    earlier = JobRequest.model_validate(job.request)
     assert earlier.model is not None and request.model is not None
     enough = (request.effort.trials or 0) <= (earlier.effort.trials or 0)
     same_recipe = request.recipe in (None, earlier.recipe)
