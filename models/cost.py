@@ -16,6 +16,8 @@ from .space import Space
 
 Mode = Literal["auto", "sflt", "scyc", "svrcyc"]
 _FOLDS = 3
+_KERNEL_MARGIN = 0.02
+"""A fit does worse on kinds of layer that it has not met, so a narrow lead over `scyc` is none."""
 
 
 @dataclass(frozen=True)
@@ -124,8 +126,9 @@ def cost_model(
     """
     shipped = (space.shipped_correction,) if space.shipped_correction and not of_kernels else ()
     if mode == "auto":
-        mode = _validated(sweeps, shipped) if len(sweeps) >= 2 * _FOLDS else space.validated_mode
         sweeps = sweeps if len(sweeps) >= 2 * _FOLDS else ()
+        margin = _KERNEL_MARGIN if of_kernels else 0
+        mode = _validated(sweeps, shipped, margin) if sweeps else space.validated_mode
     if mode == "sflt":
         return Filter(space)
     corrections = (
@@ -134,8 +137,8 @@ def cost_model(
     return Learned(space, corrections) if corrections and mode == "svrcyc" else Analytic(space)
 
 
-def _validated(sweeps: Sequence[Sweep], shipped: tuple[Regression, ...]) -> Mode:
-    """The mode with the least regret on dispatches left out of its fit."""
+def _validated(sweeps: Sequence[Sweep], shipped: tuple[Regression, ...], margin: float) -> Mode:
+    """The mode with the least regret on dispatches left out of its fit. `scyc` gets the margin."""
     regrets: dict[Mode, list[float]] = {"scyc": [], "svrcyc": [], "sflt": []}
     for fold in range(_FOLDS):
         others = [sweep for i, sweep in enumerate(sweeps) if i % _FOLDS != fold]
@@ -144,4 +147,4 @@ def _validated(sweeps: Sequence[Sweep], shipped: tuple[Regression, ...]) -> Mode
             space = sweep.space
             for model in (Analytic(space), Learned(space, corrections), Filter(space)):
                 regrets[model.mode].append(log(1 + regret(model, sweep)))
-    return min(regrets, key=lambda mode: fmean(regrets[mode]))
+    return min(regrets, key=lambda mode: fmean(regrets[mode]) - margin * (mode == "scyc"))

@@ -9,7 +9,7 @@ import pytest
 
 from tests.kernels.cases import Slide, Sliding, epilogue
 from tiletune.compiler.kernels.ranking import ranked
-from tiletune.models.cost import Filter
+from tiletune.models.cost import Filter, Sweep, cost_model
 from tiletune.models.dispatch import Dispatch
 from tiletune.models.kernels.matmul import Matmul
 from tiletune.models.kernels.program import FusedProgram, FusedStep, RunTimeSize
@@ -23,17 +23,17 @@ from tiletune.tuner.analysis.calibration import seeded_kernels
 from tiletune.tuner.api import Tuner
 from tiletune.tuner.measuring import dispatches
 
-KINDS = 8
+KINDS = 9
 
 
 def signatures(count):
     return [kernel_signature(x) for x in islice(seeded_kernels(random.Random(1)), count)]
 
 
-def true_time(space, signature, scheme):
+def true_time(space, signature, scheme, slowdown=1.4):
     """On this made-up machine, the estimate is right but for tiles of the default's height."""
     slowed = scheme.tile_rows == 6
-    return sum(space.cycles(signature, scheme).values()) * (1.4 if slowed else 1)
+    return sum(space.cycles(signature, scheme).values()) * (slowdown if slowed else 1)
 
 
 def test_one_layers_trials_improve_the_proposal_for_another_on_that_platform_alone(store):
@@ -61,6 +61,17 @@ def test_one_layers_trials_improve_the_proposal_for_another_on_that_platform_alo
     other = Tuner(device="znver3", threads=2).target
     assert proposed(other, "auto") == other.space.baseline(unseen)
     assert space.violation(unseen, proposed(target, "sflt")) is None
+
+
+@pytest.mark.parametrize(("slowdown", "mode"), [(1.015, "scyc"), (1.4, "svrcyc")])
+def test_a_fit_takes_over_only_where_the_estimate_is_clearly_wrong(slowdown, mode):
+    space, sweeps = Tuner(device="znver3", threads=1).target.space, []
+    for signature in signatures(4 * KINDS):
+        if space.baseline(signature).tile_rows == 6:
+            schemes = space.shortlist(signature)
+            times = [true_time(space, signature, x, slowdown) for x in schemes]
+            sweeps.append(Sweep(space, signature, schemes, times))
+    assert len(sweeps) >= 6 and cost_model(space, "auto", sweeps, of_kernels=True).mode == mode
 
 
 def test_candidates_share_compiles_and_each_is_timed_by_its_own_code(tuner, monkeypatch):

@@ -10,12 +10,13 @@ from ...models.scheme import Scheme
 from ...models.signature import Signature
 from ...models.tiles import Pick
 from ...models.values import Json
-from ...models.work import LEAST_GAIN
 from ..targets.target import Target, hazard_of
 from .learning import Learner
 
 # A winner from another platform is passed over if it looks this much worse than our own pick.
 _HINT_SLACK = 1.1
+# The regression ignores errors of 3%, in each of the two schemes that it compares.
+_LEAST_LEARNED_GAIN = 1.06
 _UNTUNED_ITERATIONS_A_SECOND = 1e9
 
 
@@ -121,7 +122,7 @@ class Advisor:
         best = next(iter(model.rank(signature, self._space.shortlist(signature))), None)
         if best and signature.kernel and model.mode == "svrcyc":
             own, usual = model.cycles(signature, [best, self._space.baseline(signature)])
-            return best if usual > LEAST_GAIN * own else self._space.baseline(signature)
+            return best if usual > _LEAST_LEARNED_GAIN * own else self._space.baseline(signature)
         return best
 
     def _default(self, signature: Signature, known: Json | None) -> Scheme:

@@ -128,6 +128,7 @@ def seeded_kernels(draw: random.Random) -> Iterator[Kernel]:
         lambda: _attention(size(4, 12), size(60, 700)),
         lambda: _depthwise(*image(), taps=draw.choice((3, 5))),
         lambda: _matmul(size(4, 24), size(64, 1200, 32), size(64, 600, 32), is_float=True),
+        lambda: _matmul(size(400, 12000), size(16, 160, 8), size(8, 64, 8), is_float=True),
     ]
     return (kind() for kind in cycle(kinds))
 
