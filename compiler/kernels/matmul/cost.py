@@ -43,6 +43,8 @@ _PAGE_BYTES, _ROWS_A_SET = 4096, 6
 _FINDING_A_WINDOW, _WIDENING_A_STEP = 8, 0.25
 """Cycles for a row's address, and to turn two of its bytes into words."""
 _FINDING_A_PIXEL = 2
+_CACHE_WAYS, _PAST_THE_WAYS = 8, 1.05
+"""More rows than the first cache has ways evict each other, at some strides and so on average."""
 _ROUNDING_A_VALUE = 0.75
 """Cycles, most of them to find a run's largest value and its sum."""
 _WEIGHT_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "u4": 0.5}
@@ -197,11 +199,13 @@ def _winograd_1d(kernel: Matmul, scheme: KernelScheme, processor: Processor) -> 
     depth, columns = runs.products * lines * kernel.fixed_depth, panels * scheme.tile_columns
     steps = ceil_div(depth, runs.points)
     tiles = tile_cycles(pairs, steps, 1, scheme, processor, 1, 4 * steps * scheme.tile_columns)
+    tiles *= _PAST_THE_WAYS if scheme.tile_rows > _CACHE_WAYS else 1
     transformed = 4 * min(block, pairs) * (depth + runs.points * scheme.tile_columns)
     spilled = max(0, 1 - processor.hardware.l2_bytes / 2 / transformed)
-    # A point adds up about half of its run's inputs, and is then written to the second cache.
+    # A point adds up about half of its run's inputs, and may then go to the second cache.
     adding = runs.points / 2 / processor.hardware.vector_pipes / processor.lanes
-    forward = depth * (adding + 4 / L2_BYTES_A_CYCLE) + lines * runs.products * _FINDING_A_PIXEL
+    storing = 4 / L2_BYTES_A_CYCLE * (transformed > processor.hardware.l1_bytes)
+    forward = depth * (adding + storing) + lines * runs.products * _FINDING_A_PIXEL
     back = (runs.points + 2) * ceil_div(columns, processor.lanes)
     traffic = kernel.activation_bytes + spilled * transformed * blocks * panels
     shared_block = min(block, pairs) * forward * (blocks % scheme.workgroups > 0)
