@@ -22,6 +22,7 @@ from tiletune.tuner.advice.advisor import Advisor
 from tiletune.tuner.analysis.calibration import seeded_kernels
 from tiletune.tuner.api import Tuner
 from tiletune.tuner.measuring import dispatches
+from tiletune.tuner.search.trials import SearchContext, Trials
 
 KINDS = 9
 
@@ -72,6 +73,31 @@ def test_a_fit_takes_over_only_where_the_estimate_is_clearly_wrong(slowdown, mod
             times = [true_time(space, signature, x, slowdown) for x in schemes]
             sweeps.append(Sweep(space, signature, schemes, times))
     assert len(sweeps) >= 6 and cost_model(space, "auto", sweeps, of_kernels=True).mode == mode
+
+
+@pytest.mark.parametrize(
+    ("variant", "speedup", "exact", "may_win"),
+    [
+        ("strassen", 1.04, False, False),
+        ("strassen", 1.2, False, True),
+        ("strassen", 1.04, True, True),
+        ("direct", 1.04, False, True),
+    ],
+)
+def test_a_variant_that_rounds_more_must_gain_much(variant, speedup, exact, may_win, store):
+    target = Tuner(device="x86-64-v3", threads=1).target
+    signature = kernel_signature(Sliding([Slide(1)] * 2, 32, 32, images=1).kernel)
+    assert target.space.baseline(signature).variant == "direct"
+    context = SearchContext(store, target, Advisor(target, None), None, "measured")
+    trials = Trials(context, signature, [Dispatch(signature=signature)])
+    scheme = next(
+        x for x in ranked(signature.kernel, target.space.processor) if x.variant == variant
+    )
+    work = trials.work([candidate := trials.candidate(scheme.to_json())], "search")
+    timing = Timing(seconds=1, baseline_seconds=speedup, speedup=speedup)
+    trials.record(work, Outcome(trial=candidate.trial, status="ok", exact=exact, timing=timing))
+    trials.refresh()
+    assert bool(trials.leaders) == may_win
 
 
 def test_candidates_share_compiles_and_each_is_timed_by_its_own_code(tuner, monkeypatch):

@@ -16,6 +16,8 @@ from ...models.work import LEAST_GAIN, Candidate, DispatchWork, Outcome, Stage
 from ..advice.advisor import Advisor
 from ..targets.target import Target
 
+_LEAST_VARIANT_GAIN = 1.1
+
 
 @dataclass(frozen=True)
 class SearchContext:
@@ -93,7 +95,8 @@ class Trials:
     def may_win(self, trial: Trial) -> bool:
         exact = trial.exact or not self.context.exact_only
         ran = trial.status == "ok" and trial.scheme is not None and self.merit(trial) > 0
-        return ran and exact and not self.context.advisor.is_hazardous(self.signature, trial.scheme)
+        is_hazardous = self.context.advisor.is_hazardous(self.signature, trial.scheme)
+        return ran and exact and not (is_hazardous or self._rounds_more_for_little(trial))
 
     def merit(self, trial: Trial) -> float:
         """Returns the speed-up. A cycle count has no baseline, so a predicted one stands in."""
@@ -133,6 +136,14 @@ class Trials:
     @property
     def on_stand_in(self) -> bool:
         return self.dispatch.needs_stand_in and self.context.target.unit == "seconds"
+
+    def _rounds_more_for_little(self, trial: Trial) -> bool:
+        """A variant saves multiplications by rounding more, which a sensitive model amplifies."""
+        if trial.exact or not (trial.scheme and self.signature.kernel):
+            return False
+        usual = self.context.target.space.baseline(self.signature).to_json()["variant"]
+        is_other = trial.scheme.get("variant") not in (usual, "direct")
+        return is_other and self.merit(trial) < _LEAST_VARIANT_GAIN
 
     @cached_property
     def _least_seconds(self) -> float:
