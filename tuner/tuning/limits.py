@@ -90,7 +90,7 @@ def is_too_slow_to_time(call_s: float, timing_s: float, budget_s: float) -> bool
 
 
 def warn_of_short_budget(job: RunningJob, still_needed_s: float) -> str | None:
-    """Warns if the steps that are never skipped will overrun the budget, and returns the words."""
+    """Warns if building and checking the model will overrun the budget, and returns the words."""
     needed = job.spent_s + still_needed_s
     if needed <= (1 + OVERRUN) * job.budget_s:
         return None
