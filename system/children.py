@@ -88,9 +88,8 @@ def run(
     *,
     folder: Path | None = None,
     environment: Mapping[str, str] | None = None,
-    progressed: Callable[[], bool] = lambda: False,
 ) -> Exit:
-    """Runs a command to its end. The time limit starts again whenever `progressed` says so."""
+    """Runs a command to its end."""
     with tempfile.TemporaryFile() as log:
         child = spawn_confined(command, environment, folder, stdout=log, stderr=log)
         waiter = threading.Thread(target=child.wait, daemon=True)
@@ -101,7 +100,7 @@ def run(
             return not waiter.is_alive()
 
         try:
-            breach = watch(child.pid, has_ended, limits, progressed)
+            breach = watch(child.pid, has_ended, limits, progressed=lambda: False)
         finally:
             end(child)
         log.seek(0)
@@ -111,7 +110,10 @@ def run(
 def watch(
     pid: int, has_ended: Callable[[float], bool], limits: Limits, progressed: Callable[[], bool]
 ) -> Breach | None:
-    """Waits until a process ends or passes a limit. `has_ended` waits up to so many seconds."""
+    """Waits until a process ends or passes a limit. `has_ended` waits up to so many seconds.
+
+    The time limit starts again whenever `progressed` says so.
+    """
     deadline = time.monotonic() + limits.seconds
     while True:
         ended = has_ended(_POLL_S)

@@ -95,8 +95,9 @@ class Trials:
     def may_win(self, trial: Trial) -> bool:
         exact = trial.exact or not self.context.exact_only
         ran = trial.status == "ok" and trial.scheme is not None and self.merit(trial) > 0
-        is_hazardous = self.context.advisor.is_hazardous(self.signature, trial.scheme)
-        return ran and exact and not (is_hazardous or self._rounds_more_for_little(trial))
+        if not (ran and exact) or self._rounds_more_for_little(trial):
+            return False
+        return not self.context.advisor.is_hazardous(self.signature, trial.scheme)
 
     def merit(self, trial: Trial) -> float:
         """Returns the speed-up. A cycle count has no baseline, so a predicted one stands in."""

@@ -10,7 +10,7 @@ from ...compiler.builds import Builds
 from ...compiler.iree.mlir import Operation, ir, made_by, walk
 from ...compiler.iree.signatures import SUBSPAN, compute_ops, indexing_maps
 from ...compiler.kernels.costs import L3_BYTES_A_CYCLE
-from ...compiler.kernels.ranking import cycles
+from ...compiler.kernels.ranking import total_cycles
 from ...models.kernels.families import Kernel
 from ...models.kernels.program import RunTimeSize
 from ...models.kernels.scheme import KernelScheme
@@ -95,7 +95,7 @@ def _of_kernel(kernel: Kernel, scheme: KernelScheme, backend: Backend, tuned: Ca
     """However small a call is, it reads the weights."""
     assert backend.processor
     alone = scheme.model_copy(update={"workgroups": 1})
-    predicted = sum(cycles(kernel, alone, replace(backend.processor, threads=1)).values())
+    predicted = total_cycles(kernel, alone, replace(backend.processor, threads=1))
     fixed = predicted
     if kernel.run_time_sizes:
         weight_bytes = sum(
